@@ -1,0 +1,54 @@
+# Each target creates the environment that it needs. To use another Python:
+#     make test PYTHON=python3.14 VENV=.venv-3.14
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Tests mostly wait for disks and other processes, so more of them run at once than there are cores.
+PYTEST := $(BIN)/python -m pytest -q -n 4 --dist worksteal
+
+.PHONY: demo test test-slow test-replay lint bench docs wheel
+
+demo: $(VENV)/.core
+	$(BIN)/casework demo
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.test
+	$(PYTEST) -m slow -n 2
+
+test-replay: $(VENV)/.test
+	$(PYTEST) -m "not slow" tests/replay
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check src tests bench examples
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python bench/compare.py
+
+docs: $(VENV)/.test
+	$(BIN)/python tests/support/cli_reference.py
+
+wheel: $(VENV)/.core
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.core requirements-dev.txt
+	$(INSTALL) -e '.[postgres]' -r requirements-dev.txt
+	touch $@
+
+$(VENV)/.lint: $(VENV)/.test requirements-lint.txt
+	$(INSTALL) -r requirements-lint.txt
+	touch $@
+
+$(VENV)/.bench: $(VENV)/.test bench/requirements.txt
+	$(INSTALL) -r bench/requirements.txt
+	touch $@

@@ -1,0 +1,22 @@
+"""Values and exceptions as JSON, and back, without pickling or importing anything."""
+
+from casework.codec.decoding import Snapshot, adopt, decode, parse, plain
+from casework.codec.encoding import canonical, digest, dump, encode, is_default, store
+from casework.codec.shapes import ANY, Shape, hints
+
+__all__ = [
+    "ANY",
+    "Shape",
+    "Snapshot",
+    "adopt",
+    "canonical",
+    "decode",
+    "digest",
+    "dump",
+    "encode",
+    "hints",
+    "is_default",
+    "parse",
+    "plain",
+    "store",
+]

@@ -1,0 +1,184 @@
+"""JSON back to values. Classes come from the annotation; no constructor or validator runs."""
+
+import base64
+import json
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from casework.codec.encoding import encode_with_classes
+from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_name
+from casework.errors import Corrupt, Invalid
+
+
+def parse(data: bytes | str | None, row: str) -> Any:
+    try:
+        return json.loads(data or "")
+    except (ValueError, TypeError, RecursionError):
+        raise Corrupt(f"{row} holds broken JSON", row=row) from None
+
+
+def decode(tree: Any, shape: Shape, row: str) -> Any:
+    """The value as it was stored. Raises `Invalid` if the annotation can no longer hold it."""
+    return _Decoder(row, loose=False).run(tree, shape)
+
+
+def plain(tree: Any, row: str) -> Any:
+    """The value without its classes: objects as dicts, and enum members as their values."""
+    return _Decoder(row, loose=True).run(tree, ANY)
+
+
+def adopt(tree: Any, shape: Shape, what: str) -> Any:
+    """A value that was stored without this annotation at hand, checked against it."""
+    return shape.conform(_Decoder(what, loose=True).run(tree, shape), what)
+
+
+class Snapshot:
+    """A value as it is now. Nothing done to the value or to a copy changes later copies."""
+
+    __slots__ = ("_classes", "tree")
+
+    def __init__(self, value: Any, what: str) -> None:
+        self.tree, self._classes = encode_with_classes(value, what)
+
+    def copy(self) -> Any:
+        return _Decoder("a copy", loose=False, classes=self._classes).run(self.tree, ANY)
+
+
+def _moment(cls: type[datetime] | type[time], content: list[Any]) -> datetime | time:
+    text, zone, fold = content
+    moment = cls.fromisoformat(text).replace(fold=fold)
+    return moment.replace(tzinfo=ZoneInfo(zone)) if zone else moment
+
+
+_LEAVES: dict[str, Callable[[Any], Any]] = {
+    "text": lambda digits: bytes.fromhex(digits).decode(errors="surrogatepass"),
+    "int": lambda digits: int(digits, 16),
+    "float": float,
+    "decimal": Decimal,
+    "uuid": UUID,
+    "date": date.fromisoformat,
+    "datetime": lambda content: _moment(datetime, content),
+    "time": lambda content: _moment(time, content),
+    "timedelta": lambda content: timedelta(*content),
+    "bytes": base64.b64decode,
+}
+
+
+def _hashable(value: Any) -> Any:
+    """A frozen object that is read without its class is a dict, which no set can hold."""
+    try:
+        hash(value)
+    except TypeError:
+        return repr(value)
+    return value
+
+
+class _Decoder:
+    __slots__ = ("classes", "loose", "row")
+
+    def __init__(self, row: str, *, loose: bool, classes: dict[str, type] | None = None) -> None:
+        self.classes = classes or {}
+        self.row = row
+        self.loose = loose
+
+    def run(self, tree: Any, shape: Shape) -> Any:
+        try:
+            return self.value(tree, shape)
+        except (LookupError, ValueError, TypeError, AttributeError, ArithmeticError) as error:
+            raise Corrupt(f"{self.row} holds an unreadable value", row=self.row) from error
+
+    def value(self, tree: Any, shape: Shape) -> Any:
+        if type(tree) is list:
+            return [self.value(item, shape) for item in tree]
+        if type(tree) is not dict:
+            return tree
+        if "$" not in tree:
+            return {key: self.value(item, shape) for key, item in tree.items()}
+        tag = tree["$"]
+        if tag in _LEAVES:
+            return _LEAVES[tag](tree["v"])
+        if tag in ("object", "enum", "textual"):
+            return self.instance(tree, shape)
+        items = [self.value(item, shape) for item in tree["v"]]
+        if tag == "tuple":
+            return tuple(items)
+        if tag == "dict":
+            return dict(zip(map(_hashable, items[::2]), items[1::2], strict=True))
+        return {"set": set, "frozenset": frozenset}[tag](map(_hashable, items))
+
+    def instance(self, tree: dict[str, Any], shape: Shape) -> Any:
+        cls: Any = self.classes.get(tree["class"]) or shape.pick(tree["class"])
+        if cls is None and not self.loose:
+            cls = self.renamed(tree, shape)
+        if tree["$"] == "object":
+            shapes = shape.members(cls) if cls else {}
+            values = {k: self.value(v, shapes.get(k, ANY)) for k, v in tree["v"].items()}
+            return self.build(cls, values, tree) if cls else values
+        content = self.value(tree["v"], ANY) if "v" in tree else tree["name"]
+        if cls is None:
+            return content
+        if tree["$"] == "enum" and tree["name"] in cls.__members__:
+            return cls[tree["name"]]
+        try:
+            return cls(content)
+        except ValueError:
+            raise Invalid(f"{self.row} holds a value that {cls.__name__} no longer has") from None
+
+    def renamed(self, tree: dict[str, Any], shape: Shape) -> type:
+        """The one annotated class that can stand for a stored class which is gone."""
+        candidates = [
+            cls
+            for cls in shape.classes
+            if family(cls) == tree["$"]
+            and cls.__name__ not in tree.get("bases", ())
+            and (tree["$"] != "object" or tree["v"].keys() <= fields(cls).keys())
+        ]
+        if len(candidates) != 1:
+            name = short_name(tree["class"])
+            raise Invalid(f"{self.row} holds a {name}, which its annotation no longer names")
+        return candidates[0]
+
+    def build(self, cls: Any, values: dict[str, Any], tree: dict[str, Any]) -> Any:
+        state = {}
+        for name, default in fields(cls).items():
+            if name in values:
+                state[name] = values[name]
+            elif default is not None:
+                state[name] = default()
+            elif is_model(cls) or cls.__dataclass_fields__[name].init:
+                raise Invalid(f"{self.row} lacks {cls.__name__}.{name}, which has no default")
+        private = self.value(tree.get("private", {}), ANY)
+        built = object.__new__(cls)
+        if is_model(cls):
+            built.__setstate__(_model_state(cls, state, values, private, tree.get("unset", ())))
+        else:
+            for name, item in (state | private if hasattr(built, "__dict__") else state).items():
+                object.__setattr__(built, name, item)
+        return built
+
+
+def _model_state(
+    cls: Any, state: dict[str, Any], values: dict[str, Any], private: dict[str, Any], unset: Any
+) -> dict[str, Any]:
+    from pydantic_core import PydanticUndefined
+
+    extra = None
+    if cls.model_config.get("extra") == "allow":
+        extra = {name: item for name, item in values.items() if name not in state}
+    for name, attribute in cls.__private_attributes__.items():
+        if name not in private:
+            factory = attribute.default_factory
+            if (
+                default := factory() if factory else attribute.get_default()
+            ) is not PydanticUndefined:
+                private[name] = default
+    return {
+        "__dict__": state,
+        "__pydantic_fields_set__": {*state, *(extra or ())}.intersection(values).difference(unset),
+        "__pydantic_extra__": extra,
+        "__pydantic_private__": private if cls.__private_attributes__ else None,
+    }

@@ -1,0 +1,202 @@
+"""Exceptions to JSON and back, so that the same `except` clause catches them on every replay."""
+
+import sys
+import traceback
+import types
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from casework.codec.decoding import decode, parse
+from casework.codec.encoding import dump, encode
+from casework.codec.shapes import Shape, hints, label, short_name, subclasses
+from casework.errors import Invalid
+from casework.names import storable
+
+_MAX_ATTRIBUTE_BYTES = 1024 * 1024
+_MAX_NESTING = 8
+_VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
+
+# Tells apart classes that share a name because one function defined them twice.
+_last_raised: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+
+
+class OriginalTraceback(Exception):
+    """The cause of a rebuilt exception: where it was first raised, as text."""
+
+
+def capture(error: BaseException) -> bytes:
+    tree = _describe(error, 0)
+    text = "".join(traceback.format_exception(error))
+    tree["traceback"] = storable(text[-8000:])
+    return dump(tree)
+
+
+def summary(failure: bytes, row: str) -> tuple[str, str, str]:
+    """The class's name, the message and the traceback. Needs no class to be loaded."""
+    tree = parse(failure, row)
+    return short_name(tree["class"]), tree["message"], tree["traceback"]
+
+
+def one_line(failure: bytes, row: str) -> str:
+    name, message, _ = summary(failure, row)
+    return f"{name}: {message}" if message else name
+
+
+def rebuild(failure: bytes, row: str) -> BaseException:
+    """Raises `Invalid` if the class is not loaded."""
+    tree = parse(failure, row)
+    error = _rebuild(tree, row)
+    # Not by assignment, which a frozen dataclass refuses.
+    BaseException.__setattr__(error, "__cause__", OriginalTraceback("\n" + tree["traceback"]))
+    return error
+
+
+def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
+    cls = next(base for base in type(error).__mro__ if _can_rebuild(base))
+    _last_raised[label(cls)] = cls
+    tree: dict[str, Any] = {
+        "class": label(cls),
+        "bases": _lineage(cls),
+        "message": _text(error, str),
+        "args": [_argument(argument) for argument in error.args],
+        "attributes": {},
+    }
+    annotations = _annotations(cls)
+    for name, value in _attributes(error):
+        with suppress(Invalid):
+            tree["attributes"][name] = _bounded(value, Shape(annotations.get(name, Any)))
+    if isinstance(error, BaseExceptionGroup):
+        members = error.exceptions if nesting < _MAX_NESTING else [Exception("nested too deeply")]
+        tree["args"] = [storable(error.message)]
+        tree["members"] = [_describe(member, nesting + 1) for member in members]
+    elif tree["class"] == _VALIDATION_ERROR:
+        invalid: Any = error
+        tree["args"] = [invalid.title]
+        tree["problems"] = [
+            [problem["type"], storable(problem["msg"]), problem["loc"], _argument(problem["input"])]
+            for problem in invalid.errors()[:100]
+        ]
+    return tree
+
+
+def _text(value: object, convert: Any) -> str:
+    try:
+        return storable(convert(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _bounded(value: Any, shape: Shape) -> Any:
+    tree = encode(value, shape, "an attribute")
+    if len(dump(tree)) > _MAX_ATTRIBUTE_BYTES:
+        raise Invalid("an attribute is too large")
+    return tree
+
+
+def _argument(value: Any) -> Any:
+    try:
+        return _bounded(value, Shape(Any))
+    except Invalid:
+        return _text(value, str)
+
+
+def _annotations(cls: Any) -> dict[str, Any]:
+    written_in_python = isinstance(cls.__init__, types.FunctionType)
+    return (hints(cls.__init__) if written_in_python else {}) | hints(cls)
+
+
+def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
+    yield from vars(error).items()
+    for cls in type(error).__mro__:
+        for name, slot in vars(cls).items():
+            if isinstance(slot, types.MemberDescriptorType) and not name.startswith("__"):
+                with suppress(AttributeError):
+                    value = slot.__get__(error)
+                    # Built-in errors print an unset slot differently from one set to None.
+                    if value is not None or cls.__module__ != "builtins":
+                        yield name, value
+
+
+def _lineage(cls: type) -> list[str]:
+    return [base.__name__ for base in cls.__mro__[1:-2]]
+
+
+def _blank(cls: Any, *arguments: Any) -> BaseException:
+    native = next(
+        base
+        for base in cls.__mro__
+        if isinstance(base.__new__, types.BuiltinMethodType) and issubclass(base, BaseException)
+    )
+    error: BaseException = native.__new__(cls, *arguments)
+    return error
+
+
+def _can_rebuild(cls: type) -> bool:
+    """Some classes of compiled extensions cannot be made blank; their base stands in."""
+    if not issubclass(cls, BaseException):
+        return False
+    if issubclass(cls, BaseExceptionGroup) or label(cls) == _VALIDATION_ERROR:
+        return True
+    try:
+        _blank(cls)
+    except Exception:
+        return False
+    return True
+
+
+def _find(tree: dict[str, Any]) -> type | None:
+    stored = tree["class"]
+    module, _, path = stored.partition(":")
+    found: Any = sys.modules.get(module)
+    for name in path.split("."):
+        found = getattr(found, "__dict__", {}).get(name)  # getattr could start a lazy import
+    if isinstance(found, type) and issubclass(found, BaseException):
+        return found
+    if recent := _last_raised.get(stored):
+        return recent
+    namesakes = list({cls: None for cls in subclasses(BaseException) if cls.__qualname__ == path})
+    if same := [cls for cls in namesakes if cls.__module__ == module]:
+        return same[-1]
+    # Its file may have moved, or have been `__main__` in the process that raised it.
+    moved = [cls for cls in namesakes if _lineage(cls) == tree["bases"]]
+    return moved[0] if len(moved) == 1 else None
+
+
+def _rebuild(tree: dict[str, Any], row: str) -> BaseException:
+    cls = _find(tree)
+    if cls is None:
+        raise Invalid(f"{row} holds the exception {tree['class']}, whose class is not loaded")
+    arguments = decode(tree["args"], Shape(Any), row)
+    if "problems" in tree:
+        return _validation_error(cls, arguments[0], tree["problems"], row)
+    if "members" in tree:
+        arguments.append([_rebuild(member, row) for member in tree["members"]])
+    error = _blank(cls, *arguments) if "members" in tree else _blank(cls)
+    BaseException.__setattr__(error, "args", tuple(arguments))
+    annotations = _annotations(cls)
+    for name, stored in tree["attributes"].items():
+        value = decode(stored, Shape(annotations.get(name, Any)), row)
+        if isinstance(slot := getattr(cls, name, None), types.MemberDescriptorType):
+            with suppress(AttributeError):  # some are read-only
+                slot.__set__(error, value)
+        else:
+            vars(error)[name] = value
+    return error
+
+
+def _validation_error(cls: Any, title: str, problems: list[Any], row: str) -> BaseException:
+    """pydantic's error is too common in steps to fall back to its base, `ValueError`."""
+    from pydantic_core import PydanticCustomError
+
+    details = [
+        {
+            "type": PydanticCustomError(kind, message),
+            "loc": tuple(place),
+            "input": decode(given, Shape(Any), row),
+        }
+        for kind, message, place, given in problems
+    ]
+    error: BaseException = cls.from_exception_data(title, details)
+    return error

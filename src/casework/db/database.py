@@ -1,0 +1,175 @@
+"""Runs functions of a transaction for any thread and event loop, and tells listeners of commits."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from casework.db.driver import Driver
+from casework.db.grouping import GroupWriter, one_by_one
+from casework.db.pool import Pool
+from casework.db.transaction import Transaction
+from casework.errors import Invalid
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+#: Hears the topics of a commit made here, or `None` when another process may have committed.
+Listener = Callable[[Set[Hashable] | None], None]
+
+_THREADS = 4
+
+
+def _driver(url: str) -> Driver:
+    scheme, separator, rest = url.partition("://")
+    if separator and scheme.lower() in ("postgresql", "postgres"):
+        try:
+            from casework.db.postgres import Postgres
+        except ImportError as error:
+            raise Invalid("PostgreSQL needs an extra: pip install 'casework[postgres]'") from error
+        return Postgres(f"postgresql://{rest}")
+    if separator and (scheme.lower() != "sqlite" or not rest.startswith("/")):
+        raise Invalid(f"cannot open a {scheme}:// URL: use a path, sqlite:///path or postgresql://")
+    from casework.db.sqlite import Sqlite
+
+    return Sqlite(rest[1:] if separator else url)
+
+
+class _Resources:
+    """The threads and connections of one process. A forked child makes its own."""
+
+    def __init__(self, url: str) -> None:
+        self.pid = os.getpid()
+        self.driver = _driver(url)
+        self.shared = Pool(self.driver.connect)
+        self.writer = Pool(self.driver.connect, exclusive=True)
+        self.readers = ThreadPoolExecutor(_THREADS, "casework-reader")
+        self.writers = ThreadPoolExecutor(_THREADS, "casework-transaction")
+        self.group = GroupWriter(partial(self.commit, self.writer))
+        self.listeners: dict[Listener, asyncio.AbstractEventLoop] = {}
+        self.listeners_lock = threading.Lock()
+        self.watching = False
+        self.closing = threading.Event()
+
+    def read(self, work: Callable[[Transaction], T]) -> T:
+        return self.driver.transact(self.shared, work, write=False)[0]
+
+    def commit(self, pool: Pool, work: Callable[[Transaction], T]) -> T:
+        result, signals = self.driver.transact(pool, work, write=True)
+        if signals:
+            self.announce(signals)
+        return result
+
+    def announce(self, topics: Set[Hashable] | None = None) -> None:
+        for listener, loop in self.listeners.copy().items():
+            with suppress(RuntimeError):  # its loop has closed
+                loop.call_soon_threadsafe(listener, topics)
+
+    def close(self) -> None:
+        self.closing.set()
+        self.group.close()
+        self.writers.shutdown()
+        self.readers.shutdown()
+        self.shared.close_idle()
+        self.writer.close_idle()
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        # A relative path is fixed now, so that a later chdir cannot open a second store.
+        self.url = url if "://" in url or url in ("", ":memory:") else _absolute(url)
+        self._open: _Resources | None = None
+        self._opening: dict[int, threading.Lock] = {}
+
+    @property
+    def _resources(self) -> _Resources:
+        resources, pid = self._open, os.getpid()
+        if resources is None or resources.pid != pid:
+            with self._opening.setdefault(pid, threading.Lock()):
+                if self._open is resources:
+                    self._open = _Resources(self.url)
+            return self._resources
+        return resources
+
+    @property
+    def lock_folder(self) -> Path | None:
+        return self._resources.driver.lock_folder
+
+    def read(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        """Runs the work on one snapshot."""
+        resources = self._resources
+        return asyncio.get_running_loop().run_in_executor(resources.readers, resources.read, work)
+
+    def write(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+        """Commits all of the work or none. It may be run more than once before that."""
+        resources = self._resources
+        if resources.driver.single_writer:
+            return resources.group.submit(one_by_one, work)
+        # Locks taken by unrelated work in one transaction would deadlock.
+        return asyncio.get_running_loop().run_in_executor(
+            resources.writers, resources.commit, resources.shared, work
+        )
+
+    def write_in_bulk(
+        self, bulk: Callable[[Transaction, list[Item]], Sequence[T | Exception]], item: Item
+    ) -> asyncio.Future[T]:
+        """Commits the item along with all others that are queued for the same function."""
+        return self._resources.group.submit(bulk, item)
+
+    @contextmanager
+    def own_connection(self) -> Iterator[Callable[[Callable[[Transaction], T]], T]]:
+        """A blocking `write` that queues behind nothing in this process."""
+        resources = self._resources
+        pool = Pool(resources.driver.connect)
+        try:
+            yield partial(resources.commit, pool)
+        finally:
+            pool.close_idle()
+
+    @contextmanager
+    def listening(self, listener: Listener) -> Iterator[None]:
+        """Calls the listener on the running loop. Signals can be lost, so listeners also poll."""
+        resources = self._resources
+        with resources.listeners_lock:
+            resources.listeners[listener] = asyncio.get_running_loop()
+            if not resources.watching:
+                resources.watching = True
+                threading.Thread(
+                    target=_watch, args=[resources], name="casework-watcher", daemon=True
+                ).start()
+        try:
+            yield
+        finally:
+            del resources.listeners[listener]
+
+    async def close(self) -> None:
+        """Waits for queued writes. The database opens again if it is used again."""
+        resources, self._open = self._open, None
+        if resources is not None and resources.pid == os.getpid():
+            await asyncio.to_thread(resources.close)
+
+
+def _watch(resources: _Resources) -> None:
+    wanted = True
+
+    def pause(seconds: float) -> bool:
+        """Whether to go on watching: only while somebody listens."""
+        nonlocal wanted
+        if wanted:
+            closing = resources.closing.wait(seconds)
+            with resources.listeners_lock:
+                wanted = resources.watching = bool(resources.listeners) and not closing
+        return wanted
+
+    resources.driver.watch(resources.writer, resources.announce, pause)
+    if resources.closing.is_set():
+        resources.writer.close_idle()
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())

@@ -1,0 +1,37 @@
+"""What `Database` needs from SQLite or PostgreSQL."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from casework.db.pool import Pool
+from casework.db.transaction import Transaction
+
+T = TypeVar("T")
+
+# How long a caller waits on locks that others hold before it hears `Unavailable`.
+PATIENCE_SECONDS = 30.0
+
+
+class Driver(ABC):
+    #: Whether all writes share one connection and are committed in groups.
+    single_writer: bool
+    #: Where a worker can hold a lock that ends with its process, if all workers share a machine.
+    lock_folder: Path | None = None
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """A new connection to a database that is set up and of the right format."""
+
+    @abstractmethod
+    def transact(
+        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
+    ) -> tuple[T, set[Hashable]]:
+        """The work's result and signals, after its commit. Retries deadlocks and busy errors."""
+
+    @abstractmethod
+    def watch(
+        self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
+    ) -> None:
+        """Calls `changed` when another process may have committed, while `pause` says to go on."""

@@ -1,0 +1,112 @@
+"""Group commit: whatever is queued goes in one transaction, and is answered after its commit."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+from casework.db.transaction import Transaction
+from casework.errors import Unavailable
+
+#: Does many items at once. An exception among its results is that item's refusal.
+Bulk = Callable[[Transaction, list[Any]], Sequence[Any]]
+Commit = Callable[[Callable[[Transaction], Any]], Any]
+
+_MAX_GROUP = 512
+
+
+@dataclass(slots=True)
+class _Job:
+    bulk: Bulk
+    item: Any
+    answer: asyncio.Future[Any]
+    result: Any = None
+
+
+def one_by_one(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> list[Any]:
+    """Unrelated writes, each under a savepoint so that a refusal spoils no other."""
+    results = []
+    for work in works:
+        tx.locked.clear()
+        try:
+            with tx.savepoint():
+                results.append(work(tx))
+        except Exception as error:
+            if tx.is_driver_error(error):
+                raise
+            results.append(error)
+    return results
+
+
+class GroupWriter:
+    def __init__(self, commit: Commit) -> None:
+        self._commit = commit
+        self._queue: deque[_Job] = deque()
+        self._lock = threading.Lock()
+        self._writing = False
+        self._thread = ThreadPoolExecutor(1, "casework-writer")
+
+    def submit(self, bulk: Bulk, item: Any) -> asyncio.Future[Any]:
+        answer = asyncio.get_running_loop().create_future()
+        with self._lock:
+            self._queue.append(_Job(bulk, item, answer))
+            if not self._writing:
+                self._thread.submit(self._write_all)
+                self._writing = True
+        return answer
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _write_all(self) -> None:
+        while True:
+            with self._lock:
+                jobs = [self._queue.popleft() for _ in range(min(len(self._queue), _MAX_GROUP))]
+                if not jobs:
+                    self._writing = False
+                    return
+            self._write(jobs)
+            by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+            for job in jobs:
+                by_loop.setdefault(job.answer.get_loop(), []).append(job)
+            for loop, answered in by_loop.items():
+                with suppress(RuntimeError):  # the caller's loop has closed
+                    loop.call_soon_threadsafe(_answer, answered)
+
+    def _write(self, jobs: list[_Job]) -> None:
+        try:
+            self._commit(lambda tx: _run(tx, jobs))
+        except Unavailable as error:
+            for job in jobs:
+                job.result = copy(error)
+        except Exception as error:
+            if len(jobs) == 1:
+                jobs[0].result = error
+            else:  # one of them spoiled the group: find out which
+                for job in jobs:
+                    self._write([job])
+
+
+def _run(tx: Transaction, jobs: list[_Job]) -> None:
+    by_bulk: dict[Bulk, list[_Job]] = {}
+    for job in jobs:
+        by_bulk.setdefault(job.bulk, []).append(job)
+    for bulk, alike in by_bulk.items():
+        tx.locked.clear()
+        for job, result in zip(alike, bulk(tx, [job.item for job in alike]), strict=True):
+            job.result = result
+
+
+def _answer(jobs: list[_Job]) -> None:
+    for job in jobs:
+        if job.answer.done():
+            continue
+        if isinstance(job.result, Exception):
+            job.answer.set_exception(job.result)
+        else:
+            job.answer.set_result(job.result)

@@ -1,0 +1,147 @@
+-- Format 1, for both databases. Times are microseconds since 1970. TEXT compares by code point.
+-- User content is only in BLOB columns and in those marked "content", so that it can be erased.
+
+CREATE TABLE casework_format (version BIGINT NOT NULL);
+
+CREATE TABLE runs (
+    tenant       TEXT NOT NULL,
+    id           TEXT NOT NULL,
+    workflow     TEXT NOT NULL,
+    key          TEXT,
+    label        TEXT,              -- content
+    search       TEXT NOT NULL,     -- content: id, key, workflow and label, case-folded
+    parent_id    TEXT,
+    parent_call  BIGINT,
+    case_id      TEXT,
+    started_by   TEXT,
+    created_at   BIGINT NOT NULL,
+    updated_at   BIGINT NOT NULL,
+    length       BIGINT NOT NULL,   -- of the journal, so that a cut-off tail shows
+    head         BLOB NOT NULL,     -- the hash of its last record
+    status       TEXT NOT NULL,     -- until it is final, follows from the columns below
+    owner        TEXT,
+    generation   BIGINT NOT NULL,
+    ready        BIGINT NOT NULL,   -- 1: claim it now, in the order of wake_at. 0: at wake_at
+    wake_at      BIGINT,
+    unread       BIGINT NOT NULL,   -- 1: the mailbox holds something that the owner has not seen
+    cancel       BIGINT NOT NULL,   -- 1: asked to. 2: by force
+    paused_by    TEXT,
+    pause_reason TEXT,              -- content
+    waiting_for  TEXT,
+    doubt        TEXT,              -- the calls that need repair
+    problem      TEXT,              -- why it cannot be replayed, or why it ended badly
+    detail       TEXT,              -- content: more on the problem
+    flag         TEXT,              -- a late result contradicted a verdict
+    PRIMARY KEY (tenant, id)
+);
+CREATE INDEX runs_newest ON runs (tenant, created_at, id);
+CREATE INDEX runs_updated ON runs (tenant, updated_at, id);
+CREATE INDEX runs_by_status ON runs (tenant, status, created_at, id);
+CREATE INDEX runs_by_workflow ON runs (tenant, workflow, created_at, id);
+CREATE INDEX runs_by_parent ON runs (tenant, parent_id, created_at, id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_by_case ON runs (tenant, case_id, created_at, id) WHERE case_id IS NOT NULL;
+CREATE INDEX runs_flagged ON runs (tenant, created_at, id) WHERE flag IS NOT NULL;
+-- Workers serve all tenants, so these two cannot lead with one.
+CREATE INDEX runs_due ON runs (workflow, ready, wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX runs_owned ON runs (owner, unread) WHERE owner IS NOT NULL;
+
+-- Apart from runs, because a key outlives its run.
+CREATE TABLE run_keys (
+    tenant   TEXT NOT NULL,
+    key      TEXT NOT NULL,
+    run_id   TEXT NOT NULL,
+    workflow TEXT NOT NULL,
+    PRIMARY KEY (tenant, key)
+);
+
+CREATE TABLE journal (
+    tenant TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    seq    BIGINT NOT NULL,
+    kind   TEXT NOT NULL,
+    at     BIGINT NOT NULL,
+    call   BIGINT,
+    facts  TEXT NOT NULL,           -- JSON, with nothing derived from content
+    digest BLOB,                    -- SHA-256 of the payload's salt and body
+    hash   BLOB NOT NULL,           -- SHA-256 of the previous hash and the columns above
+    PRIMARY KEY (tenant, run_id, seq)
+);
+
+CREATE TABLE payloads (
+    tenant TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    seq    BIGINT NOT NULL,
+    salt   BLOB NOT NULL,
+    body   BLOB NOT NULL,           -- UTF-8 JSON
+    PRIMARY KEY (tenant, run_id, seq)
+);
+
+-- Records that others have sent to a run, until its owner moves them into the journal.
+CREATE TABLE mailbox (
+    position SERIAL PRIMARY KEY,
+    tenant   TEXT NOT NULL,
+    run_id   TEXT NOT NULL,
+    kind     TEXT NOT NULL,
+    at       BIGINT NOT NULL,
+    call     BIGINT,
+    facts    TEXT NOT NULL,
+    body     BLOB
+);
+CREATE INDEX mailbox_by_run ON mailbox (tenant, run_id, position);
+
+CREATE TABLE workers (
+    id         TEXT NOT NULL PRIMARY KEY,
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE worker_workflows (
+    worker   TEXT NOT NULL,
+    workflow TEXT NOT NULL,
+    PRIMARY KEY (worker, workflow)
+);
+
+CREATE TABLE events (
+    position   SERIAL PRIMARY KEY,
+    tenant     TEXT NOT NULL,
+    source     TEXT NOT NULL,
+    id         TEXT NOT NULL,
+    kind       TEXT NOT NULL,
+    keys       BLOB NOT NULL,
+    payload    BLOB NOT NULL,
+    target     TEXT,                -- the run that it is addressed to
+    broadcast  BIGINT NOT NULL,
+    sent_at    BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    claimed    BIGINT NOT NULL      -- by how many waits. Unclaimed and expired is a dead letter
+);
+CREATE UNIQUE INDEX events_identity ON events (tenant, source, id);
+CREATE INDEX events_unclaimed ON events (tenant, expires_at, position) WHERE claimed = 0;
+
+-- A route is the digest of a kind and one key. Offers and waits meet on routes.
+CREATE TABLE event_offers (
+    tenant TEXT NOT NULL,
+    route  TEXT NOT NULL,
+    event  BIGINT NOT NULL,
+    PRIMARY KEY (tenant, route, event)
+);
+
+CREATE TABLE event_waits (
+    position  SERIAL PRIMARY KEY,
+    tenant    TEXT NOT NULL,
+    route     TEXT NOT NULL,
+    run_id    TEXT NOT NULL,
+    call      BIGINT NOT NULL,
+    keys      BLOB NOT NULL,
+    match_all BIGINT NOT NULL,
+    until     BIGINT
+);
+CREATE INDEX event_waits_by_route ON event_waits (tenant, route, position);
+CREATE INDEX event_waits_by_run ON event_waits (tenant, run_id, call);
+
+-- Which runs have had a broadcast.
+CREATE TABLE event_receipts (
+    tenant TEXT NOT NULL,
+    event  BIGINT NOT NULL,
+    run_id TEXT NOT NULL,
+    PRIMARY KEY (tenant, event, run_id)
+);

@@ -1,0 +1,95 @@
+"""Connections that threads borrow, and that are never open across a fork."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+
+class Pool:
+    """Opens connections on demand. Its users' threads bound their number, or `exclusive` does."""
+
+    def __init__(self, connect: Callable[[], Any], *, exclusive: bool = False) -> None:
+        self._connect = connect
+        self._exclusive = exclusive
+        self._idle: list[Any] = []
+        self._borrowed = 0
+        self._forking = False
+        self._changed = threading.Condition()
+        weakref.finalize(self, _close_all, self._idle).atexit = False
+        with _pools_lock:
+            _pools.add(self)
+
+    def take(self) -> Any:
+        with self._changed:
+            while self._forking or (self._exclusive and self._borrowed):
+                self._changed.wait()
+            self._borrowed += 1
+            if self._idle:
+                return self._idle.pop()
+        try:
+            return self._connect()
+        except BaseException:
+            self.give_back(None)
+            raise
+
+    def give_back(self, connection: Any) -> None:
+        """`None` stands for a connection that broke; the idle ones are then suspect too."""
+        with self._changed:
+            self._borrowed -= 1
+            if connection is None:
+                _close_all(self._idle)
+            else:
+                self._idle.append(connection)
+            self._changed.notify_all()
+
+    def close_idle(self) -> None:
+        with self._changed:
+            _close_all(self._idle)
+
+    def _before_fork(self) -> None:
+        # A child that inherits an open SQLite file believes it holds the parent's locks.
+        with self._changed:
+            self._forking = True
+            self._changed.wait_for(lambda: not self._borrowed)
+            _close_all(self._idle)
+
+    def _after_fork(self) -> None:
+        with self._changed:
+            self._forking = False
+            self._changed.notify_all()
+
+
+def _close_all(connections: list[Any]) -> None:
+    while connections:
+        connections.pop().close()
+
+
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+_pools_lock = threading.Lock()
+
+
+def _before_fork() -> None:
+    _pools_lock.acquire()
+    for pool in list(_pools):
+        pool._before_fork()
+
+
+def _after_fork_in_parent() -> None:
+    for pool in list(_pools):
+        pool._after_fork()
+    _pools_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    _pools.clear()  # the child makes pools of its own
+    _pools_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

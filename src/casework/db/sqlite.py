@@ -1,0 +1,213 @@
+"""SQLite: one file, for any number of processes on one machine."""
+
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from casework.clock import system_clock
+from casework.db import driver, schema
+from casework.db.pool import Pool
+from casework.db.transaction import Row, Table, Transaction, marks
+from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
+
+T = TypeVar("T")
+
+_TYPES = {"SERIAL": "INTEGER"}
+_SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
+_WATCH_SECONDS = 0.01
+# Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
+_BUSY_SECONDS = 0.008
+_ROWS_A_STATEMENT = 64
+
+
+@lru_cache(maxsize=1024)
+def _without_row_locks(sql: str) -> str:
+    return re.sub(r"\bFOR (UPDATE|KEY SHARE)( SKIP LOCKED)?", "", sql)
+
+
+@lru_cache(maxsize=1024)
+def _insert_sql(table: Table, count: int) -> str:
+    rows = ", ".join([f"({marks(table.columns)})"] * count)
+    return f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES {rows}"
+
+
+@lru_cache(maxsize=1024)
+def _fetch_sql(table: Table, count: int) -> str:
+    keys = table.columns[: table.key]
+    wanted = ", ".join([f"({marks(keys)})"] * count)
+    match = " AND ".join(f"t.{key} = k.column{at}" for at, key in enumerate(keys, 1))
+    columns = ", ".join(f"t.{column}" for column in table.columns)
+    return f"SELECT {columns} FROM (VALUES {wanted}) k CROSS JOIN {table.name} t ON {match}"
+
+
+@lru_cache(maxsize=64)
+def _update_sql(table: Table) -> str:
+    parts = [f"{column} = ?{at}" for at, column in enumerate(table.columns, 1)]
+    changes, match = ", ".join(parts[table.key :]), " AND ".join(parts[: table.key])
+    return f"UPDATE {table.name} SET {changes} WHERE {match}"
+
+
+class SqliteTransaction(Transaction):
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
+        self.flush()
+        return self._in_chunks(_fetch_sql, table, keys)
+
+    def lock_names(self, names: Iterable[str]) -> None:
+        """A writer already excludes every other."""
+
+    def lease_time(self) -> int:
+        return system_clock()
+
+    def _query(self, sql: str, values: Row) -> list[Row]:
+        return self._connection.execute(_without_row_locks(sql), values).fetchall()
+
+    def _execute(self, sql: str, values: Row) -> None:
+        self._connection.execute(sql, values)
+
+    def _insert(self, table: Table, rows: Sequence[Row]) -> None:
+        self._in_chunks(_insert_sql, table, rows)
+
+    def _update(self, table: Table, rows: Iterable[Row]) -> None:
+        self._connection.executemany(_update_sql(table), rows)
+
+    def _in_chunks(
+        self, sql: Callable[[Table, int], str], table: Table, rows: Sequence[Row]
+    ) -> list[Row]:
+        found: list[Row] = []
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            chunk = rows[start : start + _ROWS_A_STATEMENT]
+            values = [value for row in chunk for value in row]
+            found += self._connection.execute(sql(table, len(chunk)), values).fetchall()
+        return found
+
+    def is_driver_error(self, error: Exception) -> bool:
+        return isinstance(error, sqlite3.Error)
+
+
+class Sqlite(driver.Driver):
+    single_writer = True
+
+    def __init__(self, path: str) -> None:
+        if path in ("", ":memory:"):
+            raise Invalid("casework needs a database file: work in memory would not survive")
+        self._path = Path(path).expanduser().resolve()
+        self.lock_folder = self._path.with_name(self._path.name + "-workers")
+
+    def connect(self) -> sqlite3.Connection:
+        if not self._path.parent.is_dir():
+            raise Invalid(f"cannot open {self._path}: its folder does not exist")
+        connection = sqlite3.connect(
+            self._path,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        # Looked at first: even switching to WAL would change a file that is not ours.
+        ready, _ = self._once(connection, self._is_set_up, write=False)
+        (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
+        if mode != "wal":
+            raise Unavailable(f"{self._path} cannot be put in WAL mode: use a local disk")
+        for setting in _SETTINGS:
+            connection.execute(f"PRAGMA {setting}")
+        if not ready:
+            self._once(connection, self._set_up, write=True)
+
+    def _is_set_up(self, tx: Transaction) -> bool:
+        tables = [name for (name,) in tx.all("SELECT name FROM sqlite_master")]
+        return schema.is_set_up(tx, tables, str(self._path))
+
+    def _set_up(self, tx: Transaction) -> None:
+        if not self._is_set_up(tx):
+            schema.set_up(tx, _TYPES)
+
+    def transact(
+        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
+    ) -> tuple[T, set[Hashable]]:
+        deadline = time.monotonic() + driver.PATIENCE_SECONDS
+        while True:
+            try:
+                connection = pool.take()
+                try:
+                    return self._once(connection, work, write=write)
+                finally:
+                    pool.give_back(connection)
+            except sqlite3.Error as error:
+                if _code(error) not in _CONTENTION or time.monotonic() > deadline:
+                    raise self._explain(error) from error
+                time.sleep(0.001)
+
+    def _once(
+        self, connection: sqlite3.Connection, work: Callable[[Transaction], T], *, write: bool
+    ) -> tuple[T, set[Hashable]]:
+        tx = SqliteTransaction(connection)
+        connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        try:
+            result = work(tx)
+            tx.flush()
+            self._commit(connection, write=write)
+        except BaseException:
+            with suppress(sqlite3.Error):
+                connection.rollback()
+            raise
+        return result, tx.signals
+
+    def _commit(self, connection: sqlite3.Connection, *, write: bool) -> None:
+        try:
+            connection.execute("COMMIT")
+        except sqlite3.Error as error:
+            if write and _code(error) == sqlite3.SQLITE_IOERR:
+                problem = f"{self._path} failed during a commit: {error}"
+                raise Unavailable(problem, may_have_committed=True) from error
+            raise
+
+    def _explain(self, error: sqlite3.Error) -> CaseworkError:
+        if _code(error) == sqlite3.SQLITE_NOTADB:
+            return Invalid(f"{self._path} is not a SQLite database")
+        if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CONSTRAINT):
+            return Corrupt(f"{self._path} is damaged: {error}", row=str(self._path))
+        if _code(error) in _CONTENTION:
+            return Unavailable(
+                f"another program has held {self._path} for {driver.PATIENCE_SECONDS:g} seconds"
+            )
+        return Unavailable(f"cannot use {self._path}: {error}")
+
+    def watch(
+        self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
+    ) -> None:
+        seen = None
+        while pause(_WATCH_SECONDS):
+            with suppress(sqlite3.Error, CaseworkError):
+                # Asked on the writer's connection, the version ignores this process's commits.
+                connection = writer.take()
+                try:
+                    version = connection.execute("PRAGMA data_version").fetchall()
+                finally:
+                    writer.give_back(connection)
+                if version != seen:
+                    seen = version
+                    changed()
+
+
+_CONTENTION = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,0 +1,118 @@
+"""What a store operation may ask of a database. Its SQL is written once, with `?` for values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+Row = tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Some columns of a table, for bulk work. The first `key` of them identify a row."""
+
+    name: str
+    columns: tuple[str, ...]
+    key: int = 0
+
+    @classmethod
+    def of(cls, name: str, columns: str, *, key: int = 0) -> "Table":
+        return cls(name, tuple(columns.split()), key)
+
+
+class Transaction(ABC):
+    """Inserts and updates are held back until the next statement, so that they go in bulk.
+
+    Row locks (`FOR UPDATE`, `SKIP LOCKED`) are written in PostgreSQL's words. SQLite drops
+    them, since a writer there has the whole database.
+    """
+
+    def __init__(self) -> None:
+        self.signals: set[Hashable] = set()
+        # Rows that this transaction has locked, so that all who change one share one object.
+        self.locked: dict[Hashable, Any] = {}
+        self._inserts: dict[Table, list[Row]] = {}
+        self._updates: dict[Table, dict[Row, Row]] = {}
+
+    def all(self, sql: str, *values: Any) -> list[Row]:
+        self.flush()
+        return self._query(sql, values)
+
+    def one(self, sql: str, *values: Any) -> Row | None:
+        rows = self.all(sql, *values)
+        return rows[0] if rows else None
+
+    def execute(self, sql: str, *values: Any) -> None:
+        self.flush()
+        self._execute(sql, values)
+
+    def insert(self, table: Table, row: Row) -> None:
+        self._inserts.setdefault(table, []).append(row)
+
+    def update(self, table: Table, row: Row) -> None:
+        self._updates.setdefault(table, {})[row[: table.key]] = row
+
+    def signal(self, topic: Hashable) -> None:
+        """Tells listeners, once this has committed, that it is worth looking."""
+        self.signals.add(topic)
+
+    def flush(self) -> None:
+        if self._inserts or self._updates:
+            inserts, self._inserts = self._inserts, {}
+            updates, self._updates = self._updates, {}
+            for table, rows in inserts.items():
+                self._insert(table, rows)
+            for table, changed in updates.items():
+                self._update(table, changed.values())
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Undoes the block if it raises."""
+        before = {key: copy(vars(row)) for key, row in self.locked.items()}
+        self.execute("SAVEPOINT part")
+        try:
+            yield
+        except Exception as error:
+            if not self.is_driver_error(error):
+                self._inserts, self._updates = {}, {}
+                self.execute("ROLLBACK TO part")
+                self.execute("RELEASE part")
+                self.locked = {key: self.locked[key] for key in before}
+                for key, state in before.items():
+                    vars(self.locked[key]).update(state)
+            raise
+        self.execute("RELEASE part")
+
+    @abstractmethod
+    def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
+        """The rows with these keys, in any order."""
+
+    @abstractmethod
+    def lock_names(self, names: Iterable[str]) -> None:
+        """Excludes others who lock any of these names, until the transaction ends."""
+
+    @abstractmethod
+    def lease_time(self) -> int:
+        """The time by a clock that all workers share, and that no test moves."""
+
+    @abstractmethod
+    def _query(self, sql: str, values: Row) -> list[Row]: ...
+
+    @abstractmethod
+    def _execute(self, sql: str, values: Row) -> None: ...
+
+    @abstractmethod
+    def _insert(self, table: Table, rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def _update(self, table: Table, rows: Iterable[Row]) -> None: ...
+
+    @abstractmethod
+    def is_driver_error(self, error: Exception) -> bool: ...
+
+
+def marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

@@ -1,0 +1,90 @@
+"""Every error that casework raises. Each carries its facts as attributes."""
+
+from typing import Any
+
+
+class CaseworkError(Exception):
+    """The root of all of casework's errors."""
+
+    def __init__(self, message: str = "", /, **facts: Any) -> None:
+        super().__init__(message)
+        self.__dict__.update(facts)
+
+
+class NotFound(CaseworkError):
+    """The tenant has no such thing."""
+
+    what: str
+    id: str
+
+
+class Conflict(CaseworkError):
+    """The request contradicts what is stored. Nothing was changed."""
+
+
+class Invalid(CaseworkError):
+    """The request is malformed or past a limit. Nothing was changed."""
+
+
+class Corrupt(CaseworkError):
+    """A stored row cannot be read, or a journal fails its check."""
+
+    row: str
+
+
+class Unavailable(CaseworkError):
+    """The database cannot be used now. With `may_have_committed`, the write may have happened."""
+
+    may_have_committed: bool = False
+
+
+class TimedOut(CaseworkError, TimeoutError):
+    """A wait or an attempt ran out of time."""
+
+
+class AlreadyFinal(CaseworkError):
+    """The thing has ended and can no longer change."""
+
+    status: str
+
+
+class Forgotten(CaseworkError):
+    """The thing existed, and its content has been removed."""
+
+
+class InDoubt(CaseworkError):
+    """Nobody knows whether an effect happened. It will not be tried again."""
+
+    call: int
+    name: str
+    key: str
+
+
+class CallFailed(CaseworkError):
+    """A call failed without an exception of its own, as when an operator rules that it did."""
+
+    name: str
+    reason: str
+    by: str | None = None
+
+
+class RunFailed(CaseworkError):
+    """A run ended with an exception: `error` names its class."""
+
+    run_id: str
+    error: str
+    message: str
+    traceback: str
+
+
+class RunCancelled(CaseworkError):
+    """A run was cancelled."""
+
+    run_id: str
+
+
+class NeedsRepair(CaseworkError):
+    """A run cannot go on until a person acts."""
+
+    run_id: str
+    reason: str

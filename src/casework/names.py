@@ -1,0 +1,68 @@
+"""What an id, a name, a business key or an operator's note may be."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from casework.clock import system_clock
+from casework.errors import Invalid
+
+MAX_NAME_BYTES = 512
+MAX_NOTE_BYTES = 16_384
+MAX_KEYS = 100
+
+Keys = Mapping[str, str] | Iterable[tuple[str, str]]
+Pairs = tuple[tuple[str, str], ...]
+
+
+def check_name(name: str, what: str, limit: int = MAX_NAME_BYTES) -> str:
+    if not isinstance(name, str):
+        raise Invalid(f"{what} must be text, not {type(name).__name__}")
+    try:
+        size = len(name.encode())
+    except UnicodeEncodeError:
+        raise Invalid(f"{what} holds a lone surrogate, which is not text") from None
+    if size > limit:
+        raise Invalid(f"{what} is {size:,} bytes; the limit is {limit:,}", size=size, limit=limit)
+    if not name.strip():
+        raise Invalid(f"{what} is blank")
+    if "\0" in name:
+        raise Invalid(f"{what} holds a NUL character")
+    return str.__str__(name)
+
+
+def check_optional_name(name: str | None, what: str, limit: int = MAX_NAME_BYTES) -> str | None:
+    return None if name is None else check_name(name, what, limit)
+
+
+def check_count(count: int, what: str, least: int, most: int) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= most:
+        raise Invalid(f"{what} must be a whole number from {least} to {most:,}, not {count!r}")
+    return count
+
+
+def check_keys(keys: Keys | None) -> Pairs:
+    """Business keys as pairs, in the order given and each once."""
+    if keys is None:
+        return ()
+    shape = 'keys must be a mapping such as {"invoice": "INV-7"}, or pairs'
+    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+        raise Invalid(shape)
+    pairs: dict[tuple[str, str], None] = {}
+    for pair in keys.items() if isinstance(keys, Mapping) else keys:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise Invalid(shape)
+        namespace = check_name(pair[0], "a key's namespace")
+        pairs[namespace, check_name(pair[1], f"the value of key {namespace!r}")] = None
+        if len(pairs) > MAX_KEYS:
+            raise Invalid(f"there are more than {MAX_KEYS} keys, which is the limit")
+    return tuple(pairs)
+
+
+def new_id() -> str:
+    """Starts with the time, so that new rows land together at the end of an index."""
+    return f"{system_clock():013x}{os.urandom(6).hex()[:11]}"
+
+
+def storable(text: str) -> str:
+    """Any text, such as an exception's message, cut and escaped to fit a text column."""
+    return text[:MAX_NOTE_BYTES].encode(errors="backslashreplace").decode().replace("\0", "\\0")
