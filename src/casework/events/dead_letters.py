@@ -1,0 +1,65 @@
+"""Events that nobody claimed in time. Being one follows from the clock, so no sweep is needed."""
+
+from typing import Any
+
+from casework import codec
+from casework.clock import to_datetime
+from casework.db import Transaction
+from casework.errors import NotFound
+from casework.events import matching
+from casework.events.matching import EVENT_COLUMNS, EventRow
+from casework.events.records import DeadLetter, Delivery
+from casework.journal import rows
+from casework.paging import Page, make_page, read_cursor
+from casework.session import Scope
+
+
+def page(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[DeadLetter[Any]]:
+    position = read_cursor(after, int, int) if after is not None else (-(2**62), 0)
+    found = tx.all(
+        f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND claimed = 0 AND expires_at <= ?"
+        " AND (expires_at, position) > (?, ?) ORDER BY expires_at, position LIMIT ?",
+        scope.tenant,
+        scope.now,
+        *position,
+        limit + 1,
+    )
+    events = [EventRow(*columns) for columns in found]
+    return make_page(events, limit, _dead_letter, lambda event: (event.expires_at, event.position))
+
+
+def _dead_letter(event: EventRow) -> DeadLetter[Any]:
+    return DeadLetter(
+        event.source,
+        event.id,
+        event.kind,
+        event.pairs,
+        codec.plain(codec.parse(event.payload, event.name), event.name),
+        to_datetime(event.sent_at),
+        to_datetime(event.expires_at),
+        f"run {event.target}, to which it was addressed, stopped waiting for it"
+        if event.target
+        else "no run waited for it while it was kept",
+    )
+
+
+def resend(tx: Transaction, scope: Scope, source: str, event_id: str, keep_for: int) -> Delivery:
+    event = matching.find(tx, scope.tenant, source, event_id)
+    if event is None:
+        problem = f"there is no event {event_id!r} from {source!r}"
+        raise NotFound(problem, what="event", id=event_id)
+    if event.target:
+        rows.lock(tx, scope.tenant, event.target)
+    else:
+        tx.lock_names(event.routes)
+    revived = tx.one(
+        "UPDATE events SET expires_at = ? WHERE position = ? AND claimed = 0 AND expires_at <= ?"
+        " RETURNING position",
+        scope.now + keep_for,
+        event.position,
+        scope.now,
+    )
+    if not revived:
+        return Delivery.DUPLICATE
+    matching.withdraw_offers(tx, event)
+    return matching.offer(tx, event, scope.now)

@@ -1,0 +1,258 @@
+"""How events and waits meet.
+
+Both sides lock their routes before they look, so one of two racers always sees the other.
+An event handed to a wait lies in the run's mailbox, and is used up only by being journaled.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from hashlib import sha256
+from typing import Any
+
+from casework import codec
+from casework.db import Table, Transaction
+from casework.db.transaction import Row, marks
+from casework.events.records import Delivery
+from casework.journal import mailbox, rows
+from casework.journal.entries import Entry, Kind
+from casework.journal.rows import RunRow
+from casework.names import Pairs
+
+_OFFERS = Table.of("event_offers", "tenant route event")
+_WAITS = Table.of("event_waits", "tenant route run_id call keys match_all until")
+_RECEIPTS = Table.of("event_receipts", "tenant event run_id")
+_PAGE = 16
+
+
+@dataclass
+class EventRow:
+    position: int
+    tenant: str
+    source: str
+    id: str
+    kind: str
+    keys: bytes
+    payload: bytes
+    target: str | None
+    broadcast: int
+    sent_at: int
+    expires_at: int
+    claimed: int
+
+    @property
+    def name(self) -> str:
+        return f"event {self.id!r} from {self.source!r}"
+
+    @property
+    def pairs(self) -> Pairs:
+        return _pairs(self.keys, self.name)
+
+    @property
+    def routes(self) -> list[str]:
+        if self.target:
+            return [_private_route(self.tenant, self.kind, self.target)]
+        return routes(self.tenant, self.kind, self.pairs)
+
+
+EVENT_COLUMNS = ", ".join(field.name for field in fields(EventRow))
+
+
+@dataclass(frozen=True)
+class Wait:
+    run_id: str
+    call: int
+    keys: Pairs
+    match_all: bool
+    until: int | None
+
+    def takes(self, event: EventRow) -> bool:
+        offered = set(event.pairs)
+        if not (offered and self.keys):
+            # An address says all that keys would; without one, keyless only meets keyless.
+            return bool(event.target) or not (offered or self.keys)
+        return offered.issuperset(self.keys) if self.match_all else bool(offered & set(self.keys))
+
+
+def _pairs(keys: bytes, row: str) -> Pairs:
+    return tuple((namespace, value) for namespace, value in codec.parse(keys, row))
+
+
+def _route(*parts: str) -> str:
+    return sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def routes(tenant: str, kind: str, keys: Pairs) -> list[str]:
+    return [_route(tenant, kind, *pair) for pair in keys] or [_route(tenant, kind)]
+
+
+def _private_route(tenant: str, kind: str, run_id: str) -> str:
+    """For events addressed to one run. The run's own lock guards it."""
+    return _route(tenant, kind, run_id)
+
+
+def send(tx: Transaction, event: EventRow) -> Delivery:
+    if event.target:
+        rows.lock(tx, event.tenant, event.target)
+        if next(_waits_for(tx, event, event.sent_at), None) is None:
+            known = find(tx, event.tenant, event.source, event.id)
+            return Delivery.DUPLICATE if known else Delivery.NOT_WAITING
+    else:
+        tx.lock_names(event.routes)
+    values = tuple(vars(event).values())[1:]
+    stored = tx.one(
+        f"INSERT INTO events ({EVENT_COLUMNS.removeprefix('position, ')}) VALUES ({marks(values)})"
+        " ON CONFLICT (tenant, source, id) DO NOTHING RETURNING position",
+        *values,
+    )
+    if stored is None:
+        return Delivery.DUPLICATE
+    event.position = stored[0]
+    return offer(tx, event, event.sent_at)
+
+
+def find(tx: Transaction, tenant: str, source: str, event_id: str) -> EventRow | None:
+    found = tx.one(
+        f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND source = ? AND id = ?",
+        tenant,
+        source,
+        event_id,
+    )
+    return EventRow(*found) if found else None
+
+
+def offer(tx: Transaction, event: EventRow, now: int) -> Delivery:
+    """Hands an unclaimed event to its waiters, or leaves it for a later one. Routes are locked."""
+    delivered = False
+    for wait in _waits_for(tx, event, now):
+        row = rows.lock(tx, event.tenant, wait.run_id)
+        if not _has_had(tx, event, row) and _forget_wait(tx, row, wait.call):
+            _hand_over(tx, event, row, wait.call, now)
+            delivered = True
+            if not event.broadcast:
+                return Delivery.DELIVERED
+    withdraw_offers(tx, event)
+    for route in event.routes:
+        tx.insert(_OFFERS, (event.tenant, route, event.position))
+    return Delivery.DELIVERED if delivered else Delivery.BUFFERED
+
+
+def withdraw_offers(tx: Transaction, event: EventRow) -> None:
+    on = event.routes
+    tx.execute(
+        f"DELETE FROM event_offers WHERE tenant = ? AND route IN ({marks(on)}) AND event = ?",
+        event.tenant,
+        *on,
+        event.position,
+    )
+
+
+def _in_order(tx: Transaction, sql: str, on: list[str], *values: Any) -> Iterator[Row]:
+    """Merges the routes' rows by position, reading a short index range of each at a time."""
+    after = 0
+    while True:
+        pages = [tx.all(f"{sql} LIMIT {_PAGE}", *values, route, after) for route in on]
+        ends = [page[-1][0] for page in pages if len(page) == _PAGE]
+        merged = {row[0]: row for page in pages for row in page}
+        for position in sorted(merged):
+            if ends and position > min(ends):
+                break
+            yield merged[position]
+        if not ends:
+            return
+        after = min(ends)
+
+
+def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[Wait]:
+    found = _in_order(
+        tx,
+        "SELECT position, run_id, call, keys, match_all, until FROM event_waits"
+        " WHERE tenant = ? AND route = ? AND position > ? ORDER BY position",
+        event.routes,
+        event.tenant,
+    )
+    for _, run_id, call, keys, match_all, until in found:
+        wait = Wait(run_id, call, _pairs(keys, f"a wait of run {run_id}"), bool(match_all), until)
+        if (until is None or now < until) and wait.takes(event):
+            yield wait
+
+
+def begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) -> None:
+    """Takes the oldest event on offer, or leaves the wait for a later one. Routes are locked."""
+    on = [*routes(row.tenant, kind, wait.keys), _private_route(row.tenant, kind, row.id)]
+    columns = ", ".join(f"e.{column}" for column in EVENT_COLUMNS.split(", "))
+    offered = _in_order(
+        tx,
+        f"SELECT {columns.replace('e.payload', 'NULL')} FROM event_offers o"
+        " JOIN events e ON e.position = o.event"
+        " WHERE o.tenant = ? AND o.route = ? AND o.event > ? ORDER BY o.event",
+        on,
+        row.tenant,
+    )
+    for candidate in (EventRow(*columns) for columns in offered):
+        if candidate.expires_at <= now:
+            withdraw_offers(tx, candidate)
+        elif wait.takes(candidate) and not _has_had(tx, candidate, row):
+            # A waiter on another of the event's keys holds other locks, and may have been faster.
+            event = _lock_event(tx, candidate.position)
+            if event.broadcast or not event.claimed:
+                _hand_over(tx, event, row, wait.call, min(now, wait.until or now))
+                if not event.broadcast:
+                    withdraw_offers(tx, event)
+                return
+    keys = codec.dump(wait.keys)
+    for route in on:
+        tx.insert(
+            _WAITS, (row.tenant, route, row.id, wait.call, keys, int(wait.match_all), wait.until)
+        )
+
+
+def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int) -> None:
+    """Ends these waits of a run, or all, and offers again what had been handed to them."""
+    if calls is None:
+        tx.execute("DELETE FROM event_waits WHERE tenant = ? AND run_id = ?", row.tenant, row.id)
+    for call in calls or ():
+        _forget_wait(tx, row, call)
+    for position, entry in mailbox.read(tx, row):
+        if "event" in entry.facts and (calls is None or entry.call in calls):
+            mailbox.remove(tx, [position])
+            event = find(tx, row.tenant, *entry.facts["event"])
+            if event is not None:
+                tx.lock_names(event.routes)
+                _take_back(tx, _lock_event(tx, event.position), row)
+                if event.expires_at > now:
+                    offer(tx, event, now)
+
+
+def _lock_event(tx: Transaction, position: int) -> EventRow:
+    sql = f"SELECT {EVENT_COLUMNS} FROM events WHERE position = ? FOR UPDATE"
+    return EventRow(*tx.all(sql, position)[0])
+
+
+def _forget_wait(tx: Transaction, row: RunRow, call: int) -> bool:
+    sql = "DELETE FROM event_waits WHERE tenant = ? AND run_id = ? AND call = ? RETURNING position"
+    return bool(tx.all(sql, row.tenant, row.id, call))
+
+
+def _has_had(tx: Transaction, event: EventRow, row: RunRow) -> bool:
+    sql = "SELECT 1 FROM event_receipts WHERE tenant = ? AND event = ? AND run_id = ?"
+    return bool(event.broadcast and tx.one(sql, row.tenant, event.position, row.id))
+
+
+def _hand_over(tx: Transaction, event: EventRow, row: RunRow, call: int, at: int) -> None:
+    tx.execute("UPDATE events SET claimed = claimed + 1 WHERE position = ?", event.position)
+    if event.broadcast:
+        tx.insert(_RECEIPTS, (row.tenant, event.position, row.id))
+    body = b'{"keys":%b,"payload":%b}' % (event.keys, event.payload)
+    facts = {"event": [event.source, event.id], "sent_at": event.sent_at}
+    mailbox.post(tx, row, Entry(Kind.SUCCEEDED, at, call, facts, body))
+
+
+def _take_back(tx: Transaction, event: EventRow, row: RunRow) -> None:
+    tx.execute("UPDATE events SET claimed = claimed - 1 WHERE position = ?", event.position)
+    if event.broadcast:
+        tx.execute(
+            "DELETE FROM event_receipts WHERE tenant = ? AND event = ? AND run_id = ?",
+            row.tenant,
+            event.position,
+            row.id,
+        )

@@ -1,0 +1,115 @@
+"""`app.events` and `ctx.events`."""
+
+from datetime import timedelta
+from typing import Any
+
+from casework import codec
+from casework.clock import Duration, from_duration
+from casework.db import Transaction
+from casework.errors import Invalid
+from casework.events import dead_letters, matching
+from casework.events.matching import EventRow
+from casework.events.records import DeadLetter, Delivery
+from casework.names import Keys, check_keys, check_name, check_optional_name, new_id
+from casework.paging import Page, check_limit
+from casework.session import Operation, Scope, Session
+
+_KEEP_FOR = timedelta(days=30)
+_DELIVERY = codec.Shape(Delivery)
+_DEAD_LETTERS = codec.Shape(Page[DeadLetter[Any]])
+
+
+class Events:
+    """Sends events to runs, and looks after those that nobody claimed."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def send(
+        self,
+        kind: str,
+        keys: Keys | None = None,
+        payload: Any = None,
+        *,
+        id: str | None = None,
+        source: str = "app",
+        to: str | None = None,
+        broadcast: bool = False,
+        keep_for: Duration = _KEEP_FOR,
+    ) -> Delivery:
+        """Stores an event and hands it to the oldest run that waits for it, now or later.
+
+        Give an `id` whenever the sender may retry: a repeat is then a `duplicate`.
+        `to` names the one run that may have it; a `broadcast` goes to every matching run.
+        """
+        kind, source = check_name(kind, "the event's kind"), check_name(source, "the source")
+        event_id = check_optional_name(id, "the event's id")
+        to = check_optional_name(to, "the run id in to=")
+        if to and broadcast:
+            raise Invalid("an event goes to one run (to=) or to all (broadcast=), not both")
+        pairs = check_keys(keys)
+        body = codec.store(payload, None, "the event's payload")
+        kept = from_duration(keep_for, "keep_for")
+
+        def work(tx: Transaction, scope: Scope) -> Delivery:
+            event = EventRow(
+                position=0,
+                tenant=scope.tenant,
+                source=source,
+                id=event_id or new_id(),
+                kind=kind,
+                keys=codec.dump(pairs),
+                payload=body,
+                target=to,
+                broadcast=int(bool(broadcast)),
+                sent_at=scope.now,
+                expires_at=scope.now + kept,
+                claimed=0,
+            )
+            return matching.send(tx, event)
+
+        arguments = {
+            "kind": kind,
+            "keys": pairs,
+            "payload": payload,
+            "id": event_id,
+            "source": source,
+            "to": to,
+            "broadcast": broadcast,
+        }
+        return await self._session.write(
+            Operation(
+                "events.send",
+                arguments,
+                _DELIVERY,
+                work,
+                lambda tenant: [] if to else matching.routes(tenant, kind, pairs),
+            )
+        )
+
+    async def dead(self, *, limit: int = 100, after: str | None = None) -> Page[DeadLetter[Any]]:
+        """The events that no run claimed within their `keep_for`, longest dead first."""
+        check_limit(limit)
+        return await self._session.read(
+            Operation(
+                "events.dead",
+                {"limit": limit, "after": after},
+                _DEAD_LETTERS,
+                lambda tx, scope: dead_letters.page(tx, scope, limit, after),
+            )
+        )
+
+    async def resend(
+        self, id: str, *, source: str = "app", keep_for: Duration = _KEEP_FOR
+    ) -> Delivery:
+        """Offers a dead letter again. For an event that is not dead, the answer is `duplicate`."""
+        event_id, source = check_name(id, "the event's id"), check_name(source, "the source")
+        kept = from_duration(keep_for, "keep_for")
+        return await self._session.write(
+            Operation(
+                "events.resend",
+                {"id": event_id, "source": source},
+                _DELIVERY,
+                lambda tx, scope: dead_letters.resend(tx, scope, source, event_id, kept),
+            )
+        )

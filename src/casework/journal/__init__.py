@@ -1,0 +1,1 @@
+"""How a run is stored: its row, its hash-chained journal, its mailbox, and what they add up to."""

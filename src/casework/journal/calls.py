@@ -1,0 +1,217 @@
+"""One call's state, as its records leave it."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from casework.clock import SECOND
+from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind, Verdict
+
+DEFAULT_TIMEOUT = 60 * SECOND
+
+
+class CallStatus(StrEnum):
+    """Where a call, or one attempt of it, stands."""
+
+    RUNNING = "running"
+    WAITING = "waiting"
+    IN_DOUBT = "in_doubt"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+    ABANDONED = "abandoned"
+
+
+_CALL_KINDS = {kind.value: kind for kind in CallKind}
+_ENDINGS = {
+    Kind.SUCCEEDED: CallStatus.SUCCEEDED,
+    Kind.FAILED: CallStatus.FAILED,
+    Kind.UNKNOWN: CallStatus.UNKNOWN,
+    Kind.WITHDRAWN: CallStatus.CANCELLED,
+    Kind.ENDED: CallStatus.CANCELLED,
+}
+_RULINGS = {
+    Verdict.SUCCEEDED: CallStatus.SUCCEEDED,
+    Verdict.FAILED: CallStatus.FAILED,
+    Verdict.CANCEL: CallStatus.ABANDONED,
+}
+
+
+@dataclass(slots=True)
+class AttemptState:
+    start: Entry
+    status: CallStatus = CallStatus.RUNNING
+    end: Entry | None = None
+    #: Whether its own worker has said how it ended. A crash or a timeout is only presumed.
+    reported: bool = False
+    #: When it is taken to have stopped sending; `None` while its code may still be running.
+    quiet_at: int | None = None
+    #: The check or repair that said it did not happen.
+    ruled_out: Entry | None = None
+
+
+@dataclass(slots=True)
+class CallState:
+    id: int
+    kind: CallKind
+    name: str
+    made: Entry
+    attempts: list[AttemptState] = field(default_factory=list)
+    #: When a timer or wait is over, or when the next attempt may start.
+    due: int | None = None
+    #: When to ask the check; `None` until an attempt that is still running has returned.
+    check_at: int | None = 0
+    failures: int = 0
+    crashes: int = 0
+    check_errors: int = 0
+    refused: bool = False
+    error: bytes | None = None
+    stuck: Entry | None = None
+    repair: Entry | None = None
+    child_cancelled: bool = False
+    contradicted: bool = False
+    ending: Entry | None = None
+    outcome: CallStatus | None = None
+
+    @classmethod
+    def of(cls, made: Entry) -> "CallState":
+        facts = made.facts
+        call = cls(made.call or 0, _CALL_KINDS[facts["kind"]], facts["name"], made)
+        call.due = facts.get("due")
+        if "worker" in facts:
+            call.attempts.append(AttemptState(made))
+        return call
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name} (call {self.id})"
+
+    @property
+    def in_flight(self) -> bool:
+        return bool(self.attempts) and self.attempts[-1].status is CallStatus.RUNNING
+
+    @property
+    def doubted(self) -> list[AttemptState]:
+        return [attempt for attempt in self.attempts if attempt.status is CallStatus.IN_DOUBT]
+
+    @property
+    def status(self) -> CallStatus:
+        if self.outcome:
+            return self.outcome
+        if self.in_flight:
+            return CallStatus.RUNNING
+        return CallStatus.IN_DOUBT if self.stuck or self.doubted else CallStatus.WAITING
+
+    @property
+    def unsettled(self) -> bool:
+        busy = self.status in (CallStatus.RUNNING, CallStatus.IN_DOUBT)
+        return busy and self.kind is CallKind.EFFECT
+
+    def quiet_at(self) -> int | None:
+        """When the last attempt in doubt stopped sending, if they all have."""
+        times = [attempt.quiet_at for attempt in self.doubted]
+        return None if None in times else max(filter(None, times), default=0)
+
+    def accepts(self, entry: Entry) -> bool:
+        """False for a record that has been overtaken, and would add nothing."""
+        if "attempt" in entry.facts:
+            number = entry.facts["attempt"]
+            late_counts = self.kind is CallKind.EFFECT or (
+                self.in_flight and number == len(self.attempts) and not self.ending
+            )
+            return late_counts and not self.attempts[number - 1].reported
+        return self.ending is None
+
+    def apply(self, entry: Entry) -> None:
+        if "attempt" in entry.facts:
+            self._attempt_ended(self.attempts[entry.facts["attempt"] - 1], entry)
+        elif entry.kind is Kind.ATTEMPTED:
+            self.attempts.append(AttemptState(entry))
+            self.due = None
+        elif entry.kind is Kind.CHECKED:
+            self._checked(entry)
+        elif entry.kind is Kind.STUCK:
+            self.stuck = entry
+        elif entry.kind is Kind.REPAIRED:
+            self._repaired(entry)
+        elif entry.kind is Kind.CHILD_CANCELLED:
+            self.child_cancelled = True
+        else:
+            self._end(entry, _ENDINGS[entry.kind])
+
+    def _end(self, entry: Entry, outcome: CallStatus) -> None:
+        self.ending, self.outcome, self.stuck = entry, outcome, None
+        if self.in_flight and self.kind is CallKind.STEP:
+            self.attempts[-1].status, self.attempts[-1].end = CallStatus.CANCELLED, entry
+
+    def _attempt_ended(self, attempt: AttemptState, entry: Entry) -> None:
+        first_news = attempt.end is None
+        attempt.end, attempt.reported = entry, not entry.facts.get("presumed")
+        if entry.kind is Kind.SUCCEEDED:
+            attempt.status = CallStatus.SUCCEEDED
+            if attempt.ruled_out or self.outcome not in (None, CallStatus.SUCCEEDED):
+                self.contradicted = True
+            if self.ending is None:
+                self._end(entry, CallStatus.SUCCEEDED)
+            return
+        cause = entry.facts["cause"]
+        if first_news:
+            self.crashes += cause == Cause.CRASH
+            self.failures += cause in (Cause.ERROR, Cause.TIMEOUT)
+        if self.ending is None and attempt is self.attempts[-1]:
+            self.error = entry.body or self.error
+            self.due = entry.facts.get("due")
+            self.refused = cause == Cause.REFUSED and not attempt.ruled_out
+        if entry.kind is Kind.MISSED:
+            attempt.status = CallStatus.FAILED
+            if self.stuck and not self.doubted:
+                self.stuck = None
+            possible = any(other.status is not CallStatus.FAILED for other in self.attempts)
+            self.contradicted |= self.outcome is CallStatus.SUCCEEDED and not possible
+        elif attempt.ruled_out is None or (
+            # It was still running when the check was trusted, and nothing has come of that yet.
+            attempt.ruled_out.kind is Kind.CHECKED and attempt is self.attempts[-1]
+        ):
+            attempt.status, attempt.ruled_out = CallStatus.IN_DOUBT, None
+            attempt.quiet_at = entry.facts.get("quiet")
+            self.check_at = self.check_errors = 0
+
+    def _checked(self, entry: Entry) -> None:
+        self.check_at = entry.facts.get("due")
+        if entry.facts["answer"] == Answer.NOT_LANDED:
+            self._rule_out(entry)
+        elif entry.facts["answer"] == Answer.ERROR:
+            self.check_errors += 1
+
+    def _repaired(self, entry: Entry) -> None:
+        if "rejected" in entry.facts:
+            return
+        self.repair, self.stuck = entry, None
+        verdict = Verdict(entry.facts["verdict"])
+        if verdict in (Verdict.FAILED, Verdict.RETRY):
+            self._rule_out(entry)
+        if verdict is Verdict.RETRY:
+            self.failures = self.crashes = self.check_errors = 0
+            self.refused, self.due = False, None
+        else:
+            self._end(entry, _RULINGS[verdict])
+
+    def _rule_out(self, entry: Entry) -> None:
+        for attempt in self.doubted:
+            attempt.status, attempt.ruled_out = CallStatus.FAILED, entry
+
+    def interrupted(self, now: int, *, died: bool) -> list[Entry]:
+        """Records for the attempts of a worker that is gone: dead for certain, or only silent."""
+        records = []
+        for number, attempt in enumerate(self.attempts, 1):
+            if attempt.status is CallStatus.RUNNING or (
+                attempt.status is CallStatus.IN_DOUBT and attempt.quiet_at is None
+            ):
+                facts = {"attempt": number, "cause": Cause.CRASH, "presumed": True}
+                if self.kind is CallKind.STEP:
+                    records.append(Entry(Kind.MISSED, now, self.id, facts))
+                    continue
+                # A silent worker may have sent the request at the last instant of its lease.
+                timeout = attempt.start.facts.get("timeout", DEFAULT_TIMEOUT)
+                facts["quiet"] = now if died else now + timeout
+                records.append(Entry(Kind.DOUBTED, now, self.id, facts))
+        return records

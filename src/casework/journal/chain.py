@@ -1,0 +1,115 @@
+"""Appending to a journal, and reading one back only if its hashes hold."""
+
+import json
+import os
+from collections.abc import Iterable
+from hashlib import sha256
+
+from casework.db import Table, Transaction
+from casework.errors import Corrupt
+from casework.journal import entries, rows
+from casework.journal.entries import Entry
+from casework.journal.rows import RunRow
+
+_JOURNAL = Table.of("journal", "tenant run_id seq kind at call facts digest hash")
+_PAYLOADS = Table.of("payloads", "tenant run_id seq salt body")
+
+START = (0, bytes(32))
+
+facts_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _link(
+    previous: bytes,
+    run_id: str,
+    header: tuple[int, str, int, int | None, str],
+    digest: bytes | None,
+) -> bytes:
+    seq, kind, at, call, facts = header
+    text = f"{run_id}\n{seq}\n{kind}\n{at}\n{call}\n{facts}\n"
+    return sha256(previous + text.encode() + (digest or b"")).digest()
+
+
+def write(tx: Transaction, row: RunRow, new: Iterable[Entry]) -> None:
+    """Adds the records and moves the row's head, but does not store the row."""
+    for entry in new:
+        row.length += 1
+        digest = None
+        if entry.body is not None:
+            salt = os.urandom(16)
+            digest = sha256(salt + entry.body).digest()
+            tx.insert(_PAYLOADS, (row.tenant, row.id, row.length, salt, entry.body))
+        facts = facts_text(entry.facts) if entry.facts else "{}"
+        header = (row.length, str(entry.kind), entry.at, entry.call, facts)
+        row.head = _link(row.head, row.id, header, digest)
+        row.updated_at = max(row.updated_at, entry.at)
+        tx.insert(_JOURNAL, (row.tenant, row.id, *header, digest, row.head))
+
+
+def append(tx: Transaction, row: RunRow, new: list[Entry]) -> None:
+    """The caller holds the run's lock, and is its owner or has seen that there is none."""
+    if new:
+        write(tx, row, new)
+        rows.save_progress(tx, row)
+
+
+def read(
+    tx: Transaction, row: RunRow, after: tuple[int, bytes] = START, *, payloads: bool = True
+) -> list[Entry]:
+    """The records after a known length and head, verified against the row."""
+    length, head = after
+    source = "NULL, NULL FROM journal j"
+    if payloads:
+        source = (
+            "p.salt, p.body FROM journal j LEFT JOIN payloads p"
+            " ON p.tenant = j.tenant AND p.run_id = j.run_id AND p.seq = j.seq"
+        )
+    stored = tx.all(
+        f"SELECT j.seq, j.kind, j.at, j.call, j.facts, j.digest, j.hash, {source}"
+        " WHERE j.tenant = ? AND j.run_id = ? AND j.seq > ? ORDER BY j.seq",
+        row.tenant,
+        row.id,
+        length,
+    )
+    verified = []
+    for seq, kind, at, call, facts, digest, link, salt, body in stored:
+        length += 1
+        name = f"record {length} of run {row.id}"
+        if seq != length:
+            raise Corrupt(f"{name} is missing", row=name)
+        if length > row.length:
+            raise Corrupt(f"{name} was added after the journal's recorded end", row=name)
+        try:
+            head = _link(head, row.id, (seq, kind, at, call, facts), digest)
+            whole = not payloads or digest == (salt and sha256(salt + body).digest())
+        except TypeError:  # SQLite lets a column hold any type
+            raise Corrupt(f"{name} is unreadable", row=name) from None
+        if head != link:
+            raise Corrupt(f"{name} was changed or moved", row=name)
+        if not whole:
+            raise Corrupt(f"the payload of {name} was changed or removed", row=name)
+        verified.append(entries.from_columns(name, kind, at, call, facts, body))
+    if (length, head) != (row.length, row.head):
+        name = f"run {row.id}"
+        raise Corrupt(f"the journal of {name} does not end as recorded: its tail is cut", row=name)
+    return verified
+
+
+def payload(tx: Transaction, row: RunRow, seq: int) -> bytes:
+    """One record's payload, checked against its digest alone."""
+    found = tx.one(
+        "SELECT p.salt, p.body, j.digest FROM payloads p JOIN journal j"
+        " ON p.tenant = j.tenant AND p.run_id = j.run_id AND p.seq = j.seq"
+        " WHERE p.tenant = ? AND p.run_id = ? AND p.seq = ?",
+        row.tenant,
+        row.id,
+        seq,
+    )
+    if (
+        not found
+        or {*map(type, found)} != {bytes}
+        or sha256(found[0] + found[1]).digest() != found[2]
+    ):
+        name = f"record {seq} of run {row.id}"
+        raise Corrupt(f"the payload of {name} was changed or removed", row=name)
+    return bytes(found[1])

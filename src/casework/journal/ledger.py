@@ -1,0 +1,132 @@
+"""What a run's records add up to. Needs no payload and runs no user code."""
+
+from collections.abc import Iterable
+
+from casework.clock import describe
+from casework.db import Transaction
+from casework.errors import Corrupt
+from casework.journal import chain, mailbox
+from casework.journal.calls import CallState, CallStatus
+from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.rows import RunRow
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.calls: dict[int, CallState] = {}
+        self.open: dict[int, CallState] = {}
+        self.stuck: dict[int, CallState] = {}
+        self.began = False
+        self.paused = False
+        self.cancelling = False
+        self.forced = False
+        self.flag: str | None = None
+        self.last_repaired: CallState | None = None
+
+    @property
+    def blocked(self) -> bool:
+        """Whether the run must start nothing for now."""
+        return self.paused or bool(self.stuck)
+
+    @property
+    def doubt(self) -> str | None:
+        if not self.stuck:
+            return None
+        return _some(
+            (
+                f"{call} is in doubt: {call.stuck.facts['why']}"
+                for call in self.stuck.values()
+                if call.stuck
+            ),
+            len(self.stuck),
+        )
+
+    @property
+    def unsettled(self) -> bool:
+        return any(call.unsettled for call in self.open.values())
+
+    def accepts(self, entry: Entry) -> bool:
+        if entry.call is None:
+            return True
+        return entry.call in self.calls and self.calls[entry.call].accepts(entry)
+
+    def apply(self, entry: Entry) -> CallState | None:
+        """Returns the call that this record ended, if it ended one."""
+        if entry.call is None:
+            self._apply_to_run(entry)
+            return None
+        if entry.kind is Kind.CALLED:
+            call = CallState.of(entry)
+            self.calls[call.id] = self.open[call.id] = call
+            return None
+        call = self.calls[entry.call]
+        was_contradicted = call.contradicted
+        call.apply(entry)
+        if call.contradicted and not was_contradicted:
+            self.flag = f"{call} ended otherwise than was ruled: compare with the outside system"
+        if call.repair is entry:
+            self.last_repaired = call
+            if call.outcome is CallStatus.ABANDONED:
+                self.cancelling = self.forced = True
+        if call.stuck:
+            self.stuck[call.id] = call
+        elif self.stuck:
+            self.stuck.pop(call.id, None)
+        return self.open.pop(call.id) if call.ending is entry else None
+
+    def _apply_to_run(self, entry: Entry) -> None:
+        if entry.kind is Kind.BEGAN:
+            self.began = True
+        elif entry.kind is Kind.PAUSED:
+            self.paused = True
+        elif entry.kind is Kind.RESUMED:
+            self.paused, self.flag = False, None
+        elif entry.kind is Kind.CANCEL_REQUESTED:
+            self.paused, self.cancelling = False, True
+            self.forced |= entry.facts.get("force", False)
+        elif entry.kind is Kind.ENDED:
+            for call in self.open.values():
+                call.apply(entry)
+            self.open, self.stuck = {}, {}
+
+    def interrupted(self, now: int, *, died: bool) -> list[Entry]:
+        return [entry for call in self.open.values() for entry in call.interrupted(now, died=died)]
+
+
+def load(tx: Transaction, row: RunRow, *, payloads: bool) -> tuple[Ledger, list[Entry]]:
+    """The run as it will be once its owner has read the mail, and the records that make it so."""
+    ledger = Ledger()
+    records = chain.read(tx, row, payloads=payloads)
+    try:
+        for entry in records:
+            ledger.apply(entry)
+        for _, entry in mailbox.read(tx, row):
+            # An event is only offered: the wait may yet time out first.
+            if "event" not in entry.facts and ledger.accepts(entry):
+                ledger.apply(entry)
+                records.append(entry)
+    except (LookupError, ValueError, TypeError):
+        name = f"run {row.id}"
+        raise Corrupt(f"the records of {name} make no sense together", row=name) from None
+    return ledger, records
+
+
+def _some(sentences: Iterable[str], count: int) -> str:
+    shown = [sentence for _, sentence in zip(range(3), sentences, strict=False)]
+    return "; ".join(shown) + (f"; and {count - 3:,} more" if count > 3 else "")
+
+
+def waiting_for(calls: Iterable[CallState], count: int) -> str | None:
+    def phrase(call: CallState) -> str:
+        until = f" until {describe(call.due)}" if call.due else ""
+        if call.kind is CallKind.TIMER:
+            return f"sleeping{until}"
+        if call.kind is CallKind.WAIT:
+            return f"waiting for the event {call.name}{until}"
+        if call.kind is CallKind.CHILD:
+            return f"waiting for child {call.name} (run {call.made.facts['child']})"
+        if call.doubted and call.check_at:
+            return f"{call} is in doubt, and will be checked at {describe(call.check_at)}"
+        return f"waiting{until} to try {call} again"
+
+    return _some(map(phrase, calls), count) or None

@@ -1,0 +1,50 @@
+"""How anyone but its owner writes to a run: the record waits here, and the run is woken."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from casework.db import Table, Transaction
+from casework.db.transaction import marks
+from casework.journal import chain, entries, rows
+from casework.journal.entries import Entry
+from casework.journal.rows import RunRow
+
+_MAILBOX = Table.of("mailbox", "tenant run_id kind at call facts body")
+
+
+class Letter(NamedTuple):
+    position: int
+    entry: Entry
+
+
+def post(tx: Transaction, row: RunRow, entry: Entry, *, wake: bool = True) -> None:
+    """The caller holds the run's lock. Stores the row, with any other change made to it."""
+    facts = chain.facts_text(entry.facts)
+    tx.insert(
+        _MAILBOX, (row.tenant, row.id, str(entry.kind), entry.at, entry.call, facts, entry.body)
+    )
+    row.unread = int(not row.is_final)
+    row.updated_at = max(row.updated_at, entry.at)
+    if wake:
+        row.wake(entry.at)
+    rows.save(tx, row)
+    rows.save_progress(tx, row)
+
+
+def read(tx: Transaction, row: RunRow) -> list[Letter]:
+    stored = tx.all(
+        "SELECT position, kind, at, call, facts, body FROM mailbox"
+        " WHERE tenant = ? AND run_id = ? ORDER BY position",
+        row.tenant,
+        row.id,
+    )
+    return [
+        Letter(position, entries.from_columns(f"message {position} to run {row.id}", *columns))
+        for position, *columns in stored
+    ]
+
+
+def remove(tx: Transaction, positions: Sequence[int]) -> None:
+    for start in range(0, len(positions), 500):
+        chunk = positions[start : start + 500]
+        tx.execute(f"DELETE FROM mailbox WHERE position IN ({marks(chunk)})", *chunk)

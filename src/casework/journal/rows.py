@@ -1,0 +1,165 @@
+"""A run's row. Whoever changes a run locks it first; ancestors are locked before descendants."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from enum import IntEnum, StrEnum
+from operator import attrgetter
+
+from casework.db import Table, Transaction
+from casework.db.transaction import Row
+from casework.errors import Corrupt, NotFound
+
+RunKey = tuple[str, str]
+
+#: The signal that a run can be claimed or has mail. A run's key signals that it has stopped.
+WORK = "work"
+
+
+class RunStatus(StrEnum):
+    """Where a run stands."""
+
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    NEEDS_REPAIR = "needs_repair"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+FINAL = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
+LIVE = tuple(status for status in RunStatus if status not in FINAL)
+_STATUSES = {status.value: status for status in RunStatus}
+
+
+class Cancel(IntEnum):
+    NO = 0
+    ASKED = 1
+    FORCED = 2
+
+
+@dataclass
+class RunRow:
+    tenant: str
+    id: str
+    workflow: str
+    created_at: int
+    updated_at: int
+    key: str | None = None
+    label: str | None = None
+    parent_id: str | None = None
+    parent_call: int | None = None
+    case_id: str | None = None
+    started_by: str | None = None
+    length: int = 0
+    head: bytes = bytes(32)
+    status: RunStatus = RunStatus.QUEUED
+    owner: str | None = None
+    generation: int = 0
+    ready: int = 0
+    wake_at: int | None = None
+    unread: int = 0
+    cancel: int = Cancel.NO
+    paused_by: str | None = None
+    pause_reason: str | None = None
+    waiting_for: str | None = None
+    doubt: str | None = None
+    problem: str | None = None
+    detail: str | None = None
+    flag: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL
+
+    def wake(self, now: int) -> None:
+        """Makes a run that nobody owns claimable, unless replaying it is known to be in vain."""
+        if self.owner is None and not self.ready and not self.is_final and not self.problem:
+            self.ready, self.wake_at = 1, now
+
+
+_NAMES = [field.name for field in fields(RunRow)]
+COLUMNS = ", ".join(_NAMES)
+_WHOLE = Table("runs", tuple(_NAMES), key=2)
+_NEW = Table("runs", (*_NAMES, "search"))
+_STATE = Table("runs", ("tenant", "id", *_NAMES[_NAMES.index("status") :]), key=2)
+_PROGRESS = Table.of("runs", "tenant id updated_at length head", key=2)
+_whole, _state, _progress = (attrgetter(*table.columns) for table in (_WHOLE, _STATE, _PROGRESS))
+
+
+def from_columns(columns: Row) -> RunRow:
+    row = RunRow(*columns)
+    if row.status not in _STATUSES:
+        raise Corrupt(f"run {row.id} has the unknown status {row.status!r}", row=f"run {row.id}")
+    if type(row.head) is not bytes or len(row.head) != 32:
+        raise Corrupt(f"run {row.id} has a head hash of the wrong length", row=f"run {row.id}")
+    row.status = _STATUSES[row.status]
+    return row
+
+
+def missing(run_id: str) -> NotFound:
+    return NotFound(f"there is no run {run_id!r}", what="run", id=run_id)
+
+
+def get(tx: Transaction, tenant: str, run_id: str, lock: str = "") -> RunRow:
+    found = tx.one(f"SELECT {COLUMNS} FROM runs WHERE tenant = ? AND id = ? {lock}", tenant, run_id)
+    if found is None:
+        raise missing(run_id)
+    return from_columns(found)
+
+
+def lock(tx: Transaction, tenant: str, run_id: str) -> RunRow:
+    if (tenant, run_id) not in tx.locked:
+        tx.locked[tenant, run_id] = get(tx, tenant, run_id, "FOR UPDATE")
+    row: RunRow = tx.locked[tenant, run_id]
+    return row
+
+
+def lock_with_parent(tx: Transaction, tenant: str, run_id: str) -> RunRow:
+    """For a change that may end the run, and so write to its parent."""
+    if parent_id := get(tx, tenant, run_id).parent_id:
+        lock(tx, tenant, parent_id)
+    return lock(tx, tenant, run_id)
+
+
+def lock_those_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, RunRow]:
+    """Never waits, so a group of runs cannot deadlock with anyone."""
+    found = tx.fetch(_WHOLE, list(keys), "FOR UPDATE SKIP LOCKED")
+    return {columns[:2]: hold(tx, columns) for columns in found}
+
+
+def hold(tx: Transaction, columns: Row) -> RunRow:
+    """Takes in a row that a statement has just locked."""
+    row: RunRow = tx.locked.setdefault(columns[:2], from_columns(columns))
+    return row
+
+
+def insert(tx: Transaction, row: RunRow) -> None:
+    words = "\n".join(filter(None, (row.id, row.key, row.workflow, row.label)))
+    tx.insert(_NEW, (*_whole(row), words.casefold()))
+    tx.locked[row.tenant, row.id] = row
+    tx.signal(WORK)
+
+
+def save(tx: Transaction, row: RunRow) -> None:
+    if row.is_final:
+        pass
+    elif row.problem or row.doubt:
+        row.status = RunStatus.NEEDS_REPAIR
+    elif row.paused_by:
+        row.status = RunStatus.PAUSED
+    elif row.owner:
+        row.status = RunStatus.RUNNING
+    else:
+        row.status = RunStatus.QUEUED if row.ready else RunStatus.WAITING
+    tx.update(_STATE, _state(row))
+    if row.ready or row.unread:
+        tx.signal(WORK)
+    if row.is_final or row.status is RunStatus.NEEDS_REPAIR:
+        tx.signal((row.tenant, row.id))
+
+
+def save_progress(tx: Transaction, row: RunRow) -> None:
+    """Apart from `save`, so that the usual commit leaves most indexes alone."""
+    tx.update(_PROGRESS, _progress(row))

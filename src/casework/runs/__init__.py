@@ -1,0 +1,1 @@
+"""Runs: the rules for starting, owning, steering, ending and looking at them."""

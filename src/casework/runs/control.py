@@ -1,0 +1,82 @@
+"""Pausing, resuming and cancelling. Each is recorded with who and why, and harmless to repeat."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from casework import codec
+from casework.db import Transaction
+from casework.errors import AlreadyFinal, Corrupt
+from casework.journal import mailbox, rows
+from casework.journal.entries import Entry, Kind
+from casework.journal.rows import Cancel, RunRow, RunStatus
+from casework.runs import ending
+
+
+@dataclass(frozen=True)
+class Order:
+    """Who acts, why and when."""
+
+    by: str
+    reason: str | None
+    now: int
+
+    def entry(self, kind: Kind, **facts: Any) -> Entry:
+        body = codec.dump({"reason": self.reason})
+        return Entry(kind, self.now, None, {"by": self.by, **facts}, body)
+
+
+def _already_final(row: RunRow, verb: str) -> AlreadyFinal:
+    problem = f"run {row.id} cannot be {verb}: it has ended as {row.status}"
+    return AlreadyFinal(problem, status=row.status)
+
+
+def pause(tx: Transaction, row: RunRow, order: Order) -> None:
+    if row.is_final:
+        raise _already_final(row, "paused")
+    if not row.paused_by:
+        row.paused_by, row.pause_reason = order.by, order.reason
+        mailbox.post(tx, row, order.entry(Kind.PAUSED), wake=False)
+
+
+def resume(tx: Transaction, row: RunRow, order: Order) -> None:
+    """Lifts a pause, lets a run that could not be replayed try again, and acknowledges a flag."""
+    if row.flag or (not row.is_final and (row.paused_by or row.problem)):
+        row.flag = None
+        if not row.is_final:
+            _unblock(row)
+        mailbox.post(tx, row, order.entry(Kind.RESUMED))
+
+
+def _unblock(row: RunRow) -> None:
+    row.paused_by = row.pause_reason = row.problem = row.detail = None
+
+
+def cancel(tx: Transaction, row: RunRow, order: Order, *, force: bool) -> None:
+    if row.is_final and not row.cancel and row.status is not RunStatus.CANCELLED:
+        raise _already_final(row, "cancelled")
+    cancel_tree(tx, row, order, force=force)
+
+
+def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool) -> None:
+    level = Cancel.FORCED if force else Cancel.ASKED
+    remaining = [top]
+    while remaining:
+        row = remaining.pop()
+        # What a run starts after it was cancelled is its compensation, and must be left alone.
+        if row.cancel >= level or row.is_final:
+            continue
+        row.cancel = int(level)
+        _unblock(row)
+        mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force))
+        # The lock is held, so no child can be added that this does not see.
+        children = tx.all(
+            f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND parent_id = ?"
+            " AND status || '' NOT IN ('completed', 'failed', 'cancelled')"
+            " ORDER BY created_at, id FOR UPDATE",
+            row.tenant,
+            row.id,
+        )
+        remaining += [rows.hold(tx, columns) for columns in children]
+        with suppress(Corrupt):  # a worker will find the damage too, and stop the run for repair
+            ending.end_without_a_worker(tx, row, order.now)

@@ -1,0 +1,73 @@
+"""Ending a run: its last record, what it still waited for, and the word to its parent."""
+
+from dataclasses import dataclass
+
+from casework.codec import failures
+from casework.db import Transaction
+from casework.errors import CaseworkError, RunCancelled, RunFailed
+from casework.events import matching
+from casework.journal import chain, ledger, mailbox, rows
+from casework.journal.entries import Entry, Kind
+from casework.journal.rows import RunRow, RunStatus
+from casework.names import storable
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: RunStatus
+    #: The result of a completed run, or the exception of a failed one.
+    body: bytes | None = None
+    #: Whether waits or children were left open, as after a cancel by force.
+    loose_ends: bool = False
+
+
+def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
+    if ending.loose_ends:
+        matching.abandon_waits(tx, row, None, now)
+        mailbox.remove(tx, [position for position, _ in mailbox.read(tx, row)])
+    chain.append(tx, row, [Entry(Kind.ENDED, now, None, {"status": ending.status}, ending.body)])
+    row.status, row.ready, row.unread = ending.status, 0, 0
+    row.owner = row.wake_at = row.paused_by = row.pause_reason = row.waiting_for = None
+    row.doubt = row.problem = row.detail = None
+    if ending.status is RunStatus.FAILED and ending.body:
+        row.problem, message, _ = failures.summary(ending.body, f"run {row.id}")
+        row.detail = storable(message) or None
+    rows.save(tx, row)
+    if row.parent_id is not None:
+        _tell_parent(tx, row, rows.lock(tx, row.tenant, row.parent_id), ending, now)
+
+
+def _tell_parent(tx: Transaction, row: RunRow, parent: RunRow, ending: Ending, now: int) -> None:
+    if parent.is_final:
+        return
+    if ending.status is RunStatus.COMPLETED:
+        entry = Entry(Kind.SUCCEEDED, now, row.parent_call, {}, ending.body)
+    else:
+        failure = failures.capture(error_of(row, ending.body))
+        entry = Entry(Kind.FAILED, now, row.parent_call, {"status": ending.status}, failure)
+    mailbox.post(tx, parent, entry)
+
+
+def error_of(row: RunRow, failure: bytes | None) -> CaseworkError:
+    """What whoever awaits a failed or cancelled run is told."""
+    if failure is None:
+        return RunCancelled(f"run {row.id} of {row.workflow} was cancelled", run_id=row.id)
+    name = f"run {row.id}"
+    error, message, traceback = failures.summary(failure, name)
+    return RunFailed(
+        f"{name} of {row.workflow} failed with {failures.one_line(failure, name)}",
+        run_id=row.id,
+        error=error,
+        message=message,
+        traceback=traceback,
+    )
+
+
+def end_without_a_worker(tx: Transaction, row: RunRow, now: int) -> None:
+    """Ends a cancelled run on the spot if it has no owner, no code to run and nothing unsettled."""
+    if row.owner is not None or not (row.cancel == rows.Cancel.FORCED or row.length == 1):
+        return
+    state, records = ledger.load(tx, row, payloads=True)
+    if not state.unsettled:
+        chain.append(tx, row, records[row.length :])
+        end(tx, row, Ending(RunStatus.CANCELLED, loose_ends=True), now)

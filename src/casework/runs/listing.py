@@ -1,0 +1,196 @@
+"""Finding and listing runs, and saying why one is not moving."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from casework.clock import to_datetime
+from casework.db import Transaction
+from casework.errors import Invalid
+from casework.journal import rows
+from casework.journal.rows import FINAL, LIVE, RunRow, RunStatus
+from casework.paging import Page, make_page, read_cursor
+from casework.runs.records import Run
+from casework.session import Scope
+
+Order = Literal["newest", "updated"]
+Condition = tuple[str, tuple[Any, ...]]
+
+_SERVED = (
+    "SELECT w.id, f.workflow FROM workers w JOIN worker_workflows f ON f.worker = w.id"
+    " WHERE w.expires_at >= ?"
+)
+# When a run was last updated before a given time, which later writes do not change.
+_UPDATED_AS_OF = (
+    "(SELECT max(at) FROM ("
+    "SELECT at FROM journal j WHERE j.tenant = runs.tenant AND j.run_id = runs.id UNION ALL "
+    "SELECT at FROM mailbox m WHERE m.tenant = runs.tenant AND m.run_id = runs.id"
+    ") records WHERE at <= {})"
+)
+
+
+@dataclass(frozen=True)
+class Filter:
+    status: str | None = None
+    workflow: str | None = None
+    case: str | None = None
+    parent: str | None = None
+    ancestor: str | None = None
+    search: str | None = None
+
+
+class Staff:
+    """The workers that hold a lease, and the workflows that they have."""
+
+    def __init__(self, tx: Transaction) -> None:
+        served = tx.all(_SERVED, tx.lease_time())
+        self.workers = {worker for worker, _ in served}
+        self.workflows = {workflow for _, workflow in served}
+
+
+def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
+    return describe(rows.get(tx, scope.tenant, run_id), Staff(tx), scope.now, detailed=True)
+
+
+def find(tx: Transaction, scope: Scope, key: str) -> Run | None:
+    found = tx.one(
+        "SELECT r.id FROM run_keys k JOIN runs r ON r.tenant = k.tenant AND r.id = k.run_id"
+        " WHERE k.tenant = ? AND k.key = ?",
+        scope.tenant,
+        key,
+    )
+    return get(tx, scope, found[0]) if found else None
+
+
+def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
+    return Run(
+        id=row.id,
+        workflow=row.workflow,
+        status=row.status,
+        reason=trouble(row, detailed=detailed) or _delay(row, staff, now),
+        key=row.key,
+        label=row.label,
+        case_id=row.case_id,
+        parent_id=row.parent_id,
+        started_by=row.started_by,
+        created_at=to_datetime(row.created_at),
+        updated_at=to_datetime(row.updated_at),
+        flag=row.flag,
+    )
+
+
+def trouble(row: RunRow, *, detailed: bool) -> str | None:
+    """Details can quote content, so a listing leaves them out."""
+
+    def told(what: str | None, detail: str | None) -> str | None:
+        return f"{what}: {detail}" if what and detail and detailed else what
+
+    problem = told(row.problem, row.detail)
+    pause = told(row.paused_by and f"paused by {row.paused_by}", row.pause_reason)
+    return "; ".join(filter(None, [problem, row.doubt, pause])) or None
+
+
+def _delay(row: RunRow, staff: Staff, now: int) -> str | None:
+    if row.status is RunStatus.RUNNING and row.owner not in staff.workers:
+        return f"its worker, {row.owner}, has stopped answering, and no other has taken over"
+    if row.status in (RunStatus.QUEUED, RunStatus.WAITING):
+        due = row.ready or (row.wake_at is not None and row.wake_at <= now)
+        if due and row.workflow not in staff.workflows:
+            return f"no worker has this workflow: start one that registers {row.workflow}"
+        return "waiting for a worker to be free" if row.ready else row.waiting_for
+    return None
+
+
+def page(
+    tx: Transaction, scope: Scope, wanted: Filter, order: Order, limit: int, after: str | None
+) -> Page[Run]:
+    if order not in ("newest", "updated"):
+        raise Invalid(f"order must be 'newest' or 'updated', not {order!r}")
+    cursor = read_cursor(after, int, str, int) if after is not None else None
+    found: dict[str, tuple[int, RunRow]] = {}
+    # One index range for each status, so that finished history is never walked for live runs.
+    for few, branch in _branches(tx, scope, wanted):
+        conditions = [("tenant = ?", (scope.tenant,)), *branch, *_narrowing(scope, wanted, few)]
+        for rank, among in _rankings(order, cursor, few):
+            past = [(f"({rank}, id) < (?, ?)", tuple(cursor[:2]))] if cursor else []
+            where = [*conditions, *among, *past]
+            for at, *columns in tx.all(
+                f"SELECT {rank}, {rows.COLUMNS} FROM runs"
+                f" WHERE {' AND '.join(sql for sql, _ in where)} ORDER BY 1 DESC, id DESC LIMIT ?",
+                *(value for _, values in where for value in values),
+                limit + 1,
+            ):
+                found[columns[1]] = (at, rows.from_columns(tuple(columns)))
+    ranked = sorted(found.values(), key=lambda item: (item[0], item[1].id), reverse=True)
+    staff = Staff(tx)
+    return make_page(
+        ranked,
+        limit,
+        lambda item: describe(item[1], staff, scope.now, detailed=False),
+        lambda item: (item[0], item[1].id, cursor[2] if cursor else ranked[0][0]),
+    )
+
+
+def _rankings(
+    order: Order, cursor: list[Any] | None, few: bool
+) -> list[tuple[str, list[Condition]]]:
+    """Later pages keep the order of the first: a run updated since then stays where it was."""
+    if order == "newest":
+        return [("created_at", [])]
+    column = "updated_at + 0" if few else "updated_at"  # a sum keeps the planner off its index
+    if cursor is None:
+        return [(column, [])]
+    as_of = int(cursor[2])
+    return [
+        (column, [(f"{column} <= ?", (as_of,))]),
+        (_UPDATED_AS_OF.format(as_of), [(f"{column} > ?", (as_of,))]),
+    ]
+
+
+def _branches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[bool, list[Condition]]]:
+    """Conditions to list apart and merge, each with whether it picks out live runs alone."""
+
+    def status(name: str) -> Condition:
+        return "status = ?", (str(name),)
+
+    if wanted.status is None:
+        return [(False, [])]
+    if wanted.status == "active":
+        return [(True, [status(live)]) for live in LIVE]
+    if wanted.status == "needs_attention":
+        lease_time = (tx.lease_time(),)
+        unserved = (f"workflow NOT IN (SELECT workflow FROM ({_SERVED}) served)", lease_time)
+        deserted = (f"owner NOT IN (SELECT id FROM ({_SERVED}) served)", lease_time)
+        return [
+            (True, [status(RunStatus.NEEDS_REPAIR)]),
+            (True, [("flag IS NOT NULL", ())]),
+            (True, [status(RunStatus.QUEUED), unserved]),
+            (True, [status(RunStatus.WAITING), ("wake_at + 0 <= ?", (scope.now,)), unserved]),
+            (True, [status(RunStatus.RUNNING), deserted]),
+        ]
+    if wanted.status not in list(RunStatus):
+        choices = ", ".join([*RunStatus, "active", "needs_attention"])
+        raise Invalid(f"{wanted.status!r} is not a status: choose from {choices}")
+    return [(wanted.status not in FINAL, [status(wanted.status)])]
+
+
+def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
+    conditions: list[Condition] = []
+    if wanted.workflow:
+        conditions.append(("workflow || '' = ?" if few else "workflow = ?", (wanted.workflow,)))
+    if wanted.case:
+        conditions.append(("case_id = ?", (wanted.case,)))
+    if wanted.parent:
+        conditions.append(("parent_id = ?", (wanted.parent,)))
+    if wanted.ancestor:
+        below = (
+            "id IN (WITH RECURSIVE below (id) AS ("
+            "SELECT id FROM runs WHERE tenant = ? AND parent_id = ? UNION ALL "
+            "SELECT r.id FROM below CROSS JOIN runs r WHERE r.tenant = ? AND r.parent_id = below.id"
+            ") SELECT id FROM below)"
+        )
+        conditions.append((below, (scope.tenant, wanted.ancestor, scope.tenant)))
+    if wanted.search:
+        literal = re.sub(r"[%_!]", r"!\g<0>", wanted.search.casefold())
+        conditions.append(("search LIKE ? ESCAPE '!'", (f"%{literal}%",)))
+    return conditions

@@ -1,0 +1,84 @@
+"""Runs and calls as users see them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from casework.journal.calls import CallStatus
+from casework.journal.entries import CallKind
+from casework.journal.rows import RunStatus
+
+
+@dataclass(frozen=True)
+class Run:
+    """One execution of a workflow. `reason` says why it is not moving, or why it ended badly."""
+
+    id: str
+    workflow: str
+    status: RunStatus
+    reason: str | None
+    key: str | None
+    label: str | None
+    case_id: str | None
+    parent_id: str | None
+    started_by: str | None
+    created_at: datetime
+    updated_at: datetime
+    #: Set when a late result contradicted a verdict. Resuming the run acknowledges it.
+    flag: str | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try of a step or an effect."""
+
+    number: int
+    status: CallStatus
+    worker: str
+    started_at: datetime
+    ended_at: datetime | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a step, effect, timer, wait or child. Values come as plain data."""
+
+    id: int
+    kind: CallKind
+    name: str
+    status: CallStatus
+    #: By name. A step's are not kept.
+    arguments: dict[str, Any] | None
+    #: Of the arguments that the result belongs to.
+    digest: str
+    #: An effect's, the same in every attempt.
+    key: str | None
+    attempts: tuple[Attempt, ...]
+    started_at: datetime
+    ended_at: datetime | None
+    #: When a timer or wait is over, or when the next attempt may start.
+    due: datetime | None
+    result: Any
+    error: str | None
+    traceback: str | None
+    child_id: str | None
+    #: What ended the doubt, if there was one: `"check"` or `"repair"`.
+    settled_by: str | None
+    #: Whether an attempt reported late, and otherwise than a check or a repair had ruled.
+    contradicted: bool
+
+
+@dataclass(frozen=True)
+class Intervention:
+    """Something an operator did to a run: `pause`, `resume`, `cancel` or `repair`."""
+
+    action: str
+    at: datetime
+    by: str
+    reason: str | None
+    call: int | None = None
+    verdict: str | None = None
+    force: bool = False
+    #: Why the worker turned down a repair's result.
+    rejected: str | None = None

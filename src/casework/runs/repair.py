@@ -1,0 +1,123 @@
+"""Settling a call in doubt from outside the run: by an operator, or by the worker that lost it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from casework import codec
+from casework.db import Transaction
+from casework.errors import Conflict, Invalid, NotFound
+from casework.journal import ledger, mailbox, rows
+from casework.journal.calls import CallState, CallStatus
+from casework.journal.entries import CallKind, Entry, Kind, Verdict
+from casework.journal.ledger import Ledger
+from casework.journal.rows import RunRow
+from casework.runs import control, ending
+from casework.runs.control import Order
+
+#: The result annotation of a step or effect, if this process has it.
+ShapeOf = Callable[[str], codec.Shape | None]
+
+
+def repair(
+    tx: Transaction,
+    row: RunRow,
+    order: Order,
+    verdict: Verdict,
+    *,
+    call_id: int | None,
+    result: Any,
+    shape_of: ShapeOf,
+) -> None:
+    state, _ = ledger.load(tx, row, payloads=True)
+    call = _choose(row, state, call_id)
+    body = {"reason": order.reason}
+    if verdict is Verdict.SUCCEEDED and (
+        call.status is CallStatus.IN_DOUBT or _ruled(call, verdict)
+    ):
+        body["result"] = _fitting(call, result, shape_of(call.name))
+    if call.status is not CallStatus.IN_DOUBT:
+        _require_repeat(row, call, verdict, body.get("result"))
+        return
+    facts = {"verdict": verdict, "by": order.by}
+    _post(
+        tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
+    )
+    if verdict is Verdict.CANCEL:
+        control.cancel_tree(tx, row, order, force=True)
+    if not row.is_final:
+        ending.end_without_a_worker(tx, row, order.now)
+
+
+def _choose(row: RunRow, state: Ledger, call_id: int | None) -> CallState:
+    if call_id is not None:
+        if call_id not in state.calls:
+            raise NotFound(f"run {row.id} has no call {call_id}", what="call", id=str(call_id))
+        return state.calls[call_id]
+    doubted = [call for call in state.open.values() if call.status is CallStatus.IN_DOUBT]
+    if len(doubted) > 1:
+        raise Invalid(
+            f"run {row.id} has {len(doubted)} calls in doubt, so name one:"
+            f" {', '.join(map(str, doubted[:10]))}",
+            calls=[call.id for call in doubted],
+        )
+    if chosen := doubted[0] if doubted else state.last_repaired:
+        return chosen
+    raise Conflict(f"run {row.id} has no call in doubt: it is {row.status}", run_id=row.id)
+
+
+def _ruled(call: CallState, verdict: Verdict) -> bool:
+    return call.repair is not None and call.repair.facts["verdict"] == verdict
+
+
+def _require_repeat(row: RunRow, call: CallState, verdict: Verdict, result: Any) -> None:
+    if call.repair is None:
+        problem = f"{call} of run {row.id} is not in doubt: its status is {call.status}"
+        raise Conflict(problem, run_id=row.id, call=call.id)
+    if (
+        not _ruled(call, verdict)
+        or codec.parse(call.repair.body, str(call)).get("result") != result
+    ):
+        earlier, by = call.repair.facts["verdict"], call.repair.facts["by"]
+        raise Conflict(
+            f"{call} of run {row.id} was already repaired as {earlier} by {by}"
+            + (", with another result" if earlier == verdict else ""),
+            run_id=row.id,
+            call=call.id,
+            verdict=earlier,
+        )
+
+
+def _fitting(call: CallState, result: Any, shape: codec.Shape | None) -> Any:
+    what = f"the result for {call.name}"
+    if shape is not None:
+        return codec.encode(shape.conform(result, what), shape, what)
+    tree = codec.encode(result, None, what)
+    # Without the code at hand, as on the command line, the schema left by the worker must do.
+    if call.stuck and (schema := codec.parse(call.stuck.body, str(call))["schema"]):
+        import jsonschema
+        import pydantic_core
+        import referencing
+
+        given = pydantic_core.to_jsonable_python(codec.plain(tree, what), bytes_mode="base64")
+        validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
+        if error := jsonschema.exceptions.best_match(validator.iter_errors(given)):
+            place = f" at {error.json_path[1:]}" if error.absolute_path else ""
+            raise Invalid(f"{what} does not fit its annotation{place}: {error.message}")
+    return tree
+
+
+def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str | None:
+    """How an effect ended, from a worker that no longer owns the run. Returns a flag it raised."""
+    row = rows.lock(tx, tenant, run_id)
+    state, _ = ledger.load(tx, row, payloads=False)
+    if not state.accepts(entry) or state.calls[entry.call or 0].kind is not CallKind.EFFECT:
+        return None
+    before = state.flag
+    _post(tx, row, state, entry)
+    return row.flag if row.flag != before else None
+
+
+def _post(tx: Transaction, row: RunRow, state: Ledger, entry: Entry) -> None:
+    state.apply(entry)
+    row.doubt, row.flag = state.doubt, state.flag
+    mailbox.post(tx, row, entry)

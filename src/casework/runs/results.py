@@ -1,0 +1,139 @@
+"""Waiting for runs to end. All who wait on one event loop share one query."""
+
+import asyncio
+from collections.abc import Hashable, Set
+from contextlib import suppress
+from typing import NamedTuple
+
+from casework.db import Database, Table, Transaction
+from casework.errors import CaseworkError, Forgotten, NeedsRepair, Unavailable
+from casework.journal import chain, rows
+from casework.journal.rows import RunKey, RunStatus
+from casework.runs import ending, listing
+
+_POLL_SECONDS = 0.25
+_STATUS = Table.of("runs", "tenant id status", key=2)
+_MOVING = {RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING, RunStatus.PAUSED}
+
+
+class Result(NamedTuple):
+    workflow: str
+    body: bytes
+
+
+def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError | None:
+    """A run's result, the error to raise instead, or `None` while it may still move by itself."""
+    try:
+        row = rows.get(tx, tenant, run_id)
+        if row.status in _MOVING:
+            return None
+        if row.status is RunStatus.NEEDS_REPAIR:
+            reason = listing.trouble(row, detailed=True)
+            return NeedsRepair(f"run {run_id} needs repair: {reason}", run_id=run_id, reason=reason)
+        if row.status is RunStatus.CANCELLED:
+            return ending.error_of(row, None)
+        body = chain.payload(tx, row, row.length)
+    except CaseworkError as error:
+        return error
+    return (
+        ending.error_of(row, body) if row.status is RunStatus.FAILED else Result(row.workflow, body)
+    )
+
+
+def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | CaseworkError | None]:
+    moving = {found[:2] for found in tx.fetch(_STATUS, keys) if found[2] in _MOVING}
+    return {key: outcome(tx, *key) for key in keys if key not in moving}
+
+
+def forgotten(run_id: str) -> Forgotten:
+    return Forgotten(f"run {run_id} has been removed, and only its key is kept", run_id=run_id)
+
+
+class Results:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._watches: dict[asyncio.AbstractEventLoop, _Watch] = {}
+
+    async def wait(self, key: RunKey) -> Result:
+        loop = asyncio.get_running_loop()
+        if loop not in self._watches:
+            self._watches[loop] = _Watch(self._database)
+        watch, answer = self._watches[loop], loop.create_future()
+        watch.add(key, answer)
+        try:
+            result: Result = await answer
+            return result
+        finally:
+            if watch.remove(key, answer):
+                del self._watches[loop]
+
+
+class _Watch:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiters: dict[RunKey, set[asyncio.Future[Result]]] = {}
+        self._stale: set[RunKey] = set()
+        self._seen: set[RunKey] = set()
+        self._wake = asyncio.Event()
+        self._task = asyncio.create_task(self._watch())
+
+    def add(self, key: RunKey, answer: asyncio.Future[Result]) -> None:
+        self._waiters.setdefault(key, set()).add(answer)
+        self._stale.add(key)
+        self._wake.set()
+
+    def remove(self, key: RunKey, answer: asyncio.Future[Result]) -> bool:
+        """True if nobody is left, and the watch has ended."""
+        self._waiters[key].remove(answer)
+        if not self._waiters[key]:
+            del self._waiters[key]
+            self._seen.discard(key)
+        if not self._waiters:
+            self._task.cancel()
+        return not self._waiters
+
+    def _heard(self, topics: Set[Hashable] | None) -> None:
+        self._stale |= self._waiters.keys() if topics is None else self._waiters.keys() & topics
+        if self._stale:
+            self._wake.set()
+
+    async def _watch(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            with self._database.listening(self._heard):
+                next_poll = loop.time() + _POLL_SECONDS
+                while True:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout_at(next_poll):
+                            await self._wake.wait()
+                    if loop.time() >= next_poll:
+                        self._heard(None)
+                        next_poll = loop.time() + _POLL_SECONDS
+                    self._wake.clear()
+                    keys, self._stale = list(self._stale), set()
+                    await self._look(keys)
+        except CaseworkError as error:
+            for key in self._waiters:
+                self._answer(key, error)
+
+    async def _look(self, keys: list[RunKey]) -> None:
+        try:
+            outcomes = await self._database.read(lambda tx: _outcomes(tx, keys))
+        except Unavailable as error:
+            # Whoever has once reached the database waits out its restart, as the run does.
+            outcomes = {key: error for key in keys if key not in self._seen}
+        except CaseworkError as error:
+            outcomes = dict.fromkeys(keys, error)
+        self._seen.update(key for key in keys if key in self._waiters)
+        for key, found in outcomes.items():
+            if found is not None:
+                self._answer(key, found)
+
+    def _answer(self, key: RunKey, found: Result | CaseworkError) -> None:
+        for answer in self._waiters.get(key, ()):
+            if answer.done():
+                continue
+            if isinstance(found, Result):
+                answer.set_result(found)
+            else:
+                answer.set_exception(found)

@@ -1,0 +1,114 @@
+"""Starting a run, at most once for each key."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from casework import codec
+from casework.db import Transaction
+from casework.errors import CaseworkError, Conflict, NotFound
+from casework.journal import chain, rows
+from casework.journal.entries import Entry, Kind
+from casework.journal.rows import RunRow
+from casework.names import new_id
+from casework.session import Scope
+
+#: The version of the argument digest and of the scheduler. A replay must use the run's own.
+ENGINE = 1
+
+
+class Input(NamedTuple):
+    """A workflow's input, checked against its annotation and ready to store."""
+
+    data: bytes
+    digest: str
+
+    @classmethod
+    def of(cls, value: Any, shape: codec.Shape, what: str) -> "Input":
+        value = shape.conform(value, what)
+        data = codec.store(value, shape, what)
+        return cls(data, codec.digest(codec.canonical(value, shape, what)))
+
+
+@dataclass
+class Start:
+    scope: Scope
+    workflow: str
+    input: Input
+    key: str | None = None
+    label: str | None = None
+    by: str | None = None
+    id: str = field(default_factory=new_id)
+    #: Effect keys and `ctx.uuid()` derive from it. It is payload, so it goes when they do.
+    secret: bytes = field(default_factory=lambda: os.urandom(32))
+
+
+class Started(NamedTuple):
+    id: str
+    created: bool
+
+
+def start_all(tx: Transaction, starts: list[Start]) -> list[Started | Exception]:
+    results: dict[int, Started | Exception] = {}
+    # In key order, so that two groups with the same keys cannot deadlock.
+    for index, start in sorted(
+        enumerate(starts), key=lambda item: (item[1].scope.tenant, item[1].key or "")
+    ):
+        try:
+            if start.key is None or _take_key(tx, start):
+                create(tx, start)
+                results[index] = Started(start.id, created=True)
+            else:
+                results[index] = Started(_holder(tx, start), created=False)
+        except CaseworkError as refusal:
+            results[index] = refusal
+    return [results[index] for index in range(len(starts))]
+
+
+def _take_key(tx: Transaction, start: Start) -> bool:
+    taken = tx.one(
+        "INSERT INTO run_keys (tenant, key, run_id, workflow) VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (tenant, key) DO NOTHING RETURNING run_id",
+        start.scope.tenant,
+        start.key,
+        start.id,
+        start.workflow,
+    )
+    return taken is not None
+
+
+def _holder(tx: Transaction, start: Start) -> str:
+    tenant, key = start.scope.tenant, start.key
+    sql = "SELECT run_id, workflow FROM run_keys WHERE tenant = ? AND key = ?"
+    run_id, workflow = tx.all(sql, tenant, key)[0]
+    if workflow != start.workflow:
+        problem = f"the key {key!r} belongs to run {run_id} of another workflow, {workflow}"
+        raise Conflict(problem, key=key, run_id=run_id)
+    try:
+        row = rows.get(tx, tenant, run_id)
+    except NotFound:  # the key has outlived its run, and there is no input left to compare
+        return str(run_id)
+    if codec.parse(chain.payload(tx, row, 1), f"run {run_id}")["digest"] != start.input.digest:
+        problem = f"the key {key!r} belongs to run {run_id}, which was started with another input"
+        raise Conflict(problem, key=key, run_id=run_id)
+    return str(run_id)
+
+
+def create(
+    tx: Transaction, start: Start, parent: RunRow | None = None, call: int | None = None
+) -> None:
+    tenant, now = start.scope
+    row = RunRow(tenant, start.id, start.workflow, now, now, start.key, start.label)
+    row.started_by = start.by
+    if parent is not None:
+        row.parent_id, row.parent_call = parent.id, call
+        row.case_id, row.started_by = parent.case_id, parent.started_by
+    row.wake(now)
+    body = b'{"secret":"%b","digest":"%b","input":%b}' % (
+        start.secret.hex().encode(),
+        start.input.digest.encode(),
+        start.input.data,
+    )
+    facts = {"workflow": start.workflow, "engine": ENGINE}
+    chain.write(tx, row, [Entry(Kind.STARTED, now, None, facts, body)])
+    rows.insert(tx, row)

@@ -1,0 +1,140 @@
+"""The owner's commit: what has happened in a run, and what it means to do next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from casework.db import Transaction
+from casework.events import matching
+from casework.journal import chain, mailbox, rows
+from casework.journal.entries import Entry, Kind
+from casework.journal.mailbox import Letter
+from casework.journal.rows import RunRow
+from casework.runs import ending
+from casework.runs.ending import Ending
+from casework.runs.ownership import Claim, Lost
+
+#: Work that commits with a record. It may return a further record, such as its own result.
+Action = Callable[[Transaction, RunRow, int], Entry | None]
+
+
+class Parking(NamedTuple):
+    """How a run is left when its owner lets go of it."""
+
+    wake_at: int | None = None
+    ready: bool = False
+    waiting_for: str | None = None
+    problem: str | None = None
+    detail: str | None = None
+
+
+@dataclass(slots=True)
+class Turn:
+    claim: Claim
+    now: int
+    # What has happened is always written.
+    entries: list[Entry] = field(default_factory=list)
+    consumed: list[int] = field(default_factory=list)
+    abandoned_waits: set[int] = field(default_factory=set)
+    consequences: list[Action] = field(default_factory=list)
+    # What is to happen is written only if no order, such as a pause, lies unread.
+    intents: list[Entry] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    locks: list[str] = field(default_factory=list)
+    # Where that leaves the run is written only if nothing at all lies unread.
+    doubt: str | None = None
+    flag: str | None = None
+    leave: Parking | Ending | None = None
+
+    @property
+    def touches_other_rows(self) -> bool:
+        ends = self.leave if isinstance(self.leave, Ending) else None
+        return bool(
+            self.actions
+            or self.consequences
+            or self.abandoned_waits
+            or (ends and (ends.loose_ends or self.claim.parent_id))
+        )
+
+
+class Receipt(NamedTuple):
+    length: int
+    head: bytes
+    started: bool
+    results: list[Entry]
+    #: The whole mailbox, if it held news. The run was then neither parked nor ended.
+    mail: list[Letter] | None
+
+
+class Overruled(Exception):
+    """A repair was accepted for a call that this turn decides otherwise. Nothing was written."""
+
+
+def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception | None]:
+    """Turns that each touch one run. `None` for a run that is locked: use `commit` for it."""
+    free = rows.lock_those_free(tx, [(turn.claim.tenant, turn.claim.run_id) for turn in turns])
+    receipts: list[Receipt | Exception | None] = []
+    for turn in turns:
+        row = free.get((turn.claim.tenant, turn.claim.run_id))
+        try:
+            receipts.append(_apply(tx, row, turn) if row else None)
+        except (Lost, Overruled) as refusal:
+            receipts.append(refusal)
+    return receipts
+
+
+def commit(tx: Transaction, turn: Turn) -> Receipt:
+    claim = turn.claim
+    tx.lock_names(turn.locks)
+    if claim.parent_id and isinstance(turn.leave, Ending):
+        rows.lock(tx, claim.tenant, claim.parent_id)
+    return _apply(tx, rows.lock(tx, claim.tenant, claim.run_id), turn)
+
+
+def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
+    if not turn.claim.holds(row):
+        raise Lost
+    started = not (row.unread and _unread_orders(tx, row, turn))
+    mailbox.remove(tx, turn.consumed)
+    chain.append(tx, row, turn.entries + turn.intents if started else turn.entries)
+    if turn.abandoned_waits:
+        matching.abandon_waits(tx, row, turn.abandoned_waits, turn.now)
+    actions = turn.consequences + turn.actions if started else turn.consequences
+    results = [entry for action in actions if (entry := action(tx, row, turn.now))]
+    chain.append(tx, row, results)
+    mail = None
+    if row.unread:
+        mail, row.unread = mailbox.read(tx, row), 0
+        rows.save(tx, row)
+    else:
+        _leave(tx, row, turn)
+    return Receipt(row.length, row.head, started, results, mail)
+
+
+def _unread_orders(tx: Transaction, row: RunRow, turn: Turn) -> bool:
+    consumed = set(turn.consumed)
+    orders = [
+        entry
+        for position, entry in mailbox.read(tx, row)
+        if position not in consumed and not entry.ends_wait
+    ]
+    repaired = {entry.call for entry in orders if entry.kind is Kind.REPAIRED}
+    if any(entry.call in repaired for entry in turn.entries):
+        raise Overruled
+    return bool(orders)
+
+
+def _leave(tx: Transaction, row: RunRow, turn: Turn) -> None:
+    leave = turn.leave
+    if leave is None and (row.doubt, row.flag) == (turn.doubt, turn.flag):
+        return
+    row.doubt, row.flag = turn.doubt, turn.flag
+    if isinstance(leave, Ending):
+        ending.end(tx, row, leave, turn.now)
+        return
+    if leave is not None:
+        row.owner, row.wake_at, row.waiting_for = None, leave.wake_at, leave.waiting_for
+        row.problem, row.detail = leave.problem, leave.detail
+        if leave.ready:
+            row.wake(turn.now)
+    rows.save(tx, row)
