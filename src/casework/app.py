@@ -1,0 +1,169 @@
+"""`App`: a database, the functions registered for it, and the parts that work on it."""
+
+import copy
+import os
+from collections.abc import Callable, Coroutine
+from datetime import datetime
+from typing import Any, Self, TypeVar, overload
+
+from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock
+from casework.db import Database
+from casework.decorators import Decorators
+from casework.engine import attempts
+from casework.engine.context import Context
+from casework.engine.definitions import Registry
+from casework.engine.loop import running_run_loop
+from casework.engine.worker import Worker
+from casework.errors import Invalid
+from casework.events.part import Events
+from casework.names import check_count, check_name, check_optional_name
+from casework.runs import starting
+from casework.runs.part import RunHandle, Runs
+from casework.runs.results import Results
+from casework.session import Direct
+
+T = TypeVar("T")
+Given = TypeVar("Given")
+
+
+class App(Decorators):
+    """Connects on first use, and works from any thread or event loop, and after a fork.
+
+    `db` is a path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
+    then to `./casework.db`. `clock` returns an aware `datetime`.
+    """
+
+    def __init__(
+        self,
+        db: str | os.PathLike[str] | None = None,
+        *,
+        tenant: str = "default",
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        url = os.environ.get("CASEWORK_DB") or "casework.db" if db is None else os.fspath(db)
+        self._registry = Registry()
+        self._tenant = check_name(tenant, "the tenant")
+        self._follows_calls = True
+        self._clock: Clock = system_clock
+        if clock is not None:
+            self._clock = lambda: from_datetime(clock(), "the time from the app's clock")
+        self._use(url)
+
+    def _use(self, url: str) -> None:
+        """Points the app at a database. The command line does so for `--db`."""
+        self._database = Database(url)
+        self._results = Results(self._database)
+
+    @property
+    def tenant(self) -> str:
+        """For whom the app acts. Inside a call, that is the run's tenant."""
+        call = attempts.current.get()
+        inside = self._follows_calls and call is not None and call._registry is self._registry
+        return call.tenant if call and inside else self._tenant
+
+    def for_tenant(self, name: str) -> Self:
+        """The same app, acting for another tenant."""
+        other = copy.copy(self)
+        other._tenant, other._follows_calls = check_name(name, "the tenant"), False
+        return other
+
+    def _acting_tenant(self) -> str:
+        if running_run_loop():
+            raise Invalid(
+                "workflow code cannot use app, which would act again in every replay:"
+                " use ctx (such as ctx.events or ctx.child), or move this into a step"
+            )
+        return self.tenant
+
+    @property
+    def _session(self) -> Direct:
+        return Direct(self._database, self._acting_tenant, self._clock)
+
+    @property
+    def runs(self) -> Runs:
+        return Runs(self._session, self._registry, self._results)
+
+    @property
+    def events(self) -> Events:
+        return Events(self._session)
+
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[Context], Coroutine[Any, Any, T]],
+        input: None = None,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        by: str | None = None,
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[Context, Given], Coroutine[Any, Any, T]],
+        input: Given,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        by: str | None = None,
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        workflow: str,
+        input: Any = None,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        by: str | None = None,
+    ) -> RunHandle[Any]: ...
+    async def start(
+        self,
+        workflow: Callable[..., Any] | str,
+        input: Any = None,
+        *,
+        key: str | None = None,
+        label: str | None = None,
+        by: str | None = None,
+    ) -> RunHandle[Any]:
+        """Starts a run. With a `key`, starting again with the same input gives the same run."""
+        scope = self._session.scope()
+        definition = self._registry.workflow(workflow)
+        start = starting.Start(
+            scope,
+            definition.name,
+            definition.prepare(input),
+            key=check_optional_name(key, "the key"),
+            label=check_optional_name(label, "the label"),
+            by=check_optional_name(by, "by"),
+        )
+        started = await self._database.write_in_bulk(starting.start_all, start)
+        return RunHandle(started.id, started.created, scope.tenant, self.runs)
+
+    def worker(
+        self, *, concurrency: int = 100, lease: Duration = 15, grace: Duration = 30
+    ) -> Worker:
+        """A worker for `async with`. `concurrency` counts runs.
+
+        Others take its runs over when it has been silent for `lease`. When the block ends,
+        effects in flight have `grace` to finish.
+        """
+        self._acting_tenant()
+        return Worker(
+            self._database,
+            self._registry,
+            self._clock,
+            concurrency=check_count(concurrency, "concurrency", 1, 100_000),
+            lease=from_duration(lease, "lease", allow_zero=False),
+            grace=from_duration(grace, "grace"),
+        )
+
+    async def close(self) -> None:
+        """Closes the app's connections and threads. They open again on the next use."""
+        await self._database.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

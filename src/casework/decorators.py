@@ -1,0 +1,228 @@
+"""`app.step`, `app.effect` and `app.workflow`."""
+
+import asyncio
+import functools
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+
+from casework.clock import LONGEST, Duration, from_duration
+from casework.engine.context import Context
+from casework.engine.definitions import (
+    CallDefinition,
+    Exceptions,
+    Landed,
+    NotLanded,
+    Registry,
+    WorkflowDefinition,
+    exception_classes,
+)
+from casework.engine.loop import running_run_loop
+from casework.engine.requests import FunctionRequest
+from casework.errors import Invalid
+from casework.journal.entries import CallKind
+from casework.names import check_count, check_name
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Workflow = TypeVar(
+    "Workflow",
+    bound=Callable[[Context], Coroutine[Any, Any, Any]]
+    | Callable[[Context, Any], Coroutine[Any, Any, Any]],
+)
+Check = Callable[..., Landed[Any] | NotLanded | Awaitable[Landed[Any] | NotLanded]]
+
+_MAX_RETRIES = 1_000_000
+
+
+class CallDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+class Decorators:
+    _registry: Registry
+
+    @overload
+    def step(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def step(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def step(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        retries: int = 0,
+        backoff: Duration = 1,
+        timeout: Duration | None = None,
+        ignore: str | Iterable[str] = (),
+    ) -> CallDecorator: ...
+    def step(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        retries: int = 0,
+        backoff: Duration = 1,
+        timeout: Duration | None = None,
+        ignore: str | Iterable[str] = (),
+    ) -> Any:
+        """Marks a function that is safe to repeat, such as a read or a model call.
+
+        Retries wait `backoff`, doubled each time. `ignore` names parameters, such as a client,
+        that are neither stored nor matched.
+        """
+        options = _common(retries, backoff, timeout, ignore)
+        return self._call_decorator(function, name, kind=CallKind.STEP, **options)
+
+    @overload
+    def effect(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def effect(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def effect(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        check: Check | None = None,
+        settle: Duration = 30,
+        idempotent: bool | Duration = False,
+        on_doubt: Literal["repair", "raise"] = "repair",
+        fails_on: Exceptions = (),
+        retry_on: Exceptions = (),
+        retries: int = 3,
+        backoff: Duration = 1,
+        timeout: Duration = 60,
+        ignore: str | Iterable[str] = (),
+    ) -> CallDecorator: ...
+    def effect(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        check: Check | None = None,
+        settle: Duration = 30,
+        idempotent: bool | Duration = False,
+        on_doubt: Literal["repair", "raise"] = "repair",
+        fails_on: Exceptions = (),
+        retry_on: Exceptions = (),
+        retries: int = 3,
+        backoff: Duration = 1,
+        timeout: Duration = 60,
+        ignore: str | Iterable[str] = (),
+    ) -> Any:
+        """Marks a function that changes the outside world, and is never repeated blindly.
+
+        Exceptions in `fails_on` and `retry_on` mean that the attempt did not happen. Anything else
+        leaves it in doubt, until `check` (which takes the same arguments), another call with the
+        same key (if `idempotent`) or a person settles it. `retries` bounds only safe attempts.
+        """
+        if on_doubt not in ("repair", "raise"):
+            raise Invalid(f"on_doubt must be 'repair' or 'raise', not {on_doubt!r}")
+        if check is not None and not callable(check):
+            raise Invalid("check must be a function that takes the effect's arguments")
+        if timeout is None:
+            raise Invalid("an effect needs a timeout: it bounds how late a request can land")
+        if isinstance(idempotent, bool):
+            idempotent_for = LONGEST if idempotent else 0
+        else:
+            idempotent_for = from_duration(idempotent, "idempotent")
+        return self._call_decorator(
+            function,
+            name,
+            kind=CallKind.EFFECT,
+            check=check,
+            settle=from_duration(settle, "settle"),
+            idempotent_for=idempotent_for,
+            raise_on_doubt=on_doubt == "raise",
+            fails_on=exception_classes(fails_on, "fails_on"),
+            retry_on=exception_classes(retry_on, "retry_on"),
+            **_common(retries, backoff, timeout, ignore),
+        )
+
+    @overload
+    def workflow(self, function: Workflow, /) -> Workflow: ...
+    @overload
+    def workflow(self, /, *, name: str | None = None) -> Callable[[Workflow], Workflow]: ...
+    def workflow(
+        self, function: Callable[..., Any] | None = None, /, *, name: str | None = None
+    ) -> Any:
+        """Marks an `async def` that takes `ctx` and at most one input, and can be replayed."""
+        nearby = _classes_at_hand(sys._getframe(1).f_locals)
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            self._registry.add_workflow(WorkflowDefinition(_name(function, name), function, nearby))
+            return function
+
+        return decorate if function is None else decorate(function)
+
+    def _call_decorator(
+        self, function: Callable[..., Any] | None, name: str | None, **options: Any
+    ) -> Any:
+        nearby = _classes_at_hand(sys._getframe(2).f_locals)
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            definition = CallDefinition(_name(function, name), function, nearby, **options)
+            self._registry.add_call(definition)
+            return _callable(definition)
+
+        return decorate if function is None else decorate(function)
+
+
+def _common(
+    retries: int, backoff: Duration, timeout: Duration | None, ignore: str | Iterable[str]
+) -> dict[str, Any]:
+    return {
+        "retries": check_count(retries, "retries", 0, _MAX_RETRIES),
+        "backoff": from_duration(backoff, "backoff"),
+        "timeout": None if timeout is None else from_duration(timeout, "timeout", allow_zero=False),
+        "ignore": frozenset([ignore] if isinstance(ignore, str) else ignore),
+    }
+
+
+def _name(function: Callable[..., Any], name: str | None) -> str:
+    if not callable(function):
+        raise Invalid("the decorator takes a function; options such as name= go by keyword")
+    if name is None and not hasattr(function, "__name__"):
+        raise Invalid(f"a {type(function).__name__} has no name of its own: give it one with name=")
+    return check_name(function.__name__ if name is None else name, "the name")
+
+
+def _classes_at_hand(names: Any) -> dict[str, Any]:
+    """Postponed annotations cannot see the classes of an enclosing function by themselves."""
+    if "__builtins__" in names:  # a module, whose names they do see
+        return {}
+    return {name: value for name, value in names.items() if isinstance(value, type)}
+
+
+def _callable(definition: CallDefinition) -> Callable[..., Any]:
+    function = definition.function
+
+    @functools.wraps(function)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        if loop := running_run_loop():
+            return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
+        if definition.kind is CallKind.EFFECT:
+            raise Invalid(
+                f"the effect {definition.name} was called outside a workflow's own code, where"
+                " nothing would stop it from happening twice: call it from a workflow"
+            )
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        result = await asyncio.to_thread(function, *args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+    return call

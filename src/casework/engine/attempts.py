@@ -1,0 +1,307 @@
+"""Running a step, an effect or a check on the worker's real loop, and saying how it ended."""
+
+import asyncio
+import contextvars
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from casework import codec
+from casework.clock import SECOND, Clock
+from casework.codec import failures
+from casework.engine.definitions import Landed, NotLanded, Registry
+from casework.engine.requests import FunctionRequest
+from casework.errors import CallFailed, Invalid, TimedOut
+from casework.journal.calls import CallState
+from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind
+
+_UNWIND_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class CurrentCall:
+    """The call that is running. `key` is the same in every attempt, and in the effect's check."""
+
+    key: str
+    attempt: int
+    run_id: str
+    tenant: str
+    _registry: Registry = field(repr=False, compare=False)
+
+
+current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("call", default=None)
+
+
+def current_call() -> CurrentCall:
+    """Inside a step, an effect or a check of a run, that call."""
+    call = current.get()
+    if call is None:
+        raise Invalid("current_call() works only inside a step, an effect or a check of a run")
+    return call
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What a worker lends to the calls that it runs."""
+
+    clock: Clock
+    threads: Executor
+    context: contextvars.Context
+    #: False when the lease is in question, or the worker is stopping.
+    may_start: Callable[[], bool]
+
+
+class Finding(NamedTuple):
+    """What a check said. It counts only against the call as it stands when it is recorded."""
+
+    call: int
+    attempts: int
+    begun_at: int
+    result: bytes | None = None
+    error: bytes | None = None
+
+    def entry(self, call: CallState, request: FunctionRequest, now: int) -> Entry | None:
+        if call.ending or len(call.attempts) != self.attempts or not call.doubted:
+            return None
+        if self.result is not None:
+            return Entry(Kind.SUCCEEDED, now, call.id, {"checked": True}, self.result)
+        if self.error is not None:
+            due = now + request.definition.delay(call.check_errors)
+            return Entry(
+                Kind.CHECKED, now, call.id, {"answer": Answer.ERROR, "due": due}, self.error
+            )
+        # A request can land after its sender is gone, so "not there" counts only after a while.
+        quiet_at = call.quiet_at()
+        counts_from = None if quiet_at is None else quiet_at + request.definition.settle
+        if counts_from is None or self.begun_at < counts_from:
+            return Entry(
+                Kind.CHECKED, now, call.id, {"answer": Answer.TOO_EARLY, "due": counts_from}
+            )
+        return Entry(Kind.CHECKED, now, call.id, {"answer": Answer.NOT_LANDED})
+
+
+class _NotSent(BaseException):
+    """Not an `Exception`, so that no `fails_on` can name it."""
+
+
+class Job(ABC):
+    """One of the user's functions at work for a call. `report` hears of it once or twice."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        call: CallState,
+        request: FunctionRequest,
+        about: CurrentCall,
+        report: Callable[["Job", Entry | Finding | None], None],
+    ) -> None:
+        self.call = call.id
+        self.number = about.attempt
+        self.over = False
+        self.overdue = False
+        self._bench, self._request, self._report = bench, request, report
+        self._definition = request.definition
+        self._delay = request.definition.delay(call.failures)
+        self._in_thread = False
+        self._timer: asyncio.TimerHandle | None = None
+        context = bench.context.copy()
+        context.run(current.set, about)
+        self.task = asyncio.get_running_loop().create_task(self._run(), context=context)
+        self.task.add_done_callback(self._never_ran)
+
+    @abstractmethod
+    async def _run(self) -> None: ...
+
+    def _never_ran(self, _: asyncio.Task[None]) -> None:
+        self._end(self._unsent())
+
+    def _unsent(self) -> Entry | None:
+        return None
+
+    def _end(self, news: Entry | Finding | None) -> None:
+        if not self.over:
+            self.over = True
+            self.task.remove_done_callback(self._never_ran)
+            if self._timer:
+                self._timer.cancel()
+            self._report(self, news)
+
+    async def _invoke(self, function: Callable[..., Any]) -> Any:
+        loop = asyncio.get_running_loop()
+        bound = self._request.given.fresh()
+
+        def start() -> Any:
+            if not self._bench.may_start():
+                raise _NotSent
+            return function(*bound.args, **bound.kwargs)
+
+        if self._definition.timeout is not None:
+            self._timer = loop.call_later(self._definition.timeout / SECOND, self._time_out)
+        if inspect.iscoroutinefunction(function):
+            return await start()
+        self._in_thread = True
+        result, error = await loop.run_in_executor(
+            self._bench.threads, contextvars.copy_context().run, _caught, start
+        )
+        self._in_thread = False
+        if error is not None:
+            raise error
+        return await result if inspect.isawaitable(result) else result
+
+    @abstractmethod
+    def _time_out(self) -> None: ...
+
+    def _timed_out(self) -> bytes:
+        seconds = (self._definition.timeout or 0) / SECOND
+        return failures.capture(TimedOut(f"{self._request.name} took over {seconds:g} seconds"))
+
+    def _failure(self, error: BaseException) -> bytes:
+        """`SystemExit` or a stray `CancelledError` must not reach the workflow as itself."""
+        if not isinstance(error, Exception):
+            name, reason = self._request.name, f"it raised {type(error).__name__}"
+            cause, error = error, CallFailed(f"{name} failed: {reason}", name=name, reason=reason)
+            error.__cause__ = cause
+        return failures.capture(error)
+
+    def _stored(self, result: Any) -> bytes:
+        return codec.store(result, self._definition.returns, f"the result of {self._request.name}")
+
+    def stop(self) -> None:
+        """Gives the job up. Its function is cancelled, but a thread cannot be, and runs on."""
+        self.task.cancel()
+        self._end(None)
+
+
+def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    """A future would replace some exceptions, such as `TimeoutError`, and refuse others."""
+    try:
+        return function(), None
+    except BaseException as error:
+        return None, error
+
+
+class Attempt(Job):
+    def _entry(self, kind: Kind, cause: Cause, body: bytes | None = None, **facts: Any) -> Entry:
+        now = self._bench.clock()
+        facts = {"attempt": self.number, "cause": cause, **facts}
+        if cause in (Cause.ERROR, Cause.TIMEOUT):
+            facts["due"] = now + self._delay
+        if kind is Kind.DOUBTED and not facts.get("presumed"):
+            facts["quiet"] = now
+        return Entry(kind, now, self.call, facts, body)
+
+    def _unsent(self) -> Entry:
+        return self._entry(Kind.MISSED, Cause.UNSENT)
+
+    def _success(self, body: bytes) -> Entry:
+        return Entry(Kind.SUCCEEDED, self._bench.clock(), self.call, {"attempt": self.number}, body)
+
+
+class StepAttempt(Attempt):
+    async def _run(self) -> None:
+        try:
+            result = await self._invoke(self._definition.function)
+        except _NotSent:
+            self._end(self._unsent())
+        except (KeyboardInterrupt, GeneratorExit):
+            self.stop()
+            raise
+        except BaseException as error:
+            self._end(self._entry(Kind.MISSED, Cause.ERROR, self._failure(error)))
+        else:
+            try:
+                self._end(self._success(self._stored(result)))
+            except Exception as unstorable:  # another attempt would only cost as much again
+                self._end(self._entry(Kind.MISSED, Cause.REFUSED, self._failure(unstorable)))
+
+    def _time_out(self) -> None:
+        self.task.cancel()
+        self._end(self._entry(Kind.MISSED, Cause.TIMEOUT, self._timed_out()))
+
+    def stop(self) -> None:
+        self.task.cancel()
+        self._end(self._entry(Kind.MISSED, Cause.STOPPED))
+
+
+class EffectAttempt(Attempt):
+    _stopping = False
+
+    async def _run(self) -> None:
+        try:
+            result = await self._invoke(self._definition.function)
+        except _NotSent:
+            self._end(self._unsent())
+        except GeneratorExit:
+            self.over = True
+            raise
+        except BaseException as error:
+            self._end(self._raised(error))
+            if isinstance(error, KeyboardInterrupt):
+                raise
+        else:
+            try:
+                self._end(self._success(self._stored(result)))
+            except Exception as unstorable:
+                self._end(self._entry(Kind.DOUBTED, Cause.ERROR, self._failure(unstorable)))
+
+    def _raised(self, error: BaseException) -> Entry:
+        if self._in_thread:  # only the waiting was cancelled
+            return self._entry(Kind.DOUBTED, Cause.STOPPED, presumed=True)
+        if self._stopping:
+            return self._entry(Kind.DOUBTED, Cause.STOPPED)
+        if self.overdue and isinstance(error, asyncio.CancelledError):
+            return self._entry(Kind.DOUBTED, Cause.TIMEOUT, self._timed_out())
+        if cause := self._definition.meaning(error):
+            return self._entry(Kind.MISSED, cause, self._failure(error))
+        return self._entry(Kind.DOUBTED, Cause.ERROR, self._failure(error))
+
+    def _time_out(self) -> None:
+        self.overdue = True
+        if self._in_thread:
+            self._presume_doubt()
+        else:
+            self.task.cancel()
+            self._timer = self.task.get_loop().call_later(_UNWIND_SECONDS, self._presume_doubt)
+
+    def _presume_doubt(self) -> None:
+        """The function has not returned, so its real end is still to be reported."""
+        self._report(
+            self, self._entry(Kind.DOUBTED, Cause.TIMEOUT, self._timed_out(), presumed=True)
+        )
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.task.cancel()
+
+
+class Check(Job):
+    async def _run(self) -> None:
+        self._finding = Finding(self.call, self.number, self._bench.clock())
+        try:
+            answer = await self._invoke(self._definition.check or NotLanded)
+            if isinstance(answer, Landed):
+                what = f"the result from the check of {self._request.name}"
+                result = self._definition.returns.conform(answer.result, what)
+                self._end(self._finding._replace(result=self._stored(result)))
+            elif isinstance(answer, NotLanded):
+                self._end(self._finding)
+            else:
+                given = type(answer).__name__
+                raise Invalid(f"a check must return Landed(result) or NotLanded(), not {given}")
+        except _NotSent:
+            self._end(None)
+        except (KeyboardInterrupt, GeneratorExit):
+            self.stop()
+            raise
+        except BaseException as error:
+            self._end(self._finding._replace(error=self._failure(error)))
+
+    def _time_out(self) -> None:
+        self.task.cancel()
+        self._end(self._finding._replace(error=self._timed_out()))
+
+
+ATTEMPTS: dict[CallKind, type[Job]] = {CallKind.STEP: StepAttempt, CallKind.EFFECT: EffectAttempt}

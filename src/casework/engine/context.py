@@ -1,0 +1,171 @@
+"""`ctx`: how workflow code reaches time, chance, events and other runs, so that it replays."""
+
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, TypeVar, overload
+from uuid import UUID
+
+from casework import codec
+from casework.clock import Duration, from_datetime, from_duration, to_datetime
+from casework.engine.instance import Instance
+from casework.engine.loop import running_run_loop
+from casework.engine.requests import ChildRequest, DataRequest, TimerRequest, WaitRequest
+from casework.errors import Invalid
+from casework.events.part import Events
+from casework.events.records import Event
+from casework.names import Keys, check_keys, check_name
+from casework.session import Operation
+
+T = TypeVar("T")
+Given = TypeVar("Given")
+Match = Literal["any", "all"]
+
+
+class Context:
+    """The first argument of a workflow."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._run = instance
+
+    @property
+    def _instance(self) -> Instance:
+        if running_run_loop() is not self._run.loop:
+            raise Invalid("ctx works only in its own workflow's code: inside a call, use app")
+        return self._run
+
+    @property
+    def run_id(self) -> str:
+        return self._run.run_id
+
+    @property
+    def case_id(self) -> str | None:
+        return self._run.case_id
+
+    @property
+    def tenant(self) -> str:
+        return self._run.tenant
+
+    @cached_property
+    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+        """A logger that is silent while the run replays."""
+        return _RunLog(self._run)
+
+    @cached_property
+    def events(self) -> Events:
+        return Events(_Journaled(self))
+
+    def now(self) -> datetime:
+        """The time at which the run last heard anything, in UTC."""
+        return to_datetime(self._instance.loop.now)
+
+    def uuid(self) -> UUID:
+        return UUID(bytes=self._draw()[:16], version=4)
+
+    def random(self) -> float:
+        """From 0 up to, but not including, 1."""
+        return (int.from_bytes(self._draw()[:7]) >> 3) / 2**53
+
+    def _draw(self) -> bytes:
+        branch = self._instance.loop.branch()
+        branch.draws += 1
+        return self._run.derive("draw", branch.number, branch.draws)
+
+    def patched(self, name: str) -> bool:
+        """False in a run that passed this point before the change called `name` was deployed."""
+        return self._instance.patched(check_name(name, "the patch's name"))
+
+    async def sleep(self, duration_or_instant: Duration | datetime, /) -> None:
+        """Waits without holding a worker."""
+        if isinstance(duration_or_instant, datetime):
+            request = TimerRequest(until=from_datetime(duration_or_instant, "the instant"))
+        else:
+            delay = from_duration(duration_or_instant, "the duration", allow_past=True)
+            request = TimerRequest(delay=delay)
+        await self._instance.call(request)
+
+    @overload
+    async def wait_for(
+        self,
+        kind: str,
+        keys: Keys | None = None,
+        *,
+        timeout: Duration | None = None,
+        match: Match = "any",
+        payload: type[T],
+    ) -> Event[T]: ...
+    @overload
+    async def wait_for(
+        self,
+        kind: str,
+        keys: Keys | None = None,
+        *,
+        timeout: Duration | None = None,
+        match: Match = "any",
+        payload: Any = Any,
+    ) -> Event[Any]: ...
+    async def wait_for(
+        self,
+        kind: str,
+        keys: Keys | None = None,
+        *,
+        timeout: Duration | None = None,
+        match: Match = "any",
+        payload: Any = Any,
+    ) -> Event[Any]:
+        """The oldest event of this kind that shares a key, or with `match="all"` has them all.
+
+        Raises `TimedOut`, or `Invalid` if the event does not fit the type in `payload`.
+        """
+        if match not in ("any", "all"):
+            raise Invalid(f"match must be 'any' or 'all', not {match!r}")
+        request = WaitRequest(
+            check_name(kind, "the event's kind"),
+            check_keys(keys),
+            match,
+            None if timeout is None else from_duration(timeout, "timeout", allow_past=True),
+            codec.ANY if payload is Any else codec.Shape(payload),
+        )
+        event: Event[Any] = await self._instance.call(request)
+        return event
+
+    @overload
+    async def child(self, workflow: Callable[["Context"], Coroutine[Any, Any, T]]) -> T: ...
+    @overload
+    async def child(
+        self, workflow: Callable[["Context", Given], Coroutine[Any, Any, T]], input: Given
+    ) -> T: ...
+    @overload
+    async def child(self, workflow: str, input: Any = None) -> Any: ...
+    async def child(self, workflow: Callable[..., Any] | str, input: Any = None) -> Any:
+        """Runs another workflow and returns its result, or raises `RunFailed` or `RunCancelled`."""
+        definition = self._run.registry.workflow(workflow)
+        request = ChildRequest(definition, definition.prepare(input), self.run_id)
+        return await self._instance.call(request)
+
+
+class _Journaled:
+    """The session of a run: reads and writes alike commit with their record."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def write(self, operation: Operation[T]) -> Awaitable[T]:
+        return self._context._instance.call(DataRequest(operation))
+
+    read = write
+
+
+class _RunLog(logging.LoggerAdapter[logging.Logger]):
+    def __init__(self, instance: Instance) -> None:
+        super().__init__(logging.getLogger("casework.workflow"))
+        self._instance = instance
+
+    def isEnabledFor(self, level: int) -> bool:  # noqa: N802
+        silent = self._instance.replaying or self._instance.dropped
+        return not silent and super().isEnabledFor(level)
+
+    def process(self, msg: Any, kwargs: Any) -> tuple[Any, Any]:
+        run = {"run_id": self._instance.run_id, "workflow": self._instance.workflow.name}
+        return msg, {**kwargs, "extra": run | (kwargs.get("extra") or {})}

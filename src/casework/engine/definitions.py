@@ -1,0 +1,206 @@
+"""What the decorators record about steps, effects and workflows."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from casework import codec
+from casework.errors import Conflict, Invalid, NotFound
+from casework.journal.entries import CallKind, Cause
+from casework.runs.starting import Input
+
+T_co = TypeVar("T_co", covariant=True)
+Exceptions = type[BaseException] | Iterable[type[BaseException]]
+
+_MAX_DOUBLINGS = 10
+_EMPTY = inspect.Parameter.empty
+
+
+@dataclass(frozen=True)
+class Landed(Generic[T_co]):
+    """A check's answer that the effect happened, with the result that it would have returned."""
+
+    result: T_co = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class NotLanded:
+    """A check's answer that the outside system has no trace of the effect."""
+
+
+def exception_classes(given: Exceptions, what: str) -> tuple[type[BaseException], ...]:
+    classes = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(cls, type) and issubclass(cls, Exception) for cls in classes):
+        raise Invalid(f"{what} must be an exception class, or several")
+    return classes
+
+
+@dataclass
+class Definition:
+    name: str
+    function: Callable[..., Any]
+    #: Classes defined beside the function, which its postponed annotations may name.
+    nearby: Mapping[str, Any]
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _shapes(self) -> dict[str, codec.Shape]:
+        # Not read at decoration, when a class further down the module may not exist yet.
+        annotations = codec.hints(self.function, self.nearby)
+        return {name: codec.Shape(annotation) for name, annotation in annotations.items()}
+
+    def shape(self, parameter: str) -> codec.Shape:
+        return self._shapes.get(parameter, codec.ANY)
+
+    @property
+    def returns(self) -> codec.Shape:
+        return self.shape("return")
+
+
+class Arguments(NamedTuple):
+    """A call's arguments as they were when it was made."""
+
+    digest: str
+    bound: inspect.BoundArguments
+    snapshots: dict[str, codec.Snapshot]
+
+    def fresh(self) -> inspect.BoundArguments:
+        """Copies, so that what a call does to its arguments cannot reach the workflow."""
+        copies = {name: snapshot.copy() for name, snapshot in self.snapshots.items()}
+        return inspect.BoundArguments(self.bound.signature, self.bound.arguments | copies)
+
+
+@dataclass
+class CallDefinition(Definition):
+    """A step or an effect. Durations are in microseconds."""
+
+    kind: CallKind
+    retries: int
+    backoff: int
+    timeout: int | None
+    ignore: frozenset[str]
+    check: Callable[..., Any] | None = None
+    settle: int = 0
+    #: For how long after the first attempt the provider remembers its key.
+    idempotent_for: int = 0
+    raise_on_doubt: bool = False
+    fails_on: tuple[type[BaseException], ...] = ()
+    retry_on: tuple[type[BaseException], ...] = ()
+
+    def __post_init__(self) -> None:
+        if unknown := self.ignore - self.signature.parameters.keys():
+            raise Invalid(f"{self.name} has no parameter {min(unknown)!r} to ignore")
+        if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
+            raise Invalid(f"{self.name} is a generator: a {self.kind} must return its result")
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """Binds by name and leaves out defaults, so that harmless edits keep the digest."""
+        bound = self.signature.bind(*args, **kwargs)
+        identity, snapshots = {}, {}
+        for name, value in bound.arguments.items():
+            if name not in self.ignore:
+                what, shape = f"the argument {name} of {self.name}", self.shape(name)
+                snapshots[name] = codec.Snapshot(value, what)
+                tree = codec.canonical(value, shape, what)
+                default = self.signature.parameters[name].default
+                if default is _EMPTY or not codec.is_default(tree, default, shape):
+                    identity[name] = tree
+        return Arguments(codec.digest(identity, f"the input of {self.name}"), bound, snapshots)
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """Those that can be stored, for an operator to see all that an effect was given."""
+        trees = {}
+        for name, parameter in self.signature.parameters.items():
+            if parameter.default is not _EMPTY and name not in self.ignore:
+                try:
+                    trees[name] = codec.encode(parameter.default, None, name)
+                except Invalid:
+                    continue
+        return trees
+
+    def meaning(self, error: BaseException) -> Cause | None:
+        """What an effect's exception says, by its nearest listed class. `None` leaves doubt."""
+        for cls in type(error).__mro__:
+            if cls in self.fails_on:
+                return Cause.REFUSED
+            if cls in self.retry_on:
+                return Cause.ERROR
+        return None
+
+    def delay(self, failures: int) -> int:
+        return self.backoff << min(failures, _MAX_DOUBLINGS)
+
+
+@dataclass
+class WorkflowDefinition(Definition):
+    parameter: inspect.Parameter | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        parameters = list(self.signature.parameters.values())
+        positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+        if not inspect.iscoroutinefunction(self.function):
+            raise Invalid(f"the workflow {self.name} must be an `async def`")
+        if not positional or not 1 <= len(parameters) <= 2:
+            raise Invalid(f"the workflow {self.name} must take `ctx` and at most one input")
+        self.parameter = parameters[1] if len(parameters) == 2 else None
+
+    def prepare(self, value: Any) -> Input:
+        what = f"the input of {self.name}"
+        if self.parameter is None and value is not None:
+            raise Invalid(f"the workflow {self.name} takes no input")
+        if self.parameter is None or (value is None and self.parameter.default is not _EMPTY):
+            return Input.of(None, codec.ANY, what)
+        return Input.of(value, self.shape(self.parameter.name), what)
+
+    def arguments(self, tree: Any) -> tuple[Any, ...]:
+        if self.parameter is None or (tree is None and self.parameter.default is not _EMPTY):
+            return ()
+        return (codec.decode(tree, self.shape(self.parameter.name), "the run's input"),)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.workflows: dict[str, WorkflowDefinition] = {}
+        self.calls: dict[str, CallDefinition] = {}
+        self._by_function: dict[object, WorkflowDefinition] = {}
+
+    def add_call(self, definition: CallDefinition) -> None:
+        _refuse_clash(self.calls, definition, "a step or effect")
+        self.calls[definition.name] = definition
+
+    def add_workflow(self, definition: WorkflowDefinition) -> None:
+        _refuse_clash(self.workflows, definition, "a workflow")
+        self.workflows[definition.name] = self._by_function[definition.function] = definition
+
+    def workflow(self, wanted: Callable[..., Any] | str) -> WorkflowDefinition:
+        if isinstance(wanted, str):
+            name, found = wanted, self.workflows.get(wanted)
+        else:
+            name = getattr(wanted, "__name__", type(wanted).__name__)
+            found = self._by_function.get(wanted) if callable(wanted) else None
+        if found is None:
+            known = ", ".join(sorted(self.workflows)[:20]) or "none"
+            problem = f"this app has no workflow {name!r:.600}; it has: {known}"
+            raise NotFound(problem, what="workflow", id=name)
+        return found
+
+    def workflow_result(self, name: str) -> codec.Shape | None:
+        return self.workflows[name].returns if name in self.workflows else None
+
+    def call_result(self, name: str) -> codec.Shape | None:
+        return self.calls[name].returns if name in self.calls else None
+
+
+def _refuse_clash(known: Mapping[str, Definition], new: Definition, what: str) -> None:
+    if other := known.get(new.name):
+        raise Conflict(
+            f"{what} named {new.name!r} is already registered, in {other.function.__module__}:"
+            " give one of them another name=",
+            name=new.name,
+        )

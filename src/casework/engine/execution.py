@@ -1,0 +1,369 @@
+"""A worker's tenure of one run: plan a turn, commit it, start what it allows, and again."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from casework.clock import SECOND
+from casework.db import Database, Transaction
+from casework.engine import attempts
+from casework.engine.attempts import Bench, Check, CurrentCall, EffectAttempt, Finding, Job
+from casework.engine.definitions import Registry
+from casework.engine.planner import Desk, Plan, Planner
+from casework.engine.replica import Replica
+from casework.engine.requests import FunctionRequest
+from casework.errors import Corrupt, Unavailable
+from casework.journal import chain, mailbox, rows
+from casework.journal.calls import CallState
+from casework.journal.entries import Cause, Entry, Kind
+from casework.journal.mailbox import Letter
+from casework.journal.rows import RunRow
+from casework.runs import ownership, repair, turns
+from casework.runs.ownership import Claim, Lost
+from casework.runs.turns import Overruled, Parking, Receipt
+
+logger = logging.getLogger("casework.worker")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Host:
+    """The worker, as its runs see it."""
+
+    database: Database
+    registry: Registry
+    bench: Bench
+    poll_seconds: float
+    stopping: Callable[[], bool]
+    #: Keeps a task that the worker waits for before it stops.
+    spawn: Callable[[Coroutine[Any, Any, None]], None]
+    #: Told when a tenure ends, with a replica that is worth keeping for a moment.
+    left: Callable[["Execution", Replica | None], None]
+
+
+class Loaded(NamedTuple):
+    row: RunRow
+    records: list[Entry]
+    mail: list[Letter]
+
+
+def load(tx: Transaction, row: RunRow, after: tuple[int, bytes], *, with_mail: bool) -> Loaded:
+    return Loaded(row, chain.read(tx, row, after), mailbox.read(tx, row) if with_mail else [])
+
+
+async def persistently(attempt: Callable[[], Awaitable[T]], what: str) -> T:
+    """Waits out a database that is away, full or locked."""
+    delay = 0.05
+    while True:
+        try:
+            return await attempt()
+        except Unavailable as error:
+            if delay == 0.05:
+                logger.warning("%s: %s; trying again", what, error)
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, 1.0)
+
+
+class Execution:
+    """Driven by plain callbacks, because a run's loop cannot be drained from inside a task."""
+
+    def __init__(self, host: Host, claim: Claim, replica: Replica | None) -> None:
+        self.claim = claim
+        self.desk = Desk()
+        self._host = host
+        self._loop = asyncio.get_running_loop()
+        self._replica = replica
+        self._planner: Planner | None = None
+        self._busy = True  # loading or committing
+        self._over = False
+        self._turn_scheduled = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._must_commit = False
+        self._standing: tuple[str | None, str | None] = (None, None)
+        #: Intents of a commit whose answer was lost. They were never acted on.
+        self._unsent: list[Entry] = []
+
+    @property
+    def _name(self) -> str:
+        return f"run {self.claim.run_id}"
+
+    def _guarded(self, step: Callable[..., None], *arguments: Any) -> None:
+        if not self._over:
+            try:
+                step(*arguments)
+            except Exception as error:
+                self._fail(error)
+
+    # Beginning
+
+    def begin(self, loaded: Loaded | Exception) -> None:
+        if isinstance(loaded, Exception):
+            self._fail(loaded)
+        else:
+            self._loop.call_soon(self._guarded, self._replay, loaded)
+
+    def _replay(self, loaded: Loaded) -> None:
+        row, records, mail = loaded
+        if self._replica is None:
+            self._replica = Replica(row, self._host.registry, records[0])
+        self._replica.replay(records)
+        self._replica.position = (row.length, row.head)
+        self._planner = Planner(self.claim, self._replica, self.desk)
+        self._planner.take_mail(mail)
+        self._standing = (row.doubt, row.flag)
+        self._account_for_attempts(self._replica, mail)
+        self._busy = False
+        self._turn()
+
+    def _account_for_attempts(self, replica: Replica, mail: list[Letter]) -> None:
+        """Gives an end to each attempt that the journal shows as running, and nobody speaks for."""
+        news = [*self.desk.reports, *(letter.entry for letter in mail)]
+        known = {(e.call, e.facts.get("attempt")) for e in news if isinstance(e, Entry)}
+        known |= {(job.call, job.number) for job in self.desk.jobs if not isinstance(job, Check)}
+        for entry in replica.ledger.interrupted(self._host.bench.clock(), died=False):
+            number = entry.facts["attempt"]
+            if (entry.call, number) not in known:
+                start = replica.ledger.calls[entry.call or 0].attempts[number - 1].start
+                self.desk.reports.append(_unsent(start, number) if start in self._unsent else entry)
+        self._unsent = []
+
+    # Turns
+
+    def poke(self, *, mail: bool = False) -> None:
+        self._must_commit |= mail
+        if not (self._turn_scheduled or self._busy):
+            self._turn_scheduled = True
+            self._loop.call_soon(self._guarded, self._turn)
+
+    def _turn(self) -> None:
+        self._turn_scheduled = False
+        if self._busy or self._planner is None or self._replica is None:
+            return
+        host = self._host
+        plan = self._planner.plan(
+            host.bench.clock(), may_start=host.bench.may_start(), handing_back=host.stopping()
+        )
+        turn = plan.turn
+        for call in plan.checks:
+            self._start(Check, call)
+        if not (
+            turn.entries
+            or turn.intents
+            or turn.consumed
+            or turn.leave
+            or turn.abandoned_waits
+            or self._must_commit
+            or self._standing != (turn.doubt, turn.flag)
+        ):
+            self._rest(again=plan.more)
+            return
+        self._busy, self._must_commit = True, False
+        if turn.touches_other_rows:
+            self._commit_alone(plan)
+        else:
+            self._await_commit(host.database.write_in_bulk(turns.commit_all, turn), plan)
+
+    def _commit_alone(self, plan: Plan) -> None:
+        self._await_commit(self._host.database.write(lambda tx: turns.commit(tx, plan.turn)), plan)
+
+    def _await_commit(self, answer: asyncio.Future[Any], plan: Plan) -> None:
+        answer.add_done_callback(partial(self._answered, plan))
+
+    def _answered(self, plan: Plan, answer: asyncio.Future[Receipt | None]) -> None:
+        error = answer.exception()
+        if error is not None or self._over:
+            self.desk.reports.extendleft(reversed(plan.reports))
+            self._unsent = plan.turn.intents
+        if self._over:
+            self._report_late()
+        elif isinstance(error, Exception):
+            self._fail(error)
+        elif (receipt := answer.result()) is None:
+            self._guarded(self._commit_alone, plan)
+        else:
+            self._guarded(self._committed, plan, receipt)
+
+    def _committed(self, plan: Plan, receipt: Receipt) -> None:
+        replica, turn = self._replica, plan.turn
+        if replica is None or self._planner is None:
+            return
+        replica.position = (receipt.length, receipt.head)
+        if receipt.started:
+            for entry, request in zip(turn.intents, plan.requests, strict=True):
+                replica.apply(entry, request)
+                call = replica.ledger.calls[entry.call or 0]
+                if call.attempts:
+                    self._start(attempts.ATTEMPTS[call.kind], call)
+        for entry in receipt.results:
+            replica.apply(entry)
+        self._busy = False
+        if receipt.mail is not None:
+            self._planner.take_mail(receipt.mail)
+            self._must_commit = True
+            self._rest(again=True)
+            return
+        self._log_standing(turn.doubt, turn.flag)
+        if turn.leave is not None:
+            if isinstance(turn.leave, Parking) and turn.leave.problem:
+                logger.warning("%s needs repair: %s", self._name, turn.leave.problem)
+            self._leave(keep=isinstance(turn.leave, Parking) and replica.problem is None)
+        else:
+            only_attempts = all(request is None or request.attempted for request in plan.requests)
+            self._rest(again=plan.more or not only_attempts or not self.desk.jobs)
+
+    def _log_standing(self, doubt: str | None, flag: str | None) -> None:
+        if doubt and doubt != self._standing[0]:
+            logger.warning("%s needs repair: %s", self._name, doubt)
+        if flag and flag != self._standing[1]:
+            logger.warning("%s: %s", self._name, flag)
+        self._standing = (doubt, flag)
+
+    def _rest(self, *, again: bool) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+            self._alarm = None
+        host = self._host
+        if again or self.desk.reports or self._must_commit:
+            self.poke()
+        elif not host.bench.may_start():
+            self._alarm = self._loop.call_later(host.poll_seconds, self.poke)
+        elif self._planner and (wake_at := self._planner.wake_at()) is not None:
+            # Looks again soon, since the app's clock may be moved.
+            seconds = min((wake_at - host.bench.clock()) / SECOND, host.poll_seconds)
+            self._alarm = self._loop.call_later(seconds, self.poke)
+
+    # Jobs
+
+    def _start(self, job: type[Job], call: CallState) -> None:
+        request = self._replica.instance.recorded[call.id] if self._replica else None
+        if isinstance(request, FunctionRequest):
+            claim, host = self.claim, self._host
+            about = CurrentCall(
+                request.key, len(call.attempts), claim.run_id, claim.tenant, host.registry
+            )
+            self.desk.jobs[job(host.bench, call, request, about, self._heard)] = None
+
+    def _heard(self, job: Job, news: Entry | Finding | None) -> None:
+        if job not in self.desk.jobs:
+            return
+        if job.over:
+            del self.desk.jobs[job]
+        if news is not None:
+            self.desk.reports.append(news)
+        elif self._replica:
+            self._replica.changed[job.call] = None
+        if self._over:
+            self._report_late()
+        else:
+            self.poke()
+
+    def stop_jobs(self, *, effects: bool) -> None:
+        for job in list(self.desk.jobs):
+            if effects or not isinstance(job, EffectAttempt):
+                job.stop()
+        self.poke()
+
+    # Trouble
+
+    def _fail(self, error: Exception) -> None:
+        self._busy = True
+        self._drop_replica()
+        if isinstance(error, Lost):
+            self.lose()
+        elif isinstance(error, Unavailable | Overruled):
+            self._host.spawn(self._recover())
+        elif isinstance(error, Corrupt):
+            self._host.spawn(self._halt(f"the journal cannot be trusted: {error}"))
+        else:
+            logger.error("%s: casework itself failed", self._name, exc_info=error)
+            self._host.spawn(self._halt(f"casework itself failed with {type(error).__name__}"))
+
+    async def _recover(self) -> None:
+        """Takes the run again under a new generation, and replays whatever did commit."""
+        database = self._host.database
+
+        def read(tx: Transaction) -> Loaded:
+            row = rows.get(tx, self.claim.tenant, self.claim.run_id)
+            if not self.claim.holds(row):
+                raise Lost
+            return load(tx, row, chain.START, with_mail=True)
+
+        try:
+            row = await persistently(
+                lambda: database.write(lambda tx: ownership.reclaim(tx, self.claim)), self._name
+            )
+            self.claim = Claim.of(row, self.claim.worker)
+            self.begin(await persistently(lambda: database.read(read), self._name))
+        except Lost:
+            self.lose()
+        except Exception as error:
+            self._fail(error)
+
+    async def _halt(self, problem: str) -> None:
+        logger.error("%s needs repair: %s", self._name, problem)
+        try:
+            await persistently(
+                lambda: self._host.database.write(
+                    lambda tx: ownership.halt(tx, self.claim, problem)
+                ),
+                self._name,
+            )
+        finally:
+            self.lose()
+
+    def lose(self) -> None:
+        """The run is another's now. All that is left is to say how the effects begun here ended."""
+        self._loop.call_soon(self._guarded, partial(self._leave, keep=False))
+
+    def abandon(self) -> None:
+        """The worker has waited as long as it may, and must leave no task behind."""
+        self.desk.jobs.clear()
+        self.desk.reports.clear()
+        self._leave(keep=False)
+
+    def _leave(self, *, keep: bool) -> None:
+        self._over = self._busy = True
+        if self._alarm:
+            self._alarm.cancel()
+        if not keep:
+            self._drop_replica()
+        self._host.left(self, self._replica)
+        self._replica = self._planner = None
+        self.stop_jobs(effects=False)
+        self._report_late()
+
+    def _drop_replica(self) -> None:
+        if self._replica is not None:
+            self._loop.call_soon(self._replica.instance.drop)
+        self._replica = self._planner = None
+
+    def _report_late(self) -> None:
+        while self.desk.reports:
+            report = self.desk.reports.popleft()
+            if isinstance(report, Entry):
+                self._host.spawn(self._send_late(report))
+
+    async def _send_late(self, report: Entry) -> None:
+        claim, database = self.claim, self._host.database
+        try:
+            flag = await persistently(
+                lambda: database.write(
+                    lambda tx: repair.report_late(tx, claim.tenant, claim.run_id, report)
+                ),
+                self._name,
+            )
+        except Corrupt as damage:
+            logger.error(
+                "%s: the end of call %s cannot be recorded: %s", self._name, report.call, damage
+            )
+        else:
+            if flag:
+                logger.warning("%s: %s", self._name, flag)
+
+
+def _unsent(start: Entry, number: int) -> Entry:
+    return Entry(Kind.MISSED, start.at, start.call, {"attempt": number, "cause": Cause.UNSENT})

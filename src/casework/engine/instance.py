@@ -1,0 +1,283 @@
+"""Workflow code on its loop. Records go in, one at a time, and requests come out."""
+
+import asyncio
+import contextvars
+import hmac
+import logging
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from casework import codec
+from casework.codec import failures
+from casework.engine import requests
+from casework.engine.definitions import Registry, WorkflowDefinition
+from casework.engine.loop import RunLoop, Spinning
+from casework.engine.requests import Request, TimerRequest
+from casework.engine.tasks import RunFuture, RunTask
+from casework.errors import Invalid
+from casework.journal.calls import CallState, CallStatus
+from casework.journal.entries import CallKind, Entry
+from casework.journal.rows import RunRow, RunStatus
+from casework.runs.ending import Ending
+
+logger = logging.getLogger("casework.worker")
+
+_DROP_PASSES = 10
+# Tasks that swallowed every cancellation. Collecting one would run its `finally` outside its loop.
+_survivors: list[RunTask] = []
+
+Identity = tuple[str, str, str]
+Queue = OrderedDict[Request, None]
+
+
+class CannotReplay(Exception):
+    """The code and the journal do not go together. Only `detail` may quote content."""
+
+    def __init__(self, problem: str, detail: str | None = None) -> None:
+        self.problem, self.detail = problem, detail
+
+
+class Instance:
+    def __init__(
+        self, row: RunRow, workflow: WorkflowDefinition, registry: Registry, start: Entry
+    ) -> None:
+        self.run_id, self.tenant, self.case_id = row.id, row.tenant, row.case_id
+        self.workflow = workflow
+        self.registry = registry
+        self._start = codec.parse(start.body, f"run {row.id}")
+        self._secret = bytes.fromhex(self._start["secret"])
+        seed = int.from_bytes(self.derive("tasks")[:7])
+        self.loop = RunLoop(f"run {row.id}", seed, self._arm, self)  # type: ignore[abstract]
+        self.replaying = False
+        self.dropped = False
+        #: Requests with no record yet, oldest first: those that run a function, and the others.
+        self.unstarted_functions: Queue = OrderedDict()
+        self.unstarted_others: Queue = OrderedDict()
+        self.recorded: dict[int, Request] = {}
+        #: Recorded requests that the code has cancelled, or would like to.
+        self.unwanted: list[Request] = []
+        self.patches: dict[str, bool] = {}
+        self.new_patches: list[str] = []
+        self._unmatched: dict[Identity, Queue] = {}
+        self._occurrences: Counter[Identity] = Counter()
+        self._main: RunTask | None = None
+        self._made = 0
+        self._cancelled = False
+
+    def derive(self, *parts: object) -> bytes:
+        return hmac.digest(self._secret, "\0".join(map(str, parts)).encode(), "sha256")
+
+    # What workflow code calls
+
+    async def call(self, request: Request) -> Any:
+        value, error = await self._submit(request)
+        if error is not None:
+            raise error
+        return value
+
+    def _arm(self, delay: int) -> RunFuture:
+        return self._submit(TimerRequest(delay=delay))
+
+    def _submit(self, request: Request) -> RunFuture:
+        request.future = future = self.loop.create_future()
+        if self.dropped:
+            return future  # suspends rather than raises, which a loop could catch for ever
+        task = asyncio.current_task(self.loop)
+        if request.shields and not isinstance(task, RunTask):
+            raise Invalid(f"{request.name} must be awaited in a task from asyncio.create_task")
+        request.task = task if isinstance(task, RunTask) else None
+        request.branch, request.made_at = self.loop.branch().number, self.loop.now
+        request.order = self._made = self._made + 1
+        future.on_cancel = partial(self._cancelled_by_code, request)
+        self._queue_of(request)[request] = None
+        self._unmatched.setdefault(request.identity, OrderedDict())[request] = None
+        return future
+
+    def _queue_of(self, request: Request) -> Queue:
+        return self.unstarted_functions if request.attempted else self.unstarted_others
+
+    def _cancelled_by_code(self, request: Request) -> None:
+        if request.call is None:
+            self._unqueue(request)
+        else:
+            self.unwanted.append(request)
+
+    def _unqueue(self, request: Request) -> None:
+        del self._queue_of(request)[request]
+        alike = self._unmatched[request.identity]
+        del alike[request]
+        if not alike:
+            del self._unmatched[request.identity]
+
+    def patched(self, name: str) -> bool:
+        if name not in self.patches:
+            self.patches[name] = not self.replaying
+            if not self.replaying:
+                self.new_patches.append(name)
+        return self.patches[name]
+
+    # Giving requests their records
+
+    def prepare(self, request: Request, earlier: Counter[Identity]) -> bytes:
+        """A new call's payload. `earlier` counts the calls that share its commit."""
+        identity = request.identity
+        self._give_token(request, self._occurrences[identity] + earlier[identity])
+        earlier[identity] += 1
+        payload = {"digest": request.digest, **request.payload()}
+        if len(self._unmatched[identity]) > 1:
+            payload["branch"] = request.branch
+        return codec.dump(payload)
+
+    def _give_token(self, request: Request, occurrence: int) -> None:
+        request.token = self.derive(*request.identity, occurrence)
+
+    def match(self, call: CallState) -> Request:
+        """The earliest request like the recorded call, preferring one from the same task."""
+        made = codec.parse(call.made.body, str(call))
+        alike = self._unmatched.get(requests.identity(call.kind, call.name, made["digest"]))
+        if not alike:
+            raise self._divergence(call, made)
+        request = next(iter(alike))
+        if "branch" in made:
+            request = next((each for each in alike if each.branch == made["branch"]), request)
+        self._give_token(request, self._occurrences[request.identity])
+        return request
+
+    def bind(self, request: Request, call: CallState) -> None:
+        self._unqueue(request)
+        self._occurrences[request.identity] += 1
+        request.call, self.recorded[call.id] = call.id, request
+        if request.attempted:
+            request.shields = call.kind is CallKind.EFFECT  # as it was when it first ran
+        if request.shields and request.task:
+            request.task.shield = partial(self.unwanted.append, request)
+
+    def _divergence(self, call: CallState, made: dict[str, Any]) -> CannotReplay:
+        def instead() -> Iterator[Request]:
+            return islice((*self.unstarted_functions, *self.unstarted_others), 3)
+
+        nothing = "no new call"
+        if self._main and self._main.done() and not self._main.cancelled():
+            error = self._main.exception()
+            nothing = (
+                f"no call: it raises {type(error).__name__}" if error else "no call: it returns"
+            )
+        names = ", ".join(request.name for request in instead()) or nothing
+        shown = (
+            ", ".join(requests.show(r.name, r.arguments, r.digest) for r in instead()) or nothing
+        )
+        recorded = requests.show(call.name, made.get("arguments"), made["digest"])
+        return CannotReplay(
+            f"the code has diverged from the journal at {call}, and now makes {names}",
+            f"recorded {recorded}, now {shown}. Restore the code, or use ctx.patched, and resume",
+        )
+
+    # What records do to the code
+
+    def begin(self, at: int, make_context: Callable[["Instance"], Any]) -> None:
+        try:
+            arguments = self.workflow.arguments(self._start["input"])
+        except Invalid as misfit:
+            raise CannotReplay(
+                "the run's input no longer fits its annotation", str(misfit)
+            ) from None
+        coroutine = self.workflow.function(make_context(self), *arguments)
+        self._main = self.loop.create_task(coroutine, context=contextvars.Context())
+        self._main.add_done_callback(self._wind_down)
+        self._advance(at)
+
+    def finish(self, call: CallState, ending: Entry, at: int) -> None:
+        request = self.recorded.pop(call.id)
+        task = request.task if request.shields else None
+        if request.future.done():
+            return
+        if task:
+            task.shield = None
+        given_up = call.outcome is CallStatus.CANCELLED
+        if task and task.owed and (given_up or ending.facts.get("status") == RunStatus.CANCELLED):
+            task.release()
+        elif given_up:
+            raise CannotReplay(f"the code has diverged: it still awaits {call}, which it had left")
+        else:
+            try:
+                request.future.set_result(request.outcome(call, ending))
+            except Invalid as misfit:
+                raise CannotReplay(
+                    f"the outcome of {call} cannot be rebuilt", str(misfit)
+                ) from None
+            if task and task.owed:
+                self.loop.call_soon(task.release)  # after it has run on to its next await
+        self._advance(at)
+
+    def cancel(self, at: int) -> None:
+        if self._main and not self._cancelled:
+            self._cancelled = self._main.cancel()
+            self._advance(at)
+
+    def _advance(self, at: int) -> None:
+        self.loop.now = max(self.loop.now, at)
+        try:
+            self.loop.drain()
+            while self._main and self._main.done() and not self.loop.tasks:
+                if not self.loop.close_generators():
+                    break
+                self.loop.drain()
+        except Spinning:
+            raise CannotReplay("the workflow loops without ever awaiting a call") from None
+
+    def _wind_down(self, _: asyncio.Future[Any]) -> None:
+        """Like `asyncio.run`, but a task that is already cleaning up is left to finish."""
+        for task in list(self.loop.tasks):
+            if not task.cancelling():
+                task.cancel()
+
+    # Where the code stands
+
+    @property
+    def idle(self) -> bool:
+        return not (self.recorded or self.unstarted_functions or self.unstarted_others)
+
+    @property
+    def done(self) -> bool:
+        return bool(self._main and self._main.done() and (self.idle or not self.loop.tasks))
+
+    def ending(self) -> Ending:
+        main = self._main
+        if main is None or not main.done():
+            return Ending(RunStatus.CANCELLED)
+        felt_cancel = self._cancelled and not main.owed
+        try:
+            result = main.result()
+            if felt_cancel:
+                return Ending(RunStatus.CANCELLED)
+            what = f"the result of {self.workflow.name}"
+            return Ending(RunStatus.COMPLETED, codec.store(result, self.workflow.returns, what))
+        except BaseException as error:
+            if self._cancelled and isinstance(error, asyncio.CancelledError):
+                return Ending(RunStatus.CANCELLED)
+            return Ending(RunStatus.FAILED, failures.capture(error))
+
+    def drop(self) -> None:
+        """Frees the code's memory without making any call. From a plain callback only."""
+        self.dropped = True
+        for _ in range(_DROP_PASSES):
+            if not self.loop.tasks and not self.loop.close_generators():
+                break
+            for task in list(self.loop.tasks):
+                task.shield = None
+            for task in list(self.loop.tasks):
+                task.release()
+                task.cancel()
+            with suppress(Spinning):
+                self.loop.drain(max_rounds=1000)
+        if self.loop.tasks:
+            _survivors.extend(self.loop.tasks)
+            logger.warning(
+                "run %s: %d task(s) swallowed every cancellation, and stay in memory",
+                self.run_id,
+                len(self.loop.tasks),
+            )

@@ -1,0 +1,214 @@
+"""A run's own event loop: a ready queue, a clock that records move, and no I/O."""
+
+import asyncio
+import contextvars
+import logging
+import math
+import sys
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from casework.clock import LONGEST, SECOND
+from casework.engine.tasks import Branch, RunFuture, RunTask
+from casework.errors import Invalid
+
+logger = logging.getLogger("casework.worker")
+
+MAX_ROUNDS = 1_000_000
+
+
+class Spinning(Exception):
+    """The ready queue never emptied."""
+
+
+def not_in_a_workflow(what: str) -> Invalid:
+    return Invalid(f"workflow code cannot use {what}, which would not replay: move it into a step")
+
+
+def _refuse(what: str) -> Any:
+    def refuse(*_: Any, **__: Any) -> NoReturn:
+        raise not_in_a_workflow(what)
+
+    return refuse
+
+
+class RunLoop(asyncio.AbstractEventLoop):
+    """`arm` starts a durable timer of so many microseconds, and returns its future."""
+
+    def __init__(self, name: str, seed: int, arm: Callable[[int], RunFuture], host: Any) -> None:
+        self.name = name
+        self.host = host
+        self.now = 0
+        #: Strong references, so that the garbage collector never decides when code runs.
+        self.tasks: dict[RunTask, None] = {}
+        self.generators: list[AsyncGenerator[Any, Any]] = []
+        self._root = Branch(seed)
+        self._arm = arm
+        self._ready: deque[asyncio.Handle] = deque()
+        self._postponed: list[asyncio.Handle] = []
+        self._timers: dict[int, RunFuture] = {}
+        self._last_fired = 0.0
+        self._running: Any = None
+        self._held_a_cancel = False
+        self._sweep_generators_at = 64
+
+    def drain(self, max_rounds: int = MAX_ROUNDS) -> None:
+        """Runs until nothing is ready. Call it from a plain callback, never from a task."""
+        ready = self._ready
+        ready.extend(self._postponed)
+        self._postponed.clear()
+        with self._installed():
+            for _ in range(max_rounds):
+                if not ready:
+                    return
+                for _ in range(len(ready)):
+                    handle: Any = ready.popleft()
+                    if not handle._cancelled:
+                        self._running, self._held_a_cancel = handle._callback, False
+                        try:  # noqa: SIM105 - too hot for a context manager
+                            handle._run()
+                        except SystemExit:
+                            pass  # it ends its task, and so the run, but not the worker
+            raise Spinning
+
+    @contextmanager
+    def _installed(self) -> Iterator[None]:
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._keep_generator, lambda _: None)
+        try:
+            yield
+        finally:
+            self._running, self._held_a_cancel = None, False
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(outer)
+
+    def _keep_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        if len(self.generators) >= self._sweep_generators_at:
+            self.generators = [kept for kept in self.generators if _suspended(kept)]
+            self._sweep_generators_at = 2 * len(self.generators) + 64
+        self.generators.append(generator)
+
+    def close_generators(self) -> bool:
+        """Starts closing the async generators that were left halfway. False if there are none."""
+        left, self.generators = [kept for kept in self.generators if _suspended(kept)], []
+        for generator in left:
+            self.create_task(_close(generator), context=contextvars.Context())
+        return bool(left)
+
+    def branch(self) -> Branch:
+        task = asyncio.current_task(self)
+        return task.branch if isinstance(task, RunTask) else self._root
+
+    def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> RunTask:  # type: ignore[override]
+        branch = self.branch()
+        task = RunTask(
+            coro, branch if _inside_wait_for() else branch.fork(), self._hold, loop=self, **options
+        )
+        self.tasks[task] = None
+        task.add_done_callback(self.tasks.pop)
+        return task
+
+    def create_future(self) -> RunFuture:
+        future = RunFuture(loop=self)
+        future.number = self._root.number
+        return future
+
+    def _hold(self) -> None:
+        self._held_a_cancel = True
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., Any], *args: Any, context: Any = None
+    ) -> asyncio.Handle:
+        handle = asyncio.Handle(callback, args, self, context)
+        # anyio repeats its cancel callback until it works, which it cannot before the next outcome.
+        if self._held_a_cancel and callback == self._running:
+            self._postponed.append(handle)
+        else:
+            self._ready.append(handle)
+        return handle
+
+    def time(self) -> float:
+        return max(self.now / SECOND, self._last_fired)
+
+    def call_later(  # type: ignore[override]
+        self, delay: float, callback: Callable[..., Any], *args: Any, context: Any = None
+    ) -> asyncio.TimerHandle:
+        return self.call_at(self.time() + delay, callback, *args, context=context)
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., Any], *args: Any, context: Any = None
+    ) -> asyncio.TimerHandle:
+        handle: Any = asyncio.TimerHandle(when, callback, args, self, context)
+        delay = (when - self.time()) * SECOND
+        if math.isnan(delay):
+            raise ValueError("Invalid delay: NaN (not a number)")
+
+        def fire(timer: RunFuture) -> None:
+            del self._timers[id(handle)]
+            if not handle.cancelled():
+                self._last_fired = max(self._last_fired, when)  # rounding must not make it early
+                handle._run()
+
+        if delay <= 0:
+            self._ready.append(handle)
+        elif delay <= LONGEST:
+            self._timers[id(handle)] = timer = self._arm(max(round(delay), 1))
+            timer.add_done_callback(fire)
+        return handle  # type: ignore[no-any-return]
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._timers.get(id(handle)):
+            timer.cancel()
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        # Only the class: asyncio's own message would quote arguments and results.
+        if error := context.get("exception"):
+            logger.warning("%s: nothing handled a %s", self.name, type(error).__name__)
+
+    def get_debug(self) -> bool:
+        return False
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    run_in_executor = call_soon_threadsafe = set_default_executor = _refuse("threads")
+    subprocess_exec = subprocess_shell = _refuse("subprocesses")
+    add_signal_handler = remove_signal_handler = _refuse("signals")
+    connect_read_pipe = connect_write_pipe = _refuse("pipes")
+    getaddrinfo = getnameinfo = create_connection = create_server = _refuse("sockets")
+    create_unix_connection = create_unix_server = create_datagram_endpoint = _refuse("sockets")
+    connect_accepted_socket = start_tls = sendfile = sock_sendfile = _refuse("sockets")
+    add_reader = add_writer = remove_reader = remove_writer = _refuse("sockets")
+    sock_recv = sock_recv_into = sock_recvfrom = sock_recvfrom_into = _refuse("sockets")
+    sock_sendall = sock_sendto = sock_connect = sock_accept = _refuse("sockets")
+
+
+def _inside_wait_for() -> bool:
+    """Python 3.11's `wait_for` makes a task where later versions make none: it must not count."""
+    if sys.version_info >= (3, 12):
+        return False
+    with suppress(ValueError):  # a shallow stack
+        return sys._getframe(4).f_code is asyncio.wait_for.__code__
+    return False
+
+
+def _suspended(generator: Any) -> bool:
+    return generator.ag_frame is not None
+
+
+async def _close(generator: AsyncGenerator[Any, Any]) -> None:
+    await generator.aclose()
+
+
+def running_run_loop() -> RunLoop | None:
+    loop = asyncio._get_running_loop()
+    return loop if isinstance(loop, RunLoop) else None

@@ -1,0 +1,373 @@
+"""Turns a run's news into its next commit: feeds the code, then collects what it wants to do."""
+
+import heapq
+from collections import Counter, deque
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+
+from casework import codec
+from casework.db import Transaction
+from casework.engine import policy, requests
+from casework.engine.attempts import Check, EffectAttempt, Finding, Job
+from casework.engine.instance import CannotReplay, Identity
+from casework.engine.policy import Do, Move
+from casework.engine.replica import Replica
+from casework.engine.requests import FunctionRequest, Request
+from casework.errors import Invalid
+from casework.journal import ledger, rows
+from casework.journal.calls import CallState
+from casework.journal.entries import CallKind, Entry, Kind, Verdict
+from casework.journal.mailbox import Letter
+from casework.journal.rows import RunRow, RunStatus
+from casework.names import storable
+from casework.runs import control
+from casework.runs.ending import Ending
+from casework.runs.ownership import Claim
+from casework.runs.turns import Parking, Turn
+
+MAX_CALLS_AT_ONCE = 100
+# These bound one transaction, and how long one run keeps the worker's loop to itself.
+MAX_NEWS_A_TURN = 500
+MAX_INTENTS_A_TURN = 500
+
+
+@dataclass
+class Desk:
+    """What an owner holds beside the journal. It outlives a replica that has to be rebuilt."""
+
+    jobs: dict[Job, None] = field(default_factory=dict)
+    reports: deque[Entry | Finding] = field(default_factory=deque)
+
+
+@dataclass(slots=True)
+class Plan:
+    turn: Turn
+    #: For each of the turn's intents, the request that it was made from, if it is a new call.
+    requests: list[Request | None] = field(default_factory=list)
+    checks: list[CallState] = field(default_factory=list)
+    #: The reports that it used, which are needed again if the commit fails.
+    reports: list[Entry | Finding] = field(default_factory=list)
+    #: Whether there is more to do at once.
+    more: bool = False
+
+
+class Planner:
+    def __init__(self, claim: Claim, replica: Replica, desk: Desk) -> None:
+        self._claim = claim
+        self._replica = replica
+        self._ledger = replica.ledger
+        self._instance = replica.instance
+        self._desk = desk
+        self._orders: deque[Letter] = deque()
+        self._outcomes: deque[Letter] = deque()
+        # Heaps of (time, call). An item counts only while its call still has that time.
+        self._alarms: list[tuple[int, int]] = []
+        self._check_alarms: list[tuple[int, int]] = []
+        self._due: dict[int, Do] = {}
+
+    def take_mail(self, mailbox: list[Letter]) -> None:
+        self._orders = deque(letter for letter in mailbox if not letter.entry.ends_wait)
+        self._outcomes = deque(letter for letter in mailbox if letter.entry.ends_wait)
+
+    def plan(self, now: int, *, may_start: bool, handing_back: bool) -> Plan:
+        self._plan, self._now = Plan(Turn(self._claim, now)), now
+        plan, turn = self._plan, self._plan.turn
+        self._follow_code()
+        for _ in range(MAX_NEWS_A_TURN):
+            if not self._take_news(may_begin=may_start):
+                break
+        else:
+            plan.more = True
+        self._decide()
+        if may_start and not self._orders:
+            self._start_work()
+        turn.doubt, turn.flag = self._ledger.doubt, self._ledger.flag
+        plan.more |= bool(self._next_news_is_due())
+        if not (plan.more or plan.checks or self._keeps_worker()):
+            turn.leave = self._ending() or self._parking(may_start, handing_back)
+        return plan
+
+    # Taking in what has happened
+
+    def _take_news(self, *, may_begin: bool) -> bool:
+        """Records one piece of news. Orders go first; waits end in the order of their times."""
+        state = self._ledger
+        if self._orders:
+            self._consume(self._orders.popleft())
+        elif self._desk.reports:
+            self._report(self._desk.reports.popleft())
+        elif not state.began and not state.cancelling:
+            if not (may_begin and self._open_to_news):
+                return False
+            self._record(Entry(Kind.BEGAN, self._now))
+        else:
+            self._decide()
+            if not self._next_news_is_due():
+                return False
+            self._end_a_wait()
+        return True
+
+    @property
+    def _open_to_news(self) -> bool:
+        return self._replica.runs_code and not self._ledger.blocked
+
+    def _next_news_is_due(self) -> bool:
+        if self._orders or self._desk.reports:
+            return True
+        if not self._open_to_news:
+            return False
+        alarm = self._first_alarm()
+        return bool(self._outcomes) or (alarm is not None and alarm <= self._now)
+
+    def _end_a_wait(self) -> None:
+        alarm = self._first_alarm()
+        if self._outcomes and (
+            alarm is None or alarm > self._now or self._outcomes[0].entry.at <= alarm
+        ):
+            self._consume(self._outcomes.popleft())
+            return
+        call = self._ledger.open[heapq.heappop(self._alarms)[1]]
+        if call.attempts:
+            self._replica.changed[call.id] = None
+        else:
+            self._abandon(call)
+            self._record(requests.time_is_up(call, self._now))
+
+    def _consume(self, letter: Letter) -> None:
+        entry = letter.entry
+        if "event" in entry.facts and not self._ledger.accepts(entry):
+            self._plan.turn.abandoned_waits.add(entry.call or 0)  # which offers it again
+            return
+        self._plan.turn.consumed.append(letter.position)
+        if entry.kind is Kind.REPAIRED:
+            entry = self._vetted(entry)
+        self._record(replace(entry, facts={**entry.facts, "read_at": self._now}))
+
+    def _vetted(self, repair: Entry) -> Entry:
+        """A result that was checked only against a schema may yet fail the model's validators."""
+        request = self._function_request(repair.call or 0)
+        if request and repair.facts["verdict"] == Verdict.SUCCEEDED:
+            try:
+                request.ruled_result(repair)
+            except Invalid as misfit:
+                body = codec.parse(repair.body, "a repair") | {"rejected": storable(str(misfit))}
+                return replace(
+                    repair, facts=repair.facts | {"rejected": True}, body=codec.dump(body)
+                )
+        return repair
+
+    def _report(self, report: Entry | Finding) -> None:
+        self._plan.reports.append(report)
+        if isinstance(report, Entry):
+            self._record(report)
+            return
+        self._replica.changed[report.call] = None
+        request = self._function_request(report.call)
+        if request and (entry := report.entry(self._ledger.calls[report.call], request, self._now)):
+            self._record(entry)
+
+    def _record(self, entry: Entry) -> None:
+        if self._ledger.accepts(entry):
+            self._plan.turn.entries.append(entry)
+            self._replica.apply(entry)
+            self._follow_code()
+
+    def _follow_code(self) -> None:
+        """Records at once what the code has given up, before any further news can reach it."""
+        instance = self._instance
+        while instance.new_patches:
+            self._record(Entry(Kind.PATCHED, self._now, None, {"name": instance.new_patches.pop()}))
+        unwanted, instance.unwanted[:] = instance.unwanted[:], []
+        for request in unwanted:
+            call = self._ledger.open.get(request.call or 0)
+            if call is None:
+                continue
+            self._replica.changed[call.id] = None
+            if request.future.cancelled() and not request.shields:
+                self._abandon(call)
+                entry = Entry(Kind.WITHDRAWN, self._now, call.id)
+                self._plan.turn.entries.append(entry)
+                self._replica.apply(entry)
+
+    def _abandon(self, call: CallState) -> None:
+        if call.kind is CallKind.WAIT:
+            self._plan.turn.abandoned_waits.add(call.id)
+
+    # Working out each call's next move
+
+    def _function_request(self, call_id: int) -> FunctionRequest | None:
+        request = self._instance.recorded.get(call_id)
+        return request if isinstance(request, FunctionRequest) else None
+
+    def _is_unwanted(self, call: CallState) -> bool:
+        request = self._instance.recorded.get(call.id)
+        held_cancel = bool(request and request.shields and request.task and request.task.owed)
+        return self._ledger.forced or held_cancel
+
+    def _decide(self) -> None:
+        changed = self._replica.changed
+        while self._check_alarms and self._check_alarms[0][0] <= self._now:
+            changed[heapq.heappop(self._check_alarms)[1]] = None
+        while changed and (self._replica.problem is None or self._ledger.forced):
+            batch = list(changed)
+            changed.clear()
+            for call_id in batch:
+                self._due.pop(call_id, None)
+                if call := self._ledger.open.get(call_id):
+                    self._decide_on(call)
+                elif self._desk.jobs and self._ledger.calls[call_id].attempts:
+                    self._stop_jobs(call_id)
+
+    def _stop_jobs(self, call_id: int) -> None:
+        for job in [job for job in self._desk.jobs if job.call == call_id]:
+            if not isinstance(job, EffectAttempt):
+                del self._desk.jobs[job]
+                job.stop()
+
+    def _decide_on(self, call: CallState) -> None:
+        if call.attempts:
+            move = self._next_move(call)
+            if isinstance(move, Entry):
+                self._record(move)
+            elif move and move.not_before <= self._now:
+                self._due[call.id] = move.what
+            elif move:
+                alarms = self._alarms if move.what is Do.ATTEMPT else self._check_alarms
+                heapq.heappush(alarms, (move.not_before, call.id))
+        elif call.due is not None:
+            heapq.heappush(self._alarms, (call.due, call.id))
+        elif call.kind is CallKind.CHILD and not call.child_cancelled and self._is_unwanted(call):
+            self._cancel_child(call)
+
+    def _next_move(self, call: CallState) -> Move | Entry | None:
+        if call.doubted and any(job.call == call.id for job in self._checks()):
+            return None
+        request = self._function_request(call.id)
+        definition = request.definition if request else None
+        return policy.next_move(call, definition, self._now, unwanted=self._is_unwanted(call))
+
+    def _checks(self) -> list[Job]:
+        return [job for job in self._desk.jobs if isinstance(job, Check)]
+
+    def _cancel_child(self, call: CallState) -> None:
+        def cancel(tx: Transaction, row: RunRow, now: int) -> None:
+            order = control.Order(f"run {row.id}", "its parent no longer waits for it", now)
+            child = rows.lock(tx, row.tenant, call.made.facts["child"])
+            control.cancel_tree(tx, child, order, force=False)
+
+        self._record(Entry(Kind.CHILD_CANCELLED, self._now, call.id))
+        self._plan.turn.consequences.append(cancel)
+
+    def _first_alarm(self) -> int | None:
+        while self._alarms:
+            due, call_id = self._alarms[0]
+            call = self._ledger.open.get(call_id)
+            if call is not None and call.due == due and call_id not in self._due:
+                return due
+            heapq.heappop(self._alarms)
+        return None
+
+    def wake_at(self) -> int | None:
+        checks = self._check_alarms
+        while checks and checks[0][1] not in self._ledger.open:
+            heapq.heappop(checks)
+        times = [
+            self._first_alarm() if self._open_to_news else None,
+            checks[0][0] if checks else None,
+        ]
+        return min((time for time in times if time is not None), default=None)
+
+    # Starting what is due
+
+    def _start_work(self) -> None:
+        if self._replica.problem and not self._ledger.forced:
+            return
+        room = MAX_CALLS_AT_ONCE - self._jobs_that_count()
+        for call_id in list(self._due):
+            call = self._ledger.open[call_id]
+            if room <= 0 or (self._due[call_id] is Do.ATTEMPT and self._ledger.blocked):
+                continue
+            if not isinstance(self._next_move(call), Move):  # a provider's key has just expired
+                self._replica.changed[call_id], self._plan.more = None, True
+            elif self._due[call_id] is Do.CHECK:
+                self._plan.checks.append(call)
+                del self._due[call_id]
+            else:
+                request = self._instance.recorded[call_id]
+                self._intend(Entry(Kind.ATTEMPTED, self._now, call_id, self._lent(request)), None)
+            room -= 1
+        if self._open_to_news and not self._instance.done:
+            self._start_calls(max(room, 0))
+
+    def _start_calls(self, room: int) -> None:
+        instance, turn = self._instance, self._plan.turn
+        self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
+        wanted = [
+            *islice(instance.unstarted_others, MAX_INTENTS_A_TURN),
+            *islice(instance.unstarted_functions, room),
+        ]
+        if len(wanted) > 1:
+            wanted.sort(key=lambda request: request.order)
+        earlier: Counter[Identity] = Counter()
+        for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
+            body = instance.prepare(request, earlier)
+            facts: dict[str, object] = {"kind": request.kind, "name": request.name}
+            facts |= self._lent(request) if request.attempted else request.facts()
+            self._intend(Entry(Kind.CALLED, self._now, call_id, facts, body), request)
+            if action := request.action(call_id):
+                turn.actions.append(action)
+                turn.locks += request.locks(self._claim.tenant)
+
+    def _lent(self, request: Request) -> dict[str, object]:
+        facts: dict[str, object] = {
+            "worker": self._claim.worker,
+            "generation": self._claim.generation,
+        }
+        if isinstance(request, FunctionRequest) and request.kind is CallKind.EFFECT:
+            facts["timeout"] = request.definition.timeout  # for whoever finds this worker gone
+        return facts
+
+    def _intend(self, entry: Entry, request: Request | None) -> None:
+        self._plan.turn.intents.append(entry)
+        self._plan.requests.append(request)
+
+    # Letting go of the run
+
+    def _jobs_that_count(self) -> int:
+        """A thread that has outlived both its timeout and its call does not."""
+        return sum(not job.overdue or job.call in self._ledger.open for job in self._desk.jobs)
+
+    def _keeps_worker(self) -> bool:
+        if self._jobs_that_count():
+            return True
+        return any(
+            request is None or request.attempted or request.kind is CallKind.DATA
+            for request in self._plan.requests
+        )
+
+    def _ending(self) -> Ending | None:
+        state, done = self._ledger, self._replica.problem is None and self._instance.done
+        over = state.forced or (state.cancelling and not state.began) or (done and not state.paused)
+        if not over or state.unsettled or self._plan.turn.intents:
+            return None
+        ending = self._instance.ending() if done else Ending(RunStatus.CANCELLED)
+        return replace(ending, loose_ends=bool(state.open))
+
+    def _parking(self, may_start: bool, handing_back: bool) -> Parking | None:
+        state, problem = self._ledger, self._replica.problem
+        if may_start and self._open_to_news and self._instance.idle:
+            problem = CannotReplay(
+                "the workflow is blocked on nothing durable: it awaits something, such as an"
+                " asyncio.Event, that no step, timer, event or child will ever resolve"
+            )
+            self._replica.problem = problem
+        if problem and not state.forced:
+            return Parking(
+                problem=problem.problem, detail=problem.detail and storable(problem.detail)
+            )
+        if not may_start:
+            return Parking(ready=True) if handing_back else None
+        new = [CallState.of(entry) for entry in self._plan.turn.intents]
+        times = [time for time in (self.wake_at(), *(call.due for call in new)) if time is not None]
+        reason = ledger.waiting_for(chain(state.open.values(), new), len(state.open) + len(new))
+        return Parking(wake_at=min(times, default=None), waiting_for=reason)

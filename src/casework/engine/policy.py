@@ -1,0 +1,75 @@
+"""What to do next about an open step or effect. It never guesses: doubt ends only by evidence."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from casework import codec
+from casework.engine.definitions import CallDefinition
+from casework.journal.calls import CallState
+from casework.journal.entries import CallKind, Cause, Entry, Kind
+
+MAX_CRASHES = 20
+CHECK_RETRIES = 3
+
+_CAUSES = {
+    Cause.ERROR: "it raised an error that does not say whether it happened",
+    Cause.TIMEOUT: "it timed out",
+    Cause.CRASH: "its worker died or lost its lease",
+    Cause.STOPPED: "its worker shut down before it returned",
+}
+
+
+class Do(Enum):
+    ATTEMPT = auto()
+    CHECK = auto()
+
+
+class Move(NamedTuple):
+    what: Do
+    not_before: int
+
+
+def next_move(
+    call: CallState, definition: CallDefinition | None, now: int, *, unwanted: bool
+) -> Move | Entry | None:
+    """Something to start, something to record, or `None` while news is awaited."""
+    if unwanted and call.kind is CallKind.STEP:
+        return Entry(Kind.WITHDRAWN, now, call.id)
+    if call.in_flight:
+        return None
+    if call.doubted:
+        return None if call.stuck else _settle(call, definition, now)
+    if call.refused or (definition and call.failures > definition.retries):
+        return Entry(Kind.FAILED, now, call.id)
+    if unwanted:
+        return Entry(Kind.WITHDRAWN, now, call.id)
+    if call.crashes >= MAX_CRASHES:
+        why = f"{MAX_CRASHES} workers have died under it"
+        return None if call.stuck else _stuck(call, definition, now, why)
+    return Move(Do.ATTEMPT, call.due or 0)
+
+
+def _settle(call: CallState, definition: CallDefinition | None, now: int) -> Move | Entry | None:
+    end = call.doubted[-1].end
+    why = _CAUSES[end.facts["cause"] if end else Cause.CRASH]
+    if definition is None:
+        return _stuck(call, None, now, why)
+    if definition.check:
+        if call.check_errors <= CHECK_RETRIES:
+            return None if call.check_at is None else Move(Do.CHECK, call.check_at)
+        why += ", and its check keeps failing"
+    if call.crashes >= MAX_CRASHES:
+        return _stuck(call, definition, now, f"{MAX_CRASHES} workers have died under it")
+    key_expires = call.attempts[0].start.at + definition.idempotent_for
+    may_retry = not call.refused and call.failures <= definition.retries
+    if definition.idempotent_for and may_retry and max(now, call.due or 0) < key_expires:
+        return Move(Do.ATTEMPT, call.due or 0)
+    if definition.raise_on_doubt:
+        return Entry(Kind.UNKNOWN, now, call.id)
+    return _stuck(call, definition, now, why)
+
+
+def _stuck(call: CallState, definition: CallDefinition | None, now: int, why: str) -> Entry:
+    # The schema lets an operator's result be checked where the code is not at hand.
+    schema = definition.returns.json_schema() if definition else None
+    return Entry(Kind.STUCK, now, call.id, {"why": why}, codec.dump({"schema": schema}))

@@ -1,0 +1,82 @@
+"""A run in a worker's memory: its ledger and its code, both fed from the same records."""
+
+from collections.abc import Callable
+from functools import partial
+
+from casework.engine.context import Context
+from casework.engine.definitions import Registry
+from casework.engine.instance import CannotReplay, Instance
+from casework.engine.requests import Request
+from casework.journal import chain
+from casework.journal.calls import CallState
+from casework.journal.entries import Entry, Kind
+from casework.journal.ledger import Ledger
+from casework.journal.rows import RunRow
+from casework.runs.starting import ENGINE
+
+
+class Replica:
+    def __init__(self, row: RunRow, registry: Registry, start: Entry) -> None:
+        self.ledger = Ledger()
+        self.instance = Instance(row, registry.workflows[row.workflow], registry, start)
+        #: The length and head of the journal that it has taken in.
+        self.position = chain.START
+        self.problem: CannotReplay | None = None
+        if start.facts["engine"] > ENGINE:
+            self.problem = CannotReplay("a newer release of casework started this run: upgrade")
+        #: Open calls whose next move has to be worked out again.
+        self.changed: dict[int, None] = {}
+        self._held_by_pause: list[Callable[[int], None]] = []
+
+    @property
+    def runs_code(self) -> bool:
+        return self.problem is None and not self.ledger.forced
+
+    def replay(self, records: list[Entry]) -> None:
+        instance = self.instance
+        for entry in records:
+            if entry.kind is Kind.PATCHED:
+                instance.patches.setdefault(entry.facts["name"], True)
+        instance.replaying = True
+        try:
+            for entry in records:
+                self.apply(entry)
+        finally:
+            instance.replaying = False
+        self.changed = dict.fromkeys(self.ledger.open)
+        for call in self.ledger.open.values():
+            request = instance.recorded.get(call.id)
+            if request and request.kind is not call.kind and not self.problem:
+                self.problem = CannotReplay(f"{call} is unfinished, and is now a {request.kind}")
+
+    def apply(self, entry: Entry, request: Request | None = None) -> None:
+        """`request` is the one that a new `called` record was made from."""
+        ended = self.ledger.apply(entry)
+        if entry.call is not None:
+            self.changed[entry.call] = None
+        if self.runs_code:
+            try:
+                self._tell_code(entry, ended, request)
+            except CannotReplay as problem:
+                self.problem = problem
+
+    def _tell_code(self, entry: Entry, ended: CallState | None, request: Request | None) -> None:
+        instance = self.instance
+        # Mail keeps its sender's time; the code lives by the time at which it was read.
+        at = entry.facts.get("read_at", entry.at)
+        if entry.kind is Kind.CALLED:
+            call = self.ledger.calls[entry.call or 0]
+            instance.bind(request or instance.match(call), call)
+        elif ended is not None:
+            if self.ledger.paused:
+                self._held_by_pause.append(partial(instance.finish, ended, entry))
+            else:
+                instance.finish(ended, entry, at)
+        elif entry.kind is Kind.BEGAN:
+            instance.begin(at, Context)
+        elif entry.kind in (Kind.RESUMED, Kind.CANCEL_REQUESTED):
+            held, self._held_by_pause = self._held_by_pause, []
+            for deliver in held:
+                deliver(at)
+            if entry.kind is Kind.CANCEL_REQUESTED:
+                instance.cancel(at)

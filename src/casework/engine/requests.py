@@ -1,0 +1,269 @@
+"""The calls that workflow code makes. Each kind says what to record, and what an outcome means."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from casework import codec
+from casework.clock import SECOND, to_datetime
+from casework.codec import failures
+from casework.db import Transaction
+from casework.engine.definitions import Arguments, CallDefinition, WorkflowDefinition
+from casework.engine.tasks import RunFuture, RunTask
+from casework.errors import CallFailed, CaseworkError, Corrupt, InDoubt, Invalid, TimedOut
+from casework.events import matching
+from casework.events.records import Event
+from casework.journal.calls import CallState
+from casework.journal.entries import CallKind, Entry, Kind, Verdict
+from casework.journal.rows import RunRow
+from casework.names import Pairs
+from casework.runs import starting
+from casework.runs.starting import Input, Start
+from casework.runs.turns import Action
+from casework.session import Operation, Scope
+
+#: A value to return, or an exception to raise.
+Outcome = tuple[Any, BaseException | None]
+
+_SHOWN_STEP_BYTES = 1024
+
+
+class Request:
+    """A call that the code has made. It is matched to a record by `identity`."""
+
+    kind: CallKind
+    #: Whether, once recorded, it is seen to its end rather than dropped on cancellation.
+    shields = False
+    #: Whether it runs a function on the worker, in attempts.
+    attempted: ClassVar[bool] = False
+
+    future: RunFuture
+    task: RunTask | None = None
+    branch = 0
+    made_at = 0
+    order = 0
+    call: int | None = None
+    #: Set with `call`: a secret that is this call's alone.
+    token = b""
+
+    def __init__(self, name: str, digest: str, arguments: dict[str, Any]) -> None:
+        self.name = name
+        self.digest = digest
+        self.arguments = arguments
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return identity(self.kind, self.name, self.digest)
+
+    def facts(self) -> dict[str, Any]:
+        return {}
+
+    def payload(self) -> dict[str, Any]:
+        return {"arguments": self.arguments}
+
+    def locks(self, tenant: str) -> Sequence[str]:
+        return ()
+
+    def action(self, call: int) -> Action | None:
+        """What must commit together with the record of this call."""
+        return None
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        """Raises `Invalid` if today's code cannot hold what was recorded."""
+        if ending.kind is Kind.FAILED:
+            return None, failures.rebuild(ending.body or call.error or b"", str(call))
+        return codec.decode(codec.parse(ending.body, str(call)), self.returns, str(call)), None
+
+    @property
+    def returns(self) -> codec.Shape:
+        return codec.ANY
+
+
+def identity(kind: CallKind, name: str, digest: str) -> tuple[str, str, str]:
+    # A finished call still matches when a step has since become an effect, or the reverse.
+    return CallKind.STEP if kind is CallKind.EFFECT else kind, name, digest
+
+
+def _described(name: str, arguments: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
+    """Leaves out `None`, so that a later release can add an option without changing digests."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    digest = codec.digest(codec.canonical(given, codec.ANY, name))
+    return name, digest, {key: codec.encode(value, None, name) for key, value in given.items()}
+
+
+class FunctionRequest(Request):
+    attempted = True
+
+    def __init__(self, definition: CallDefinition, arguments: Arguments) -> None:
+        trees = {name: snapshot.tree for name, snapshot in arguments.snapshots.items()}
+        super().__init__(definition.name, arguments.digest, trees)
+        self.kind = definition.kind
+        self.shields = definition.kind is CallKind.EFFECT
+        self.definition = definition
+        self.given = arguments
+
+    @property
+    def key(self) -> str:
+        return self.token[:16].hex()
+
+    @property
+    def returns(self) -> codec.Shape:
+        return self.definition.returns
+
+    def payload(self) -> dict[str, Any]:
+        if self.kind is CallKind.EFFECT:
+            defaults = {
+                k: v for k, v in self.definition.defaults.items() if k not in self.arguments
+            }
+            return {"key": self.key, "arguments": self.arguments | defaults}
+        # Kept only to explain a divergence. A growing conversation would fill the database.
+        small = len(codec.dump(self.arguments)) <= _SHOWN_STEP_BYTES
+        return {"arguments": self.arguments} if small else {}
+
+    def ruled_result(self, repair: Entry) -> Any:
+        what = f"the result for {self.name}"
+        return codec.adopt(codec.parse(repair.body, what)["result"], self.returns, what)
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        if ending.kind is Kind.UNKNOWN:
+            problem = f"nobody knows whether {call} happened; its key is {self.key}"
+            return None, InDoubt(problem, call=call.id, name=self.name, key=self.key)
+        if ending.kind is not Kind.REPAIRED:
+            return super().outcome(call, ending)
+        if ending.facts["verdict"] == Verdict.SUCCEEDED:
+            return self.ruled_result(ending), None
+        by, reason = ending.facts["by"], codec.parse(ending.body, str(call))["reason"]
+        problem = f"{by} ruled that {call} failed: {reason}"
+        return None, CallFailed(problem, name=self.name, by=by, reason=reason)
+
+
+class TimerRequest(Request):
+    kind = CallKind.TIMER
+
+    def __init__(self, *, delay: int = 0, until: int | None = None) -> None:
+        when = {"seconds": delay / SECOND} if until is None else {"until": to_datetime(until)}
+        super().__init__(*_described("timer", when))
+        self._delay, self._until = delay, until
+
+    def facts(self) -> dict[str, Any]:
+        return {"due": self.made_at + self._delay if self._until is None else max(self._until, 1)}
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        return None, None
+
+
+class WaitRequest(Request):
+    kind = CallKind.WAIT
+
+    def __init__(
+        self, kind: str, keys: Pairs, match: str, timeout: int | None, payload: codec.Shape
+    ) -> None:
+        # The timeout is not part of its identity: the one first recorded stands.
+        super().__init__(*_described(kind, {"keys": sorted(keys), "match": match}))
+        self._keys, self._match, self._timeout, self._payload = keys, match, timeout, payload
+
+    @property
+    def _until(self) -> int | None:
+        return None if self._timeout is None else self.made_at + self._timeout
+
+    def facts(self) -> dict[str, Any]:
+        return {} if self._until is None else {"due": self._until}
+
+    def locks(self, tenant: str) -> Sequence[str]:
+        return matching.routes(tenant, self.name, self._keys)
+
+    def action(self, call: int) -> Action:
+        def begin(tx: Transaction, row: RunRow, now: int) -> None:
+            wait = matching.Wait(row.id, call, self._keys, self._match == "all", self._until)
+            matching.begin_wait(tx, row, self.name, wait, now)
+
+        return begin
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        if ending.kind is Kind.FAILED:
+            return super().outcome(call, ending)
+        (source, event_id), body = ending.facts["event"], codec.parse(ending.body, str(call))
+        try:
+            what = f"the payload of event {event_id!r}"
+            payload = codec.adopt(body["payload"], self._payload, what)
+        except Invalid as misfit:
+            return None, misfit
+        keys = tuple((namespace, value) for namespace, value in body["keys"])
+        sent_at = to_datetime(ending.facts["sent_at"])
+        return Event(source, event_id, self.name, keys, payload, sent_at), None
+
+
+def time_is_up(call: CallState, now: int) -> Entry:
+    if call.kind is CallKind.TIMER:
+        return Entry(Kind.SUCCEEDED, now, call.id)
+    error = TimedOut(f"no event {call.name} came in time", kind=call.name)
+    return Entry(Kind.FAILED, now, call.id, {}, failures.capture(error))
+
+
+class ChildRequest(Request):
+    kind = CallKind.CHILD
+    shields = True
+
+    def __init__(self, workflow: WorkflowDefinition, given: Input, parent_id: str) -> None:
+        super().__init__(workflow.name, given.digest, {"input": codec.parse(given.data, "input")})
+        self._workflow, self._input, self._parent_id = workflow, given, parent_id
+
+    @property
+    def _child_id(self) -> str:
+        # Its parent's time keeps a tree together in the index.
+        return self._parent_id[:13] + self.token[:8].hex()
+
+    @property
+    def returns(self) -> codec.Shape:
+        return self._workflow.returns
+
+    def facts(self) -> dict[str, Any]:
+        return {"child": self._child_id}
+
+    def action(self, call: int) -> Action:
+        def start(tx: Transaction, row: RunRow, now: int) -> None:
+            # A derived secret gives the child's effects the same keys after a restore, too.
+            child = Start(Scope(row.tenant, now), self.name, self._input)
+            child.id, child.secret = self._child_id, self.token[8:]
+            starting.create(tx, child, row, call)
+
+        return start
+
+
+class DataRequest(Request):
+    """An operation on casework's own data, done in the transaction that records it."""
+
+    kind = CallKind.DATA
+    shields = True
+
+    def __init__(self, operation: Operation[Any]) -> None:
+        super().__init__(*_described(operation.name, dict(operation.arguments)))
+        self._operation = operation
+
+    @property
+    def returns(self) -> codec.Shape:
+        return self._operation.returns
+
+    def locks(self, tenant: str) -> Sequence[str]:
+        return self._operation.locks(tenant) if self._operation.locks else ()
+
+    def action(self, call: int) -> Action:
+        def perform(tx: Transaction, row: RunRow, now: int) -> Entry:
+            try:
+                with tx.savepoint():
+                    result = self._operation.work(tx, Scope(row.tenant, now))
+                    body = codec.store(result, self.returns, f"the result of {self.name}")
+            except CaseworkError as refusal:
+                return Entry(Kind.FAILED, now, call, {}, failures.capture(refusal))
+            return Entry(Kind.SUCCEEDED, now, call, {}, body)
+
+        return perform
+
+
+def show(name: str, arguments: dict[str, Any] | None, digest: str) -> str:
+    """A call as a person would write it."""
+    if arguments is not None:
+        with suppress(Corrupt):
+            parts = [f"{key}={codec.plain(tree, name)!r:.300}" for key, tree in arguments.items()]
+            return f"{name}({', '.join(parts)})"
+    return f"{name}(arguments with the digest {digest[:12]})"

@@ -1,0 +1,307 @@
+"""A worker: claims runs that are due, keeps its lease, and takes over from those that are gone."""
+
+import asyncio
+import contextvars
+import logging
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine, Hashable, Set
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Self
+
+from casework.clock import SECOND, Clock, system_clock
+from casework.db import Database, Transaction
+from casework.engine import execution, guard, lease
+from casework.engine.attempts import Bench
+from casework.engine.definitions import Registry
+from casework.engine.execution import Execution, Host, Loaded
+from casework.engine.lease import Lease
+from casework.engine.replica import Replica
+from casework.errors import CaseworkError, Corrupt, Invalid
+from casework.journal import chain
+from casework.journal.rows import WORK, RunKey, RunRow
+from casework.runs import ownership
+from casework.runs.ownership import Claim, Queue
+
+logger = logging.getLogger("casework.worker")
+
+_POLL_SECONDS = 0.25
+_MOVABLE_CLOCK_POLL_SECONDS = 0.02
+_PATROL_SECONDS = 0.5
+_CACHE_SECONDS = 1.0
+_MAX_CACHED = 1000
+_LAST_WORDS_SECONDS = 5.0
+# Never reached: a call must not queue for a thread while its timeout runs.
+_MAX_THREADS = 100_000
+
+
+class Worker:
+    """Runs work in the background, for all tenants, while its `async with` block lasts."""
+
+    def __init__(
+        self,
+        database: Database,
+        registry: Registry,
+        clock: Clock,
+        *,
+        concurrency: int,
+        lease: int,
+        grace: int,
+    ) -> None:
+        self._database, self._registry, self._clock = database, registry, clock
+        self._concurrency, self._lease_duration, self._grace = concurrency, lease, grace
+        self._poll_seconds = _POLL_SECONDS if clock is system_clock else _MOVABLE_CLOCK_POLL_SECONDS
+        self._used = False
+        self._stopping = False
+        self._executions: dict[Execution, None] = {}
+        # Those that have left their run with an effect still running.
+        self._lingering: weakref.WeakSet[Execution] = weakref.WeakSet()
+        self._errands: set[asyncio.Task[None]] = set()
+        self._cache: OrderedDict[RunKey, tuple[Replica, float]] = OrderedDict()
+        self._advertised = 0
+        self._may_have_strays = False
+        self._wake = asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        if self._used:
+            raise Invalid("a worker runs once: call app.worker() again for another")
+        self._used = True
+        guard.install()
+        self._loop = asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, "casework-call")
+        self._context = contextvars.copy_context()
+        await self._take_lease()
+        self._resources = ExitStack()
+        self._resources.enter_context(self._database.listening(self._heard))
+        self._poller = asyncio.create_task(self._poll_for_ever())
+        self._patrol = asyncio.create_task(self._patrol_for_ever())
+        return self
+
+    async def _take_lease(self) -> None:
+        def on_dismissed() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._wake.set)
+
+        new = Lease(self._database, self._lease_duration, on_dismissed)
+        await new.take()
+        self._lease, self._advertised = new, 0
+        bench = Bench(
+            self._clock, self._threads, self._context, lambda: new.is_valid() and not self._stopping
+        )
+        self._host = Host(
+            self._database,
+            self._registry,
+            bench,
+            self._poll_seconds,
+            lambda: self._stopping,
+            self._spawn,
+            self._left,
+        )
+        try:
+            await self._advertise()
+        except BaseException:
+            new.close()
+            new.dismissed = True
+            raise
+
+    async def _advertise(self) -> None:
+        names, worker = list(self._registry.workflows), self._lease.worker
+        if len(names) != self._advertised:
+            await self._database.write(lambda tx: ownership.advertise(tx, worker, names))
+            self._advertised = len(names)
+
+    def _heard(self, topics: Set[Hashable] | None) -> None:
+        if topics is None or WORK in topics:
+            self._wake.set()
+
+    def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(errand, context=self._context.copy())
+        self._errands.add(task)
+        task.add_done_callback(self._errands.discard)
+
+    # Claiming
+
+    async def _poll_for_ever(self) -> None:
+        healthy = True
+        while not self._stopping:
+            self._wake.clear()
+            try:
+                seconds = await self._poll()
+                healthy = True
+            except CaseworkError as error:
+                if healthy:
+                    logger.warning("the worker cannot look for work: %s; trying again", error)
+                healthy, seconds = False, _POLL_SECONDS
+            except Exception:
+                logger.exception("the worker failed while looking for work; trying again")
+                seconds = 1.0
+            alarm = self._loop.call_later(seconds, self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
+
+    async def _poll(self) -> float:
+        """Returns how long to wait for the next poll."""
+        if self._lease.dismissed:
+            await self._start_afresh()
+        await self._advertise()
+        worker = self._lease.worker
+        if self._may_have_strays:
+            keep, now = {_key(each) for each in self._executions}, self._clock()
+            await self._database.write(lambda tx: ownership.free_strays(tx, worker, now, keep))
+            self._may_have_strays = False
+        outlook = await self._database.read(lambda tx: ownership.look(tx, worker))
+        if with_mail := set(outlook.with_mail):
+            for each in self._executions:
+                if _key(each) in with_mail:
+                    each.poke(mail=True)
+        now = self._clock()
+        due = [queue for queue in outlook.queues if queue.ready or queue.first <= now]
+        room = self._concurrency - len(self._executions)
+        if due and room > 0 and self._host.bench.may_start() and await self._claim(due, now, room):
+            return 0
+        later = [queue.first - now for queue in outlook.queues if queue not in due]
+        return min([self._poll_seconds, *(micros / SECOND for micros in later)])
+
+    async def _start_afresh(self) -> None:
+        logger.warning("the worker's lease ran out and its runs were taken over; it starts afresh")
+        self._lease.close()
+        for each in list(self._executions):
+            each.lose()
+        await self._take_lease()
+
+    async def _claim(self, due: list[Queue], now: int, room: int) -> bool:
+        host, worker = self._host, self._lease.worker
+        self._may_have_strays = True
+        claimed = await self._database.write(lambda tx: ownership.claim(tx, worker, due, now, room))
+        self._may_have_strays = False
+        begun, wanted = [], []
+        for row, with_mail in claimed:
+            replica, _ = self._cache.pop((row.tenant, row.id), (None, 0))
+            begun.append(Execution(host, Claim.of(row, worker), replica))
+            wanted.append((row, replica.position if replica else chain.START, with_mail))
+        self._executions.update(dict.fromkeys(begun))
+        loaded: list[Loaded | Exception] = []
+        try:
+            if wanted:
+                loaded = await self._database.read(partial(_load_all, wanted))
+        except Exception as error:
+            loaded = [error] * len(begun)
+        for each, found in zip(begun, loaded, strict=True):
+            each.begin(found)
+        return bool(claimed)
+
+    def _left(self, gone: Execution, replica: Replica | None) -> None:
+        del self._executions[gone]
+        if gone.desk.jobs:
+            self._lingering.add(gone)
+        if replica is not None:
+            self._evict(_key(gone))
+            self._cache[_key(gone)] = (replica, self._loop.time() + _CACHE_SECONDS)
+            if len(self._cache) > _MAX_CACHED:
+                self._evict(next(iter(self._cache)))
+        self._wake.set()
+
+    def _evict(self, key: RunKey) -> None:
+        if cached := self._cache.pop(key, None):
+            self._loop.call_soon(cached[0].instance.drop)
+
+    # Taking over
+
+    async def _patrol_for_ever(self) -> None:
+        while True:
+            for key, (_, until) in list(self._cache.items()):
+                if until <= self._loop.time():
+                    self._evict(key)
+            with suppress(CaseworkError):  # the poll reports an outage
+                await self._dismiss_the_gone()
+            await asyncio.sleep(min(_PATROL_SECONDS, self._lease_duration / SECOND / 2))
+
+    async def _dismiss_the_gone(self) -> None:
+        folder = self._database.lock_folder
+        for worker, expired in (await self._database.read(ownership.roster)).items():
+            if worker == self._lease.worker:
+                continue
+            died = lease.has_died(folder, worker)
+            if died or (expired and self._lease.is_steady()):
+                freed = await self._database.write(
+                    partial(
+                        ownership.dismiss,
+                        worker=worker,
+                        now=self._clock(),
+                        died=died,
+                        if_expired=not died,
+                    )
+                )
+                if died:
+                    lease.forget(folder, worker)
+                if freed:
+                    logger.info("worker %s is gone; %d of its runs are free again", worker, freed)
+
+    # Stopping
+
+    async def __aexit__(self, *_: object) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._patrol.cancel()
+        try:
+            self._stop_jobs(effects=False)
+            await self._until(self._has_let_go, self._grace / SECOND)
+        finally:
+            try:
+                self._stop_jobs(effects=True)
+                await self._until(self._has_let_go, _LAST_WORDS_SECONDS)
+            finally:
+                await self._close()
+
+    def _stop_jobs(self, *, effects: bool) -> None:
+        for each in [*self._executions, *self._lingering]:
+            each.stop_jobs(effects=effects)
+
+    def _has_let_go(self) -> bool:
+        busy = self._executions or self._errands or any(each.desk.jobs for each in self._lingering)
+        return self._poller.done() and not busy
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = self._loop.time() + seconds
+        while not condition() and self._loop.time() < deadline:
+            await asyncio.sleep(0.002)
+
+    async def _close(self) -> None:
+        self._resources.close()
+        for task in [self._poller, *self._errands]:
+            task.cancel()
+        for each in list(self._executions):
+            each.abandon()
+        for key in list(self._cache):
+            self._evict(key)
+        self._threads.shutdown(wait=False)
+        self._lease.close()
+        leave = partial(
+            ownership.dismiss,
+            worker=self._lease.worker,
+            now=self._clock(),
+            died=False,
+            if_expired=False,
+        )
+        try:
+            await asyncio.wait_for(self._database.write(leave), _LAST_WORDS_SECONDS)
+        except (CaseworkError, TimeoutError):
+            logger.warning("the worker could not sign off; others take over when its lease ends")
+
+
+def _key(each: Execution) -> RunKey:
+    return each.claim.tenant, each.claim.run_id
+
+
+def _load_all(
+    wanted: list[tuple[RunRow, tuple[int, bytes], bool]], tx: Transaction
+) -> list[Loaded | Exception]:
+    loaded: list[Loaded | Exception] = []
+    for row, after, with_mail in wanted:
+        try:
+            loaded.append(execution.load(tx, row, after, with_mail=with_mail))
+        except Corrupt as damage:
+            loaded.append(damage)
+    return loaded

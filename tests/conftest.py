@@ -1,0 +1,75 @@
+import os
+
+import pytest
+
+from casework import App
+
+from support import ROOT, Clock, postgres, sql
+
+
+def unavailable(what):
+    """Skips visibly on a machine that lacks something. CI must have it all."""
+    if os.environ.get("CASEWORK_NO_SKIPS"):
+        pytest.fail(f"{what}, and CASEWORK_NO_SKIPS is set")
+    pytest.skip(what)
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres_installed():
+    if postgres.programs() is None:
+        unavailable("PostgreSQL's server programs were not found with pg_config")
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres_installed):
+    with postgres.Server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_db(postgres_server):
+    url = postgres_server.url()
+    sql(
+        url,
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+        " WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()",
+    )
+    sql(url, "DROP SCHEMA IF EXISTS casework CASCADE")
+    return url
+
+
+@pytest.fixture
+def sqlite_db(tmp_path):
+    return str(tmp_path / "casework.db")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    """The address of an empty database, once of each kind."""
+    return request.getfixturevalue(f"{request.param}_db")
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def app(db, clock):
+    """An app whose clock stands still until the test moves it."""
+    async with App(db, clock=clock) as app:
+        yield app
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of other people's data, which is read in place and never copied."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        unavailable("the folder of public test data is missing")
+    return folder
