@@ -220,7 +220,7 @@ def _callable(definition: CallDefinition) -> Callable[..., Any]:
                 f"the effect {definition.name} was called outside a workflow's own code, where"
                 " nothing would stop it from happening twice: call it from a workflow"
             )
-        if inspect.iscoroutinefunction(function):
+        if definition.is_async:
             return await function(*args, **kwargs)
         result = await asyncio.to_thread(function, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result

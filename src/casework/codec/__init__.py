@@ -1,7 +1,7 @@
 """Values and exceptions as JSON, and back, without pickling or importing anything."""
 
 from casework.codec.decoding import Snapshot, adopt, decode, parse, plain
-from casework.codec.encoding import canonical, digest, dump, encode, is_default, store
+from casework.codec.encoding import canonical, digest, dump, encode, is_bare, is_default, store
 from casework.codec.shapes import ANY, Shape, hints
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "dump",
     "encode",
     "hints",
+    "is_bare",
     "is_default",
     "parse",
     "plain",

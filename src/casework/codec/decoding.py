@@ -1,7 +1,6 @@
 """JSON back to values. Classes come from the annotation; no constructor or validator runs."""
 
 import base64
-import json
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -9,20 +8,26 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from casework.codec.encoding import encode_with_classes
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_name
 from casework.errors import Corrupt, Invalid
 
+_from_text = msgspec.json.Decoder().decode
+
 
 def parse(data: bytes | str | None, row: str) -> Any:
     try:
-        return json.loads(data or "")
-    except (ValueError, TypeError, RecursionError):
+        return _from_text(data or "")
+    except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         raise Corrupt(f"{row} holds broken JSON", row=row) from None
 
 
 def decode(tree: Any, shape: Shape, row: str) -> Any:
     """The value as it was stored. Raises `Invalid` if the annotation can no longer hold it."""
+    if type(tree) not in (dict, list):
+        return tree
     return _Decoder(row, loose=False).run(tree, shape)
 
 

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -13,6 +12,8 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import msgspec
+
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, label, unparametrized
 from casework.errors import Invalid
 
@@ -20,8 +21,8 @@ MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_to_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
-_to_sorted_text = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+_to_text = msgspec.json.Encoder().encode
+_to_sorted_text = msgspec.json.Encoder(order="sorted").encode
 
 
 class Refused(Exception):
@@ -36,8 +37,18 @@ class Refused(Exception):
         return Invalid(f"{what}{f' at {path}' if path else ''} {self.problem}", path=path)
 
 
+def is_bare(value: Any) -> bool:
+    """Whether the value is its own tree, its own canonical form and its own copy."""
+    cls = type(value)
+    if cls is str:
+        return bool(len(value) < 65_536 and value.isascii())
+    return value is None or cls is bool or (cls is int and value.bit_length() < 64)
+
+
 def encode(value: Any, shape: Shape | None, what: str) -> Any:
     """The value as a JSON tree. With a shape, only classes that it can rebuild are accepted."""
+    if is_bare(value):
+        return value
     return _Encoder(what, checked=shape is not None).run(value, shape or ANY)
 
 
@@ -61,8 +72,7 @@ def dump(tree: Any, what: str | None = None) -> bytes:
     return _within_limit(_to_text(tree), what)
 
 
-def _within_limit(text: str, what: str | None) -> bytes:
-    data = text.encode()
+def _within_limit(data: bytes, what: str | None) -> bytes:
     if what and len(data) > MAX_VALUE_BYTES:
         raise _too_large(what, len(data), "")
     return data
@@ -133,6 +143,8 @@ class _Encoder:
         if value is None or cls is bool:
             return value
         if cls is float:
+            if self.canonical:  # a digest must not depend on how a library prints floats
+                return self.leaf("float", value.hex())
             return value if math.isfinite(value) else self.leaf("float", repr(value))
         if cls in _LEAVES:
             tag, convert = _LEAVES[cls]

@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from casework.db.transaction import Transaction
@@ -18,6 +18,8 @@ Bulk = Callable[[Transaction, list[Any]], Sequence[Any]]
 Commit = Callable[[Callable[[Transaction], Any]], Any]
 
 _MAX_GROUP = 512
+# The writer stays a moment after its last commit: being started again costs as much as a commit.
+_LINGER_SECONDS = 0.005
 
 
 @dataclass(slots=True)
@@ -46,7 +48,7 @@ def one_by_one(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> li
 class GroupWriter:
     def __init__(self, commit: Commit) -> None:
         self._commit = commit
-        self._queue: deque[_Job] = deque()
+        self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._lock = threading.Lock()
         self._writing = False
         self._thread = ThreadPoolExecutor(1, "casework-writer")
@@ -54,7 +56,7 @@ class GroupWriter:
     def submit(self, bulk: Bulk, item: Any) -> asyncio.Future[Any]:
         answer = asyncio.get_running_loop().create_future()
         with self._lock:
-            self._queue.append(_Job(bulk, item, answer))
+            self._queue.put(_Job(bulk, item, answer))
             if not self._writing:
                 self._thread.submit(self._write_all)
                 self._writing = True
@@ -64,12 +66,7 @@ class GroupWriter:
         self._thread.shutdown()
 
     def _write_all(self) -> None:
-        while True:
-            with self._lock:
-                jobs = [self._queue.popleft() for _ in range(min(len(self._queue), _MAX_GROUP))]
-                if not jobs:
-                    self._writing = False
-                    return
+        while jobs := self._next_group():
             self._write(jobs)
             by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
             for job in jobs:
@@ -77,6 +74,19 @@ class GroupWriter:
             for loop, answered in by_loop.items():
                 with suppress(RuntimeError):  # the caller's loop has closed
                     loop.call_soon_threadsafe(_answer, answered)
+
+    def _next_group(self) -> list[_Job]:
+        try:
+            jobs = [self._queue.get(timeout=_LINGER_SECONDS)]
+        except Empty:
+            with self._lock:
+                if self._queue.empty():
+                    self._writing = False
+                    return []
+            jobs = []
+        while len(jobs) < _MAX_GROUP and not self._queue.empty():
+            jobs.append(self._queue.get())
+        return jobs
 
     def _write(self, jobs: list[_Job]) -> None:
         try:

@@ -1,7 +1,6 @@
 """PostgreSQL: for many machines. Nothing outlives a transaction, so poolers are safe."""
 
 import hashlib
-import json
 import os
 import random
 import time
@@ -10,6 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import msgspec
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
@@ -43,8 +43,6 @@ _BEGIN_WRITE = (
 )
 _CONTENTION = ("40001", "40P01", "55P03")
 
-_to_json = json.JSONEncoder(separators=(",", ":"), default=lambda data: "\\x" + data.hex()).encode
-
 
 @lru_cache(maxsize=1024)
 def _with_psycopg_marks(sql: str) -> str:
@@ -53,7 +51,14 @@ def _with_psycopg_marks(sql: str) -> str:
 
 def _records(table: Table, rows: Iterable[Row]) -> str:
     """Many rows as one value, which is far cheaper than binding each of their columns."""
-    return _to_json([dict(zip(table.columns, row, strict=False)) for row in rows])
+    records = [
+        {
+            column: "\\x" + value.hex() if type(value) is bytes else value
+            for column, value in zip(table.columns, row, strict=False)
+        }
+        for row in rows
+    ]
+    return msgspec.json.encode(records).decode()
 
 
 def _given(table: Table) -> tuple[str, str]:
@@ -70,6 +75,8 @@ class PostgresTransaction(Transaction):
         self._unsent = [begin]
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
+        if not keys:
+            return []
         given, match = _given(table)
         # LATERAL with a limit forces one index probe a key, whatever the statistics say.
         return self.all(

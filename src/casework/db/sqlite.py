@@ -58,7 +58,8 @@ class SqliteTransaction(Transaction):
         self._connection = connection
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
-        self.flush()
+        if keys:
+            self.flush()
         return self._in_chunks(_fetch_sql, table, keys)
 
     def lock_names(self, names: Iterable[str]) -> None:

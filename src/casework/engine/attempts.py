@@ -129,18 +129,18 @@ class Job(ABC):
                 self._timer.cancel()
             self._report(self, news)
 
-    async def _invoke(self, function: Callable[..., Any]) -> Any:
+    async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
         loop = asyncio.get_running_loop()
-        bound = self._request.given.fresh()
+        args, kwargs = self._definition.unbind(self._request.given)
 
         def start() -> Any:
             if not self._bench.may_start():
                 raise _NotSent
-            return function(*bound.args, **bound.kwargs)
+            return function(*args, **kwargs)
 
         if self._definition.timeout is not None:
             self._timer = loop.call_later(self._definition.timeout / SECOND, self._time_out)
-        if inspect.iscoroutinefunction(function):
+        if is_async:
             return await start()
         self._in_thread = True
         result, error = await loop.run_in_executor(
@@ -203,7 +203,9 @@ class Attempt(Job):
 class StepAttempt(Attempt):
     async def _run(self) -> None:
         try:
-            result = await self._invoke(self._definition.function)
+            result = await self._invoke(
+                self._definition.function, is_async=self._definition.is_async
+            )
         except _NotSent:
             self._end(self._unsent())
         except (KeyboardInterrupt, GeneratorExit):
@@ -231,7 +233,9 @@ class EffectAttempt(Attempt):
 
     async def _run(self) -> None:
         try:
-            result = await self._invoke(self._definition.function)
+            result = await self._invoke(
+                self._definition.function, is_async=self._definition.is_async
+            )
         except _NotSent:
             self._end(self._unsent())
         except GeneratorExit:
@@ -279,9 +283,10 @@ class EffectAttempt(Attempt):
 
 class Check(Job):
     async def _run(self) -> None:
+        check = self._definition.check or NotLanded
         self._finding = Finding(self.call, self.number, self._bench.clock())
         try:
-            answer = await self._invoke(self._definition.check or NotLanded)
+            answer = await self._invoke(check, is_async=inspect.iscoroutinefunction(check))
             if isinstance(answer, Landed):
                 what = f"the result from the check of {self._request.name}"
                 result = self._definition.returns.conform(answer.result, what)

@@ -57,7 +57,7 @@ class Definition:
     def shape(self, parameter: str) -> codec.Shape:
         return self._shapes.get(parameter, codec.ANY)
 
-    @property
+    @cached_property
     def returns(self) -> codec.Shape:
         return self.shape("return")
 
@@ -66,13 +66,9 @@ class Arguments(NamedTuple):
     """A call's arguments as they were when it was made."""
 
     digest: str
-    bound: inspect.BoundArguments
+    values: dict[str, Any]
+    trees: dict[str, Any]
     snapshots: dict[str, codec.Snapshot]
-
-    def fresh(self) -> inspect.BoundArguments:
-        """Copies, so that what a call does to its arguments cannot reach the workflow."""
-        copies = {name: snapshot.copy() for name, snapshot in self.snapshots.items()}
-        return inspect.BoundArguments(self.bound.signature, self.bound.arguments | copies)
 
 
 @dataclass
@@ -100,26 +96,59 @@ class CallDefinition(Definition):
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Binds by name and leaves out defaults, so that harmless edits keep the digest."""
-        bound = self.signature.bind(*args, **kwargs)
-        identity, snapshots = {}, {}
-        for name, value in bound.arguments.items():
-            if name not in self.ignore:
-                what, shape = f"the argument {name} of {self.name}", self.shape(name)
-                snapshots[name] = codec.Snapshot(value, what)
-                tree = codec.canonical(value, shape, what)
-                default = self.signature.parameters[name].default
-                if default is _EMPTY or not codec.is_default(tree, default, shape):
-                    identity[name] = tree
-        return Arguments(codec.digest(identity, f"the input of {self.name}"), bound, snapshots)
+        if not kwargs and self._positional is not None and len(args) == len(self._positional):
+            values = dict(zip(self._positional, args, strict=True))
+        else:
+            values = dict(self.signature.bind(*args, **kwargs).arguments)
+        identity, trees, snapshots = {}, {}, {}
+        for name, value in values.items():
+            if name in self.ignore:
+                continue
+            trees[name] = tree = value
+            if not codec.is_bare(value):
+                what = f"the argument {name} of {self.name}"
+                snapshots[name] = snapshot = codec.Snapshot(value, what)
+                trees[name], tree = snapshot.tree, codec.canonical(value, self.shape(name), what)
+            default = self._default_values.get(name, _EMPTY)
+            if default is _EMPTY or not codec.is_default(tree, default, self.shape(name)):
+                identity[name] = tree
+        digest = codec.digest(identity, f"the input of {self.name}")
+        return Arguments(digest, values, trees, snapshots)
+
+    def unbind(self, arguments: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Gives copies, so that what a call does to its arguments cannot reach the workflow."""
+        values = arguments.values | {
+            name: kept.copy() for name, kept in arguments.snapshots.items()
+        }
+        if self._positional is not None and len(values) == len(self._positional):
+            return tuple(values.values()), {}
+        bound = inspect.BoundArguments(self.signature, values)
+        return bound.args, bound.kwargs
+
+    @cached_property
+    def _positional(self) -> tuple[str, ...] | None:
+        """The parameters, if all can go by position. `Signature.bind` costs a tenth of a call."""
+        parameters = self.signature.parameters
+        simple = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values())
+        return tuple(parameters) if simple else None
+
+    @cached_property
+    def _default_values(self) -> dict[str, Any]:
+        parameters = self.signature.parameters.items()
+        return {name: each.default for name, each in parameters if each.default is not _EMPTY}
+
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
         """Those that can be stored, for an operator to see all that an effect was given."""
         trees = {}
-        for name, parameter in self.signature.parameters.items():
-            if parameter.default is not _EMPTY and name not in self.ignore:
+        for name, default in self._default_values.items():
+            if name not in self.ignore:
                 try:
-                    trees[name] = codec.encode(parameter.default, None, name)
+                    trees[name] = codec.encode(default, None, name)
                 except Invalid:
                     continue
         return trees

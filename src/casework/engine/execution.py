@@ -150,14 +150,11 @@ class Execution:
         turn = plan.turn
         for call in plan.checks:
             self._start(Check, call)
+        turn.moves_run = bool(
+            turn.leave or self._must_commit or self._standing != (turn.doubt, turn.flag)
+        )
         if not (
-            turn.entries
-            or turn.intents
-            or turn.consumed
-            or turn.leave
-            or turn.abandoned_waits
-            or self._must_commit
-            or self._standing != (turn.doubt, turn.flag)
+            turn.entries or turn.intents or turn.consumed or turn.abandoned_waits or turn.moves_run
         ):
             self._rest(again=plan.more)
             return

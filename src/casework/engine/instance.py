@@ -2,12 +2,12 @@
 
 import asyncio
 import contextvars
-import hmac
 import logging
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
@@ -63,13 +63,15 @@ class Instance:
         self.patches: dict[str, bool] = {}
         self.new_patches: list[str] = []
         self._unmatched: dict[Identity, Queue] = {}
-        self._occurrences: Counter[Identity] = Counter()
+        self._occurrences: dict[Identity, int] = {}
         self._main: RunTask | None = None
         self._made = 0
         self._cancelled = False
 
     def derive(self, *parts: object) -> bytes:
-        return hmac.digest(self._secret, "\0".join(map(str, parts)).encode(), "sha256")
+        return blake2b(
+            "\0".join(map(str, parts)).encode(), key=self._secret, digest_size=40
+        ).digest()
 
     # What workflow code calls
 
@@ -122,11 +124,12 @@ class Instance:
 
     # Giving requests their records
 
-    def prepare(self, request: Request, earlier: Counter[Identity]) -> bytes:
-        """A new call's payload. `earlier` counts the calls that share its commit."""
+    def prepare(self, request: Request, earlier: dict[Identity, int]) -> bytes:
+        """A new call's payload. `earlier` carries the count on over calls that share a commit."""
         identity = request.identity
-        self._give_token(request, self._occurrences[identity] + earlier[identity])
-        earlier[identity] += 1
+        occurrence = earlier.get(identity, self._occurrences.get(identity, 0))
+        self._give_token(request, occurrence)
+        earlier[identity] = occurrence + 1
         payload = {"digest": request.digest, **request.payload()}
         if len(self._unmatched[identity]) > 1:
             payload["branch"] = request.branch
@@ -144,12 +147,12 @@ class Instance:
         request = next(iter(alike))
         if "branch" in made:
             request = next((each for each in alike if each.branch == made["branch"]), request)
-        self._give_token(request, self._occurrences[request.identity])
+        self._give_token(request, self._occurrences.get(request.identity, 0))
         return request
 
     def bind(self, request: Request, call: CallState) -> None:
         self._unqueue(request)
-        self._occurrences[request.identity] += 1
+        self._occurrences[request.identity] = self._occurrences.get(request.identity, 0) + 1
         request.call, self.recorded[call.id] = call.id, request
         if request.attempted:
             request.shields = call.kind is CallKind.EFFECT  # as it was when it first ran

@@ -6,8 +6,8 @@ import logging
 import math
 import sys
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from casework.clock import LONGEST, SECOND
@@ -59,31 +59,28 @@ class RunLoop(asyncio.AbstractEventLoop):
         ready = self._ready
         ready.extend(self._postponed)
         self._postponed.clear()
-        with self._installed():
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self._keep_generator, _leave_generator)
+        try:
             for _ in range(max_rounds):
                 if not ready:
                     return
                 for _ in range(len(ready)):
-                    handle: Any = ready.popleft()
-                    if not handle._cancelled:
-                        self._running, self._held_a_cancel = handle._callback, False
-                        try:  # noqa: SIM105 - too hot for a context manager
-                            handle._run()
-                        except SystemExit:
-                            pass  # it ends its task, and so the run, but not the worker
+                    self._run(ready.popleft())
             raise Spinning
-
-    @contextmanager
-    def _installed(self) -> Iterator[None]:
-        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
-        asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self._keep_generator, lambda _: None)
-        try:
-            yield
         finally:
             self._running, self._held_a_cancel = None, False
             sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(outer)
+
+    def _run(self, handle: Any) -> None:
+        if not handle._cancelled:
+            self._running, self._held_a_cancel = handle._callback, False
+            try:
+                handle._run()
+            except SystemExit:
+                return  # it ends its task, and so the run, but not the worker
 
     def _keep_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         if len(self.generators) >= self._sweep_generators_at:
@@ -199,6 +196,10 @@ def _inside_wait_for() -> bool:
     with suppress(ValueError):  # a shallow stack
         return sys._getframe(4).f_code is asyncio.wait_for.__code__
     return False
+
+
+def _leave_generator(_: AsyncGenerator[Any, Any]) -> None:
+    """Without a finalizer, the collector would run a generator's `finally` outside its loop."""
 
 
 def _suspended(generator: Any) -> bool:

@@ -1,7 +1,7 @@
 """Turns a run's news into its next commit: feeds the code, then collects what it wants to do."""
 
 import heapq
-from collections import Counter, deque
+from collections import deque
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
@@ -78,11 +78,10 @@ class Planner:
                 break
         else:
             plan.more = True
-        self._decide()
+            self._decide()
         if may_start and not self._orders:
             self._start_work()
         turn.doubt, turn.flag = self._ledger.doubt, self._ledger.flag
-        plan.more |= bool(self._next_news_is_due())
         if not (plan.more or plan.checks or self._keeps_worker()):
             turn.leave = self._ending() or self._parking(may_start, handing_back)
         return plan
@@ -175,6 +174,8 @@ class Planner:
     def _follow_code(self) -> None:
         """Records at once what the code has given up, before any further news can reach it."""
         instance = self._instance
+        if not (instance.new_patches or instance.unwanted):
+            return
         while instance.new_patches:
             self._record(Entry(Kind.PATCHED, self._now, None, {"name": instance.new_patches.pop()}))
         unwanted, instance.unwanted[:] = instance.unwanted[:], []
@@ -308,7 +309,7 @@ class Planner:
         ]
         if len(wanted) > 1:
             wanted.sort(key=lambda request: request.order)
-        earlier: Counter[Identity] = Counter()
+        earlier: dict[Identity, int] = {}
         for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
             body = instance.prepare(request, earlier)
             facts: dict[str, object] = {"kind": request.kind, "name": request.name}

@@ -50,10 +50,7 @@ class Request:
         self.name = name
         self.digest = digest
         self.arguments = arguments
-
-    @property
-    def identity(self) -> tuple[str, str, str]:
-        return identity(self.kind, self.name, self.digest)
+        self.identity = identity(self.kind, name, digest)
 
     def facts(self) -> dict[str, Any]:
         return {}
@@ -95,9 +92,8 @@ class FunctionRequest(Request):
     attempted = True
 
     def __init__(self, definition: CallDefinition, arguments: Arguments) -> None:
-        trees = {name: snapshot.tree for name, snapshot in arguments.snapshots.items()}
-        super().__init__(definition.name, arguments.digest, trees)
         self.kind = definition.kind
+        super().__init__(definition.name, arguments.digest, arguments.trees)
         self.shields = definition.kind is CallKind.EFFECT
         self.definition = definition
         self.given = arguments
@@ -112,10 +108,10 @@ class FunctionRequest(Request):
 
     def payload(self) -> dict[str, Any]:
         if self.kind is CallKind.EFFECT:
-            defaults = {
-                k: v for k, v in self.definition.defaults.items() if k not in self.arguments
-            }
-            return {"key": self.key, "arguments": self.arguments | defaults}
+            arguments = (
+                self.arguments | self.definition.defaults | self.arguments
+            )  # given ones first
+            return {"key": self.key, "arguments": arguments}
         # Kept only to explain a divergence. A growing conversation would fill the database.
         small = len(codec.dump(self.arguments)) <= _SHOWN_STEP_BYTES
         return {"arguments": self.arguments} if small else {}

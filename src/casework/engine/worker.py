@@ -148,13 +148,13 @@ class Worker:
         await self._advertise()
         worker = self._lease.worker
         if self._may_have_strays:
-            keep, now = {_key(each) for each in self._executions}, self._clock()
+            keep, now = {each.claim.key for each in self._executions}, self._clock()
             await self._database.write(lambda tx: ownership.free_strays(tx, worker, now, keep))
             self._may_have_strays = False
         outlook = await self._database.read(lambda tx: ownership.look(tx, worker))
         if with_mail := set(outlook.with_mail):
             for each in self._executions:
-                if _key(each) in with_mail:
+                if each.claim.key in with_mail:
                     each.poke(mail=True)
         now = self._clock()
         due = [queue for queue in outlook.queues if queue.ready or queue.first <= now]
@@ -197,8 +197,8 @@ class Worker:
         if gone.desk.jobs:
             self._lingering.add(gone)
         if replica is not None:
-            self._evict(_key(gone))
-            self._cache[_key(gone)] = (replica, self._loop.time() + _CACHE_SECONDS)
+            self._evict(gone.claim.key)
+            self._cache[gone.claim.key] = (replica, self._loop.time() + _CACHE_SECONDS)
             if len(self._cache) > _MAX_CACHED:
                 self._evict(next(iter(self._cache)))
         self._wake.set()
@@ -289,10 +289,6 @@ class Worker:
             await asyncio.wait_for(self._database.write(leave), _LAST_WORDS_SECONDS)
         except (CaseworkError, TimeoutError):
             logger.warning("the worker could not sign off; others take over when its lease ends")
-
-
-def _key(each: Execution) -> RunKey:
-    return each.claim.tenant, each.claim.run_id
 
 
 def _load_all(

@@ -1,22 +1,20 @@
 """Appending to a journal, and reading one back only if its hashes hold."""
 
-import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from hashlib import sha256
 
+from casework import codec
 from casework.db import Table, Transaction
 from casework.errors import Corrupt
 from casework.journal import entries, rows
 from casework.journal.entries import Entry
-from casework.journal.rows import RunRow
+from casework.journal.rows import RunRow, Tip
 
 _JOURNAL = Table.of("journal", "tenant run_id seq kind at call facts digest hash")
 _PAYLOADS = Table.of("payloads", "tenant run_id seq salt body")
 
 START = (0, bytes(32))
-
-facts_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def _link(
@@ -30,23 +28,24 @@ def _link(
     return sha256(previous + text.encode() + (digest or b"")).digest()
 
 
-def write(tx: Transaction, row: RunRow, new: Iterable[Entry]) -> None:
+def write(tx: Transaction, row: Tip, new: Sequence[Entry]) -> None:
     """Adds the records and moves the row's head, but does not store the row."""
-    for entry in new:
+    salts = os.urandom(16 * len(new))
+    for index, entry in enumerate(new):
         row.length += 1
         digest = None
         if entry.body is not None:
-            salt = os.urandom(16)
+            salt = salts[16 * index : 16 * index + 16]
             digest = sha256(salt + entry.body).digest()
             tx.insert(_PAYLOADS, (row.tenant, row.id, row.length, salt, entry.body))
-        facts = facts_text(entry.facts) if entry.facts else "{}"
+        facts = codec.dump(entry.facts).decode()
         header = (row.length, str(entry.kind), entry.at, entry.call, facts)
         row.head = _link(row.head, row.id, header, digest)
         row.updated_at = max(row.updated_at, entry.at)
         tx.insert(_JOURNAL, (row.tenant, row.id, *header, digest, row.head))
 
 
-def append(tx: Transaction, row: RunRow, new: list[Entry]) -> None:
+def append(tx: Transaction, row: Tip, new: list[Entry]) -> None:
     """The caller holds the run's lock, and is its owner or has seen that there is none."""
     if new:
         write(tx, row, new)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from casework import codec
 from casework.db import Table, Transaction
 from casework.db.transaction import marks
-from casework.journal import chain, entries, rows
+from casework.journal import entries, rows
 from casework.journal.entries import Entry
 from casework.journal.rows import RunRow
 
@@ -19,7 +20,7 @@ class Letter(NamedTuple):
 
 def post(tx: Transaction, row: RunRow, entry: Entry, *, wake: bool = True) -> None:
     """The caller holds the run's lock. Stores the row, with any other change made to it."""
-    facts = chain.facts_text(entry.facts)
+    facts = codec.dump(entry.facts).decode()
     tx.insert(
         _MAILBOX, (row.tenant, row.id, str(entry.kind), entry.at, entry.call, facts, entry.body)
     )

@@ -40,26 +40,32 @@ class Cancel(IntEnum):
 
 
 @dataclass
-class RunRow:
+class Tip:
+    """The columns that appending to a run's journal needs."""
+
     tenant: str
     id: str
-    workflow: str
-    created_at: int
     updated_at: int
+    length: int = 0
+    head: bytes = bytes(32)
+    owner: str | None = None
+    generation: int = 0
+    unread: int = 0
+
+
+@dataclass
+class RunRow(Tip):
+    workflow: str = ""
+    created_at: int = 0
     key: str | None = None
     label: str | None = None
     parent_id: str | None = None
     parent_call: int | None = None
     case_id: str | None = None
     started_by: str | None = None
-    length: int = 0
-    head: bytes = bytes(32)
     status: RunStatus = RunStatus.QUEUED
-    owner: str | None = None
-    generation: int = 0
     ready: int = 0
     wake_at: int | None = None
-    unread: int = 0
     cancel: int = Cancel.NO
     paused_by: str | None = None
     pause_reason: str | None = None
@@ -83,7 +89,12 @@ _NAMES = [field.name for field in fields(RunRow)]
 COLUMNS = ", ".join(_NAMES)
 _WHOLE = Table("runs", tuple(_NAMES), key=2)
 _NEW = Table("runs", (*_NAMES, "search"))
-_STATE = Table("runs", ("tenant", "id", *_NAMES[_NAMES.index("status") :]), key=2)
+_TIP = Table("runs", tuple(field.name for field in fields(Tip)), key=2)
+_STATE = Table(
+    "runs",
+    ("tenant", "id", "owner", "generation", "unread", *_NAMES[_NAMES.index("status") :]),
+    key=2,
+)
 _PROGRESS = Table.of("runs", "tenant id updated_at length head", key=2)
 _whole, _state, _progress = (attrgetter(*table.columns) for table in (_WHOLE, _STATE, _PROGRESS))
 
@@ -129,6 +140,12 @@ def lock_those_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, Run
     return {columns[:2]: hold(tx, columns) for columns in found}
 
 
+def lock_tips_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, Tip]:
+    """The same, reading only what most commits need."""
+    found = tx.fetch(_TIP, list(keys), "FOR UPDATE SKIP LOCKED")
+    return {columns[:2]: Tip(*columns) for columns in found}
+
+
 def hold(tx: Transaction, columns: Row) -> RunRow:
     """Takes in a row that a statement has just locked."""
     row: RunRow = tx.locked.setdefault(columns[:2], from_columns(columns))
@@ -160,6 +177,6 @@ def save(tx: Transaction, row: RunRow) -> None:
         tx.signal((row.tenant, row.id))
 
 
-def save_progress(tx: Transaction, row: RunRow) -> None:
+def save_progress(tx: Transaction, row: Tip) -> None:
     """Apart from `save`, so that the usual commit leaves most indexes alone."""
     tx.update(_PROGRESS, _progress(row))

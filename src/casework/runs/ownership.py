@@ -10,7 +10,7 @@ from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt
 from casework.journal import ledger, mailbox, rows
-from casework.journal.rows import RunKey, RunRow
+from casework.journal.rows import RunKey, RunRow, Tip
 
 logger = logging.getLogger("casework.worker")
 
@@ -33,7 +33,11 @@ class Claim:
     def of(cls, row: RunRow, worker: str) -> "Claim":
         return cls(row.tenant, row.id, row.parent_id, worker, row.generation)
 
-    def holds(self, row: RunRow) -> bool:
+    @property
+    def key(self) -> RunKey:
+        return self.tenant, self.run_id
+
+    def holds(self, row: Tip) -> bool:
         return row.owner == self.worker and row.generation == self.generation
 
 

@@ -98,8 +98,8 @@ def create(
     tx: Transaction, start: Start, parent: RunRow | None = None, call: int | None = None
 ) -> None:
     tenant, now = start.scope
-    row = RunRow(tenant, start.id, start.workflow, now, now, start.key, start.label)
-    row.started_by = start.by
+    row = RunRow(tenant, start.id, now, workflow=start.workflow, created_at=now)
+    row.key, row.label, row.started_by = start.key, start.label, start.by
     if parent is not None:
         row.parent_id, row.parent_call = parent.id, call
         row.case_id, row.started_by = parent.case_id, parent.started_by

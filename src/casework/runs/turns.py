@@ -45,6 +45,8 @@ class Turn:
     doubt: str | None = None
     flag: str | None = None
     leave: Parking | Ending | None = None
+    #: Whether any of those three differs from what the run's row says.
+    moves_run: bool = True
 
     @property
     def touches_other_rows(self) -> bool:
@@ -72,15 +74,22 @@ class Overruled(Exception):
 
 def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception | None]:
     """Turns that each touch one run. `None` for a run that is locked: use `commit` for it."""
-    free = rows.lock_those_free(tx, [(turn.claim.tenant, turn.claim.run_id) for turn in turns])
-    receipts: list[Receipt | Exception | None] = []
-    for turn in turns:
-        row = free.get((turn.claim.tenant, turn.claim.run_id))
+    tips = rows.lock_tips_free(tx, [turn.claim.key for turn in turns if not turn.moves_run])
+    receipts: dict[int, Receipt | Exception] = {}
+    for index, turn in enumerate(turns):
+        tip = tips.get(turn.claim.key)
+        if tip and turn.claim.holds(tip) and not (tip.unread or turn.moves_run or turn.consumed):
+            chain.append(tx, tip, turn.entries + turn.intents)
+            receipts[index] = Receipt(tip.length, tip.head, True, [], None)
+    rest = {index: turn for index, turn in enumerate(turns) if index not in receipts}
+    free = rows.lock_those_free(tx, [turn.claim.key for turn in rest.values()])
+    for index, turn in rest.items():
         try:
-            receipts.append(_apply(tx, row, turn) if row else None)
+            if row := free.get(turn.claim.key):
+                receipts[index] = _apply(tx, row, turn)
         except (Lost, Overruled) as refusal:
-            receipts.append(refusal)
-    return receipts
+            receipts[index] = refusal
+    return [receipts.get(index) for index in range(len(turns))]
 
 
 def commit(tx: Transaction, turn: Turn) -> Receipt:
@@ -106,7 +115,7 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     if row.unread:
         mail, row.unread = mailbox.read(tx, row), 0
         rows.save(tx, row)
-    else:
+    elif turn.moves_run:
         _leave(tx, row, turn)
     return Receipt(row.length, row.head, started, results, mail)
 
@@ -126,8 +135,6 @@ def _unread_orders(tx: Transaction, row: RunRow, turn: Turn) -> bool:
 
 def _leave(tx: Transaction, row: RunRow, turn: Turn) -> None:
     leave = turn.leave
-    if leave is None and (row.doubt, row.flag) == (turn.doubt, turn.flag):
-        return
     row.doubt, row.flag = turn.doubt, turn.flag
     if isinstance(leave, Ending):
         ending.end(tx, row, leave, turn.now)
