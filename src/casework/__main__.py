@@ -1,0 +1,6 @@
+"""`python -m casework`."""
+
+from casework.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,126 @@
+"""Three ways to answer: JSON on request, tables for people, and tab-separated lines for pipes.
+
+Whatever is printed passes through `shown`, so users' text never acts as markup or escape codes.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from casework.cli import passwords, values
+from casework.paging import Page
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+T = TypeVar("T")
+
+#: Control characters, line separators, overrides of the writing direction, and lone surrogates.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_COLOURS = {
+    "green": "completed succeeded delivered",
+    "red": "failed",
+    "bold yellow": "needs_repair in_doubt unknown",
+    "cyan": "running",
+    "dim": "cancelled abandoned",
+}
+_STYLES = {status: style for style, statuses in _COLOURS.items() for status in statuses.split()}
+
+
+class Aside(str):
+    """A cell that people see dimmed."""
+
+
+def shown(value: Any) -> str:
+    """A value as one line that is safe in a terminal."""
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    text = "" if value is None else str(value)
+    return UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def inline(value: Any) -> str:
+    """A user's value as one line of JSON, with its letters left readable."""
+    text = values.to_json(value, ensure_ascii=False)
+    return UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def note(message: str) -> None:
+    """One line on standard error, where it cannot be taken for part of an answer."""
+    print(shown(passwords.masked(message)), file=sys.stderr)
+
+
+class Output:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.for_people = sys.stdout.isatty() and not as_json
+
+    @cached_property
+    def _console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(markup=False, emoji=False, highlight=False)
+
+    def json(self, value: Any) -> None:
+        print(values.to_json(value, indent=2 if sys.stdout.isatty() else None))
+
+    def answer(self, line: str, record: Any) -> None:
+        """A command's whole answer: the line, or with `--json` the record."""
+        if self.as_json:
+            self.json(record)
+        else:
+            print(shown(line))
+
+    def page(self, page: Page[T], columns: Mapping[str, Callable[[T], Any]], *, empty: str) -> None:
+        """A listing, with its most telling columns first."""
+        if self.as_json:
+            self.json(page)
+            return
+        if page:
+            rows = [[cell(item) for cell in columns.values()] for item in page]
+            self.table(rows, header=list(columns))
+        elif self.for_people:
+            self.text(empty)
+        if page.next:
+            note(f"There are more: add --after {page.next}")
+
+    def text(self, text: str = "", style: str = "") -> None:
+        """A paragraph, wrapped for people."""
+        if self.for_people:
+            self._console.print(shown(text), style=style)
+        else:
+            print(shown(text))
+
+    def verbatim(self, line: str, style: str = "bold") -> None:
+        """A line to copy, which only the terminal may wrap."""
+        if self.for_people:
+            self._console.print(shown(line), style=style, soft_wrap=True)
+        else:
+            print(shown(line))
+
+    def facts(self, facts: Mapping[str, Any]) -> None:
+        """Names and values, leaving out those that are `None`."""
+        self.table([Aside(name), value] for name, value in facts.items() if value is not None)
+
+    def table(self, rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> None:
+        if not self.for_people:
+            for row in rows:
+                print("\t".join(map(shown, row)))
+            return
+        from rich.text import Text
+
+        from casework.cli.terminal import print_table
+
+        cells = [[Text(shown(cell), _style(cell)) for cell in row] for row in rows]
+        print_table(self._console, cells, header)
+
+
+def _style(cell: Any) -> str:
+    if isinstance(cell, Enum):
+        return _STYLES.get(cell.value, "")
+    return "dim" if isinstance(cell, Aside) else ""

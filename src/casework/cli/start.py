@@ -1,0 +1,55 @@
+"""`casework start`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from casework.cli import options, values
+from casework.cli.commands import Invocation
+from casework.cli.options import AppName
+from casework.cli.output import inline, note
+from casework.errors import TimedOut
+
+
+async def start(
+    cli: Invocation,
+    app_name: AppName,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The workflow's name.")],
+    input: Annotated[Any, options.json_value("The workflow's input.")] = None,
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="Starting again with it gives the same run."),
+    ] = None,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for listings.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the result, and print it in place of the id.")
+    ] = False,
+    timeout: Annotated[
+        float | None, options.duration("Stop waiting after so long. The run goes on.")
+    ] = None,
+) -> None:
+    """Start a run and print its id.
+
+    The run is stored, and a worker does the work. With --wait, the exit status is 1 if the run
+    fails, is cancelled, needs repair or outlasts --timeout.
+    """
+    if timeout is not None and not wait:
+        raise typer.BadParameter("--timeout needs --wait")
+    handle = await cli.app.start(workflow, input, key=key, label=label, by=by)
+    run = await cli.app.runs.get(handle.id)
+    if cli.out.for_people and (wait or not handle.created):
+        verb = "Started" if handle.created else "This key already belongs to"
+        note(f"{verb} run {run.id}: {run.reason or run.status}")
+    if not wait:
+        cli.out.answer(run.id, {**values.fields(run), "created": handle.created})
+        return
+    try:
+        result = await handle.result(timeout)
+    except TimedOut as error:
+        run = await cli.app.runs.get(handle.id)
+        raise TimedOut(f"{error} ({run.reason or run.status})") from None
+    run = await cli.app.runs.get(handle.id)
+    cli.out.answer(
+        inline(result), {**values.fields(run), "created": handle.created, "result": result}
+    )

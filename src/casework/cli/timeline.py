@@ -1,0 +1,149 @@
+"""`casework runs show`: a run's facts, and all that happened to it in order."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from casework.cli import repairs, values
+from casework.cli.commands import Invocation
+from casework.cli.output import Aside, inline, shown
+from casework.errors import RunFailed
+from casework.journal.calls import CallStatus
+from casework.journal.entries import CallKind
+from casework.journal.rows import FINAL, RunStatus
+from casework.runs.records import Call, Intervention, Run
+
+_LONGEST_VALUE = 240
+
+
+class Moment(NamedTuple):
+    at: datetime
+    what: str
+    status: str | None = None
+    call: int | None = None
+    details: tuple[str, ...] = ()
+
+
+async def show(cli: Invocation, run_id: str) -> None:
+    run = await cli.app.runs.get(run_id)
+    calls = await cli.app.runs.history(run_id)
+    interventions = await cli.app.runs.interventions(run_id)
+    children = await _children(cli, run)
+    ending = await _ending(cli, run)
+    doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
+    if cli.out.as_json:
+        repair = [{"call": c.id, "commands": repairs.commands(cli, run, c)} for c in doubted]
+        lists = {"calls": calls, "interventions": interventions, "children": children}
+        cli.out.json({**values.fields(run), **ending, **lists, "repairs": repair})
+        return
+
+    def value(content: Any) -> str:
+        text = inline(content)
+        if cli.out.for_people and len(text) > _LONGEST_VALUE:
+            return f"{text[:_LONGEST_VALUE]}... (--json has all of it)"
+        return text
+
+    cli.out.facts(
+        {
+            "run": run.id,
+            "workflow": run.workflow,
+            "status": run.status,
+            "reason": run.reason,
+            "flag": run.flag,
+            "key": run.key,
+            "label": run.label,
+            "case": run.case_id,
+            "parent": run.parent_id,
+            "result": value(ending["result"]) if run.status is RunStatus.COMPLETED else None,
+        }
+    )
+    cli.out.text()
+    moments = [
+        Moment(run.created_at, f"started by {run.started_by}" if run.started_by else "started")
+    ]
+    moments += sorted(
+        [*(_call(call, value) for call in calls), *map(_intervention, interventions)],
+        key=lambda moment: moment.at,
+    )
+    if run.status in FINAL:
+        moments.append(Moment(run.updated_at, "ended", run.status))
+    _print(cli, moments)
+    if children:
+        cli.out.text()
+        rows = [[child.id, child.workflow, child.status, child.reason] for child in children]
+        cli.out.table(rows, header=["child", "workflow", "status", "reason"])
+    if ending["traceback"]:
+        cli.out.text()
+        for line in ending["traceback"].splitlines():
+            cli.out.verbatim(line, style="")
+    for call in doubted:
+        repairs.explain(cli, run, call)
+
+
+async def _children(cli: Invocation, run: Run) -> list[Run]:
+    page = await cli.app.runs.list(parent=run.id, limit=1000)
+    children = list(page)
+    while page.next:
+        page = await cli.app.runs.list(parent=run.id, limit=1000, after=page.next)
+        children += page
+    return children[::-1]
+
+
+async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:
+    ending: dict[str, Any] = {"result": None, "traceback": None}
+    if run.status in (RunStatus.COMPLETED, RunStatus.FAILED):
+        try:
+            ending["result"] = await cli.app.runs.result(run.id)
+        except RunFailed as failure:
+            ending["traceback"] = failure.traceback
+    return ending
+
+
+def _call(call: Call, value: Callable[[Any], str]) -> Moment:
+    what = call.name if call.kind is CallKind.DATA else f"{call.kind} {call.name}"
+    return Moment(call.started_at, what, call.status, call.id, tuple(_details(call, value)))
+
+
+def _details(call: Call, value: Callable[[Any], str]) -> Iterator[str]:
+    if call.arguments:
+        yield f"given {value(call.arguments)}"
+    if call.child_id:
+        yield f"run {call.child_id}"
+    if len(call.attempts) > 1 or any(
+        each.error not in (None, call.error) for each in call.attempts
+    ):
+        for attempt in call.attempts:
+            outcome = ": ".join(filter(None, [attempt.status, attempt.error]))
+            yield f"attempt {attempt.number} at {attempt.started_at:%H:%M:%S} {outcome}"
+    elif call.error:
+        yield call.error
+    if call.due and call.status is CallStatus.WAITING:
+        yield f"until {shown(call.due)}"
+    if call.settled_by:
+        yield f"doubt settled by {call.settled_by}"
+    if call.contradicted:
+        yield "an attempt reported late, and contradicts how the doubt was settled"
+    if call.result is not None:
+        yield f"returned {value(call.result)}"
+
+
+def _intervention(act: Intervention) -> Moment:
+    action = f"{act.action} as {act.verdict}" if act.verdict else act.action
+    details = [act.reason, act.rejected and f"turned down: {act.rejected}"]
+    what = f"{'forced ' if act.force else ''}{action} by {act.by}"
+    return Moment(act.at, what, None, act.call, tuple(filter(None, details)))
+
+
+def _print(cli: Invocation, moments: list[Moment]) -> None:
+    if not cli.out.for_people:
+        cli.out.table([m.at, m.call, m.status, m.what, *m.details] for m in moments)
+        return
+    rows: list[list[Any]] = []
+    day = None
+    for moment in moments:
+        if moment.at.date() != day:
+            day = moment.at.date()
+            rows.append([day, None, None, None])
+        rows.append([f"  {moment.at:%H:%M:%S}", moment.call, moment.status, moment.what])
+        rows += [[None, None, None, Aside(detail)] for detail in moment.details]
+    cli.out.table(rows, header=["time (UTC)", "call", "status", "what"])
