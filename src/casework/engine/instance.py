@@ -85,7 +85,7 @@ class Instance:
         return self._submit(TimerRequest(delay=delay))
 
     def _submit(self, request: Request) -> RunFuture:
-        request.future = future = self.loop.create_future()
+        request.future = future = self.loop.bare_future()
         if self.dropped:
             return future  # suspends rather than raises, which a loop could catch for ever
         task = asyncio.current_task(self.loop)

@@ -7,16 +7,17 @@ import math
 import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from casework.clock import LONGEST, SECOND
+from casework.engine import awaiting
 from casework.engine.tasks import Branch, RunFuture, RunTask
 from casework.errors import Invalid
 
 logger = logging.getLogger("casework.worker")
 
-MAX_ROUNDS = 1_000_000
+MAX_ROUNDS = 200_000
+_MAX_CANCEL_REPEATS = 20
 
 
 class Spinning(Exception):
@@ -48,10 +49,10 @@ class RunLoop(asyncio.AbstractEventLoop):
         self._arm = arm
         self._ready: deque[asyncio.Handle] = deque()
         self._postponed: list[asyncio.Handle] = []
+        self._repeats: dict[object, int] = {}
         self._timers: dict[int, RunFuture] = {}
         self._last_fired = 0.0
         self._running: Any = None
-        self._held_a_cancel = False
         self._sweep_generators_at = 64
 
     def drain(self, max_rounds: int = MAX_ROUNDS) -> None:
@@ -59,6 +60,7 @@ class RunLoop(asyncio.AbstractEventLoop):
         ready = self._ready
         ready.extend(self._postponed)
         self._postponed.clear()
+        self._repeats.clear()
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self._keep_generator, _leave_generator)
@@ -70,13 +72,13 @@ class RunLoop(asyncio.AbstractEventLoop):
                     self._run(ready.popleft())
             raise Spinning
         finally:
-            self._running, self._held_a_cancel = None, False
+            self._running = None
             sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(outer)
 
     def _run(self, handle: Any) -> None:
         if not handle._cancelled:
-            self._running, self._held_a_cancel = handle._callback, False
+            self._running = handle._callback
             try:
                 handle._run()
             except SystemExit:
@@ -102,29 +104,36 @@ class RunLoop(asyncio.AbstractEventLoop):
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> RunTask:  # type: ignore[override]
         branch = self.branch()
         task = RunTask(
-            coro, branch if _inside_wait_for() else branch.fork(), self._hold, loop=self, **options
+            coro,
+            branch if awaiting.called_by_wait_for() else branch.fork(),
+            loop=self,
+            **options,
         )
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task
 
     def create_future(self) -> RunFuture:
+        future = self.bare_future()
+        future.made_by = awaiting.maker_that_awaits_tasks()
+        return future
+
+    def bare_future(self) -> RunFuture:
         future = RunFuture(loop=self)
         future.number = self._root.number
         return future
-
-    def _hold(self) -> None:
-        self._held_a_cancel = True
 
     def call_soon(  # type: ignore[override]
         self, callback: Callable[..., Any], *args: Any, context: Any = None
     ) -> asyncio.Handle:
         handle = asyncio.Handle(callback, args, self, context)
         # anyio repeats its cancel callback until it works, which it cannot before the next outcome.
-        if self._held_a_cancel and callback == self._running:
-            self._postponed.append(handle)
-        else:
-            self._ready.append(handle)
+        if callback == self._running:
+            self._repeats[callback] = repeats = self._repeats.get(callback, 0) + 1
+            if repeats > _MAX_CANCEL_REPEATS and any(task.owed for task in self.tasks):
+                self._postponed.append(handle)
+                return handle
+        self._ready.append(handle)
         return handle
 
     def time(self) -> float:
@@ -187,15 +196,6 @@ class RunLoop(asyncio.AbstractEventLoop):
     add_reader = add_writer = remove_reader = remove_writer = _refuse("sockets")
     sock_recv = sock_recv_into = sock_recvfrom = sock_recvfrom_into = _refuse("sockets")
     sock_sendall = sock_sendto = sock_connect = sock_accept = _refuse("sockets")
-
-
-def _inside_wait_for() -> bool:
-    """Python 3.11's `wait_for` makes a task where later versions make none: it must not count."""
-    if sys.version_info >= (3, 12):
-        return False
-    with suppress(ValueError):  # a shallow stack
-        return sys._getframe(4).f_code is asyncio.wait_for.__code__
-    return False
 
 
 def _leave_generator(_: AsyncGenerator[Any, Any]) -> None:

@@ -5,6 +5,9 @@ from collections.abc import Callable, Coroutine
 from types import FrameType
 from typing import Any
 
+from casework.engine import awaiting
+from casework.engine.awaiting import Future
+
 _MODULUS = 2**61 - 1
 
 
@@ -29,6 +32,7 @@ class Branch:
 
 class RunFuture(asyncio.Future[Any]):
     number = 0
+    made_by: FrameType | None = None
     on_cancel: Callable[[], None] | None = None
 
     def __hash__(self) -> int:
@@ -49,20 +53,13 @@ class RunTask(asyncio.Task[Any]):
     called `uncancel` by then, as `asyncio.timeout` does at the end of its block.
     """
 
-    def __init__(
-        self,
-        coro: Coroutine[Any, Any, Any],
-        branch: Branch,
-        on_hold: Callable[[], None],
-        **options: Any,
-    ) -> None:
+    def __init__(self, coro: Coroutine[Any, Any, Any], branch: Branch, **options: Any) -> None:
         self.branch = branch
         #: Set while it awaits such a call, and told of each cancellation that is held back.
         self.shield: Callable[[], None] | None = None
         #: Cancellations that asyncio has not been told of, and how many of them are yet to be felt.
         self._held = self.owed = 0
         self._message: Any = None
-        self._on_hold = on_hold
         super().__init__(coro, **options)
 
     def __hash__(self) -> int:
@@ -74,12 +71,13 @@ class RunTask(asyncio.Task[Any]):
         if self.shield:
             self.shield()
         elif not self.owed:
-            awaited = _awaited(self)
-            if not any(map(_is_shielded, awaited)):
+            awaited, waiter = awaiting.awaited_tasks(self), awaiting.waiter_of(self)
+            if waiter is None or not any(map(_is_shielded, awaited)):
                 return super().cancel(msg)
-            self._cancel_through(awaited, msg)
+            self._cancel_through(waiter, awaited, msg)
+        elif awaiting.is_mere_wake_up(self):
+            return True
         self._held, self.owed, self._message = self._held + 1, self.owed + 1, msg
-        self._on_hold()
         return True
 
     def cancelling(self) -> int:
@@ -93,28 +91,35 @@ class RunTask(asyncio.Task[Any]):
             super().uncancel()
         return self.cancelling()
 
-    def _cancel_through(self, awaited: list[asyncio.Future[Any]], message: Any) -> None:
+    def _cancel_through(self, waiter: Future, awaited: list[Future], message: Any) -> None:
         """Cancels the tasks that this one awaits. If all finish regardless, it gets the results."""
-        waiter = self._fut_waiter  # type: ignore[attr-defined]
+        direct = awaiting.passes_on_cancellation(waiter)
         unfinished = len(awaited)
 
-        def one_ended(_: asyncio.Future[Any]) -> None:
-            nonlocal unfinished
-            unfinished -= 1
-            if unfinished or self._fut_waiter is not waiter:  # type: ignore[attr-defined]
-                return
-            if not waiter.done() or any(task.cancelled() for task in awaited):
-                self.release()
-
-        def woke(_: asyncio.Future[Any]) -> None:
-            if waiter.cancelled() or isinstance(waiter.exception(), asyncio.CancelledError):
-                self.owed = 0  # it has just been raised in this task
+        def woke(_: Future) -> None:
+            raised = waiter.cancelled() or isinstance(waiter.exception(), asyncio.CancelledError)
+            if direct and raised:
+                self.owed = 0
             self.release()
 
+        def one_ended(_: Future) -> None:
+            nonlocal unfinished
+            unfinished -= 1
+            if unfinished:
+                return
+            if resume:
+                resume()
+            elif not direct and awaiting.waiter_of(self) is waiter:
+                # A group would exit as if all were well, although some of its work was cancelled.
+                cut_short = not waiter.done() or any(task.cancelled() for task in awaited)
+                if cut_short:
+                    self.release()
+
         waiter.add_done_callback(woke)
+        # `gather` ends with its first cancelled child, while an effect may still be in flight.
+        resume = awaiting.suspend_callbacks(waiter) if direct and waiter not in awaited else None
         for task in awaited:
-            if task is not waiter:
-                task.add_done_callback(one_ended)
+            task.add_done_callback(one_ended)
             task.cancel(message)
 
     def release(self) -> None:
@@ -125,38 +130,7 @@ class RunTask(asyncio.Task[Any]):
                 self.cancel(self._message)
 
 
-def _is_shielded(future: asyncio.Future[Any]) -> bool:
-    if isinstance(future, RunTask):
-        return bool(future.shield) or any(map(_is_shielded, _awaited(future)))
-    return any(map(_is_shielded, _gathered(future)))
-
-
-def _gathered(future: asyncio.Future[Any]) -> list[asyncio.Future[Any]]:
-    return [child for child in getattr(future, "_children", ()) if not child.done()]
-
-
-def _awaited(task: RunTask) -> list[asyncio.Future[Any]]:
-    """The unfinished tasks that asyncio would cancel along with this one, and then wait for."""
-    waiter = task._fut_waiter  # type: ignore[attr-defined]
-    if waiter is None or waiter.done():
-        return []
-    if isinstance(waiter, RunTask):
-        return [waiter]
-    if not isinstance(waiter, RunFuture):
-        return _gathered(waiter)
-    frame = _innermost_frame(task)
-    place = frame and (frame.f_globals.get("__name__"), frame.f_code.co_name)
-    if frame and place in (("asyncio.tasks", "wait_for"), ("asyncio.tasks", "_cancel_and_wait")):
-        inner = frame.f_locals["fut"]  # Python 3.11 runs it as a task of its own
-        return [] if inner.done() or inner is waiter else [inner]
-    if frame and place and place[0] == "asyncio.taskgroups":
-        group = frame.f_locals["self"]
-        return [] if group._aborting else [member for member in group._tasks if not member.done()]
-    return []
-
-
-def _innermost_frame(task: RunTask) -> FrameType | None:
-    frame, coroutine = None, task.get_coro()
-    while hasattr(coroutine, "cr_frame"):
-        frame, coroutine = coroutine.cr_frame, coroutine.cr_await  # type: ignore[union-attr]
-    return frame
+def _is_shielded(future: Future) -> bool:
+    return isinstance(future, RunTask) and (
+        future.shield is not None or any(map(_is_shielded, awaiting.awaited_tasks(future)))
+    )
