@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import events, runs, start, worker
+from casework.cli import demo, events, runs, start, worker
 from casework.cli.commands import command, group, help_unless_invoked
 from casework.cli.output import note
 from casework.errors import CaseworkError
 
 program = group("casework", "Workflows that survive crashes and never pay twice.")
+command(program, creates=True)(demo.demo)
 command(program, creates=True)(worker.worker)
 command(program, creates=True)(start.start)
 program.add_typer(runs.commands)

@@ -1,6 +1,5 @@
 """`casework events`."""
 
-from datetime import timedelta
 from typing import Annotated, Any
 
 import typer
@@ -16,9 +15,9 @@ Source = Annotated[
 ]
 KeepFor = Annotated[
     float,
-    options.duration("How long it waits for a run before it is a dead letter.", shown_as="30d"),
+    options.duration("How long it waits for a run before it is a dead letter."),
 ]
-_THIRTY_DAYS = timedelta(days=30).total_seconds()
+_THIRTY_DAYS: Any = "30d"  # read like a typed value, and shown so in the help
 
 
 @command(commands, creates=True)

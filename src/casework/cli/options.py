@@ -24,11 +24,9 @@ def _json(text: str) -> Any:
         raise typer.BadParameter(str(error)) from None
 
 
-def duration(summary: str, *, shown_as: str | None = None) -> Any:
+def duration(summary: str) -> Any:
     """An option that gives seconds."""
-    return typer.Option(
-        parser=_seconds, metavar="DURATION", help=summary, show_default=shown_as or True
-    )
+    return typer.Option(parser=_seconds, metavar="DURATION", help=summary)
 
 
 def json_value(summary: str) -> Any:
@@ -54,7 +52,7 @@ AppName = Annotated[
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
 Keys = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[NAME=VALUE]...", help="Business keys, such as invoice=INV-7."),
+    typer.Argument(metavar="NAME=VALUE", help="Business keys, such as invoice=INV-7."),
 ]
 By = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who acts. The default is the system user.")

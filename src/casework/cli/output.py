@@ -116,8 +116,19 @@ class Output:
 
         from casework.cli.terminal import print_table
 
-        cells = [[Text(shown(cell), _style(cell)) for cell in row] for row in rows]
+        cells = [[Text(_readable(cell), _style(cell)) for cell in row] for row in rows]
         print_table(self._console, cells, header)
+
+
+def _readable(cell: Any) -> str:
+    """People get an instant as its distance from now, which is shorter and needs no time zone."""
+    if not isinstance(cell, datetime):
+        return shown(cell)
+    seconds = (datetime.now(UTC) - cell).total_seconds()
+    for unit, size in {"d": 86_400, "h": 3600, "m": 60, "s": 1}.items():
+        if count := int(abs(seconds) // size):
+            return f"{count}{unit} ago" if seconds > 0 else f"in {count}{unit}"
+    return "now"
 
 
 def _style(cell: Any) -> str:

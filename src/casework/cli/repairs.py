@@ -7,6 +7,7 @@ from casework.cli.commands import Invocation
 from casework.cli.output import UNPRINTABLE, inline
 from casework.cli.passwords import without_password
 from casework.journal.entries import CallKind
+from casework.journal.rows import RunStatus
 from casework.runs.records import Call, Run
 
 _CHOICES = {
@@ -28,6 +29,8 @@ def commands(cli: Invocation, run: Run, call: Call) -> dict[str, str]:
     where = ["--call", str(call.id)]
     if cli.db is not None:
         where += ["--db", without_password(cli.db)]
+    elif (db := os.environ.get("CASEWORK_DB")) and without_password(db) == db:
+        where += ["--db", db]  # the variable may have been set for this one command
     if cli.tenant is not None:
         where += ["--tenant", cli.tenant]
     lines = {}
@@ -50,11 +53,13 @@ def explain(cli: Invocation, run: Run, call: Call) -> None:
             "key": call.key,
         }
     )
+    out.text()
+    if run.status not in (RunStatus.NEEDS_REPAIR, RunStatus.PAUSED):
+        out.text("A worker may still settle this by itself, so it needs no repair yet.")
     if call.kind is CallKind.EFFECT:
-        out.text()
         out.text("Find out from the other system whether it happened, then run one of these.")
     if cli.db is not None and without_password(cli.db) != cli.db:
-        out.text("They leave out the database's password: give it in PGPASSWORD.")
+        out.text("The commands leave out the database's password: give it in PGPASSWORD.")
     for verdict, line in commands(cli, run, call).items():
         out.text()
         out.text(_CHOICES[verdict])

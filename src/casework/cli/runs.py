@@ -38,7 +38,7 @@ async def list_runs(
 ) -> None:
     """List runs, children among them.
 
-    A pipe gets the id, workflow, status, key, label, time of the last update, and reason.
+    A pipe gets the id, workflow, status, time of the last update, key, label and reason.
     """
     page = await cli.app.runs.list(
         status=status,
@@ -57,9 +57,9 @@ async def list_runs(
             "id": lambda run: run.id,
             "workflow": lambda run: run.workflow,
             "status": lambda run: run.status,
+            "updated": lambda run: run.updated_at,
             "key": lambda run: run.key,
             "label": lambda run: run.label,
-            "updated": lambda run: run.updated_at,
             "reason": _why,
         },
         empty="No runs.",

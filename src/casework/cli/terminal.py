@@ -9,7 +9,7 @@ from rich.text import Text
 Row = Sequence[Text]
 
 _GAP = 2
-_NARROWEST_LAST_COLUMN = 20
+_NARROWEST_LAST_COLUMN = 30
 _INDENT = 4
 
 

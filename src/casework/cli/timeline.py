@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 from casework.cli import repairs, values
 from casework.cli.commands import Invocation
-from casework.cli.output import Aside, inline, shown
+from casework.cli.output import Aside, Output, inline, shown
 from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind
 from casework.journal.rows import FINAL, RunStatus
 from casework.runs.records import Call, Intervention, Run
+
+Spelling = Callable[[Any], str]
 
 _LONGEST_VALUE = 240
 
@@ -25,57 +27,30 @@ class Moment(NamedTuple):
 
 
 async def show(cli: Invocation, run_id: str) -> None:
-    run = await cli.app.runs.get(run_id)
+    out, run = cli.out, await cli.app.runs.get(run_id)
+    if not out.as_json:  # first, so that a run whose journal is damaged still shows this much
+        _print_facts(out, run)
     calls = await cli.app.runs.history(run_id)
     interventions = await cli.app.runs.interventions(run_id)
     children = await _children(cli, run)
     ending = await _ending(cli, run)
     doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
-    if cli.out.as_json:
+    if out.as_json:
         repair = [{"call": c.id, "commands": repairs.commands(cli, run, c)} for c in doubted]
         lists = {"calls": calls, "interventions": interventions, "children": children}
-        cli.out.json({**values.fields(run), **ending, **lists, "repairs": repair})
+        out.json({**values.fields(run), **ending, **lists, "repairs": repair})
         return
-
-    def value(content: Any) -> str:
-        text = inline(content)
-        if cli.out.for_people and len(text) > _LONGEST_VALUE:
-            return f"{text[:_LONGEST_VALUE]}... (--json has all of it)"
-        return text
-
-    cli.out.facts(
-        {
-            "run": run.id,
-            "workflow": run.workflow,
-            "status": run.status,
-            "reason": run.reason,
-            "flag": run.flag,
-            "key": run.key,
-            "label": run.label,
-            "case": run.case_id,
-            "parent": run.parent_id,
-            "result": value(ending["result"]) if run.status is RunStatus.COMPLETED else None,
-        }
-    )
-    cli.out.text()
-    moments = [
-        Moment(run.created_at, f"started by {run.started_by}" if run.started_by else "started")
-    ]
-    moments += sorted(
-        [*(_call(call, value) for call in calls), *map(_intervention, interventions)],
-        key=lambda moment: moment.at,
-    )
-    if run.status in FINAL:
-        moments.append(Moment(run.updated_at, "ended", run.status))
-    _print(cli, moments)
+    out.text()
+    value = _abridged if out.for_people else inline
+    _print_moments(out, _moments(run, calls, interventions, ending["result"], value))
     if children:
-        cli.out.text()
+        out.text()
         rows = [[child.id, child.workflow, child.status, child.reason] for child in children]
-        cli.out.table(rows, header=["child", "workflow", "status", "reason"])
+        out.table(rows, header=["child", "workflow", "status", "reason"])
     if ending["traceback"]:
-        cli.out.text()
+        out.text()
         for line in ending["traceback"].splitlines():
-            cli.out.verbatim(line, style="")
+            out.verbatim(line, style="")
     for call in doubted:
         repairs.explain(cli, run, call)
 
@@ -99,12 +74,32 @@ async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:
     return ending
 
 
-def _call(call: Call, value: Callable[[Any], str]) -> Moment:
-    what = call.name if call.kind is CallKind.DATA else f"{call.kind} {call.name}"
+def _abridged(value: Any) -> str:
+    text = inline(value)
+    if len(text) <= _LONGEST_VALUE:
+        return text
+    return f"{text[:_LONGEST_VALUE]}... (--json has all of it)"
+
+
+def _moments(
+    run: Run, calls: list[Call], interventions: list[Intervention], result: Any, value: Spelling
+) -> Iterator[Moment]:
+    yield Moment(run.created_at, f"started by {run.started_by}" if run.started_by else "started")
+    yield from sorted(
+        [*(_call(call, value) for call in calls), *map(_intervention, interventions)],
+        key=lambda moment: moment.at,
+    )
+    if run.status in FINAL:
+        details = () if result is None else (f"returned {value(result)}",)
+        yield Moment(run.updated_at, "ended", run.status, details=details)
+
+
+def _call(call: Call, value: Spelling) -> Moment:
+    what = call.name if call.kind in (CallKind.DATA, CallKind.TIMER) else f"{call.kind} {call.name}"
     return Moment(call.started_at, what, call.status, call.id, tuple(_details(call, value)))
 
 
-def _details(call: Call, value: Callable[[Any], str]) -> Iterator[str]:
+def _details(call: Call, value: Spelling) -> Iterator[str]:
     if call.arguments:
         yield f"given {value(call.arguments)}"
     if call.child_id:
@@ -134,9 +129,25 @@ def _intervention(act: Intervention) -> Moment:
     return Moment(act.at, what, None, act.call, tuple(filter(None, details)))
 
 
-def _print(cli: Invocation, moments: list[Moment]) -> None:
-    if not cli.out.for_people:
-        cli.out.table([m.at, m.call, m.status, m.what, *m.details] for m in moments)
+def _print_facts(out: Output, run: Run) -> None:
+    out.facts(
+        {
+            "run": run.id,
+            "workflow": run.workflow,
+            "status": run.status,
+            "reason": run.reason,
+            "flag": run.flag,
+            "key": run.key,
+            "label": run.label,
+            "case": run.case_id,
+            "parent": run.parent_id,
+        }
+    )
+
+
+def _print_moments(out: Output, moments: list[Moment]) -> None:
+    if not out.for_people:
+        out.table([m.at, m.call, m.status, m.what, *m.details] for m in moments)
         return
     rows: list[list[Any]] = []
     day = None
@@ -146,4 +157,4 @@ def _print(cli: Invocation, moments: list[Moment]) -> None:
             rows.append([day, None, None, None])
         rows.append([f"  {moment.at:%H:%M:%S}", moment.call, moment.status, moment.what])
         rows += [[None, None, None, Aside(detail)] for detail in moment.details]
-    cli.out.table(rows, header=["time (UTC)", "call", "status", "what"])
+    out.table(rows, header=["time (UTC)", "call", "status", "what"])

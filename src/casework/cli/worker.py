@@ -38,9 +38,10 @@ async def worker(
     new, lets effects finish, hands its runs back and exits with 0. A second signal stops it at
     once, and leaves the effects in flight in doubt.
     """
+    working = cli.app.worker(concurrency=concurrency, lease=lease, grace=grace)
     _log_to_stderr(as_json=cli.out.as_json)
     stop = _stop_on_signal()
-    async with cli.app.worker(concurrency=concurrency, lease=lease, grace=grace):
+    async with working:
         if cli.tenant is not None:
             logger.warning("--tenant does not narrow a worker: it serves all tenants")
         logger.info("worker ready: %s, process %d", app_name, os.getpid())
@@ -51,12 +52,13 @@ async def worker(
 
 
 def _stop_on_signal() -> asyncio.Event:
-    loop, stop, signalled = asyncio.get_running_loop(), asyncio.Event(), False
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    pid, signalled = os.getpid(), False
 
     # Not the loop's own kind of handler, which a call that blocks the loop would hold up.
     def handle(number: int, _: FrameType | None) -> None:
         nonlocal signalled
-        if signalled:
+        if signalled or os.getpid() != pid:  # a call's forked child inherits this handler
             os._exit(128 + number)
         signalled = True
         loop.call_soon_threadsafe(stop.set)
