@@ -1,5 +1,6 @@
 """`casework demo`."""
 
+import asyncio
 import io
 import signal
 import tempfile
@@ -23,7 +24,7 @@ async def demo(cli: Invocation) -> None:
     if cli.db is not None or cli.tenant is not None:
         note("The demo has a temporary database of its own, and uses neither --db nor --tenant.")
     with (
-        _sigterm_as_ctrl_c(),
+        _unwinding_on_sigterm(),
         tempfile.TemporaryDirectory(prefix="casework-demo-") as folder,
         redirect_stdout(io.StringIO()) if cli.out.as_json else nullcontext(),
     ):
@@ -36,10 +37,20 @@ async def demo(cli: Invocation) -> None:
 
 
 @contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """So that the demo's workers and folder go with it."""
-    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """So that the demo's workers and folder go with it, as they do on Ctrl-C."""
+    loop, tasks = asyncio.get_running_loop(), asyncio.all_tasks()
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        received.append(number)
+        for task in tasks:
+            loop.call_soon_threadsafe(task.cancel)
+
+    before = signal.signal(signal.SIGTERM, handle)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+        if received:
+            signal.raise_signal(signal.SIGTERM)

@@ -8,6 +8,7 @@ from casework.cli import options, values
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 from casework.cli.output import inline, note
+from casework.clock import from_duration
 from casework.errors import TimedOut
 
 
@@ -36,6 +37,7 @@ async def start(
     """
     if timeout is not None and not wait:
         raise typer.BadParameter("--timeout needs --wait")
+    from_duration(timeout or 0, "--timeout")  # refused before there is a run
     handle = await cli.app.start(workflow, input, key=key, label=label, by=by)
     run = await cli.app.runs.get(handle.id)
     if cli.out.for_people and (wait or not handle.created):

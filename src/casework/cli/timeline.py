@@ -145,7 +145,7 @@ def _print_facts(out: Output, run: Run) -> None:
     )
 
 
-def _print_moments(out: Output, moments: list[Moment]) -> None:
+def _print_moments(out: Output, moments: Iterator[Moment]) -> None:
     if not out.for_people:
         out.table([m.at, m.call, m.status, m.what, *m.details] for m in moments)
         return
