@@ -1,0 +1,141 @@
+"""Counts the work that the database does for each query, beside a long finished history."""
+
+import re
+
+import pytest
+
+from casework.db.transaction import Transaction
+
+from support import is_postgres, reaches, sql
+from support.scenes import register_echo, register_waiter, start_waiting
+
+HISTORY = 5000
+NUMBERS = f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {HISTORY})"
+
+
+def rows_visited(plan):
+    own = sum(count for name, count in plan.items() if re.match("Actual Rows|Rows Removed", name))
+    return own * plan["Actual Loops"] + sum(map(rows_visited, plan.get("Plans", [])))
+
+
+@pytest.fixture
+def costs(db, monkeypatch):
+    """Each query, with the rows that PostgreSQL visited, or instructions that SQLite ran."""
+    found, query = [], Transaction.all
+
+    def measured(tx, statement, *values):
+        if not statement.startswith("SELECT"):
+            return query(tx, statement, *values)
+        if is_postgres(db):
+            explained = query(tx, f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", *values)
+            rows, cost = query(tx, statement, *values), rows_visited(explained[0][0][0]["Plan"])
+        else:
+            instructions = []
+            tx._connection.set_progress_handler(lambda: instructions.append(1), 1)
+            rows, cost = query(tx, statement, *values), len(instructions)
+            tx._connection.set_progress_handler(None, 1)
+        found.append((cost, statement))
+        return rows
+
+    monkeypatch.setattr(Transaction, "all", measured)
+    return found
+
+
+def multiply(db, table, where, **changes):
+    """Copies some rows many times over. `changes` are expressions, which can use the number i."""
+    catalogue = (
+        "SELECT column_name FROM information_schema.columns WHERE table_name = ?"
+        if is_postgres(db)
+        else "SELECT name FROM pragma_table_info(?)"
+    )
+    columns = [name for (name,) in sql(db, catalogue, table) if name != "position"]
+    values = ", ".join(changes.get(name, name) for name in columns)
+    sql(
+        db,
+        f"INSERT INTO {table} ({', '.join(columns)}) {NUMBERS}"
+        f" SELECT {values} FROM {table}, n WHERE {where}",
+    )
+
+
+@pytest.fixture(params=["fresh", "analysed"])
+async def history(request, app, db):
+    """Finished runs and claimed events, all newer than one run that failed. Returns that run."""
+    register_waiter(app)
+    register_echo(app)
+
+    @app.workflow
+    async def rare(ctx):
+        await ctx.child("echo")
+        raise KeyError
+
+    async with app.worker():
+        await app.events.send("paid")
+        await (await app.start("waiter", {})).result()
+        failed = await app.start(rare)
+        await reaches(app, failed, "failed")
+    newer = {"created_at": "created_at + i", "updated_at": "updated_at + i"}
+    multiply(db, "runs", "workflow = 'waiter'", id="'old' || i", **newer)
+    multiply(
+        db,
+        "journal",
+        "kind = 'ended' AND seq = 5 AND facts LIKE '%completed%'",
+        run_id="'old' || i",
+    )
+    multiply(db, "events", "claimed = 1", id="'old' || i")
+    if request.param == "analysed":
+        sql(db, "ANALYZE")
+    return failed
+
+
+def scans(costs):
+    """The queries since the last look whose cost is of the order of the history."""
+    assert costs
+    found = [query for cost, query in costs if cost >= HISTORY / 2]
+    costs.clear()
+    return found
+
+
+async def test_a_worker_polls_claims_and_delivers_without_reading_history(app, history, costs):
+    async with app.worker():
+        woken, cancelled = await start_waiting(app), await start_waiting(app, timeout=60)
+        await app.events.send("paid")
+        await woken.result()
+        await app.runs.cancel(cancelled.id)
+        await reaches(app, cancelled, "cancelled")
+    assert any("SKIP LOCKED" in query for _, query in costs)
+    assert scans(costs) == []
+
+
+async def test_first_pages_do_not_read_history(app, history, costs):
+    await app.start("waiter", {})
+    scanning = []
+    for order in ["newest", "updated"]:
+        for filters in [
+            {},
+            {"status": "active"},
+            {"status": "needs_attention"},
+            {"status": "queued"},
+            {"status": "completed"},
+            {"status": "failed"},
+            {"workflow": "waiter"},
+            {"workflow": "rare"},
+            {"workflow": "waiter", "status": "active"},
+            {"workflow": "waiter", "status": "failed"},
+            {"workflow": "rare", "status": "completed"},
+            {"case": "none"},
+            {"parent": history.id},
+            {"ancestor": history.id},
+        ]:
+            await app.runs.list(order=order, limit=10, **filters)
+            if scans(costs):
+                scanning.append(f"{order}: {filters}")
+    assert not scanning, "\n".join(scanning)
+    await app.events.dead()
+    await app.runs.find(key="K")
+    await app.runs.history(history.id)
+    assert scans(costs) == []
+
+
+async def test_the_measure_sees_the_scan_that_a_search_needs(app, history, costs):
+    await app.runs.list(search="no such text")
+    assert scans(costs)
