@@ -44,6 +44,7 @@ async def test_of_racing_events_one_waiter_takes_one(app, db, race, addressed):
             assert await run.result() == outcomes.index("delivered")
 
 
+@pytest.mark.slow
 async def test_of_racing_waiters_one_takes_the_one_event(app, db, clock, race):
     for round_ in range(ROUNDS):
         await app.events.send("paid", keys_of(round_, 0), "event")
@@ -57,6 +58,7 @@ async def test_of_racing_waiters_one_takes_the_one_event(app, db, clock, race):
 
 
 @pytest.mark.parametrize("broadcast", [False, True])
+@pytest.mark.slow
 async def test_senders_and_waiters_that_race_still_meet(db, race, broadcast):
     async def send_or_wait(app, racer, round_):
         keys = keys_of(round_, racer)
@@ -73,6 +75,7 @@ async def test_senders_and_waiters_that_race_still_meet(db, race, broadcast):
         assert Counter(outcomes) == Counter([round_] * RACERS if broadcast else range(RACERS))
 
 
+@pytest.mark.slow
 async def test_an_event_that_races_a_timeout_is_seen_once_or_kept(db, race):
     def register(app):
         register_waiter(app)
@@ -99,6 +102,7 @@ async def test_an_event_that_races_a_timeout_is_seen_once_or_kept(db, race):
         assert outcomes == [["event", "timed out"]] * RACERS
 
 
+@pytest.mark.slow
 async def test_an_event_that_races_a_cancel_is_journaled_once(app, db, race):
     register_waiter(app)
     async with app.worker():
@@ -132,6 +136,7 @@ async def test_racers_revive_a_dead_letter_once(app, db, clock, race):
         assert Counter(outcomes) == {"buffered": 1, "duplicate": RACERS - 1}
 
 
+@pytest.mark.slow
 async def test_runs_that_send_to_each_other_at_once_all_get_through(db, race):
     def register(app):
         @app.workflow

@@ -90,6 +90,7 @@ async def test_an_instant_without_a_zone_is_refused(app, worker):
 
 
 @as_a_race
+@pytest.mark.slow
 async def test_a_due_timer_fires_once_however_many_workers_look(app, db, clock, race, tmp_path):
     woken = tmp_path / "woken"
 

@@ -231,3 +231,35 @@ async def test_a_task_group_that_fails_lets_its_effect_finish(app, worker):
     await call_reaches(app, run, "read", "failed")
     gate.open()
     assert await run.result() == "receipt"
+
+
+@pytest.mark.parametrize("force", [False, True])
+async def test_a_cancelled_run_still_settles_doubt_by_its_key(app, worker, clock, force):
+    pay = scripted(app.effect, "pay", ConnectionResetError(), "receipt", idempotent=True)
+    run = await start_calling(app, pay)
+    await reaches(app, run, "waiting")
+    await app.runs.cancel(run.id, force=force)
+    await rests(app, run)
+    clock.advance(seconds=1)
+    assert (await rests(app, run)).status == ("cancelled" if force else "completed")
+    assert (await only_call(app, run)).result == "receipt"
+
+
+@pytest.mark.parametrize("error", [Busy(), Declined()], ids=["retry_on", "fails_on"])
+async def test_an_effect_that_fails_after_the_cancel_gets_no_retry_or_fallback(app, worker, error):
+    gate, fallback = Gate(error), scripted(app.effect, "fallback", "receipt")
+    pay = scripted(app.effect, "pay", gate, "receipt", retry_on=Busy, fails_on=Declined, backoff=0)
+
+    @app.workflow
+    async def settle(ctx):
+        try:
+            await pay()
+        except Declined:
+            await fallback()
+
+    run = await app.start(settle)
+    await gate.entered()
+    await app.runs.cancel(run.id)
+    gate.open()
+    await reaches(app, run, "cancelled")
+    assert (len(pay.calls), len(fallback.calls)) == (1, 0)

@@ -190,6 +190,7 @@ async def test_a_parent_does_not_hold_the_only_slot_that_its_children_need(app):
 
 
 @as_a_race
+@pytest.mark.slow
 async def test_a_cancel_that_races_with_a_growing_tree_leaves_no_run_live(app, db, race):
     async def start_and_cancel(app, racer, round_):
         run = await app.start("chain", 3)
@@ -207,3 +208,35 @@ async def test_a_cancel_that_races_with_a_growing_tree_leaves_no_run_live(app, d
     async with app.worker():
         await until(all_ended)
     assert {run.status for run in await app.runs.list()} == {"cancelled"}
+
+
+async def test_a_parent_that_fails_leaves_no_child_behind(app, worker):
+    register_chain(app)
+    read = scripted(app.step, "read", KeyError("vendor"))
+
+    @app.workflow
+    async def parent(ctx):
+        await asyncio.gather(ctx.child("chain", 0), read())
+
+    run = await app.start(parent)
+    await reaches(app, run, "failed")
+    assert [child.status for child in await app.runs.list(parent=run.id)] == ["cancelled"]
+
+
+async def test_a_cancelled_parent_gets_the_result_of_a_child_that_had_paid(app, worker):
+    pay = scripted(app.effect, "pay", ConnectionResetError())
+
+    @app.workflow
+    async def child(ctx):
+        return await pay()
+
+    @app.workflow
+    async def parent(ctx):
+        return await ctx.child(child)
+
+    run = await app.start(parent)
+    (stuck,) = await until(lambda: app.runs.list(status="needs_repair"))
+    await app.runs.cancel(run.id)
+    assert (await rests(app, run)).status == "waiting"
+    await app.runs.repair(stuck.id, "succeeded", result="receipt", reason="seen")
+    assert await run.result() == "receipt"

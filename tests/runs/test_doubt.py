@@ -70,6 +70,11 @@ async def test_a_check_begun_too_early_does_not_count_however_late_it_answers(ap
     assert await run.result() == "late"
 
 
+async def test_a_check_that_hangs_times_out_and_leaves_the_doubt(app, worker):
+    pay = scripted(app.effect, "pay", RESET, check=Script(Gate()).answer, timeout=0.01, backoff=0)
+    await reaches(app, await start_calling(app, pay), "needs_repair", "check keeps failing")
+
+
 async def test_the_settling_time_starts_when_the_attempt_returns(app, worker, clock):
     slow = Gate(RESET)
     pay = scripted(app.effect, "pay", slow, "receipt", check=Script(NotLanded()).answer)

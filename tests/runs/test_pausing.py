@@ -121,6 +121,7 @@ async def test_a_completed_run_can_be_neither_paused_nor_cancelled(app, worker):
 
 
 @as_a_race
+@pytest.mark.slow
 async def test_once_a_pause_has_returned_a_busy_run_starts_no_call(db, race):
     def register(app):
         pay = scripted(app.effect, "pay", "receipt")

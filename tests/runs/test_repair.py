@@ -5,10 +5,11 @@ import pytest
 
 from casework import App, CallFailed, Conflict, Invalid, NotFound, RunCancelled
 
-from support import reaches
+from support import PATIENCE, reaches
 from support.races import ROUNDS, as_a_race
 from support.scenes import (
     Gate,
+    Script,
     call_reaches,
     only_call,
     rests,
@@ -205,3 +206,13 @@ async def test_of_racing_verdicts_one_is_accepted(app, db, race):
             (winner,) = [racer for racer in outcomes if not isinstance(racer, Conflict)]
             assert await run.result() == winner
     assert len(pay.calls) == ROUNDS
+
+
+@pytest.mark.parametrize(("verdict", "result"), [("succeeded", "ruled"), ("retry", None)])
+async def test_a_repair_does_not_wait_for_a_check_that_hangs(app, worker, verdict, result):
+    gate = Gate()
+    pay = scripted(app.effect, "pay", RESET, "retried", check=Script(gate).answer)
+    run = await start_calling(app, pay)
+    await gate.entered()
+    await app.runs.repair(run.id, verdict, result=result, reason="looked")
+    assert await run.result(PATIENCE) == (result or "retried")

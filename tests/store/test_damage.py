@@ -4,7 +4,7 @@ import pytest
 
 from casework import App, Corrupt
 
-from support import reaches, sql
+from support import reaches, sql, until
 from support.scenes import register_echo, register_waiter, start_waiting
 
 DAMAGED_RUNS = pytest.mark.parametrize(
@@ -37,7 +37,7 @@ async def test_a_worker_reports_an_unreadable_run_and_does_the_rest(app, db, cap
     sql(db, f"UPDATE runs SET {column} = ? WHERE id = ?", value, damaged.id)
     async with app.worker(concurrency=1):
         assert await whole.result() == 2
-    assert damaged.id in caplog.text
+        await until(lambda: damaged.id in caplog.text)
 
 
 @pytest.mark.parametrize("value", ["yesterday", 2**63 - 1])

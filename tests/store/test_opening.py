@@ -34,6 +34,7 @@ async def set_up(db):
 
 
 @as_a_race
+@pytest.mark.slow
 async def test_racers_set_up_a_new_database_once(db, race, tmp_path):
     addresses = [f"{db}{round_}" for round_ in range(3)]
     if is_postgres(db):
