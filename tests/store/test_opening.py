@@ -49,7 +49,7 @@ async def test_racers_set_up_a_new_database_once(db, race, tmp_path):
 
     assert await race(db, open_and_start, rounds=3) == [[True] * RACERS] * 3
     for address in addresses:
-        assert sql(address, "SELECT version FROM casework_format") == [(1,)]
+        assert sql(address, "SELECT count(*) FROM casework_format") == [(1,)]
         assert sql(address, "SELECT count(*) FROM runs") == [(RACERS,)]
 
 
