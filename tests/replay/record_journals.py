@@ -79,7 +79,7 @@ if __name__ == "__main__":
         sys.exit("record on Python 3.11, the oldest supported, so that newer ones are tested")
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("socket.gethostname", lambda: "recorder"),
+        mock.patch("socket.gethostname", return_value="recorder"),
         mock.patch("traceback.format_exception", without_paths),
     ):
         asyncio.run(record(str(Path(folder) / "casework.db")))

@@ -1,5 +1,12 @@
+import asyncio
+import random
+from contextlib import suppress
+
 import pytest
 
+from casework import AlreadyFinal, RunCancelled
+
+from support import until
 from support.replay import World, finish, force_rebuilds, outcome
 from support.replay_patterns import PATTERNS
 from support.replay_programs import Interpreter, generate
@@ -78,3 +85,43 @@ async def test_random_programs_replay_as_they_first_ran(
     await replay_all(
         live_app, world, lambda ctx, seed: Interpreter(ctx, world).run(generate(seed)), seeds
     )
+
+
+@pytest.mark.parametrize("seeds", [4, pytest.param(80, marks=pytest.mark.slow)])
+@pytest.mark.timeout(600)
+async def test_random_programs_replay_through_pauses_and_a_cancel(live_app, rebuilt, seeds):
+    app, world = live_app, World(live_app)
+
+    @app.workflow
+    async def exercise(ctx, seed):
+        world.saw("began")
+        await Interpreter(ctx, world).run(generate(seed))
+
+    async with app.worker():
+        for seed in range(seeds):
+            run, chance = await app.start(exercise, seed), random.Random(seed)
+            await until(lambda run=run: world.lives(run))
+            with suppress(AlreadyFinal):
+                for steer in (app.runs.pause, app.runs.resume, app.runs.pause, app.runs.cancel):
+                    await asyncio.sleep(chance.random() * 0.02)
+                    await steer(run.id, by="ann")
+            assert isinstance(await outcome(run), RunCancelled | None), f"seed {seed}"
+            world.audit(run)
+
+
+async def test_tasks_hash_apart_and_alike_in_every_replay(app, witness, rebuilt):
+    @app.workflow
+    async def spawn(ctx):
+        async def family():
+            return [hash(asyncio.create_task(asyncio.sleep(0))) for _ in range(30)]
+
+        families = await asyncio.gather(*(family() for _ in range(30)))
+        hashes = witness.saw([number for each in families for number in each])
+        await ctx.sleep(0)
+        return hashes
+
+    async with app.worker():
+        run = await app.start(spawn)
+        hashes = await run.result()
+    assert witness.story(run) == [hashes]
+    assert len(set(hashes)) == 900  # equal hashes would make a set of tasks quadratic

@@ -10,6 +10,7 @@ from pydantic import create_model
 from casework import App, NeedsRepair
 
 from support import reaches
+from support.replay import finish
 
 
 class Deploys:
@@ -270,3 +271,12 @@ async def test_an_effect_in_doubt_is_not_repeated_when_the_code_makes_it_a_step(
         await app.runs.repair(run.id, "retry", by="ann", reason="not in the statement")
         await reaches(app, run, "needs_repair", "now a step")
     assert deploys.made == ["paid"]
+
+
+async def test_a_new_run_takes_a_patch_that_follows_a_send(app, either_way):
+    @app.workflow
+    async def settle(ctx):
+        await ctx.events.send("began")
+        return ctx.patched("with fee")
+
+    assert await finish(app, settle) is True

@@ -2,105 +2,20 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import asynccontextmanager
+from contextlib import suppress
 from itertools import product
 
-import anyio
 import pytest
 
 from casework import current_call
 
-from support import until
+from support import reaches, sql, until
 from support.replay import has_call, outcome
-
-LIMIT, NEVER = 5, 10**6
+from support.replay_nesting import BESIDE, BY_NAME, LIMIT, LIMITS, NEVER, nest
 
 
 class Declined(Exception):
     pass
-
-
-async def timeout(work, seconds=NEVER):
-    async with asyncio.timeout(seconds):
-        return await work()
-
-
-async def wait_for(work, seconds=NEVER):
-    return await asyncio.wait_for(work(), seconds)
-
-
-async def fail_after(work, seconds=NEVER):
-    with anyio.fail_after(seconds):
-        return await work()
-
-
-async def cancel_by_hand(work, seconds):
-    task = asyncio.create_task(work())
-    await asyncio.wait([task], timeout=seconds)
-    task.cancel()
-    try:
-        return await task
-    except asyncio.CancelledError:
-        raise TimeoutError from None
-
-
-async def task(work):
-    return await asyncio.create_task(work())
-
-
-async def gather(work):
-    return (await asyncio.gather(work(), asyncio.sleep(0)))[0]
-
-
-async def task_group(work):
-    async with asyncio.TaskGroup() as group:
-        member = group.create_task(work())
-    return member.result()
-
-
-async def anyio_group(work):
-    results = []
-
-    async def keep():
-        results.append(await work())
-
-    async with anyio.create_task_group() as group:
-        group.start_soon(keep)
-    return results[0]
-
-
-async def group_in_a_context_manager(work):
-    @asynccontextmanager
-    async def supervisor():
-        async with asyncio.TaskGroup() as group:
-            yield group
-
-    async with supervisor() as group:
-        member = group.create_task(work())
-    return member.result()
-
-
-async def wait_for_in_a_generator(work):
-    async def receipts():
-        yield await wait_for(work)
-
-    return [receipt async for receipt in receipts()].pop()
-
-
-async def twin_timeout(work):
-    return await timeout(work, LIMIT)
-
-
-LIMITS = [timeout, wait_for, fail_after, cancel_by_hand]
-WRAPPERS = [timeout, wait_for, fail_after, task, gather, task_group, anyio_group, twin_timeout]
-WRAPPERS += [group_in_a_context_manager, wait_for_in_a_generator]
-BY_NAME = {wrapper.__name__: wrapper for wrapper in WRAPPERS}
-
-
-def nest(work, names):
-    for name in reversed(names):
-        work = lambda inner=work, wrapper=BY_NAME[name]: wrapper(inner)  # noqa: E731
-    return work
 
 
 class Bank:
@@ -132,6 +47,10 @@ class Bank:
             self.open.set()
             return [(await outcome(run), self.paid[run.id]) for run in runs]
 
+    async def deviations(self, workflow, cases, wanted):
+        ends = await self.outlast_the_limit(workflow, cases)
+        return {case: end for case, end in zip(cases, ends, strict=True) if end != wanted}
+
 
 @pytest.fixture
 def bank(app, clock, either_way):
@@ -149,8 +68,7 @@ async def test_a_fallback_never_pays_a_second_time(app, bank, limit, depth):
             return await bank.pay("fallback")
 
     cases = [(), *product(BY_NAME, repeat=depth)]
-    found = dict(zip(cases, await bank.outlast_the_limit(settle, cases), strict=True))
-    assert {k: v for k, v in found.items() if v != ("receipt for first", ["first"])} == {}
+    assert await bank.deviations(settle, cases, ("receipt for first", ["first"])) == {}
 
 
 @pytest.mark.parametrize("limit", LIMITS)
@@ -167,8 +85,7 @@ async def test_a_refusal_is_not_hidden_behind_the_timeout(app, bank, limit):
         return seen
 
     cases = [(), *product(BY_NAME)]
-    found = dict(zip(cases, await bank.outlast_the_limit(settle, cases), strict=True))
-    assert {k: v for k, v in found.items() if v != ("declined", ["too much"])} == {}
+    assert await bank.deviations(settle, cases, ("declined", ["too much"])) == {}
 
 
 @pytest.mark.parametrize("limit", LIMITS)
@@ -189,8 +106,7 @@ async def test_the_task_gets_the_result_and_is_cancelled_at_its_next_await(app, 
 
     wanted = (["receipt for first", "receipt for afterwards"], ["first", "afterwards"])
     cases = [(), *product(BY_NAME)]
-    found = dict(zip(cases, await bank.outlast_the_limit(settle, cases), strict=True))
-    assert {k: v for k, v in found.items() if v != wanted} == {}
+    assert await bank.deviations(settle, cases, wanted) == {}
 
 
 async def test_retrying_wait_for_pays_once(app, bank):
@@ -230,8 +146,7 @@ async def test_a_failing_sibling_leaves_a_group_member_its_receipt(app, bank):
 
     wanted = (["receipt for first", "caught"], ["first"])
     cases = [(), *product(BY_NAME)]
-    found = dict(zip(cases, await bank.outlast_the_limit(settle, cases), strict=True))
-    assert {k: v for k, v in found.items() if v != wanted} == {}
+    assert await bank.deviations(settle, cases, wanted) == {}
 
 
 async def test_a_failing_member_leaves_the_body_of_its_group_its_receipt(app, bank):
@@ -265,26 +180,27 @@ async def test_a_timeout_gets_all_the_receipts_of_a_gather(app, bank):
     ]
 
 
+@pytest.mark.parametrize("depth", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("limit", LIMITS)
 async def test_a_timeout_that_cuts_off_a_sibling_raises_only_once_the_effect_is_over(
-    app, bank, limit
+    app, bank, limit, depth
 ):
     @app.workflow
-    async def settle(ctx):
+    async def settle(ctx, case):
         receipts = []
 
         async def pay():
             receipts.append(await bank.pay("first"))
 
         async def both():
-            await asyncio.gather(pay(), ctx.wait_for("never"))
+            await BESIDE[case[0]](pay, lambda: ctx.wait_for("never"))
 
-        try:
-            await limit(both, LIMIT)
-        except TimeoutError:
-            return receipts or [await bank.pay("fallback")]
+        with suppress(TimeoutError):
+            await limit(nest(both, case[1:]), LIMIT)
+        return receipts or [await bank.pay("fallback")]
 
-    assert await bank.outlast_the_limit(settle, [None]) == [(["receipt for first"], ["first"])]
+    cases = list(product(BESIDE, *[BY_NAME] * depth))
+    assert await bank.deviations(settle, cases, (["receipt for first"], ["first"])) == {}
 
 
 async def test_a_run_that_returns_waits_for_the_effect_of_a_task_it_left_behind(app, bank):
@@ -342,3 +258,44 @@ async def test_a_timeout_does_interrupt_a_step(app, bank):
         ("receipt for fallback", ["thought", "fallback"])
     ]
     assert interrupted.is_set()
+
+
+async def test_a_cancelled_run_that_returns_its_receipt_is_completed(db, app, bank):
+    @app.workflow
+    async def settle(ctx, names):
+        return await nest(lambda: bank.pay("first"), names)()
+
+    async with app.worker(grace=0):
+        runs = {names: await app.start(settle, names) for names in [(), *product(BY_NAME)]}
+        await until(lambda: len(bank.paid) == len(runs))
+        for run in runs.values():
+            await app.runs.cancel(run.id, by="ann")
+        await until(lambda: not sql(db, "SELECT 1 FROM mailbox"))
+        bank.open.set()
+        found = {names: await outcome(run) for names, run in runs.items()}
+    assert found == dict.fromkeys(runs, "receipt for first")
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+async def test_a_timeout_waits_for_an_effect_in_doubt(app, clock, either_way, limit):
+    paid = []
+
+    @app.effect
+    async def pay(what):
+        paid.append(what)
+        raise ConnectionError
+
+    @app.workflow
+    async def settle(ctx):
+        try:
+            return await limit(lambda: pay("first"), LIMIT)
+        except TimeoutError:
+            return await pay("fallback")
+
+    async with app.worker():
+        run = await app.start(settle)
+        await reaches(app, run, "needs_repair")
+        clock.advance(days=1)
+        await app.runs.repair(run.id, "succeeded", by="ann", reason="statement", result="receipt")
+        assert await outcome(run) == "receipt"
+    assert paid == ["first"]

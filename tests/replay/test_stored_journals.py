@@ -16,10 +16,11 @@ async def test_stored_runs_finish_without_repeating_a_call(db, clock, either_way
         load(db, (JOURNALS / "rows.jsonl").read_text().splitlines())
 
         async def attempts():
+            histories = {run_id: await app.runs.history(run_id) for run_id in expected["runs"]}
             return Counter(
                 (run_id, call.id, call.ended_at is not None)
-                for run_id in expected["runs"]
-                for call in await app.runs.history(run_id)
+                for run_id, calls in histories.items()
+                for call in calls
                 for _ in call.attempts
             )
 

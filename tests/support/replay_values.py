@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator
 
 T = TypeVar("T")
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -71,6 +71,9 @@ class Invoice(BaseModel):
         return f"INV-{number}"
 
 
+Amounts = RootModel[list[Money]]
+
+
 class Cat(BaseModel):
     name: str
 
@@ -124,6 +127,11 @@ ANNOTATED = {
     "generic dataclass": (Box[Money], Box(MONEY)),
     "generic model": (Wrapper[Cat], Wrapper[Cat](item=Cat(name="Tom"))),
     "union of twins": (list[Cat | Dog | None], [Dog(name="Rex"), Cat(name="Rex"), None]),
+    "root model": (Amounts, Amounts([MONEY])),
+    "typed text": (dict[str, list[str]], {"\ud800": ["\0", "\udfff"]}),
+    "typed numbers": (tuple[int, float, Decimal], (10**5000, math.nan, Decimal("1.10"))),
+    "typed moments": (list[datetime], PLAIN["repeated hour"]),
+    "typed keys": (dict[int, set[bytes]], {1: {b"\xff"}}),
     "subclass": (Dog, Puppy(name="Rex", weeks=3)),
     "model": (
         Invoice,
