@@ -68,14 +68,14 @@ async def permit(ctx: Context, application: Application) -> None:
         await enter(application.register, event.payload)
 
 
-async def submit(id: str, rows: list[Row], register: Path) -> None:
+async def submit(id: str, rows: list[Row], register: Path) -> str:
     """The run's key and the events' ids make it safe to submit an application again."""
     run = await app.start(permit, Application(id, len(rows), str(register)), key=id)
     for number, row in enumerate(rows):
         await app.events.send(
             "permit.activity", {"application": id}, asdict(row), id=f"{id}/{number}"
         )
-    await run.result()
+    return run.id
 
 
 def read_log(log: Path) -> dict[str, list[Row]]:
@@ -96,7 +96,9 @@ async def main(log: Path, register: Path, *, with_worker: bool) -> None:
     applications = read_log(log)
     register.touch()
     async with app, app.worker() if with_worker else nullcontext():
-        await asyncio.gather(*(submit(id, rows, register) for id, rows in applications.items()))
+        submissions = (submit(id, rows, register) for id, rows in applications.items())
+        for run_id in await asyncio.gather(*submissions):
+            await app.runs.result(run_id)
 
     entries = [json.loads(line) for line in register.read_text(encoding="utf-8").splitlines()]
     repeats = len(entries) - len({(entry["application"], entry["task"]) for entry in entries})

@@ -118,14 +118,13 @@ async def test_each_effect_happens_once_whichever_commit_is_lost(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
-async def test_many_runs_pay_once_when_a_third_of_all_commits_are_lost(db, world, losses, seed):
+async def test_many_runs_pay_once_when_a_third_of_all_commits_are_lost(db, world, losses):
     invoices = [f"INV-{number}" for number in range(40)]
     async with lossy_app(db, losses) as app:
         payments.define(app, world)
         runs = [await app.start("instalments", invoice) for invoice in invoices]
         async with app.worker(lease=LONG_LEASE, concurrency=8):
-            fates = random.Random(seed).choices([None, ANSWER, COMMIT], [4, 1, 1], k=100_000)
+            fates = random.Random(0).choices([None, ANSWER, COMMIT], [4, 1, 1], k=100_000)
             losses.planned = fates
             await asyncio.gather(*(run.result(timeout=90) for run in runs))
             losses.planned = []

@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-import threading
 from contextlib import contextmanager
 
 import pytest
@@ -12,7 +11,6 @@ from casework.db import driver
 from casework.engine.lease import Lease
 
 from support import PATIENCE, connect, is_postgres, payments, postgres, reaches, sql, until
-from support.lossy import lossy_app
 
 RECEIPT = "receipt for INV-1"
 
@@ -92,21 +90,20 @@ async def test_workers_whose_leases_all_lapsed_in_an_outage_keep_their_runs(app,
             await runs[1].result()
 
 
-async def test_a_run_goes_on_when_a_lapsed_lease_is_renewed_during_its_commit(
-    app, db, world, monkeypatch
+async def test_a_run_goes_on_at_whichever_instant_its_lapsed_lease_is_renewed(
+    app, world, monkeypatch
 ):
-    lapsed = threading.Event()
-    monkeypatch.setattr(Lease, "is_valid", lambda _: not lapsed.is_set())
-    world.hold("paid")
-    run = await app.start("unchecked", "INV-1")
-    async with (
-        lossy_app(db, fate=lapsed.clear, clock=world.clock) as other,
-        payments.define(other, world).worker(lease=payments.LONG_LEASE),
-    ):
-        await world.sees("paid")
-        lapsed.set()
-        world.release("paid")
-        await assert_paid_at_the_first_attempt(app, world, run)
+    answers = []
+    monkeypatch.setattr(Lease, "is_valid", lambda _: answers.pop() if answers else True)
+    async with app.worker(lease=payments.LONG_LEASE):
+        for looks in range(1, 6):
+            world.hold("paid")
+            run = await app.start("unchecked", f"INV-{looks}")
+            await world.sees("paid", looks)
+            answers += [False] * looks
+            world.release("paid")
+            await reaches(app, run, "completed")
+            assert not answers
 
 
 @contextmanager

@@ -18,6 +18,7 @@ shed,task-3,Checked,2030-01-08 09:00:00+01:00
 shed,task-4,Granted,2030-01-09 09:00:00+01:00
 """
 DIED = "its worker died or lost its lease"
+BYTES_BETWEEN_KILLS = 40_000  # about 200 rows
 
 only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 
@@ -94,8 +95,8 @@ async def test_the_real_log_is_entered_exactly_once_while_two_workers_keep_being
     def start_worker():
         return processes.casework("worker", f"{EXAMPLE}:app", "--lease", "3")
 
-    def rows_entered():
-        return register.read_bytes().count(b"\n") if register.exists() else 0
+    def size():
+        return register.stat().st_size if register.exists() else 0
 
     log, register = public_data / "receipt.csv", tmp_path / "permits.jsonl"
     example = processes.python(EXAMPLE, log, "--no-worker")
@@ -103,11 +104,15 @@ async def test_the_real_log_is_entered_exactly_once_while_two_workers_keep_being
     while example.alive and len(killed) < 30:
         await asyncio.sleep(0.02)
         worker = chance.choice(workers)
-        if rows_entered() >= 200 * (len(killed) + 1) and has_an_effect_in_flight(db, worker):
+        if size() >= BYTES_BETWEEN_KILLS * (len(killed) + 1) and has_an_effect_in_flight(
+            db, worker
+        ):
             worker.kill()
             killed.append(worker.pid)
             workers[workers.index(worker)] = start_worker()
-    await until(lambda: not example.alive or not all(each.alive for each in workers), 600)
+    while example.alive:  # a minute without a new row is a hang, however busy the machine
+        before = size()
+        await until(lambda before=before: size() > before or not example.alive, 60)
     assert example.output.endswith("8,577 rows of 1,434 applications, 0 repeated\n")
 
     with log.open(encoding="utf-8", newline="") as file:
@@ -127,7 +132,7 @@ async def test_the_real_log_is_entered_exactly_once_while_two_workers_keep_being
                     made_again += attempt is not call.attempts[-1]
     hits = len(interrupted.keys() & killed)
     print(
-        f"{len(runs):,} runs completed and {rows_entered():,} rows entered, each once."
+        f"{len(runs):,} runs completed and {len(rows):,} rows entered, each once."
         f" {hits} of {len(killed)} kills interrupted {interrupted.total()} effects:"
         f" {interrupted.total() - made_again} had landed, and {made_again} were made again."
     )

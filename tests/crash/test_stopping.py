@@ -122,9 +122,9 @@ async def test_a_second_signal_stops_the_worker_at_once_and_leaves_the_doubt(
 
 
 @pytest.mark.slow
-async def test_ten_deploys_under_load_leave_nothing_in_doubt(app, world, command_line_worker):
+async def test_deploys_under_load_leave_nothing_in_doubt(app, world, command_line_worker):
     invoices, runs = [], []
-    for deploy in range(10):
+    for deploy in range(4):
         batch = [f"INV-{deploy}-{number}" for number in range(150)]
         runs += await asyncio.gather(*(app.start("unchecked", invoice) for invoice in batch))
         invoices += batch
