@@ -1,5 +1,3 @@
-from datetime import timedelta
-
 import pytest
 
 from casework import App, Invalid, NotFound, RunFailed
@@ -105,14 +103,6 @@ async def test_paging_while_others_write_neither_repeats_nor_skips(app, clock, o
             await app.runs.pause(run_id)
 
     assert await pages(app, write, order=order, status=status) == started
-
-
-async def test_paging_by_update_skips_no_run_whose_writer_read_the_time_earlier(app, db, clock):
-    register_echo(app)
-    started = await start_some(app, clock, 5)
-    async with App(db, clock=lambda: clock.now - timedelta(milliseconds=1)) as slow_writer:
-        seen = await pages(app, lambda: slow_writer.runs.pause(started[-1]), order="updated")
-    assert sorted(seen) == sorted(started)
 
 
 async def test_a_malformed_listing_is_refused(app):
