@@ -52,6 +52,12 @@ class Bank:
         return {case: end for case, end in zip(cases, ends, strict=True) if end != wanted}
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def db(request):
+    """These are hundreds of runs, and what they test lies above the database."""
+    return request.getfixturevalue(f"{request.param}_db")
+
+
 @pytest.fixture
 def bank(app, clock, either_way):
     return Bank(app, clock)
