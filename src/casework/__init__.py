@@ -1,24 +1,34 @@
 """Workflows that survive crashes and never pay twice. `__all__` is the public contract."""
 
 from casework.app import App
+from casework.cases.files import CaseFile
+from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
+from casework.deadlines.calendar import Calendar
+from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from casework.engine.attempts import CurrentCall, current_call
 from casework.engine.context import Context
 from casework.engine.definitions import Landed, NotLanded
 from casework.errors import (
+    AlreadyClaimed,
     AlreadyFinal,
     CallFailed,
     CaseworkError,
     Conflict,
     Corrupt,
+    Excluded,
     Forgotten,
     InDoubt,
     Invalid,
     NeedsRepair,
     NotFound,
+    NotHolder,
+    NotPending,
+    Outstanding,
     RunCancelled,
     RunFailed,
     TimedOut,
     Unavailable,
+    WrongRole,
 )
 from casework.events.records import DeadLetter, Delivery, Event
 from casework.journal.calls import CallStatus
@@ -27,38 +37,73 @@ from casework.journal.rows import RunStatus
 from casework.paging import Page
 from casework.runs.part import RunHandle
 from casework.runs.records import Attempt, Call, Intervention, Run
+from casework.tasks.records import (
+    Actor,
+    Decision,
+    OnExpiry,
+    Priority,
+    Task,
+    TaskChange,
+    TaskState,
+    TaskSweep,
+)
 
 __all__ = [
+    "Acknowledgement",
+    "Actor",
+    "AlreadyClaimed",
     "AlreadyFinal",
     "App",
     "Attempt",
+    "Calendar",
     "Call",
     "CallFailed",
     "CallKind",
     "CallStatus",
+    "Case",
+    "CaseFile",
+    "CaseStatus",
     "CaseworkError",
+    "Census",
     "Conflict",
     "Context",
     "Corrupt",
     "CurrentCall",
     "DeadLetter",
+    "Deadline",
+    "DeadlineState",
+    "DeadlineSweep",
+    "Decision",
     "Delivery",
     "Event",
+    "Excluded",
     "Forgotten",
     "InDoubt",
     "Intervention",
     "Invalid",
     "Landed",
+    "LoggedEvent",
     "NeedsRepair",
     "NotFound",
+    "NotHolder",
     "NotLanded",
+    "NotPending",
+    "OnExpiry",
+    "Opening",
+    "Outstanding",
     "Page",
+    "Priority",
     "Run",
     "RunCancelled",
     "RunFailed",
     "RunHandle",
     "RunStatus",
+    "Task",
+    "TaskChange",
+    "TaskState",
+    "TaskSweep",
     "TimedOut",
     "Unavailable",
+    "WrongRole",
     "current_call",
 ]

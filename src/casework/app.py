@@ -6,8 +6,10 @@ from collections.abc import Callable, Coroutine
 from datetime import datetime
 from typing import Any, Self, TypeVar, overload
 
+from casework.cases.part import Cases
 from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock
 from casework.db import Database
+from casework.deadlines.part import Deadlines
 from casework.decorators import Decorators
 from casework.engine import attempts
 from casework.engine.context import Context
@@ -21,9 +23,22 @@ from casework.runs import starting
 from casework.runs.part import RunHandle, Runs
 from casework.runs.results import Results
 from casework.session import Direct
+from casework.tasks.part import Tasks
 
 T = TypeVar("T")
 Given = TypeVar("Given")
+
+
+class _Core:
+    """What an app shares with its views for other tenants, and what a test harness swaps."""
+
+    def __init__(self, url: str, clock: Clock) -> None:
+        self.clock = clock
+        self.use(url)
+
+    def use(self, url: str) -> None:
+        self.database = Database(url)
+        self.results = Results(self.database)
 
 
 class App(Decorators):
@@ -44,15 +59,17 @@ class App(Decorators):
         self._registry = Registry()
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True
-        self._clock: Clock = system_clock
+        self._core = _Core(url, system_clock)
         if clock is not None:
-            self._clock = lambda: from_datetime(clock(), "the time from the app's clock")
-        self._use(url)
+            self._core.clock = lambda: from_datetime(clock(), "the time from the app's clock")
 
     def _use(self, url: str) -> None:
-        """Points the app at a database. The command line does so for `--db`."""
-        self._database = Database(url)
-        self._results = Results(self._database)
+        """Points the app at another database. The command line does so for `--db`."""
+        self._core.use(url)
+
+    @property
+    def _database(self) -> Database:
+        return self._core.database
 
     @property
     def tenant(self) -> str:
@@ -77,15 +94,27 @@ class App(Decorators):
 
     @property
     def _session(self) -> Direct:
-        return Direct(self._database, self._acting_tenant, self._clock)
+        return Direct(self._database, self._acting_tenant, self._core.clock)
 
     @property
     def runs(self) -> Runs:
-        return Runs(self._session, self._registry, self._results)
+        return Runs(self._session, self._registry, self._core.results)
 
     @property
     def events(self) -> Events:
         return Events(self._session)
+
+    @property
+    def cases(self) -> Cases:
+        return Cases(self._session)
+
+    @property
+    def deadlines(self) -> Deadlines:
+        return Deadlines(self._session)
+
+    @property
+    def tasks(self) -> Tasks:
+        return Tasks(self._session)
 
     @overload
     async def start(
@@ -94,6 +123,7 @@ class App(Decorators):
         input: None = None,
         *,
         key: str | None = None,
+        case: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[T]: ...
@@ -104,6 +134,7 @@ class App(Decorators):
         input: Given,
         *,
         key: str | None = None,
+        case: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[T]: ...
@@ -114,6 +145,7 @@ class App(Decorators):
         input: Any = None,
         *,
         key: str | None = None,
+        case: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[Any]: ...
@@ -123,10 +155,14 @@ class App(Decorators):
         input: Any = None,
         *,
         key: str | None = None,
+        case: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[Any]:
-        """Starts a run. With a `key`, starting again with the same input gives the same run."""
+        """Starts a run. With a `key`, starting again with the same input gives the same run.
+
+        `case` is the id of a case to attach it to, in place of the workflow's own `case=`.
+        """
         scope = self._session.scope()
         definition = self._registry.workflow(workflow)
         start = starting.Start(
@@ -136,8 +172,12 @@ class App(Decorators):
             key=check_optional_name(key, "the key"),
             label=check_optional_name(label, "the label"),
             by=check_optional_name(by, "by"),
+            case_id=check_optional_name(case, "the case id"),
         )
-        started = await self._database.write_in_bulk(starting.start_all, start)
+        if start.case_id or start.input.matter:
+            started = await self._database.write(lambda tx: starting.start_one(tx, start))
+        else:
+            started = await self._database.write_in_bulk(starting.start_all, start)
         return RunHandle(started.id, started.created, scope.tenant, self.runs)
 
     def worker(
@@ -152,7 +192,7 @@ class App(Decorators):
         return Worker(
             self._database,
             self._registry,
-            self._clock,
+            self._core.clock,
             concurrency=check_count(concurrency, "concurrency", 1, 100_000),
             lease=from_duration(lease, "lease", allow_zero=False),
             grace=from_duration(grace, "grace"),

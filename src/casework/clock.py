@@ -13,6 +13,9 @@ Clock = Callable[[], int]
 SECOND = 1_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_FIRST, _LAST = (
+    (end.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND for end in (datetime.min, datetime.max)
+)
 # Keeps "now plus a duration" inside what a datetime and a 64-bit column can hold.
 LONGEST = 1000 * 365 * 86_400 * SECOND
 
@@ -26,7 +29,13 @@ def from_datetime(instant: datetime, what: str) -> int:
         raise Invalid(f"{what} must be a datetime, not {type(instant).__name__}")
     if instant.utcoffset() is None:
         raise Invalid(f"{what} has no time zone: pass an aware datetime")
-    return (instant - _EPOCH) // _MICROSECOND
+    if not is_instant(micros := (instant - _EPOCH) // _MICROSECOND):
+        raise Invalid(f"{what} lies outside the years 1 to 9999")
+    return micros
+
+
+def is_instant(stored: object) -> bool:
+    return type(stored) is int and _FIRST <= stored <= _LAST
 
 
 def to_datetime(micros: int) -> datetime:
@@ -56,3 +65,12 @@ def from_duration(
 
 def describe(micros: int) -> str:
     return to_datetime(micros).strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def check_when(when: datetime | Duration, what: str) -> Callable[[int], int]:
+    """An instant, or a duration from a "now" that is known only later."""
+    if isinstance(when, datetime):
+        instant = from_datetime(when, what)
+        return lambda _: instant
+    duration = from_duration(when, what)
+    return lambda now: now + duration

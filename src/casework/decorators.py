@@ -11,6 +11,7 @@ from casework.clock import LONGEST, Duration, from_duration
 from casework.engine.context import Context
 from casework.engine.definitions import (
     CallDefinition,
+    CaseOf,
     Exceptions,
     Landed,
     NotLanded,
@@ -22,7 +23,7 @@ from casework.engine.loop import running_run_loop
 from casework.engine.requests import FunctionRequest
 from casework.errors import Invalid
 from casework.journal.entries import CallKind
-from casework.names import check_count, check_name
+from casework.names import check_count, check_name, check_names
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -156,15 +157,29 @@ class Decorators:
     @overload
     def workflow(self, function: Workflow, /) -> Workflow: ...
     @overload
-    def workflow(self, /, *, name: str | None = None) -> Callable[[Workflow], Workflow]: ...
     def workflow(
-        self, function: Callable[..., Any] | None = None, /, *, name: str | None = None
+        self, /, *, name: str | None = None, case: CaseOf | None = None
+    ) -> Callable[[Workflow], Workflow]: ...
+    def workflow(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        case: CaseOf | None = None,
     ) -> Any:
-        """Marks an `async def` that takes `ctx` and at most one input, and can be replayed."""
+        """Marks an `async def` that takes `ctx` and at most one input, and can be replayed.
+
+        `case` maps the input to `(kind, keys)`: each new run opens or joins that case.
+        """
+        if case is not None and not callable(case):
+            raise Invalid("case must be a function from the input to (kind, keys)")
         nearby = _classes_at_hand(sys._getframe(1).f_locals)
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-            self._registry.add_workflow(WorkflowDefinition(_name(function, name), function, nearby))
+            self._registry.add_workflow(
+                WorkflowDefinition(_name(function, name), function, nearby, case)
+            )
             return function
 
         return decorate if function is None else decorate(function)
@@ -189,7 +204,7 @@ def _common(
         "retries": check_count(retries, "retries", 0, _MAX_RETRIES),
         "backoff": from_duration(backoff, "backoff"),
         "timeout": None if timeout is None else from_duration(timeout, "timeout", allow_zero=False),
-        "ignore": frozenset([ignore] if isinstance(ignore, str) else ignore),
+        "ignore": frozenset(check_names(ignore, "ignore")),
     }
 
 
@@ -209,9 +224,7 @@ def _classes_at_hand(names: Any) -> dict[str, Any]:
 
 
 def _callable(definition: CallDefinition) -> Callable[..., Any]:
-    function = definition.function
-
-    @functools.wraps(function)
+    @functools.wraps(definition.function)
     async def call(*args: Any, **kwargs: Any) -> Any:
         if loop := running_run_loop():
             return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
@@ -221,8 +234,8 @@ def _callable(definition: CallDefinition) -> Callable[..., Any]:
                 " nothing would stop it from happening twice: call it from a workflow"
             )
         if definition.is_async:
-            return await function(*args, **kwargs)
-        result = await asyncio.to_thread(function, *args, **kwargs)
+            return await definition.body(*args, **kwargs)
+        result = await asyncio.to_thread(definition.body, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
     return call

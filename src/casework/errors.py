@@ -88,3 +88,43 @@ class NeedsRepair(CaseworkError):
 
     run_id: str
     reason: str
+
+
+class Outstanding(CaseworkError):
+    """Something cannot be done while `count` other things are unfinished."""
+
+    count: int
+
+
+class Excluded(CaseworkError):
+    """This person may never act on the task, whatever their roles."""
+
+    task_id: str
+    actor: str
+
+
+class WrongRole(CaseworkError):
+    """The task needs one of `roles`, and this person has none of them."""
+
+    task_id: str
+    roles: tuple[str, ...]
+
+
+class NotPending(CaseworkError):
+    """The task has been decided, has expired or was cancelled."""
+
+    task_id: str
+    state: str
+
+
+class AlreadyClaimed(Conflict):
+    """Somebody else holds the task."""
+
+    task_id: str
+    holder: str
+
+
+class NotHolder(CaseworkError):
+    """Only the person who holds a task can release it."""
+
+    task_id: str

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from itertools import islice
+from typing import TypeVar
 
 from casework.clock import system_clock
 from casework.errors import Invalid
@@ -9,7 +12,9 @@ from casework.errors import Invalid
 MAX_NAME_BYTES = 512
 MAX_NOTE_BYTES = 16_384
 MAX_KEYS = 100
+MAX_NAMES = 1000
 
+Choice = TypeVar("Choice", bound=str)
 Keys = Mapping[str, str] | Iterable[tuple[str, str]]
 Pairs = tuple[tuple[str, str], ...]
 
@@ -32,6 +37,32 @@ def check_name(name: str, what: str, limit: int = MAX_NAME_BYTES) -> str:
 
 def check_optional_name(name: str | None, what: str, limit: int = MAX_NAME_BYTES) -> str | None:
     return None if name is None else check_name(name, what, limit)
+
+
+def check_names(names: Iterable[str], what: str) -> tuple[str, ...]:
+    """A lone name counts as one: taken for its letters, it would exclude nobody."""
+    if not isinstance(names, Iterable):
+        raise Invalid(f"{what} must be a list of names, not {type(names).__name__}")
+    listed = [names] if isinstance(names, str) else list(islice(names, MAX_NAMES + 1))
+    if len(listed) > MAX_NAMES:
+        raise Invalid(f"{what} lists more than {MAX_NAMES:,} names, which is the limit")
+    return tuple(dict.fromkeys(check_name(name, f"a name in {what}") for name in listed))
+
+
+def check_choice(given: object, choices: Iterable[Choice], what: str) -> Choice:
+    for choice in (known := list(choices)):
+        if choice == given:
+            return choice
+    raise Invalid(f"{what} must be one of {', '.join(known)}, not {given!r:.80}")
+
+
+def check_amount(amount: Decimal | float, what: str) -> Decimal:
+    if isinstance(amount, bool) or not isinstance(amount, Decimal | int | float):
+        raise Invalid(f"{what} must be a number, not {type(amount).__name__}")
+    exact = Decimal(repr(amount) if isinstance(amount, float) else amount)
+    if not exact.is_finite() or not 0 <= exact < 10**18:
+        raise Invalid(f"{what} must be at least 0 and below 10**18")
+    return exact
 
 
 def check_count(count: int, what: str, least: int, most: int) -> int:

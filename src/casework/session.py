@@ -1,10 +1,11 @@
-"""What a part such as `events` works through, so that it is written once for `app` and `ctx`."""
+"""What a part such as `cases` works through, so that it is written once for `app` and `ctx`."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from casework.clock import Clock
+from casework.clock import Clock, from_datetime
 from casework.codec import Shape
 from casework.db import Database, Transaction
 
@@ -12,10 +13,19 @@ T = TypeVar("T")
 
 
 class Scope(NamedTuple):
-    """For whom and when an operation acts."""
+    """For whom and when an operation acts, and in which run if it came through `ctx`."""
 
     tenant: str
+    #: The time that the operation goes by: its `at=`, if it was given one.
     now: int
+    #: The clock's time, which a backdated write stores too.
+    real_now: int
+    run_id: str | None = None
+    case_id: str | None = None
+
+    @classmethod
+    def at(cls, tenant: str, now: int) -> "Scope":
+        return cls(tenant, now, now)
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,12 @@ class Operation(Generic[T]):
     work: Callable[[Transaction, Scope], T]
     #: Names that the work will lock, for a run to take before it locks itself.
     locks: Callable[[str], Sequence[str]] | None = None
+    at: datetime | None = None
+
+    def bound(self, scope: Scope) -> Callable[[Transaction], T]:
+        if self.at is not None:
+            scope = scope._replace(now=from_datetime(self.at, "at"))
+        return lambda tx: self.work(tx, scope)
 
 
 class Session(Protocol):
@@ -44,7 +60,7 @@ class Direct:
     clock: Clock
 
     def scope(self) -> Scope:
-        return Scope(self.tenant(), self.clock())
+        return Scope.at(self.tenant(), self.clock())
 
     def query(self, work: Callable[[Transaction, Scope], T]) -> Awaitable[T]:
         scope = self.scope()
@@ -55,7 +71,7 @@ class Direct:
         return self.database.write(lambda tx: work(tx, scope))
 
     def read(self, operation: Operation[T]) -> Awaitable[T]:
-        return self.query(operation.work)
+        return self.database.read(operation.bound(self.scope()))
 
     def write(self, operation: Operation[T]) -> Awaitable[T]:
-        return self.change(operation.work)
+        return self.database.write(operation.bound(self.scope()))

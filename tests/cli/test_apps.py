@@ -90,7 +90,7 @@ async def test_a_mistyped_path_creates_no_database(casework, folder, command, wh
     [
         ("shop.py", "not a SQLite database"),
         ("no/such/folder.db", "folder does not exist"),
-        (".", "cannot use"),
+        (".", "is a folder"),
         ("", "needs a database file"),
         ("~no-such-user/x.db", "no-such-user"),
         ("mysql://x", "cannot open a mysql:// URL"),

@@ -63,16 +63,16 @@ def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, type]]:
     return encoder.run(value, ANY), encoder.classes
 
 
-def digest(tree: Any, what: str | None = None) -> str:
-    return hashlib.sha256(_within_limit(_to_sorted_text(tree), what)).hexdigest()
+def digest(tree: Any) -> str:
+    return hashlib.sha256(_to_sorted_text(tree)).hexdigest()
 
 
 def dump(tree: Any, what: str | None = None) -> bytes:
     """A tree as UTF-8. Given `what`, it is a user's value and is held to the size limit."""
-    return _within_limit(_to_text(tree), what)
+    return within_limit(_to_text(tree), what)
 
 
-def _within_limit(data: bytes, what: str | None) -> bytes:
+def within_limit(data: bytes, what: str | None) -> bytes:
     if what and len(data) > MAX_VALUE_BYTES:
         raise _too_large(what, len(data), "")
     return data

@@ -1,6 +1,5 @@
 """Exceptions to JSON and back, so that the same `except` clause catches them on every replay."""
 
-import sys
 import traceback
 import types
 import weakref
@@ -10,7 +9,7 @@ from typing import Any
 
 from casework.codec.decoding import decode, parse
 from casework.codec.encoding import dump, encode
-from casework.codec.shapes import Shape, hints, label, short_name, subclasses
+from casework.codec.shapes import Shape, hints, label, loaded, short_name, subclasses
 from casework.errors import Invalid
 from casework.names import storable
 
@@ -19,17 +18,23 @@ _MAX_NESTING = 8
 _VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
 
 # Tells apart classes that share a name because one function defined them twice.
-_last_raised: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+_last_raised: weakref.WeakValueDictionary[tuple[str, ...], type] = weakref.WeakValueDictionary()
 
 
 class OriginalTraceback(Exception):
     """The cause of a rebuilt exception: where it was first raised, as text."""
 
+    #: Stands in if the rebuilt exception's `__str__` needs an attribute that was not stored.
+    message = ""
+
 
 def capture(error: BaseException) -> bytes:
     tree = _describe(error, 0)
-    text = "".join(traceback.format_exception(error))
-    tree["traceback"] = storable(text[-8000:])
+    try:
+        lines = traceback.format_exception(error)
+    except Exception:  # formatting reads attributes, and so runs the class's own code
+        lines = traceback.format_tb(error.__traceback__)
+    tree["traceback"] = storable("".join(lines)[-8000:])
     return dump(tree)
 
 
@@ -48,18 +53,21 @@ def rebuild(failure: bytes, row: str) -> BaseException:
     """Raises `Invalid` if the class is not loaded."""
     tree = parse(failure, row)
     error = _rebuild(tree, row)
+    cause = OriginalTraceback("\n" + tree["traceback"])
+    cause.message = tree["message"]
     # Not by assignment, which a frozen dataclass refuses.
-    BaseException.__setattr__(error, "__cause__", OriginalTraceback("\n" + tree["traceback"]))
+    BaseException.__setattr__(error, "__cause__", cause)
     return error
 
 
 def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
     cls = next(base for base in type(error).__mro__ if _can_rebuild(base))
-    _last_raised[label(cls)] = cls
+    cause = error.__cause__
+    _last_raised[label(cls), *_lineage(cls)] = cls
     tree: dict[str, Any] = {
         "class": label(cls),
         "bases": _lineage(cls),
-        "message": _text(error, str),
+        "message": _text(error, cause.message if isinstance(cause, OriginalTraceback) else None),
         "args": [_argument(argument) for argument in error.args],
         "attributes": {},
     }
@@ -81,11 +89,11 @@ def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
     return tree
 
 
-def _text(value: object, convert: Any) -> str:
+def _text(value: object, otherwise: str | None = None) -> str:
     try:
-        return storable(convert(value))
+        return storable(str(value))
     except Exception:
-        return f"<{type(value).__name__}>"
+        return otherwise or f"<{type(value).__name__}>"
 
 
 def _bounded(value: Any, shape: Shape) -> Any:
@@ -99,7 +107,7 @@ def _argument(value: Any) -> Any:
     try:
         return _bounded(value, Shape(Any))
     except Invalid:
-        return _text(value, str)
+        return _text(value)
 
 
 def _annotations(cls: Any) -> dict[str, Any]:
@@ -149,16 +157,14 @@ def _can_rebuild(cls: type) -> bool:
 def _find(tree: dict[str, Any]) -> type | None:
     stored = tree["class"]
     module, _, path = stored.partition(":")
-    found: Any = sys.modules.get(module)
-    for name in path.split("."):
-        found = getattr(found, "__dict__", {}).get(name)  # getattr could start a lazy import
-    if isinstance(found, type) and issubclass(found, BaseException):
+    found = loaded(stored)
+    if found and issubclass(found, BaseException):
         return found
-    if recent := _last_raised.get(stored):
+    if recent := _last_raised.get((stored, *tree["bases"])):
         return recent
     namesakes = list({cls: None for cls in subclasses(BaseException) if cls.__qualname__ == path})
     if same := [cls for cls in namesakes if cls.__module__ == module]:
-        return same[-1]
+        return next((cls for cls in reversed(same) if _lineage(cls) == tree["bases"]), same[-1])
     # Its file may have moved, or have been `__main__` in the process that raised it.
     moved = [cls for cls in namesakes if _lineage(cls) == tree["bases"]]
     return moved[0] if len(moved) == 1 else None
@@ -183,6 +189,10 @@ def _rebuild(tree: dict[str, Any], row: str) -> BaseException:
                 slot.__set__(error, value)
         else:
             vars(error)[name] = value
+    if hasattr(
+        cls, "__getattr__"
+    ):  # it may fail without what was lost, and tracebacks ask for this
+        vars(error).setdefault("__notes__", [])
     return error
 
 

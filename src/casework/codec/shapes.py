@@ -52,6 +52,15 @@ def short_name(label: str) -> str:
     return label.rpartition(":")[2].rpartition(".")[2]
 
 
+def loaded(stored: str) -> type | None:
+    """The class with this label, if its module has been imported already."""
+    module, _, path = stored.partition(":")
+    found: Any = sys.modules.get(module)
+    for name in path.split("."):
+        found = getattr(found, "__dict__", {}).get(name)  # getattr could start a lazy import
+    return found if isinstance(found, type) else None
+
+
 def subclasses(cls: type) -> Iterator[type]:
     direct: list[type] = type.__subclasses__(cls)
     for subclass in direct:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -27,17 +28,17 @@ _THREADS = 4
 
 def _driver(url: str) -> Driver:
     scheme, separator, rest = url.partition("://")
-    if separator and scheme.lower() in ("postgresql", "postgres"):
-        try:
-            from casework.db.postgres import Postgres
-        except ImportError as error:
-            raise Invalid("PostgreSQL needs an extra: pip install 'casework[postgres]'") from error
-        return Postgres(f"postgresql://{rest}")
-    if separator and (scheme.lower() != "sqlite" or not rest.startswith("/")):
-        raise Invalid(f"cannot open a {scheme}:// URL: use a path, sqlite:///path or postgresql://")
-    from casework.db.sqlite import Sqlite
+    if not separator:
+        from casework.db.sqlite import Sqlite
 
-    return Sqlite(rest[1:] if separator else url)
+        return Sqlite(url)
+    if scheme.lower() not in ("postgresql", "postgres"):
+        raise Invalid(f"cannot open a {scheme}:// URL: use a path, sqlite:///path or postgresql://")
+    try:
+        from casework.db.postgres import Postgres
+    except ImportError as error:
+        raise Invalid("PostgreSQL needs an extra: pip install 'casework[postgres]'") from error
+    return Postgres(f"postgresql://{rest}")
 
 
 class _Resources:
@@ -81,8 +82,7 @@ class _Resources:
 
 class Database:
     def __init__(self, url: str) -> None:
-        # A relative path is fixed now, so that a later chdir cannot open a second store.
-        self.url = url if "://" in url or url in ("", ":memory:") else _absolute(url)
+        self.url = _fixed(url)
         self._open: _Resources | None = None
         self._opening: dict[int, threading.Lock] = {}
 
@@ -171,5 +171,9 @@ def _watch(resources: _Resources) -> None:
         resources.writer.close_idle()
 
 
-def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().absolute())
+def _fixed(url: str) -> str:
+    """A relative path is fixed at once, so that a later chdir cannot open a second store."""
+    path = re.sub(r"(?i)^sqlite:///", "", url)
+    if "://" in path or path in ("", ":memory:"):
+        return path
+    return os.path.abspath(os.path.expanduser(path))

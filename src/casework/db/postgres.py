@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -34,10 +35,14 @@ _CONNECTION_DEFAULTS = {
     "tcp_user_timeout": "30000",
     "application_name": "casework",
 }
-_BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL search_path = casework"
+_SETTINGS = (
+    "SET LOCAL search_path = casework; SET LOCAL lock_timeout = '5s';"
+    # Indexes are always meant, and a table that was small when analysed misleads the planner.
+    " SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+)
+_BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}"
 _BEGIN_WRITE = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = casework;"
-    " SET LOCAL lock_timeout = '5s';"
+    f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS};"
     # A process that freezes inside a transaction must not keep its locks.
     " SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
@@ -132,10 +137,15 @@ class Postgres(driver.Driver):
         except psycopg.Error:
             # The driver's message would quote the URL, password and all.
             raise Invalid("the PostgreSQL URL cannot be parsed") from None
+        if "@" in str(given.get("host", "")) or not re.fullmatch(
+            r"[\d,]*", str(given.get("port", ""))
+        ):
+            raise Invalid(
+                "the PostgreSQL URL has no valid host and port: percent-encode its password"
+            )
         self._options: dict[str, Any] = _CONNECTION_DEFAULTS | given | {"client_encoding": "utf8"}
         self._sender = os.urandom(8).hex()
-        # Indexes are always meant, and a table that was small when analysed misleads the planner.
-        self._begin_write = _BEGIN_WRITE + "; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+        self._begin_write = _BEGIN_WRITE
         self._ready = False
 
     def _open(self) -> Connection:

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
@@ -100,12 +100,14 @@ class Sqlite(driver.Driver):
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):
             raise Invalid("casework needs a database file: work in memory would not survive")
-        self._path = Path(path).expanduser().resolve()
+        self._path = Path(path).resolve()
+        self._looked = False
         self.lock_folder = self._path.with_name(self._path.name + "-workers")
 
     def connect(self) -> sqlite3.Connection:
-        if not self._path.parent.is_dir():
-            raise Invalid(f"cannot open {self._path}: its folder does not exist")
+        if not self._looked:
+            self._look_without_touching()
+            self._looked = True
         connection = sqlite3.connect(
             self._path,
             timeout=_BUSY_SECONDS,
@@ -119,6 +121,20 @@ class Sqlite(driver.Driver):
             connection.close()
             raise
         return connection
+
+    def _look_without_touching(self) -> None:
+        path = self._path
+        if not path.parent.is_dir():
+            raise Invalid(f"cannot open {path}: its folder does not exist")
+        if path.is_dir():
+            raise Invalid(f"{path} is a folder: name a file in it")
+        if path.exists() and path.stat().st_size == 1:  # which SQLite would take for empty
+            raise Invalid(f"{path} is not a SQLite database")
+        # Closing a connection that can write would fold a log left by a crash into the file.
+        if path.exists() and path.with_name(path.name + "-wal").exists():
+            uri = f"{path.as_uri()}?mode=ro"
+            with closing(sqlite3.connect(uri, timeout=_BUSY_SECONDS, uri=True)) as connection:
+                self._once(connection, self._is_set_up, write=False)
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         # Looked at first: even switching to WAL would change a file that is not ours.

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from casework import codec
@@ -17,8 +18,11 @@ from casework.engine.requests import FunctionRequest
 from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
 from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind
+from casework.names import check_amount
 
 _UNWIND_SECONDS = 1.0
+# An error caused by one of these says that the attempt was interrupted, not that it was refused.
+_CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class CurrentCall:
     run_id: str
     tenant: str
     _registry: Registry = field(repr=False, compare=False)
+    _spent: list[Decimal] = field(default_factory=list, repr=False, compare=False)
+
+    def spend(self, amount: Decimal | float) -> None:
+        """Adds to the run's `spent`, in a unit of your own, when the attempt ends."""
+        self._spent.append(check_amount(amount, "the amount"))
 
 
 current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("call", default=None)
@@ -105,6 +114,7 @@ class Job(ABC):
         self._bench, self._request, self._report = bench, request, report
         self._definition = request.definition
         self._delay = request.definition.delay(call.failures)
+        self._spent = about._spent
         self._in_thread = False
         self._timer: asyncio.TimerHandle | None = None
         context = bench.context.copy()
@@ -122,11 +132,13 @@ class Job(ABC):
         return None
 
     def _end(self, news: Entry | Finding | None) -> None:
-        if not self.over:
+        if not (self.over or self.task.get_loop().is_closed()):
             self.over = True
             self.task.remove_done_callback(self._never_ran)
             if self._timer:
                 self._timer.cancel()
+            if self._spent and isinstance(news, Entry):
+                news.facts["spent"] = str(sum(self._spent))
             self._report(self, news)
 
     async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
@@ -147,8 +159,10 @@ class Job(ABC):
             self._bench.threads, contextvars.copy_context().run, _caught, start
         )
         self._in_thread = False
-        if error is not None:
+        if isinstance(error, Exception | _NotSent):
             raise error
+        if error is not None:  # such as GeneratorExit, which here would mean something else
+            raise self._ordinary(error)
         return await result if inspect.isawaitable(result) else result
 
     @abstractmethod
@@ -159,12 +173,14 @@ class Job(ABC):
         return failures.capture(TimedOut(f"{self._request.name} took over {seconds:g} seconds"))
 
     def _failure(self, error: BaseException) -> bytes:
+        return failures.capture(error if isinstance(error, Exception) else self._ordinary(error))
+
+    def _ordinary(self, error: BaseException) -> Exception:
         """`SystemExit` or a stray `CancelledError` must not reach the workflow as itself."""
-        if not isinstance(error, Exception):
-            name, reason = self._request.name, f"it raised {type(error).__name__}"
-            cause, error = error, CallFailed(f"{name} failed: {reason}", name=name, reason=reason)
-            error.__cause__ = cause
-        return failures.capture(error)
+        name, reason = self._request.name, f"it raised {type(error).__name__}"
+        failure = CallFailed(f"{name} failed: {reason}", name=name, reason=reason)
+        failure.__cause__ = error
+        return failure
 
     def _stored(self, result: Any) -> bytes:
         return codec.store(result, self._definition.returns, f"the result of {self._request.name}")
@@ -203,12 +219,10 @@ class Attempt(Job):
 class StepAttempt(Attempt):
     async def _run(self) -> None:
         try:
-            result = await self._invoke(
-                self._definition.function, is_async=self._definition.is_async
-            )
+            result = await self._invoke(self._definition.body, is_async=self._definition.is_async)
         except _NotSent:
             self._end(self._unsent())
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt:
             self.stop()
             raise
         except BaseException as error:
@@ -230,17 +244,13 @@ class StepAttempt(Attempt):
 
 class EffectAttempt(Attempt):
     _stopping = False
+    _cut_off = False
 
     async def _run(self) -> None:
         try:
-            result = await self._invoke(
-                self._definition.function, is_async=self._definition.is_async
-            )
+            result = await self._invoke(self._definition.body, is_async=self._definition.is_async)
         except _NotSent:
             self._end(self._unsent())
-        except GeneratorExit:
-            self.over = True
-            raise
         except BaseException as error:
             self._end(self._raised(error))
             if isinstance(error, KeyboardInterrupt):
@@ -256,9 +266,10 @@ class EffectAttempt(Attempt):
             return self._entry(Kind.DOUBTED, Cause.STOPPED, presumed=True)
         if self._stopping:
             return self._entry(Kind.DOUBTED, Cause.STOPPED)
-        if self.overdue and isinstance(error, asyncio.CancelledError):
+        if self._cut_off:  # whatever it raised, it may have done so because it was cancelled
             return self._entry(Kind.DOUBTED, Cause.TIMEOUT, self._timed_out())
-        if cause := self._definition.meaning(error):
+        listed = isinstance(error, Exception) and not isinstance(error.__cause__, _CONTROL_FLOW)
+        if listed and (cause := self._definition.meaning(error)):
             return self._entry(Kind.MISSED, cause, self._failure(error))
         return self._entry(Kind.DOUBTED, Cause.ERROR, self._failure(error))
 
@@ -267,7 +278,7 @@ class EffectAttempt(Attempt):
         if self._in_thread:
             self._presume_doubt()
         else:
-            self.task.cancel()
+            self._cut_off = self.task.cancel()
             self._timer = self.task.get_loop().call_later(_UNWIND_SECONDS, self._presume_doubt)
 
     def _presume_doubt(self) -> None:
@@ -298,7 +309,7 @@ class Check(Job):
                 raise Invalid(f"a check must return Landed(result) or NotLanded(), not {given}")
         except _NotSent:
             self._end(None)
-        except (KeyboardInterrupt, GeneratorExit):
+        except KeyboardInterrupt:
             self.stop()
             raise
         except BaseException as error:

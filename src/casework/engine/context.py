@@ -4,19 +4,26 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, TypeVar, Unpack, overload
 from uuid import UUID
 
 from casework import codec
+from casework.cases.part import Cases
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
+from casework.deadlines.part import Deadlines, check_deadline
+from casework.deadlines.records import Deadline
+from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
 from casework.engine.instance import Instance
 from casework.engine.loop import running_run_loop
-from casework.engine.requests import ChildRequest, DataRequest, TimerRequest, WaitRequest
+from casework.engine.requests import ChildRequest, TimerRequest, WaitRequest
 from casework.errors import Invalid
 from casework.events.part import Events
 from casework.events.records import Event
 from casework.names import Keys, check_keys, check_name
 from casework.session import Operation
+from casework.tasks.drafts import Draft, TaskOptions
+from casework.tasks.part import Tasks
+from casework.tasks.records import Decision
 
 T = TypeVar("T")
 Given = TypeVar("Given")
@@ -55,6 +62,18 @@ class Context:
     @cached_property
     def events(self) -> Events:
         return Events(_Journaled(self))
+
+    @cached_property
+    def cases(self) -> Cases:
+        return Cases(_Journaled(self))
+
+    @cached_property
+    def deadlines(self) -> Deadlines:
+        return Deadlines(_Journaled(self))
+
+    @cached_property
+    def tasks(self) -> Tasks:
+        return Tasks(_Journaled(self))
 
     def now(self) -> datetime:
         """The time at which the run last heard anything, in UTC."""
@@ -130,6 +149,28 @@ class Context:
         event: Event[Any] = await self._instance.call(request)
         return event
 
+    async def wait_for_deadline(
+        self, case_id: str, name: str, *, warning: bool = False
+    ) -> Deadline:
+        """The deadline, once it is breached, met or cancelled; with `warning`, or warned."""
+        request = DeadlineRequest(**check_deadline(case_id, name), warning=bool(warning))
+        deadline: Deadline = await self._instance.call(request)
+        return deadline
+
+    @overload
+    async def ask(self, summary: str, **options: Unpack[TaskOptions]) -> Decision[None]: ...
+    @overload
+    async def ask(
+        self, summary: str, *, proposal: T, **options: Unpack[TaskOptions]
+    ) -> Decision[T]: ...
+    async def ask(
+        self, summary: str, *, proposal: Any = None, **options: Unpack[TaskOptions]
+    ) -> Decision[Any]:
+        """Opens a task, as `tasks.open` does, and waits for its decision or its expiry."""
+        request = AskRequest(Draft(summary, proposal, **options))
+        decision: Decision[Any] = await self._instance.call(request)
+        return decision
+
     @overload
     async def child(self, workflow: Callable[["Context"], Coroutine[Any, Any, T]]) -> T: ...
     @overload
@@ -141,7 +182,7 @@ class Context:
     async def child(self, workflow: Callable[..., Any] | str, input: Any = None) -> Any:
         """Runs another workflow and returns its result, or raises `RunFailed` or `RunCancelled`."""
         definition = self._run.registry.workflow(workflow)
-        request = ChildRequest(definition, definition.prepare(input), self.run_id)
+        request = ChildRequest(definition, definition.prepare(input))
         return await self._instance.call(request)
 
 
@@ -151,10 +192,13 @@ class _Journaled:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def write(self, operation: Operation[T]) -> Awaitable[T]:
+    def read(self, operation: Operation[T]) -> Awaitable[T]:
         return self._context._instance.call(DataRequest(operation))
 
-    read = write
+    def write(self, operation: Operation[T]) -> Awaitable[T]:
+        if operation.at is not None:
+            raise Invalid(f"ctx.{operation.name} takes no at=: a workflow cannot backdate a write")
+        return self.read(operation)
 
 
 class _RunLog(logging.LoggerAdapter[logging.Logger]):

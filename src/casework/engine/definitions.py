@@ -7,12 +7,16 @@ from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from casework import codec
+from casework.cases.store import Matter
 from casework.errors import Conflict, Invalid, NotFound
 from casework.journal.entries import CallKind, Cause
+from casework.names import Keys, check_keys, check_name
 from casework.runs.starting import Input
 
 T_co = TypeVar("T_co", covariant=True)
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
+
+CaseOf = Callable[[Any], tuple[str, Keys]]
 
 _MAX_DOUBLINGS = 10
 _EMPTY = inspect.Parameter.empty
@@ -89,10 +93,30 @@ class CallDefinition(Definition):
     retry_on: tuple[type[BaseException], ...] = ()
 
     def __post_init__(self) -> None:
+        self.use_body(self.function)
         if unknown := self.ignore - self.signature.parameters.keys():
             raise Invalid(f"{self.name} has no parameter {min(unknown)!r} to ignore")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise Invalid(f"{self.name} is a generator: a {self.kind} must return its result")
+        if both := set(self.fails_on) & set(self.retry_on):
+            raise Invalid(f"{both.pop().__name__} cannot be in both fails_on and retry_on")
+        if self.check is not None:
+            self._try_check(self.check)
+
+    def _try_check(self, check: Callable[..., Any]) -> None:
+        """A check is rarely called, so a mistake in it would otherwise show at the worst time."""
+        names = [
+            name
+            for name, each in self.signature.parameters.items()
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
+        every = inspect.BoundArguments(self.signature, dict.fromkeys(names))
+        try:
+            inspect.signature(check).bind(*every.args, **every.kwargs)
+        except TypeError as error:
+            raise Invalid(
+                f"the check of {self.name} must take the same arguments: {error}"
+            ) from None
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Binds by name and leaves out defaults, so that harmless edits keep the digest."""
@@ -109,11 +133,11 @@ class CallDefinition(Definition):
                 what = f"the argument {name} of {self.name}"
                 snapshots[name] = snapshot = codec.Snapshot(value, what)
                 trees[name], tree = snapshot.tree, codec.canonical(value, self.shape(name), what)
+                codec.dump(snapshot.tree, what)  # for its exact size
             default = self._default_values.get(name, _EMPTY)
             if default is _EMPTY or not codec.is_default(tree, default, self.shape(name)):
                 identity[name] = tree
-        digest = codec.digest(identity, f"the input of {self.name}")
-        return Arguments(digest, values, trees, snapshots)
+        return Arguments(codec.digest(identity), values, trees, snapshots)
 
     def unbind(self, arguments: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Gives copies, so that what a call does to its arguments cannot reach the workflow."""
@@ -137,9 +161,9 @@ class CallDefinition(Definition):
         parameters = self.signature.parameters.items()
         return {name: each.default for name, each in parameters if each.default is not _EMPTY}
 
-    @cached_property
-    def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+    def use_body(self, body: Callable[..., Any]) -> None:
+        """What actually runs: the function, unless a test has put something in its place."""
+        self.body, self.is_async = body, inspect.iscoroutinefunction(body)
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
@@ -168,6 +192,7 @@ class CallDefinition(Definition):
 
 @dataclass
 class WorkflowDefinition(Definition):
+    case: CaseOf | None
     parameter: inspect.Parameter | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -184,8 +209,18 @@ class WorkflowDefinition(Definition):
         if self.parameter is None and value is not None:
             raise Invalid(f"the workflow {self.name} takes no input")
         if self.parameter is None or (value is None and self.parameter.default is not _EMPTY):
-            return Input.of(None, codec.ANY, what)
-        return Input.of(value, self.shape(self.parameter.name), what)
+            stored = Input.of(None, codec.ANY, what)
+            value = self.parameter and self.parameter.default
+        else:
+            shape = self.shape(self.parameter.name)
+            value = shape.conform(value, what)
+            stored = Input.of(value, shape, what)
+        return stored._replace(matter=self._matter(self.case(value))) if self.case else stored
+
+    def _matter(self, answer: Any) -> Matter:
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise Invalid(f"case= of the workflow {self.name} must return (kind, keys)")
+        return Matter(check_name(answer[0], "the case's kind"), check_keys(answer[1]))
 
     def arguments(self, tree: Any) -> tuple[Any, ...]:
         if self.parameter is None or (tree is None and self.parameter.default is not _EMPTY):
@@ -218,6 +253,14 @@ class Registry:
             problem = f"this app has no workflow {name!r:.600}; it has: {known}"
             raise NotFound(problem, what="workflow", id=name)
         return found
+
+    def call(self, decorated: Callable[..., Any]) -> CallDefinition:
+        inner = getattr(decorated, "__wrapped__", None)
+        for definition in self.calls.values():
+            if definition.function is inner:
+                return definition
+        name = getattr(decorated, "__name__", repr(decorated))
+        raise NotFound(f"{name} is not a step or effect of this app", what="call", id=name)
 
     def workflow_result(self, name: str) -> codec.Shape | None:
         return self.workflows[name].returns if name in self.workflows else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ from casework.errors import Corrupt, Unavailable
 from casework.journal import chain, mailbox, rows
 from casework.journal.calls import CallState
 from casework.journal.entries import Cause, Entry, Kind
+from casework.journal.ledger import Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
 from casework.runs import ownership, repair, turns
@@ -83,7 +85,9 @@ class Execution:
         self._turn_scheduled = False
         self._alarm: asyncio.TimerHandle | None = None
         self._must_commit = False
-        self._standing: tuple[str | None, str | None] = (None, None)
+        #: Whether the last turn could start nothing, and so another is owed.
+        self._held_back = False
+        self._standing = Standing()
         #: Intents of a commit whose answer was lost. They were never acted on.
         self._unsent: list[Entry] = []
 
@@ -114,7 +118,7 @@ class Execution:
         self._replica.position = (row.length, row.head)
         self._planner = Planner(self.claim, self._replica, self.desk)
         self._planner.take_mail(mail)
-        self._standing = (row.doubt, row.flag)
+        self._standing = Standing(row.doubt, row.flag, row.spent)
         self._account_for_attempts(self._replica, mail)
         self._busy = False
         self._turn()
@@ -144,15 +148,14 @@ class Execution:
         if self._busy or self._planner is None or self._replica is None:
             return
         host = self._host
+        self._held_back = not host.bench.may_start()
         plan = self._planner.plan(
-            host.bench.clock(), may_start=host.bench.may_start(), handing_back=host.stopping()
+            host.bench.clock(), may_start=not self._held_back, handing_back=host.stopping()
         )
         turn = plan.turn
         for call in plan.checks:
             self._start(Check, call)
-        turn.moves_run = bool(
-            turn.leave or self._must_commit or self._standing != (turn.doubt, turn.flag)
-        )
+        turn.moves_run = bool(turn.leave or self._must_commit or self._standing != turn.standing)
         if not (
             turn.entries or turn.intents or turn.consumed or turn.abandoned_waits or turn.moves_run
         ):
@@ -203,7 +206,7 @@ class Execution:
             self._must_commit = True
             self._rest(again=True)
             return
-        self._log_standing(turn.doubt, turn.flag)
+        self._log_standing(turn.standing)
         if turn.leave is not None:
             if isinstance(turn.leave, Parking) and turn.leave.problem:
                 logger.warning("%s needs repair: %s", self._name, turn.leave.problem)
@@ -212,12 +215,13 @@ class Execution:
             only_attempts = all(request is None or request.attempted for request in plan.requests)
             self._rest(again=plan.more or not only_attempts or not self.desk.jobs)
 
-    def _log_standing(self, doubt: str | None, flag: str | None) -> None:
-        if doubt and doubt != self._standing[0]:
+    def _log_standing(self, standing: Standing) -> None:
+        doubt, flag, _ = standing
+        if doubt and doubt != self._standing.doubt:
             logger.warning("%s needs repair: %s", self._name, doubt)
-        if flag and flag != self._standing[1]:
+        if flag and flag != self._standing.flag:
             logger.warning("%s: %s", self._name, flag)
-        self._standing = (doubt, flag)
+        self._standing = standing
 
     def _rest(self, *, again: bool) -> None:
         if self._alarm:
@@ -226,7 +230,7 @@ class Execution:
         host = self._host
         if again or self.desk.reports or self._must_commit:
             self.poke()
-        elif not host.bench.may_start():
+        elif self._held_back or not host.bench.may_start():
             self._alarm = self._loop.call_later(host.poll_seconds, self.poke)
         elif self._planner and (wake_at := self._planner.wake_at()) is not None:
             # Looks again soon, since the app's clock may be moved.
@@ -276,8 +280,9 @@ class Execution:
         elif isinstance(error, Corrupt):
             self._host.spawn(self._halt(f"the journal cannot be trusted: {error}"))
         else:
-            logger.error("%s: casework itself failed", self._name, exc_info=error)
             self._host.spawn(self._halt(f"casework itself failed with {type(error).__name__}"))
+            # The frames alone: messages along the chain of exceptions may quote payloads.
+            logger.error("%s: %s", self._name, "".join(traceback.format_tb(error.__traceback__)))
 
     async def _recover(self) -> None:
         """Takes the run again under a new generation, and replays whatever did commit."""

@@ -1,6 +1,7 @@
 """Refuses blocking sockets, threads and processes in workflow code, which bypass the run's loop."""
 
 import sys
+import threading
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -24,6 +25,14 @@ _EXEMPT = ("logging", "importlib._bootstrap", "_frozen_importlib")
 @cache
 def install() -> None:
     sys.addaudithook(_audit)
+    if sys.version_info < (3, 12):  # where starting a thread raises no audit event
+        start = threading._start_new_thread  # type: ignore[attr-defined]
+
+        def audited(*arguments: Any) -> Any:
+            _audit("_thread.start_new_thread", arguments)
+            return start(*arguments)
+
+        threading._start_new_thread = audited  # type: ignore[attr-defined]
 
 
 def _audit(event: str, _: tuple[Any, ...]) -> None:

@@ -45,7 +45,7 @@ class Instance:
     def __init__(
         self, row: RunRow, workflow: WorkflowDefinition, registry: Registry, start: Entry
     ) -> None:
-        self.run_id, self.tenant, self.case_id = row.id, row.tenant, row.case_id
+        self.run_id, self.tenant, self.case_id = row.id, row.tenant, start.facts.get("case")
         self.workflow = workflow
         self.registry = registry
         self._start = codec.parse(start.body, f"run {row.id}")
@@ -53,6 +53,8 @@ class Instance:
         seed = int.from_bytes(self.derive("tasks")[:7])
         self.loop = RunLoop(f"run {row.id}", seed, self._arm, self)  # type: ignore[abstract]
         self.replaying = False
+        #: Whether nothing that the code does from here on can have been recorded.
+        self.on_new_ground = True
         self.dropped = False
         #: Requests with no record yet, oldest first: those that run a function, and the others.
         self.unstarted_functions: Queue = OrderedDict()
@@ -92,6 +94,7 @@ class Instance:
         if request.shields and not isinstance(task, RunTask):
             raise Invalid(f"{request.name} must be awaited in a task from asyncio.create_task")
         request.task = task if isinstance(task, RunTask) else None
+        request.run_id = self.run_id
         request.branch, request.made_at = self.loop.branch().number, self.loop.now
         request.order = self._made = self._made + 1
         future.on_cancel = partial(self._cancelled_by_code, request)
@@ -117,8 +120,8 @@ class Instance:
 
     def patched(self, name: str) -> bool:
         if name not in self.patches:
-            self.patches[name] = not self.replaying
-            if not self.replaying:
+            self.patches[name] = self.on_new_ground
+            if self.on_new_ground:
                 self.new_patches.append(name)
         return self.patches[name]
 
@@ -268,11 +271,12 @@ class Instance:
         """Frees the code's memory without making any call. From a plain callback only."""
         self.dropped = True
         for _ in range(_DROP_PASSES):
-            if not self.loop.tasks and not self.loop.close_generators():
+            tasks = list(self.loop.tasks)
+            if not tasks and not self.loop.close_generators():
                 break
-            for task in list(self.loop.tasks):
+            for task in tasks:
                 task.shield = None
-            for task in list(self.loop.tasks):
+            for task in tasks:
                 task.release()
                 task.cancel()
             with suppress(Spinning):

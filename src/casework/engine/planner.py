@@ -60,9 +60,9 @@ class Planner:
         self._desk = desk
         self._orders: deque[Letter] = deque()
         self._outcomes: deque[Letter] = deque()
-        # Heaps of (time, call). An item counts only while its call still has that time.
+        # Heaps of (time, call): when timers and waits end, and when a retry or a check is due.
         self._alarms: list[tuple[int, int]] = []
-        self._check_alarms: list[tuple[int, int]] = []
+        self._attempt_alarms: list[tuple[int, int]] = []
         self._due: dict[int, Do] = {}
 
     def take_mail(self, mailbox: list[Letter]) -> None:
@@ -81,7 +81,7 @@ class Planner:
             self._decide()
         if may_start and not self._orders:
             self._start_work()
-        turn.doubt, turn.flag = self._ledger.doubt, self._ledger.flag
+        turn.standing = self._ledger.standing
         if not (plan.more or plan.checks or self._keeps_worker()):
             turn.leave = self._ending() or self._parking(may_start, handing_back)
         return plan
@@ -126,11 +126,8 @@ class Planner:
             self._consume(self._outcomes.popleft())
             return
         call = self._ledger.open[heapq.heappop(self._alarms)[1]]
-        if call.attempts:
-            self._replica.changed[call.id] = None
-        else:
-            self._abandon(call)
-            self._record(requests.time_is_up(call, self._now))
+        self._abandon(call)
+        self._record(requests.time_is_up(call, self._now))
 
     def _consume(self, letter: Letter) -> None:
         entry = letter.entry
@@ -191,7 +188,7 @@ class Planner:
                 self._replica.apply(entry)
 
     def _abandon(self, call: CallState) -> None:
-        if call.kind is CallKind.WAIT:
+        if call.kind in (CallKind.WAIT, CallKind.TASK, CallKind.DEADLINE):
             self._plan.turn.abandoned_waits.add(call.id)
 
     # Working out each call's next move
@@ -207,8 +204,8 @@ class Planner:
 
     def _decide(self) -> None:
         changed = self._replica.changed
-        while self._check_alarms and self._check_alarms[0][0] <= self._now:
-            changed[heapq.heappop(self._check_alarms)[1]] = None
+        while self._attempt_alarms and self._attempt_alarms[0][0] <= self._now:
+            changed[heapq.heappop(self._attempt_alarms)[1]] = None
         while changed and (self._replica.problem is None or self._ledger.forced):
             batch = list(changed)
             changed.clear()
@@ -233,8 +230,7 @@ class Planner:
             elif move and move.not_before <= self._now:
                 self._due[call.id] = move.what
             elif move:
-                alarms = self._alarms if move.what is Do.ATTEMPT else self._check_alarms
-                heapq.heappush(alarms, (move.not_before, call.id))
+                heapq.heappush(self._attempt_alarms, (move.not_before, call.id))
         elif call.due is not None:
             heapq.heappush(self._alarms, (call.due, call.id))
         elif call.kind is CallKind.CHILD and not call.child_cancelled and self._is_unwanted(call):
@@ -262,19 +258,18 @@ class Planner:
     def _first_alarm(self) -> int | None:
         while self._alarms:
             due, call_id = self._alarms[0]
-            call = self._ledger.open.get(call_id)
-            if call is not None and call.due == due and call_id not in self._due:
+            if call_id in self._ledger.open:
                 return due
             heapq.heappop(self._alarms)
         return None
 
     def wake_at(self) -> int | None:
-        checks = self._check_alarms
-        while checks and checks[0][1] not in self._ledger.open:
-            heapq.heappop(checks)
+        attempts = self._attempt_alarms
+        while attempts and attempts[0][1] not in self._ledger.open:
+            heapq.heappop(attempts)
         times = [
             self._first_alarm() if self._open_to_news else None,
-            checks[0][0] if checks else None,
+            attempts[0][0] if attempts else None,
         ]
         return min((time for time in times if time is not None), default=None)
 

@@ -9,7 +9,7 @@ from casework.engine.instance import CannotReplay, Instance
 from casework.engine.requests import Request
 from casework.journal import chain
 from casework.journal.calls import CallState
-from casework.journal.entries import Entry, Kind
+from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.runs.starting import ENGINE
@@ -37,12 +37,13 @@ class Replica:
         for entry in records:
             if entry.kind is Kind.PATCHED:
                 instance.patches.setdefault(entry.facts["name"], True)
-        instance.replaying = True
+        instance.replaying, unseen = True, _first_unseen(records)
         try:
-            for entry in records:
+            for index, entry in enumerate(records):
+                instance.on_new_ground = index >= unseen
                 self.apply(entry)
         finally:
-            instance.replaying = False
+            instance.replaying, instance.on_new_ground = False, True
         self.changed = dict.fromkeys(self.ledger.open)
         for call in self.ledger.open.values():
             request = instance.recorded.get(call.id)
@@ -51,7 +52,9 @@ class Replica:
 
     def apply(self, entry: Entry, request: Request | None = None) -> None:
         """`request` is the one that a new `called` record was made from."""
-        ended = self.ledger.apply(entry)
+        was_forced, ended = self.ledger.forced, self.ledger.apply(entry)
+        if self.ledger.forced and not was_forced:
+            self.changed.update(dict.fromkeys(self.ledger.open))
         if entry.call is not None:
             self.changed[entry.call] = None
         if self.runs_code:
@@ -80,3 +83,17 @@ class Replica:
                 deliver(at)
             if entry.kind is Kind.CANCEL_REQUESTED:
                 instance.cancel(at)
+
+
+def _first_unseen(records: list[Entry]) -> int:
+    """Results of calls on casework's own data are committed before the code has seen them."""
+    first = len(records)
+    while first and records[first - 1].ends_wait:
+        first -= 1
+    on_data = set()
+    for entry in reversed(records[:first]):
+        if entry.kind is not Kind.CALLED:
+            break
+        if entry.facts["kind"] == CallKind.DATA:
+            on_data.add(entry.call)
+    return first if all(entry.call in on_data for entry in records[first:]) else len(records)

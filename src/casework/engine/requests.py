@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from casework import codec
+from casework.cases import store as cases
 from casework.clock import SECOND, to_datetime
 from casework.codec import failures
 from casework.db import Transaction
 from casework.engine.definitions import Arguments, CallDefinition, WorkflowDefinition
 from casework.engine.tasks import RunFuture, RunTask
-from casework.errors import CallFailed, CaseworkError, Corrupt, InDoubt, Invalid, TimedOut
+from casework.errors import CallFailed, Corrupt, InDoubt, Invalid, TimedOut
 from casework.events import matching
 from casework.events.records import Event
 from casework.journal.calls import CallState
@@ -20,7 +21,7 @@ from casework.names import Pairs
 from casework.runs import starting
 from casework.runs.starting import Input, Start
 from casework.runs.turns import Action
-from casework.session import Operation, Scope
+from casework.session import Scope
 
 #: A value to return, or an exception to raise.
 Outcome = tuple[Any, BaseException | None]
@@ -39,6 +40,7 @@ class Request:
 
     future: RunFuture
     task: RunTask | None = None
+    run_id = ""
     branch = 0
     made_at = 0
     order = 0
@@ -51,6 +53,11 @@ class Request:
         self.digest = digest
         self.arguments = arguments
         self.identity = identity(self.kind, name, digest)
+
+    @property
+    def derived_id(self) -> str:
+        """For what the call creates. It starts as the run's id does, to lie near it in an index."""
+        return self.run_id[:13] + self.token[:8].hex()
 
     def facts(self) -> dict[str, Any]:
         return {}
@@ -81,10 +88,10 @@ def identity(kind: CallKind, name: str, digest: str) -> tuple[str, str, str]:
     return CallKind.STEP if kind is CallKind.EFFECT else kind, name, digest
 
 
-def _described(name: str, arguments: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
+def described(name: str, arguments: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
     """Leaves out `None`, so that a later release can add an option without changing digests."""
     given = {key: value for key, value in arguments.items() if value is not None}
-    digest = codec.digest(codec.canonical(given, codec.ANY, name))
+    digest = codec.digest({key: codec.canonical(v, codec.ANY, name) for key, v in given.items()})
     return name, digest, {key: codec.encode(value, None, name) for key, value in given.items()}
 
 
@@ -138,7 +145,7 @@ class TimerRequest(Request):
 
     def __init__(self, *, delay: int = 0, until: int | None = None) -> None:
         when = {"seconds": delay / SECOND} if until is None else {"until": to_datetime(until)}
-        super().__init__(*_described("timer", when))
+        super().__init__(*described("timer", when))
         self._delay, self._until = delay, until
 
     def facts(self) -> dict[str, Any]:
@@ -155,7 +162,7 @@ class WaitRequest(Request):
         self, kind: str, keys: Pairs, match: str, timeout: int | None, payload: codec.Shape
     ) -> None:
         # The timeout is not part of its identity: the one first recorded stands.
-        super().__init__(*_described(kind, {"keys": sorted(keys), "match": match}))
+        super().__init__(*described(kind, {"keys": sorted(keys), "match": match}))
         self._keys, self._match, self._timeout, self._payload = keys, match, timeout, payload
 
     @property
@@ -200,60 +207,28 @@ class ChildRequest(Request):
     kind = CallKind.CHILD
     shields = True
 
-    def __init__(self, workflow: WorkflowDefinition, given: Input, parent_id: str) -> None:
+    def __init__(self, workflow: WorkflowDefinition, given: Input) -> None:
         super().__init__(workflow.name, given.digest, {"input": codec.parse(given.data, "input")})
-        self._workflow, self._input, self._parent_id = workflow, given, parent_id
+        self._workflow, self._input = workflow, given
 
-    @property
-    def _child_id(self) -> str:
-        # Its parent's time keeps a tree together in the index.
-        return self._parent_id[:13] + self.token[:8].hex()
+    def locks(self, tenant: str) -> Sequence[str]:
+        return cases.key_locks(tenant, self._input.matter.keys) if self._input.matter else ()
 
     @property
     def returns(self) -> codec.Shape:
         return self._workflow.returns
 
     def facts(self) -> dict[str, Any]:
-        return {"child": self._child_id}
+        return {"child": self.derived_id}
 
     def action(self, call: int) -> Action:
         def start(tx: Transaction, row: RunRow, now: int) -> None:
             # A derived secret gives the child's effects the same keys after a restore, too.
-            child = Start(Scope(row.tenant, now), self.name, self._input)
-            child.id, child.secret = self._child_id, self.token[8:]
+            child = Start(Scope.at(row.tenant, now), self.name, self._input, case_id=row.case_id)
+            child.id, child.secret = self.derived_id, self.token[8:]
             starting.create(tx, child, row, call)
 
         return start
-
-
-class DataRequest(Request):
-    """An operation on casework's own data, done in the transaction that records it."""
-
-    kind = CallKind.DATA
-    shields = True
-
-    def __init__(self, operation: Operation[Any]) -> None:
-        super().__init__(*_described(operation.name, dict(operation.arguments)))
-        self._operation = operation
-
-    @property
-    def returns(self) -> codec.Shape:
-        return self._operation.returns
-
-    def locks(self, tenant: str) -> Sequence[str]:
-        return self._operation.locks(tenant) if self._operation.locks else ()
-
-    def action(self, call: int) -> Action:
-        def perform(tx: Transaction, row: RunRow, now: int) -> Entry:
-            try:
-                with tx.savepoint():
-                    result = self._operation.work(tx, Scope(row.tenant, now))
-                    body = codec.store(result, self.returns, f"the result of {self.name}")
-            except CaseworkError as refusal:
-                return Entry(Kind.FAILED, now, call, {}, failures.capture(refusal))
-            return Entry(Kind.SUCCEEDED, now, call, {}, body)
-
-        return perform
 
 
 def show(name: str, arguments: dict[str, Any] | None, digest: str) -> str:

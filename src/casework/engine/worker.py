@@ -5,7 +5,7 @@ import contextvars
 import logging
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Hashable, Set
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -19,7 +19,8 @@ from casework.engine.definitions import Registry
 from casework.engine.execution import Execution, Host, Loaded
 from casework.engine.lease import Lease
 from casework.engine.replica import Replica
-from casework.errors import CaseworkError, Corrupt, Invalid
+from casework.engine.sweeps import Sweeper
+from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 from casework.journal import chain
 from casework.journal.rows import WORK, RunKey, RunRow
 from casework.runs import ownership
@@ -63,6 +64,8 @@ class Worker:
         self._advertised = 0
         self._may_have_strays = False
         self._wake = asyncio.Event()
+        self._sweeper = Sweeper(database, clock)
+        self._died = False  # only ever in a test's simulated crash
 
     async def __aenter__(self) -> Self:
         if self._used:
@@ -76,7 +79,11 @@ class Worker:
         self._resources = ExitStack()
         self._resources.enter_context(self._database.listening(self._heard))
         self._poller = asyncio.create_task(self._poll_for_ever())
-        self._patrol = asyncio.create_task(self._patrol_for_ever())
+        patrol_seconds = min(_PATROL_SECONDS, self._lease_duration / SECOND / 2)
+        self._chores = [
+            asyncio.create_task(_repeat(self._patrol, patrol_seconds)),
+            asyncio.create_task(_repeat(self._sweeper.sweep, 2 * self._poll_seconds)),
+        ]
         return self
 
     async def _take_lease(self) -> None:
@@ -173,8 +180,10 @@ class Worker:
 
     async def _claim(self, due: list[Queue], now: int, room: int) -> bool:
         host, worker = self._host, self._lease.worker
-        self._may_have_strays = True
-        claimed = await self._database.write(lambda tx: ownership.claim(tx, worker, due, now, room))
+        self._may_have_strays, busy = True, {each.claim.key for each in self._executions}
+        claimed = await self._database.write(
+            lambda tx: ownership.claim(tx, worker, due, now, room, busy)
+        )
         self._may_have_strays = False
         begun, wanted = [], []
         for row, with_mail in claimed:
@@ -209,16 +218,9 @@ class Worker:
 
     # Taking over
 
-    async def _patrol_for_ever(self) -> None:
-        while True:
-            for key, (_, until) in list(self._cache.items()):
-                if until <= self._loop.time():
-                    self._evict(key)
-            with suppress(CaseworkError):  # the poll reports an outage
-                await self._dismiss_the_gone()
-            await asyncio.sleep(min(_PATROL_SECONDS, self._lease_duration / SECOND / 2))
-
-    async def _dismiss_the_gone(self) -> None:
+    async def _patrol(self) -> None:
+        for key in [key for key, (_, until) in self._cache.items() if until <= self._loop.time()]:
+            self._evict(key)
         folder = self._database.lock_folder
         for worker, expired in (await self._database.read(ownership.roster)).items():
             if worker == self._lease.worker:
@@ -234,7 +236,7 @@ class Worker:
                         if_expired=not died,
                     )
                 )
-                if died:
+                if died or freed is not None:
                     lease.forget(folder, worker)
                 if freed:
                     logger.info("worker %s is gone; %d of its runs are free again", worker, freed)
@@ -244,7 +246,8 @@ class Worker:
     async def __aexit__(self, *_: object) -> None:
         self._stopping = True
         self._wake.set()
-        self._patrol.cancel()
+        for chore in self._chores:
+            chore.cancel()
         try:
             self._stop_jobs(effects=False)
             await self._until(self._has_let_go, self._grace / SECOND)
@@ -282,13 +285,25 @@ class Worker:
             ownership.dismiss,
             worker=self._lease.worker,
             now=self._clock(),
-            died=False,
+            died=self._died,
             if_expired=False,
         )
         try:
             await asyncio.wait_for(self._database.write(leave), _LAST_WORDS_SECONDS)
         except (CaseworkError, TimeoutError):
             logger.warning("the worker could not sign off; others take over when its lease ends")
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    while True:
+        try:
+            await chore()
+        except Unavailable:
+            pass  # the poll reports an outage
+        except Exception:
+            logger.exception("a chore of the worker failed; trying again")
+            await asyncio.sleep(10)
+        await asyncio.sleep(seconds)
 
 
 def _load_all(

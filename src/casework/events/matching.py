@@ -9,9 +9,12 @@ from dataclasses import dataclass, fields
 from hashlib import sha256
 from typing import Any
 
+import msgspec
+
 from casework import codec
 from casework.db import Table, Transaction
 from casework.db.transaction import Row, marks
+from casework.errors import Corrupt
 from casework.events.records import Delivery
 from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
@@ -74,7 +77,10 @@ class Wait:
 
 
 def _pairs(keys: bytes, row: str) -> Pairs:
-    return tuple((namespace, value) for namespace, value in codec.parse(keys, row))
+    try:
+        return msgspec.json.decode(keys, type=Pairs)
+    except (msgspec.DecodeError, TypeError):
+        raise Corrupt(f"{row} has unreadable keys", row=row) from None
 
 
 def _route(*parts: str) -> str:

@@ -3,10 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from casework.clock import SECOND
 from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind, Verdict
-
-DEFAULT_TIMEOUT = 60 * SECOND
 
 
 class CallStatus(StrEnum):
@@ -48,6 +45,11 @@ class AttemptState:
     quiet_at: int | None = None
     #: The check or repair that said it did not happen.
     ruled_out: Entry | None = None
+
+    @property
+    def timeout(self) -> int:
+        """An effect's, as it was when the attempt began."""
+        return int(self.start.facts["timeout"])
 
 
 @dataclass(slots=True)
@@ -211,7 +213,6 @@ class CallState:
                     records.append(Entry(Kind.MISSED, now, self.id, facts))
                     continue
                 # A silent worker may have sent the request at the last instant of its lease.
-                timeout = attempt.start.facts.get("timeout", DEFAULT_TIMEOUT)
-                facts["quiet"] = now if died else now + timeout
+                facts["quiet"] = now if died else now + attempt.timeout
                 records.append(Entry(Kind.DOUBTED, now, self.id, facts))
         return records

@@ -68,14 +68,14 @@ def read(
         " WHERE j.tenant = ? AND j.run_id = ? AND j.seq > ? ORDER BY j.seq",
         row.tenant,
         row.id,
-        length,
+        length or -(2**63),
     )
     verified = []
     for seq, kind, at, call, facts, digest, link, salt, body in stored:
         length += 1
         name = f"record {length} of run {row.id}"
         if seq != length:
-            raise Corrupt(f"{name} is missing", row=name)
+            raise Corrupt(f"{name} is missing, or another was put before it", row=name)
         if length > row.length:
             raise Corrupt(f"{name} was added after the journal's recorded end", row=name)
         try:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from casework import codec
+from casework.clock import is_instant
 from casework.errors import Corrupt
 
 
@@ -41,6 +42,8 @@ class CallKind(StrEnum):
     TIMER = "timer"
     WAIT = "wait"
     CHILD = "child"
+    TASK = "task"
+    DEADLINE = "deadline"
     DATA = "data"  # casework's own data, through `ctx`
 
 
@@ -92,7 +95,7 @@ def from_columns(
     row: str, kind: str, at: int, call: int | None, facts: str, body: bytes | None
 ) -> Entry:
     parsed = codec.parse(facts, row)
-    if kind not in _KINDS or type(parsed) is not dict or type(at) is not int:
+    if kind not in _KINDS or type(parsed) is not dict or not is_instant(at):
         raise Corrupt(f"{row} is unreadable", row=row)
     return Entry(_KINDS[kind], at, call, parsed, body)
 

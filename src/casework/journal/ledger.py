@@ -1,6 +1,8 @@
 """What a run's records add up to. Needs no payload and runs no user code."""
 
 from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
 
 from casework.clock import describe
 from casework.db import Transaction
@@ -9,6 +11,14 @@ from casework.journal import chain, mailbox
 from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow
+
+
+class Standing(NamedTuple):
+    """What a run's row repeats from its records, so that a listing need not read them."""
+
+    doubt: str | None = None
+    flag: str | None = None
+    spent: str = "0"
 
 
 class Ledger:
@@ -21,6 +31,7 @@ class Ledger:
         self.cancelling = False
         self.forced = False
         self.flag: str | None = None
+        self.spent = Decimal(0)
         self.last_repaired: CallState | None = None
 
     @property
@@ -42,6 +53,10 @@ class Ledger:
         )
 
     @property
+    def standing(self) -> Standing:
+        return Standing(self.doubt, self.flag, str(self.spent))
+
+    @property
     def unsettled(self) -> bool:
         return any(call.unsettled for call in self.open.values())
 
@@ -60,6 +75,8 @@ class Ledger:
             self.calls[call.id] = self.open[call.id] = call
             return None
         call = self.calls[entry.call]
+        if "spent" in entry.facts:
+            self.spent += Decimal(entry.facts["spent"])
         was_contradicted = call.contradicted
         call.apply(entry)
         if call.contradicted and not was_contradicted:
@@ -105,7 +122,7 @@ def load(tx: Transaction, row: RunRow, *, payloads: bool) -> tuple[Ledger, list[
             if "event" not in entry.facts and ledger.accepts(entry):
                 ledger.apply(entry)
                 records.append(entry)
-    except (LookupError, ValueError, TypeError):
+    except (LookupError, ValueError, TypeError, ArithmeticError):
         name = f"run {row.id}"
         raise Corrupt(f"the records of {name} make no sense together", row=name) from None
     return ledger, records
@@ -125,8 +142,14 @@ def waiting_for(calls: Iterable[CallState], count: int) -> str | None:
             return f"waiting for the event {call.name}{until}"
         if call.kind is CallKind.CHILD:
             return f"waiting for child {call.name} (run {call.made.facts['child']})"
+        if call.kind is CallKind.TASK:
+            return f"waiting for a person to decide task {call.made.facts['task']}"
+        if call.kind is CallKind.DEADLINE:
+            return f"waiting for the deadline {call.name}"
         if call.doubted and call.check_at:
             return f"{call} is in doubt, and will be checked at {describe(call.check_at)}"
+        if call.doubted and call.check_at is None:
+            return f"{call} is in doubt, and will be checked when its attempt has returned"
         return f"waiting{until} to try {call} again"
 
     return _some(map(phrase, calls), count) or None

@@ -1,10 +1,12 @@
 """A run's row. Whoever changes a run locks it first; ancestors are locked before descendants."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from enum import IntEnum, StrEnum
 from operator import attrgetter
 
+from casework.clock import is_instant
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt, NotFound
@@ -74,6 +76,7 @@ class RunRow(Tip):
     problem: str | None = None
     detail: str | None = None
     flag: str | None = None
+    spent: str = "0"
 
     @property
     def is_final(self) -> bool:
@@ -105,6 +108,10 @@ def from_columns(columns: Row) -> RunRow:
         raise Corrupt(f"run {row.id} has the unknown status {row.status!r}", row=f"run {row.id}")
     if type(row.head) is not bytes or len(row.head) != 32:
         raise Corrupt(f"run {row.id} has a head hash of the wrong length", row=f"run {row.id}")
+    if not (is_instant(row.created_at) and is_instant(row.updated_at)):
+        raise Corrupt(f"run {row.id} has an unreadable time", row=f"run {row.id}")
+    if row.spent != "0" and not re.fullmatch(r"\d+(\.\d+)?(E[+-]\d+)?", str(row.spent)):
+        raise Corrupt(f"run {row.id} has an unreadable spend", row=f"run {row.id}")
     row.status = _STATUSES[row.status]
     return row
 

@@ -11,6 +11,8 @@ from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.rows import Cancel, RunRow, RunStatus
 from casework.runs import ending
+from casework.session import Scope
+from casework.tasks import store as tasks
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool) -> N
         row.cancel = int(level)
         _unblock(row)
         mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force))
+        tasks.cancel_for_run(tx, Scope.at(row.tenant, order.now), row.id, order.by)
         # The lock is held, so no child can be added that this does not see.
         children = tx.all(
             f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND parent_id = ?"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from casework.codec import failures
 from casework.db import Transaction
 from casework.errors import CaseworkError, RunCancelled, RunFailed
-from casework.events import matching
 from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.rows import RunRow, RunStatus
 from casework.names import storable
+from casework.runs import waits
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Ending:
 
 def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
     if ending.loose_ends:
-        matching.abandon_waits(tx, row, None, now)
+        waits.abandon(tx, row, None, now)
         mailbox.remove(tx, [position for position, _ in mailbox.read(tx, row)])
     chain.append(tx, row, [Entry(Kind.ENDED, now, None, {"status": ending.status}, ending.body)])
     row.status, row.ready, row.unread = ending.status, 0, 0
@@ -45,6 +45,8 @@ def _tell_parent(tx: Transaction, row: RunRow, parent: RunRow, ending: Ending, n
     else:
         failure = failures.capture(error_of(row, ending.body))
         entry = Entry(Kind.FAILED, now, row.parent_call, {"status": ending.status}, failure)
+    if row.spent != "0":
+        entry.facts["spent"] = row.spent
     mailbox.post(tx, parent, entry)
 
 
@@ -70,4 +72,5 @@ def end_without_a_worker(tx: Transaction, row: RunRow, now: int) -> None:
     state, records = ledger.load(tx, row, payloads=True)
     if not state.unsettled:
         chain.append(tx, row, records[row.length :])
+        row.spent = state.standing.spent
         end(tx, row, Ending(RunStatus.CANCELLED, loose_ends=True), now)

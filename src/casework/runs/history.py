@@ -76,6 +76,7 @@ def _call(call: CallState, name: str) -> Call:
         error=failures.one_line(failure, name) if failure else None,
         traceback=failures.summary(failure, name)[2] if failure else None,
         child_id=call.made.facts.get("child"),
+        task_id=call.made.facts.get("task"),
         settled_by=_settled_by(call),
         contradicted=call.contradicted,
     )

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.errors import Invalid
 from casework.journal import rows
-from casework.journal.rows import FINAL, LIVE, RunRow, RunStatus
+from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.paging import Page, make_page, read_cursor
 from casework.runs.records import Run
 from casework.session import Scope
@@ -76,6 +77,7 @@ def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
         created_at=to_datetime(row.created_at),
         updated_at=to_datetime(row.updated_at),
         flag=row.flag,
+        spent=Decimal(row.spent),
     )
 
 
@@ -109,9 +111,14 @@ def page(
     cursor = read_cursor(after, int, str, int) if after is not None else None
     found: dict[str, tuple[int, RunRow]] = {}
     # One index range for each status, so that finished history is never walked for live runs.
+    related = bool(wanted.case or wanted.parent or wanted.ancestor)
     for few, branch in _branches(tx, scope, wanted):
-        conditions = [("tenant = ?", (scope.tenant,)), *branch, *_narrowing(scope, wanted, few)]
-        for rank, among in _rankings(order, cursor, few):
+        conditions = [
+            ("tenant = ?", (scope.tenant,)),
+            *branch,
+            *_narrowing(scope, wanted, few or related),
+        ]
+        for rank, among in _rankings(order, cursor, few or related, wanted):
             past = [(f"({rank}, id) < (?, ?)", tuple(cursor[:2]))] if cursor else []
             where = [*conditions, *among, *past]
             for at, *columns in tx.all(
@@ -132,12 +139,13 @@ def page(
 
 
 def _rankings(
-    order: Order, cursor: list[Any] | None, few: bool
+    order: Order, cursor: list[Any] | None, few: bool, wanted: Filter
 ) -> list[tuple[str, list[Condition]]]:
     """Later pages keep the order of the first: a run updated since then stays where it was."""
     if order == "newest":
-        return [("created_at", [])]
-    column = "updated_at + 0" if few else "updated_at"  # a sum keeps the planner off its index
+        # A sum keeps the planner off the column's index, which would walk all history.
+        return [("created_at + 0" if wanted.case or wanted.ancestor else "created_at", [])]
+    column = "updated_at + 0" if few else "updated_at"
     if cursor is None:
         return [(column, [])]
     as_of = int(cursor[2])
@@ -148,7 +156,7 @@ def _rankings(
 
 
 def _branches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[bool, list[Condition]]]:
-    """Conditions to list apart and merge, each with whether it picks out live runs alone."""
+    """Conditions to list apart and merge, each with whether it picks out few runs."""
 
     def status(name: str) -> Condition:
         return "status = ?", (str(name),)
@@ -161,8 +169,14 @@ def _branches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[bool,
         lease_time = (tx.lease_time(),)
         unserved = (f"workflow NOT IN (SELECT workflow FROM ({_SERVED}) served)", lease_time)
         deserted = (f"owner NOT IN (SELECT id FROM ({_SERVED}) served)", lease_time)
+        asking = (
+            "EXISTS (SELECT 1 FROM watches w"
+            " WHERE w.tenant = runs.tenant AND w.run_id = runs.id AND w.topic LIKE 'task %')",
+            (),
+        )
         return [
             (True, [status(RunStatus.NEEDS_REPAIR)]),
+            *((True, [status(each), asking]) for each in (RunStatus.WAITING, RunStatus.RUNNING)),
             (True, [("flag IS NOT NULL", ())]),
             (True, [status(RunStatus.QUEUED), unserved]),
             (True, [status(RunStatus.WAITING), ("wake_at + 0 <= ?", (scope.now,)), unserved]),
@@ -171,7 +185,7 @@ def _branches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[bool,
     if wanted.status not in list(RunStatus):
         choices = ", ".join([*RunStatus, "active", "needs_attention"])
         raise Invalid(f"{wanted.status!r} is not a status: choose from {choices}")
-    return [(wanted.status not in FINAL, [status(wanted.status)])]
+    return [(wanted.status != RunStatus.COMPLETED, [status(wanted.status)])]
 
 
 def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
@@ -179,7 +193,8 @@ def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
     if wanted.workflow:
         conditions.append(("workflow || '' = ?" if few else "workflow = ?", (wanted.workflow,)))
     if wanted.case:
-        conditions.append(("case_id = ?", (wanted.case,)))
+        attached = "id IN (SELECT run_id FROM case_runs WHERE tenant = ? AND case_id = ?)"
+        conditions.append((attached, (scope.tenant, wanted.case)))
     if wanted.parent:
         conditions.append(("parent_id = ?", (wanted.parent,)))
     if wanted.ancestor:

@@ -102,9 +102,18 @@ def look(tx: Transaction, worker: str) -> Outlook:
 
 
 def claim(
-    tx: Transaction, worker: str, queues: Sequence[Queue], now: int, limit: int
+    tx: Transaction,
+    worker: str,
+    queues: Sequence[Queue],
+    now: int,
+    limit: int,
+    busy: Collection[RunKey],
 ) -> list[tuple[RunRow, bool]]:
-    """The runs that have been due longest, each with whether it may have mail."""
+    """The runs that have been due longest, each with whether it may have mail.
+
+    `busy` are those that the worker has not heard it has let go of. One tenure at a time is what
+    lets `reclaim` and `free_strays` go by the owner alone.
+    """
     if not _hold_worker(tx, worker, "FOR KEY SHARE"):
         return []
     candidates: list[RunRow] = []
@@ -117,7 +126,7 @@ def claim(
             2**62 if ready else now,  # a ready run is due whatever its sender's clock said
             limit,
         )
-        candidates += _readable(tx, found)
+        candidates += _readable(tx, [columns for columns in found if columns[:2] not in busy])
     claimed = []
     for row in sorted(candidates, key=lambda row: row.wake_at or 0)[:limit]:
         claimed.append((row, bool(row.unread) or row.length > 1))
@@ -164,11 +173,11 @@ def roster(tx: Transaction) -> dict[str, bool]:
     return {worker: until < now for worker, until in tx.all("SELECT id, expires_at FROM workers")}
 
 
-def dismiss(tx: Transaction, worker: str, now: int, *, died: bool, if_expired: bool) -> int:
-    """Ends a lease and frees its runs, in one transaction. Returns how many there were."""
+def dismiss(tx: Transaction, worker: str, now: int, *, died: bool, if_expired: bool) -> int | None:
+    """Ends a lease and frees its runs, in one transaction. Returns how many, if it ended."""
     lease = _hold_worker(tx, worker, "FOR UPDATE")
     if lease is None or (if_expired and lease[0] >= tx.lease_time()):
-        return 0
+        return None
     tx.execute("DELETE FROM worker_workflows WHERE worker = ?", worker)
     tx.execute("DELETE FROM workers WHERE id = ?", worker)
     return _free(tx, worker, now, died=died, keep=())

@@ -74,7 +74,9 @@ class Runs:
             check_optional_name(case, "the case id"),
             check_optional_name(parent, "the parent's id"),
             check_optional_name(ancestor, "the ancestor's id"),
-            check_optional_name((search and (search.strip() or None)) or None, "the search"),
+            check_optional_name(
+                (search.strip() or None) if isinstance(search, str) else search, "the search"
+            ),
         )
         check_limit(limit)
         return await self._session.query(

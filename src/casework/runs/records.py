@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from casework.journal.calls import CallStatus
@@ -26,6 +27,8 @@ class Run:
     updated_at: datetime
     #: Set when a late result contradicted a verdict. Resuming the run acknowledges it.
     flag: str | None
+    #: What its calls and its finished children have reported with `current_call().spend`.
+    spent: Decimal
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Call:
     error: str | None
     traceback: str | None
     child_id: str | None
+    task_id: str | None
     #: What ended the doubt, if there was one: `"check"` or `"repair"`.
     settled_by: str | None
     #: Whether an attempt reported late, and otherwise than a check or a repair had ruled.

@@ -1,9 +1,11 @@
 """Settling a call in doubt from outside the run: by an operator, or by the worker that lost it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from casework import codec
+from casework.codec import fitting
 from casework.db import Transaction
 from casework.errors import Conflict, Invalid, NotFound
 from casework.journal import ledger, mailbox, rows
@@ -88,22 +90,9 @@ def _require_repeat(row: RunRow, call: CallState, verdict: Verdict, result: Any)
 
 
 def _fitting(call: CallState, result: Any, shape: codec.Shape | None) -> Any:
-    what = f"the result for {call.name}"
-    if shape is not None:
-        return codec.encode(shape.conform(result, what), shape, what)
-    tree = codec.encode(result, None, what)
     # Without the code at hand, as on the command line, the schema left by the worker must do.
-    if call.stuck and (schema := codec.parse(call.stuck.body, str(call))["schema"]):
-        import jsonschema
-        import pydantic_core
-        import referencing
-
-        given = pydantic_core.to_jsonable_python(codec.plain(tree, what), bytes_mode="base64")
-        validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-        if error := jsonschema.exceptions.best_match(validator.iter_errors(given)):
-            place = f" at {error.json_path[1:]}" if error.absolute_path else ""
-            raise Invalid(f"{what} does not fit its annotation{place}: {error.message}")
-    return tree
+    schema = codec.parse(call.stuck.body, str(call))["schema"] if call.stuck else None
+    return fitting.fit(result, shape, schema, f"the result for {call.name}")
 
 
 def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str | None:
@@ -112,6 +101,10 @@ def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str 
     state, _ = ledger.load(tx, row, payloads=False)
     if not state.accepts(entry) or state.calls[entry.call or 0].kind is not CallKind.EFFECT:
         return None
+    if entry.kind is Kind.DOUBTED and "quiet" not in entry.facts:
+        # Its thread still runs, and if its process dies no dismissal will speak for it.
+        attempt = state.calls[entry.call or 0].attempts[entry.facts["attempt"] - 1]
+        entry = replace(entry, facts={**entry.facts, "quiet": entry.at + attempt.timeout})
     before = state.flag
     _post(tx, row, state, entry)
     return row.flag if row.flag != before else None
@@ -119,5 +112,5 @@ def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str 
 
 def _post(tx: Transaction, row: RunRow, state: Ledger, entry: Entry) -> None:
     state.apply(entry)
-    row.doubt, row.flag = state.doubt, state.flag
+    row.doubt, row.flag, row.spent = state.standing
     mailbox.post(tx, row, entry)

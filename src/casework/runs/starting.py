@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from casework import codec
+from casework.cases import links
+from casework.cases import store as cases
+from casework.cases.store import Matter
 from casework.db import Transaction
 from casework.errors import CaseworkError, Conflict, NotFound
 from casework.journal import chain, rows
@@ -22,10 +25,11 @@ class Input(NamedTuple):
 
     data: bytes
     digest: str
+    #: The case that the workflow's `case=` makes of it.
+    matter: Matter | None = None
 
     @classmethod
     def of(cls, value: Any, shape: codec.Shape, what: str) -> "Input":
-        value = shape.conform(value, what)
         data = codec.store(value, shape, what)
         return cls(data, codec.digest(codec.canonical(value, shape, what)))
 
@@ -38,6 +42,7 @@ class Start:
     key: str | None = None
     label: str | None = None
     by: str | None = None
+    case_id: str | None = None
     id: str = field(default_factory=new_id)
     #: Effect keys and `ctx.uuid()` derive from it. It is payload, so it goes when they do.
     secret: bytes = field(default_factory=lambda: os.urandom(32))
@@ -48,18 +53,22 @@ class Started(NamedTuple):
     created: bool
 
 
+def start_one(tx: Transaction, start: Start) -> Started:
+    if start.key is not None and not _take_key(tx, start):
+        return Started(_holder(tx, start), created=False)
+    create(tx, start)
+    return Started(start.id, created=True)
+
+
 def start_all(tx: Transaction, starts: list[Start]) -> list[Started | Exception]:
+    """For starts without a case: they take no locks, and refuse before they write."""
     results: dict[int, Started | Exception] = {}
     # In key order, so that two groups with the same keys cannot deadlock.
     for index, start in sorted(
         enumerate(starts), key=lambda item: (item[1].scope.tenant, item[1].key or "")
     ):
         try:
-            if start.key is None or _take_key(tx, start):
-                create(tx, start)
-                results[index] = Started(start.id, created=True)
-            else:
-                results[index] = Started(_holder(tx, start), created=False)
+            results[index] = start_one(tx, start)
         except CaseworkError as refusal:
             results[index] = refusal
     return [results[index] for index in range(len(starts))]
@@ -97,12 +106,13 @@ def _holder(tx: Transaction, start: Start) -> str:
 def create(
     tx: Transaction, start: Start, parent: RunRow | None = None, call: int | None = None
 ) -> None:
-    tenant, now = start.scope
+    tenant, now = start.scope.tenant, start.scope.now
     row = RunRow(tenant, start.id, now, workflow=start.workflow, created_at=now)
     row.key, row.label, row.started_by = start.key, start.label, start.by
     if parent is not None:
         row.parent_id, row.parent_call = parent.id, call
-        row.case_id, row.started_by = parent.case_id, parent.started_by
+        row.started_by = parent.started_by
+    row.case_id = _case_for(tx, start)
     row.wake(now)
     body = b'{"secret":"%b","digest":"%b","input":%b}' % (
         start.secret.hex().encode(),
@@ -110,5 +120,17 @@ def create(
         start.input.data,
     )
     facts = {"workflow": start.workflow, "engine": ENGINE}
+    if row.case_id is not None:
+        facts["case"] = row.case_id  # for `ctx.case_id`, which attaching must not change
+        tx.insert(links.RUNS, (tenant, row.case_id, row.id))
     chain.write(tx, row, [Entry(Kind.STARTED, now, None, facts, body)])
     rows.insert(tx, row)
+
+
+def _case_for(tx: Transaction, start: Start) -> str | None:
+    if start.case_id is not None:
+        cases.status_of(tx, start.scope.tenant, start.case_id)
+        return start.case_id
+    if start.input.matter is not None:
+        return cases.open_or_find(tx, start.scope, start.input.matter)[0]
+    return None

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from casework.db import Transaction
-from casework.events import matching
 from casework.journal import chain, mailbox, rows
 from casework.journal.entries import Entry, Kind
+from casework.journal.ledger import Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
-from casework.runs import ending
+from casework.runs import ending, waits
 from casework.runs.ending import Ending
 from casework.runs.ownership import Claim, Lost
 
@@ -42,10 +42,9 @@ class Turn:
     actions: list[Action] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
     # Where that leaves the run is written only if nothing at all lies unread.
-    doubt: str | None = None
-    flag: str | None = None
+    standing: Standing = field(default_factory=Standing)
     leave: Parking | Ending | None = None
-    #: Whether any of those three differs from what the run's row says.
+    #: Whether either of those differs from what the run's row says.
     moves_run: bool = True
 
     @property
@@ -107,7 +106,7 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     mailbox.remove(tx, turn.consumed)
     chain.append(tx, row, turn.entries + turn.intents if started else turn.entries)
     if turn.abandoned_waits:
-        matching.abandon_waits(tx, row, turn.abandoned_waits, turn.now)
+        waits.abandon(tx, row, turn.abandoned_waits, turn.now)
     actions = turn.consequences + turn.actions if started else turn.consequences
     results = [entry for action in actions if (entry := action(tx, row, turn.now))]
     chain.append(tx, row, results)
@@ -135,7 +134,7 @@ def _unread_orders(tx: Transaction, row: RunRow, turn: Turn) -> bool:
 
 def _leave(tx: Transaction, row: RunRow, turn: Turn) -> None:
     leave = turn.leave
-    row.doubt, row.flag = turn.doubt, turn.flag
+    row.doubt, row.flag, row.spent = turn.standing
     if isinstance(leave, Ending):
         ending.end(tx, row, leave, turn.now)
         return

@@ -31,6 +31,7 @@ CREATE TABLE runs (
     doubt        TEXT,              -- the calls that need repair
     problem      TEXT,              -- why it cannot be replayed, or why it ended badly
     detail       TEXT,              -- content: more on the problem
+    spent        TEXT NOT NULL DEFAULT '0',  -- a decimal: by its calls and finished children
     flag         TEXT,              -- a late result contradicted a verdict
     PRIMARY KEY (tenant, id)
 );
@@ -39,7 +40,6 @@ CREATE INDEX runs_updated ON runs (tenant, updated_at, id);
 CREATE INDEX runs_by_status ON runs (tenant, status, created_at, id);
 CREATE INDEX runs_by_workflow ON runs (tenant, workflow, created_at, id);
 CREATE INDEX runs_by_parent ON runs (tenant, parent_id, created_at, id) WHERE parent_id IS NOT NULL;
-CREATE INDEX runs_by_case ON runs (tenant, case_id, created_at, id) WHERE case_id IS NOT NULL;
 CREATE INDEX runs_flagged ON runs (tenant, created_at, id) WHERE flag IS NOT NULL;
 -- Workers serve all tenants, so these two cannot lead with one.
 CREATE INDEX runs_due ON runs (workflow, ready, wake_at) WHERE wake_at IS NOT NULL;
@@ -89,6 +89,16 @@ CREATE TABLE mailbox (
 );
 CREATE INDEX mailbox_by_run ON mailbox (tenant, run_id, position);
 
+-- Calls that wait for a task or a deadline to change.
+CREATE TABLE watches (
+    tenant TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    call   BIGINT NOT NULL,
+    topic  TEXT NOT NULL,
+    PRIMARY KEY (tenant, run_id, call)
+);
+CREATE INDEX watches_by_topic ON watches (tenant, topic);
+
 CREATE TABLE workers (
     id         TEXT NOT NULL PRIMARY KEY,
     expires_at BIGINT NOT NULL
@@ -98,50 +108,4 @@ CREATE TABLE worker_workflows (
     worker   TEXT NOT NULL,
     workflow TEXT NOT NULL,
     PRIMARY KEY (worker, workflow)
-);
-
-CREATE TABLE events (
-    position   SERIAL PRIMARY KEY,
-    tenant     TEXT NOT NULL,
-    source     TEXT NOT NULL,
-    id         TEXT NOT NULL,
-    kind       TEXT NOT NULL,
-    keys       BLOB NOT NULL,
-    payload    BLOB NOT NULL,
-    target     TEXT,                -- the run that it is addressed to
-    broadcast  BIGINT NOT NULL,
-    sent_at    BIGINT NOT NULL,
-    expires_at BIGINT NOT NULL,
-    claimed    BIGINT NOT NULL      -- by how many waits. Unclaimed and expired is a dead letter
-);
-CREATE UNIQUE INDEX events_identity ON events (tenant, source, id);
-CREATE INDEX events_unclaimed ON events (tenant, expires_at, position) WHERE claimed = 0;
-
--- A route is the digest of a kind and one key. Offers and waits meet on routes.
-CREATE TABLE event_offers (
-    tenant TEXT NOT NULL,
-    route  TEXT NOT NULL,
-    event  BIGINT NOT NULL,
-    PRIMARY KEY (tenant, route, event)
-);
-
-CREATE TABLE event_waits (
-    position  SERIAL PRIMARY KEY,
-    tenant    TEXT NOT NULL,
-    route     TEXT NOT NULL,
-    run_id    TEXT NOT NULL,
-    call      BIGINT NOT NULL,
-    keys      BLOB NOT NULL,
-    match_all BIGINT NOT NULL,
-    until     BIGINT
-);
-CREATE INDEX event_waits_by_route ON event_waits (tenant, route, position);
-CREATE INDEX event_waits_by_run ON event_waits (tenant, run_id, call);
-
--- Which runs have had a broadcast.
-CREATE TABLE event_receipts (
-    tenant TEXT NOT NULL,
-    event  BIGINT NOT NULL,
-    run_id TEXT NOT NULL,
-    PRIMARY KEY (tenant, event, run_id)
 );

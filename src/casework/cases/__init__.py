@@ -1,0 +1,1 @@
+"""Cases: the matter, such as a claim or an invoice, that runs, people and messages share."""

@@ -1,0 +1,119 @@
+"""A whole case as one value, to carry it to another store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from casework import codec
+from casework.cases import links, store
+from casework.cases.records import Case, CaseStatus, LoggedEvent
+from casework.clock import from_datetime
+from casework.db import Transaction
+from casework.deadlines import store as deadlines
+from casework.deadlines.records import Deadline, DeadlineState
+from casework.errors import Conflict, Invalid
+from casework.names import MAX_NOTE_BYTES, check_count, check_keys, check_name, check_optional_name
+from casework.paging import MAX_PAGE, Page
+from casework.session import Scope
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    """What `cases.export` gives and `cases.restore` takes. Runs are named, not included."""
+
+    case: Case
+    #: Those of its keys that it holds now.
+    held_keys: tuple[tuple[str, str], ...]
+    deadlines: tuple[Deadline, ...] = ()
+    attachments: tuple[bytes, ...] = ()
+    history: tuple[LoggedEvent, ...] = ()
+
+
+def _every(page: Callable[[int, str | None], Page[T]]) -> tuple[T, ...]:
+    items = list(last := page(MAX_PAGE, None))
+    while last.next:
+        items += (last := page(MAX_PAGE, last.next))
+    return tuple(items)
+
+
+def export(tx: Transaction, tenant: str, case_id: str) -> CaseFile:
+    case = store.get(tx, tenant, case_id)
+    digests = links.attachments(tx, tenant, case_id)
+    return CaseFile(
+        case,
+        tuple(pair for pair in case.keys if store.holder(tx, tenant, (pair,)) == case_id),
+        _every(partial(deadlines.of_case, tx, tenant, case_id)),
+        tuple(links.attachment(tx, tenant, case_id, digest) for digest in digests),
+        _every(partial(links.history, tx, tenant, case_id)),
+    )
+
+
+def check(file: CaseFile) -> None:
+    """A file may have been built or edited by hand, so it is held to every rule again."""
+    case = file.case
+    for name in (case.id, case.kind, *case.runs):
+        check_name(name, "an id or kind in the case file")
+    check_count(case.version, "the case's version", 0, 2**62)
+    if not set(check_keys(file.held_keys)) <= set(check_keys(case.keys)):
+        raise Invalid("the case file holds a key that the case does not list")
+    outstanding = any(deadline.state in deadlines.OUTSTANDING for deadline in file.deadlines)
+    if case.status is CaseStatus.CLOSED and (file.held_keys or outstanding):
+        raise Invalid("a closed case can neither hold a key nor have a deadline outstanding")
+    for deadline in file.deadlines:
+        _check_deadline(deadline, case.id)
+    for event in file.history:
+        check_name(event.id, "an event's id")
+        check_name(event.activity, "an event's activity")
+        check_optional_name(event.actor, "an event's actor")
+    for data in file.attachments:
+        links.check_attachment(data)
+    for names in ([each.name for each in file.deadlines], [each.id for each in file.history]):
+        if len(set(names)) != len(names):
+            raise Invalid("the case file lists a deadline or an event twice")
+
+
+def _check_deadline(deadline: Deadline, case_id: str) -> None:
+    name = check_name(deadline.name, "a deadline's name")
+    if deadline.case_id != case_id:
+        raise Invalid(f"deadline {name!r} belongs to another case")
+    if deadline.calendar is not None and len(check_name(deadline.calendar, "a digest")) != 64:
+        raise Invalid(f"deadline {name!r} has a calendar digest of the wrong length")
+    if account := deadline.acknowledgement:
+        check_name(account.by, "by")
+        check_optional_name(account.note, "the note", MAX_NOTE_BYTES)
+        if deadline.state is not DeadlineState.BREACHED:
+            raise Invalid(f"deadline {name!r} is acknowledged, but is not a breach")
+
+
+def locks(tenant: str, file: CaseFile) -> list[str]:
+    return [*store.key_locks(tenant, file.held_keys), f"case id\0{tenant}\0{file.case.id}"]
+
+
+def restore(tx: Transaction, scope: Scope, file: CaseFile) -> None:
+    tenant, case = scope.tenant, file.case
+    tx.lock_names(locks(tenant, file))
+    if tx.one("SELECT 1 FROM cases WHERE tenant = ? AND id = ?", tenant, case.id):
+        raise Conflict(f"case {case.id} already exists", case_id=case.id)
+    if other := store.holder(tx, tenant, file.held_keys):
+        problem = f"case {other} holds a key of case {case.id}, and the two must not be merged"
+        raise Conflict(problem, case_id=other)
+    state = codec.store(case.state, None, "the case's state")
+    opened_at = from_datetime(case.opened_at, "opened_at")
+    row = (case.id, case.kind, str(case.status), state, case.version, opened_at, scope.real_now)
+    tx.insert(store.CASES, (tenant, *row))
+    for place, pair in enumerate(dict.fromkeys(case.keys)):
+        tx.insert(store.KEYS, (tenant, case.id, place, *pair, int(pair in file.held_keys)))
+    for run_id in dict.fromkeys(case.runs):
+        tx.insert(links.RUNS, (tenant, case.id, run_id))
+    for deadline in file.deadlines:
+        deadlines.insert(tx, tenant, deadline)
+    for line, event in enumerate(file.history):
+        at = from_datetime(event.at, "an event's time")
+        attributes = codec.store(event.attributes, None, "an event's attributes")
+        logged = (event.id, at, line, event.activity, event.actor, attributes)
+        tx.insert(links.HISTORY, (tenant, case.id, *logged))
+    for data in file.attachments:
+        links.attach(tx, tenant, case.id, data)

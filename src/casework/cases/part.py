@@ -1,0 +1,199 @@
+"""`app.cases` and `ctx.cases`."""
+
+import builtins
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from casework import codec
+from casework.cases import files, links, listing, store
+from casework.cases.files import CaseFile
+from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
+from casework.db import Transaction
+from casework.names import Keys, check_choice, check_count, check_keys, check_name
+from casework.paging import Page, check_limit
+from casework.session import Operation, Scope, Session
+
+T = TypeVar("T")
+
+_RECORDS = codec.Shape(Case | Opening | Census | CaseFile | Page[Case | LoggedEvent])
+
+
+def _on_case(
+    name: str, case_id: str, work: Callable[[Transaction, str, str], T], **arguments: Any
+) -> Operation[T]:
+    """`work` takes the transaction, the tenant and the case's id."""
+    arguments = {"id": check_name(case_id, "the case id"), **arguments}
+    return Operation(
+        f"cases.{name}", arguments, _RECORDS, lambda tx, scope: work(tx, scope.tenant, case_id)
+    )
+
+
+class Cases:
+    """Cases, their state, and what hangs on them."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def open(
+        self, kind: str, keys: Keys | None = None, *, at: datetime | None = None
+    ) -> Opening:
+        """The case of the first key that has one, or else a new case that holds all the keys."""
+        matter = store.Matter(check_name(kind, "the case's kind"), check_keys(keys))
+        return await self._session.write(
+            Operation(
+                "cases.open",
+                {"kind": kind, "keys": matter.keys},
+                _RECORDS,
+                lambda tx, scope: store.open_case(tx, scope, matter),
+                lambda tenant: store.key_locks(tenant, matter.keys),
+                at,
+            )
+        )
+
+    async def find(self, keys: Keys) -> Case | None:
+        """The case of the first key that has one. It is never a closed case."""
+        pairs = check_keys(keys)
+        return await self._session.read(
+            Operation(
+                "cases.find",
+                {"keys": pairs},
+                _RECORDS,
+                lambda tx, scope: store.find(tx, scope.tenant, pairs),
+            )
+        )
+
+    async def get(self, id: str) -> Case:
+        return await self._session.read(_on_case("get", id, store.get))
+
+    async def put_state(self, id: str, state: Any, *, version: int) -> int:
+        """Replaces the state if `version` is still the current one, and returns the next."""
+        data = codec.store(state, None, "the case's state")
+        check_count(version, "version", 0, 2**62)
+        return await self._session.write(
+            _on_case(
+                "put_state",
+                id,
+                lambda tx, tenant, id: store.put_state(tx, tenant, id, data, version),
+                state=state,
+                version=version,
+            )
+        )
+
+    async def set_status(self, id: str, status: str) -> Case:
+        """`"closed"` closes the case. Any other status reopens a closed one."""
+        wanted = check_choice(status, CaseStatus, "the status")
+
+        def work(tx: Transaction, tenant: str, case_id: str) -> Case:
+            store.set_status(tx, tenant, case_id, wanted)
+            return store.get(tx, tenant, case_id)
+
+        return await self._session.write(_on_case("set_status", id, work, status=str(wanted)))
+
+    async def close(self, id: str) -> Case:
+        """Frees the case's keys. Raises `Outstanding` while a deadline is pending or warned."""
+        return await self.set_status(id, CaseStatus.CLOSED)
+
+    async def list(
+        self,
+        *,
+        status: str | None = None,
+        order: listing.Order = "newest",
+        limit: int = 100,
+        after: str | None = None,
+    ) -> Page[Case]:
+        wanted = None if status is None else str(check_choice(status, CaseStatus, "the status"))
+        check_choice(order, ("newest", "id"), "order")
+        return await self._session.read(
+            Operation(
+                "cases.list",
+                {"status": wanted, "order": order, "limit": check_limit(limit), "after": after},
+                _RECORDS,
+                lambda tx, scope: listing.page(tx, scope.tenant, wanted, order, limit, after),
+            )
+        )
+
+    async def census(self, *, at: datetime | None = None) -> Census:
+        operation = Operation("cases.census", {}, _RECORDS, listing.census, at=at)
+        return await self._session.read(operation)
+
+    async def attach_run(self, id: str, run_id: str) -> bool:
+        """Whether the run was new to the case. If not, it keeps its first place."""
+        check_name(run_id, "the run id")
+        return await self._session.write(
+            _on_case("attach_run", id, partial(links.attach_run, run_id=run_id), run=run_id)
+        )
+
+    async def detach_run(self, id: str, run_id: str) -> bool:
+        """Whether the run was attached."""
+        check_name(run_id, "the run id")
+        return await self._session.write(
+            _on_case("detach_run", id, partial(links.detach_run, run_id=run_id), run=run_id)
+        )
+
+    async def attach(self, id: str, data: bytes) -> str:
+        """Stores up to 16 MiB under their SHA-256, which it returns."""
+        digest = sha256(links.check_attachment(data)).hexdigest()
+        return await self._session.write(
+            _on_case("attach", id, partial(links.attach, data=data), digest=digest)
+        )
+
+    async def attachments(self, id: str) -> builtins.list[str]:
+        """The digests of the case's attachments, oldest first."""
+        return await self._session.read(_on_case("attachments", id, links.attachments))
+
+    async def attachment(self, id: str, digest: str) -> bytes:
+        check_name(digest, "the digest")
+        return await self._session.read(
+            _on_case("attachment", id, partial(links.attachment, digest=digest), digest=digest)
+        )
+
+    async def erase_attachment(self, id: str, digest: str) -> bool:
+        """Whether the case had it. Another case's copy stays whole."""
+        check_name(digest, "the digest")
+        return await self._session.write(
+            _on_case(
+                "erase_attachment",
+                id,
+                partial(links.erase_attachment, digest=digest),
+                digest=digest,
+            )
+        )
+
+    async def history(
+        self, id: str, *, limit: int = 1000, after: str | None = None
+    ) -> Page[LoggedEvent]:
+        """The events that an imported log gave the case, by time."""
+        return await self._session.read(
+            _on_case(
+                "history",
+                id,
+                partial(links.history, limit=limit, after=after),
+                limit=check_limit(limit),
+                after=after,
+            )
+        )
+
+    async def export(self, id: str) -> CaseFile:
+        return await self._session.read(_on_case("export", id, files.export))
+
+    async def restore(self, file: CaseFile) -> Case:
+        """Imports a whole case. Refuses an id that exists, and a key that another case holds."""
+        file = codec.Shape(CaseFile).conform(file, "the case file")
+        files.check(file)
+
+        def work(tx: Transaction, scope: Scope) -> Case:
+            files.restore(tx, scope, file)
+            return store.get(tx, scope.tenant, file.case.id)
+
+        return await self._session.write(
+            Operation(
+                "cases.restore",
+                {"id": file.case.id},
+                _RECORDS,
+                work,
+                lambda tenant: files.locks(tenant, file),
+            )
+        )

@@ -1,0 +1,166 @@
+"""`app.deadlines` and `ctx.deadlines`."""
+
+from datetime import datetime
+from functools import partial
+
+from casework import codec
+from casework.clock import Duration, check_when, to_datetime
+from casework.db import Transaction
+from casework.deadlines import store
+from casework.deadlines.calendar import Calendar
+from casework.deadlines.records import Deadline, DeadlineState, DeadlineSweep
+from casework.deadlines.store import DEADLINE
+from casework.errors import Invalid
+from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
+from casework.paging import Page, check_limit
+from casework.session import Operation, Scope, Session
+
+_PAGE = codec.Shape(Page[Deadline])
+_BATCH = codec.Shape(store.Batch)
+
+
+def check_deadline(case_id: str, name: str) -> dict[str, str]:
+    return {
+        "case_id": check_name(case_id, "the case id"),
+        "name": check_name(name, "the deadline's name"),
+    }
+
+
+class Deadlines:
+    """The deadlines of cases. Workers sweep them; everything else works without one."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def add(
+        self,
+        case_id: str,
+        name: str,
+        due: datetime | Duration,
+        *,
+        warn_at: datetime | Duration | None = None,
+        calendar: Calendar | None = None,
+    ) -> Deadline:
+        """Registers a deadline. The first registration of a name stands, and is returned.
+
+        A duration counts from now. `calendar` records which calendar gave `due`.
+        """
+        which = check_deadline(case_id, name)
+        due_at = check_when(due, "due")
+        warning = None if warn_at is None else check_when(warn_at, "warn_at")
+        if calendar is not None and not isinstance(calendar, Calendar):
+            raise Invalid(f"calendar must be a Calendar, not {type(calendar).__name__}")
+        digest = None if calendar is None else calendar.digest
+
+        def work(tx: Transaction, scope: Scope) -> Deadline:
+            warn = to_datetime(warning(scope.now)) if warning else None
+            new = Deadline(
+                case_id, name, to_datetime(due_at(scope.now)), warn, digest, DeadlineState.PENDING
+            )
+            return store.add(tx, scope.tenant, new)
+
+        # The instants do not identify the call, so a changed calendar strands no run.
+        return await self._session.write(Operation("deadlines.add", which, DEADLINE, work))
+
+    async def get(self, case_id: str, name: str) -> Deadline:
+        return await self._session.read(
+            Operation(
+                "deadlines.get",
+                check_deadline(case_id, name),
+                DEADLINE,
+                lambda tx, scope: store.get(tx, scope.tenant, case_id, name),
+            )
+        )
+
+    async def meet(self, case_id: str, name: str, *, at: datetime | None = None) -> Deadline:
+        """Returns the deadline as `met`, or as `breached` if this comes after its due instant."""
+        return await self._end("deadlines.meet", case_id, name, DeadlineState.MET, at)
+
+    async def cancel(self, case_id: str, name: str, *, at: datetime | None = None) -> Deadline:
+        """Returns it as `cancelled`, or as `breached` if this comes after its due instant."""
+        return await self._end("deadlines.cancel", case_id, name, DeadlineState.CANCELLED, at)
+
+    async def _end(
+        self, operation: str, case_id: str, name: str, state: DeadlineState, at: datetime | None
+    ) -> Deadline:
+        work = partial(store.end, case_id=case_id, name=name, wanted=state)
+        return await self._session.write(
+            Operation(operation, check_deadline(case_id, name), DEADLINE, work, at=at)
+        )
+
+    async def acknowledge(
+        self,
+        case_id: str,
+        name: str,
+        *,
+        by: str,
+        note: str | None = None,
+        at: datetime | None = None,
+    ) -> bool:
+        """Accounts for a breach. The first account stands; a later one returns `False`."""
+        account = {
+            "by": check_name(by, "by"),
+            "note": check_optional_name(note, "the note", MAX_NOTE_BYTES),
+        }
+        return await self._session.write(
+            Operation(
+                "deadlines.acknowledge",
+                {**check_deadline(case_id, name), **account},
+                codec.ANY,
+                lambda tx, scope: store.acknowledge(tx, scope, case_id, name, by, note),
+                at=at,
+            )
+        )
+
+    async def list(
+        self, case_id: str, *, limit: int = 1000, after: str | None = None
+    ) -> Page[Deadline]:
+        """A case's deadlines, by due instant."""
+        arguments = {"case_id": check_name(case_id, "the case id"), "limit": check_limit(limit)}
+        return await self._session.read(
+            Operation(
+                "deadlines.list",
+                {**arguments, "after": after},
+                _PAGE,
+                lambda tx, scope: store.of_case(tx, scope.tenant, case_id, limit, after),
+            )
+        )
+
+    async def due(
+        self, *, at: datetime | None = None, limit: int = 100, after: str | None = None
+    ) -> Page[Deadline]:
+        """Outstanding deadlines whose warning or due instant has come, the earliest first."""
+        return await self._session.read(
+            Operation(
+                "deadlines.due",
+                {"limit": check_limit(limit), "after": after},
+                _PAGE,
+                lambda tx, scope: store.due(tx, scope, limit, after),
+                at=at,
+            )
+        )
+
+    async def breached(self, *, limit: int = 100, after: str | None = None) -> Page[Deadline]:
+        """Breaches that nobody has acknowledged, longest overdue first."""
+        return await self._session.read(
+            Operation(
+                "deadlines.breached",
+                {"limit": check_limit(limit), "after": after},
+                _PAGE,
+                lambda tx, scope: store.breached(tx, scope.tenant, limit, after),
+            )
+        )
+
+    async def sweep(self, *, at: datetime | None = None) -> DeadlineSweep:
+        """Warns and breaches all that are due, in small transactions."""
+        total, after = DeadlineSweep(), None
+        while True:
+            work = partial(store.sweep, after=after)
+            batch = await self._session.write(Operation("deadlines.sweep", {}, _BATCH, work, at=at))
+            total = DeadlineSweep(
+                total.warned + batch.swept.warned,
+                total.breached + batch.swept.breached,
+                total.unreadable + batch.swept.unreadable,
+            )
+            if (after := batch.next) is None:
+                return total

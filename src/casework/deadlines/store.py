@@ -1,0 +1,247 @@
+"""Adding, meeting, sweeping and acknowledging deadlines, each under its case's lock."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from casework import codec
+from casework.cases import store as cases
+from casework.cases.records import CaseStatus
+from casework.clock import from_datetime, to_datetime
+from casework.db import Table, Transaction
+from casework.db.transaction import Row
+from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
+from casework.errors import AlreadyFinal, Conflict, Corrupt, NotFound
+from casework.journal import watches
+from casework.journal.entries import Kind
+from casework.paging import Page, make_page, read_cursor
+from casework.session import Scope
+
+_STORED = (
+    "case_id name due warn_at calendar state ended_at recorded_at"
+    " acknowledged_by acknowledged_at note noted_at"
+)
+_COLUMNS = ", ".join(_STORED.split())
+_DEADLINES = Table.of("deadlines", f"tenant {_STORED} attention_at sweep_at", key=3)
+_SWEEP_BATCH = 200
+
+DEADLINE = codec.Shape(Deadline)
+OUTSTANDING = (DeadlineState.PENDING, DeadlineState.WARNED)
+
+
+def _micros(instant: datetime | None) -> int | None:
+    return None if instant is None else from_datetime(instant, "an instant of the deadline")
+
+
+def _instant(micros: int | None) -> datetime | None:
+    return None if micros is None else to_datetime(micros)
+
+
+def _read(columns: Row) -> Deadline:
+    case_id, name, due, warn_at, calendar, state, ended_at, recorded_at, by, at, note, noted = (
+        columns
+    )
+    try:
+        if calendar is not None and len(calendar) != 64:
+            raise ValueError(calendar)
+        account = None if by is None else Acknowledgement(by, note, *map(to_datetime, (at, noted)))
+        return Deadline(
+            case_id,
+            name,
+            to_datetime(due),
+            _instant(warn_at),
+            calendar,
+            DeadlineState(state),
+            _instant(ended_at),
+            _instant(recorded_at),
+            account,
+        )
+    except (ValueError, TypeError, OverflowError):
+        row = f"deadline {name!r} of case {case_id}"
+        raise Corrupt(f"{row} is unreadable", row=row) from None
+
+
+def _row(tenant: str, deadline: Deadline) -> Row:
+    due, warn_at = from_datetime(deadline.due, "due"), _micros(deadline.warn_at)
+    attention_at = sweep_at = None
+    if deadline.state in OUTSTANDING:
+        attention_at = due if warn_at is None else min(due, warn_at)
+        # Exactly at the due instant is still in time.
+        unwarned = (
+            deadline.state is DeadlineState.PENDING and warn_at is not None and warn_at <= due
+        )
+        sweep_at = warn_at if unwarned else due + 1
+    account: Row = (None,) * 4
+    if given := deadline.acknowledgement:
+        account = (given.by, _micros(given.at), given.note, _micros(given.recorded_at))
+    return (
+        *(tenant, deadline.case_id, deadline.name, due, warn_at, deadline.calendar),
+        *(str(deadline.state), _micros(deadline.ended_at), _micros(deadline.recorded_at)),
+        *(*account, attention_at, sweep_at),
+    )
+
+
+def insert(tx: Transaction, tenant: str, deadline: Deadline) -> None:
+    tx.insert(_DEADLINES, _row(tenant, deadline))
+
+
+def find(tx: Transaction, tenant: str, case_id: str, name: str) -> Deadline | None:
+    sql = f"SELECT {_COLUMNS} FROM deadlines WHERE tenant = ? AND case_id = ? AND name = ?"
+    found = tx.one(sql, tenant, case_id, name)
+    return None if found is None else _read(found)
+
+
+def get(tx: Transaction, tenant: str, case_id: str, name: str) -> Deadline:
+    if deadline := find(tx, tenant, case_id, name):
+        return deadline
+    cases.status_of(tx, tenant, case_id)
+    raise NotFound(f"case {case_id} has no deadline {name!r}", what="deadline", id=name)
+
+
+def add(tx: Transaction, tenant: str, deadline: Deadline) -> Deadline:
+    status = cases.lock(tx, tenant, deadline.case_id)
+    if first := find(tx, tenant, deadline.case_id, deadline.name):
+        return first
+    if status is CaseStatus.CLOSED:
+        problem = f"case {deadline.case_id} is closed, and takes no new deadline: reopen it first"
+        raise Conflict(problem, case_id=deadline.case_id)
+    insert(tx, tenant, deadline)
+    return deadline
+
+
+def ended(deadline: Deadline, wanted: DeadlineState, scope: Scope) -> Deadline:
+    """An outstanding deadline once it is met or cancelled. Too late for that, it is breached."""
+    at = to_datetime(scope.now)
+    state = DeadlineState.BREACHED if at > deadline.due else wanted
+    return replace(deadline, state=state, ended_at=at, recorded_at=to_datetime(scope.real_now))
+
+
+def end(tx: Transaction, scope: Scope, case_id: str, name: str, wanted: DeadlineState) -> Deadline:
+    watches.lock_watchers(tx, scope.tenant, _topics(case_id, name))
+    cases.lock(tx, scope.tenant, case_id)
+    deadline = get(tx, scope.tenant, case_id, name)
+    if deadline.state in OUTSTANDING:
+        return _change(tx, scope, ended(deadline, wanted, scope))
+    if deadline.state not in (wanted, DeadlineState.BREACHED):
+        problem = f"deadline {name!r} of case {case_id} is already {deadline.state}"
+        raise AlreadyFinal(problem, status=deadline.state)
+    return deadline
+
+
+def _change(tx: Transaction, scope: Scope, deadline: Deadline) -> Deadline:
+    tx.update(_DEADLINES, _row(scope.tenant, deadline))
+    if deadline.state is DeadlineState.BREACHED:
+        cases.write_status(tx, scope.tenant, deadline.case_id, CaseStatus.ESCALATED)
+    for warning in (True, False):
+        if _is_news(deadline, warning=warning):
+            body = codec.store(deadline, DEADLINE, "the deadline")
+            topic = _topic(deadline.case_id, deadline.name, warning=warning)
+            watches.tell(tx, scope.tenant, topic, Kind.SUCCEEDED, body, scope.real_now)
+    return deadline
+
+
+def _topic(case_id: str, name: str, *, warning: bool) -> str:
+    return f"{'warning' if warning else 'deadline'} {case_id} {name}"
+
+
+def _topics(case_id: str, name: str) -> list[str]:
+    return [_topic(case_id, name, warning=warning) for warning in (True, False)]
+
+
+def _is_news(deadline: Deadline, *, warning: bool) -> bool:
+    return deadline.state not in OUTSTANDING or (warning and deadline.state is DeadlineState.WARNED)
+
+
+def watch(
+    tx: Transaction, scope: Scope, call: int, case_id: str, name: str, *, warning: bool
+) -> None:
+    cases.lock(tx, scope.tenant, case_id)
+    deadline, topic = get(tx, scope.tenant, case_id, name), _topic(case_id, name, warning=warning)
+    watches.begin(tx, scope.tenant, scope.run_id or "", call, topic)
+    if _is_news(deadline, warning=warning):
+        body = codec.store(deadline, DEADLINE, "the deadline")
+        watches.tell(tx, scope.tenant, topic, Kind.SUCCEEDED, body, scope.now)
+
+
+def acknowledge(
+    tx: Transaction, scope: Scope, case_id: str, name: str, by: str, note: str | None
+) -> bool:
+    cases.lock(tx, scope.tenant, case_id)
+    deadline = get(tx, scope.tenant, case_id, name)
+    if deadline.state is not DeadlineState.BREACHED:
+        problem = f"deadline {name!r} of case {case_id} is {deadline.state}, and not a breach"
+        raise Conflict(problem, state=deadline.state)
+    if deadline.acknowledgement is None:
+        account = Acknowledgement(by, note, to_datetime(scope.now), to_datetime(scope.real_now))
+        tx.update(_DEADLINES, _row(scope.tenant, replace(deadline, acknowledgement=account)))
+    return deadline.acknowledgement is None
+
+
+@dataclass(frozen=True)
+class Batch:
+    swept: DeadlineSweep
+    #: Where the next batch starts, so that unreadable rows cannot fill every one.
+    next: tuple[int, str, str] | None
+
+
+def sweep(tx: Transaction, scope: Scope, after: tuple[int, str, str] | None) -> Batch:
+    found = tx.all(
+        "SELECT sweep_at, case_id, name FROM deadlines WHERE tenant = ? AND sweep_at <= ?"
+        " AND (sweep_at, case_id, name) > (?, ?, ?) ORDER BY sweep_at, case_id, name LIMIT ?",
+        scope.tenant,
+        scope.now,
+        *(after or (-(2**62), "", "")),
+        _SWEEP_BATCH,
+    )
+    due = sorted((case_id, name) for _, case_id, name in found)
+    watches.lock_watchers(tx, scope.tenant, [topic for each in due for topic in _topics(*each)])
+    states, unreadable = [], []
+    for case_id, name in due:
+        try:
+            states.append(_sweep_one(tx, scope, case_id, name))
+        except Corrupt as damage:
+            unreadable.append(damage.row)
+    swept = DeadlineSweep(
+        states.count(DeadlineState.WARNED), states.count(DeadlineState.BREACHED), tuple(unreadable)
+    )
+    return Batch(swept, found[-1] if len(found) == _SWEEP_BATCH else None)
+
+
+def _sweep_one(tx: Transaction, scope: Scope, case_id: str, name: str) -> DeadlineState | None:
+    cases.lock(tx, scope.tenant, case_id)
+    deadline, now = get(tx, scope.tenant, case_id, name), to_datetime(scope.now)
+    if deadline.state in OUTSTANDING and now > deadline.due:
+        return _change(tx, scope, ended(deadline, DeadlineState.BREACHED, scope)).state
+    if deadline.state is DeadlineState.PENDING and deadline.warn_at and deadline.warn_at <= now:
+        return _change(tx, scope, replace(deadline, state=DeadlineState.WARNED)).state
+    return None
+
+
+def _page(
+    tx: Transaction, by: str, where: str, values: tuple[Any, ...], limit: int, after: str | None
+) -> Page[Deadline]:
+    position = read_cursor(after, int, str, str) if after is not None else (-(2**62), "", "")
+    found = tx.all(
+        f"SELECT {by}, {_COLUMNS} FROM deadlines WHERE tenant = ? AND {where}"
+        f" AND ({by}, case_id, name) > (?, ?, ?) ORDER BY {by}, case_id, name LIMIT ?",
+        *values,
+        *position,
+        limit + 1,
+    )
+    return make_page(found, limit, lambda columns: _read(columns[1:]), lambda columns: columns[:3])
+
+
+def of_case(
+    tx: Transaction, tenant: str, case_id: str, limit: int, after: str | None
+) -> Page[Deadline]:
+    cases.status_of(tx, tenant, case_id)
+    return _page(tx, "due", "case_id = ?", (tenant, case_id), limit, after)
+
+
+def due(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[Deadline]:
+    return _page(tx, "attention_at", "attention_at <= ?", (scope.tenant, scope.now), limit, after)
+
+
+def breached(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Deadline]:
+    where = "state = 'breached' AND acknowledged_by IS NULL"
+    return _page(tx, "due", where, (tenant,), limit, after)

@@ -1,0 +1,112 @@
+"""Calls on casework's own data. Each is done in the transaction that records it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from casework import codec
+from casework.codec import failures
+from casework.db import Transaction
+from casework.deadlines import store as deadlines
+from casework.engine.requests import Outcome, Request, described
+from casework.errors import CaseworkError, Invalid
+from casework.journal import mailbox, watches
+from casework.journal.calls import CallState
+from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.rows import RunRow
+from casework.runs.turns import Action
+from casework.session import Operation, Scope
+from casework.tasks import rows as task_rows
+from casework.tasks import store as tasks
+from casework.tasks.drafts import Draft
+
+Work = Callable[[Transaction, Scope], Entry | None]
+
+
+def _or_refusal(tx: Transaction, row: RunRow, now: int, call: int, work: Work) -> Entry | None:
+    try:
+        with tx.savepoint():
+            return work(tx, Scope(row.tenant, now, now, row.id, row.case_id))
+    except CaseworkError as refusal:
+        return Entry(Kind.FAILED, now, call, {}, failures.capture(refusal))
+
+
+class DataRequest(Request):
+    kind = CallKind.DATA
+    shields = True
+
+    def __init__(self, operation: Operation[Any]) -> None:
+        super().__init__(*described(operation.name, {**operation.arguments, "at": operation.at}))
+        self._operation = operation
+
+    @property
+    def returns(self) -> codec.Shape:
+        return self._operation.returns
+
+    def locks(self, tenant: str) -> Sequence[str]:
+        return self._operation.locks(tenant) if self._operation.locks else ()
+
+    def action(self, call: int) -> Action:
+        def work(tx: Transaction, scope: Scope) -> Entry:
+            result = self._operation.bound(scope)(tx)
+            body = codec.store(result, self.returns, f"the result of {self.name}")
+            return Entry(Kind.SUCCEEDED, scope.now, call, {}, body)
+
+        return lambda tx, row, now: _or_refusal(tx, row, now, call, work)
+
+
+def _watching(call: int, work: Work) -> Action:
+    """The outcome comes by mail, even a refusal, so the run can be parked in the same commit."""
+
+    def begin(tx: Transaction, row: RunRow, now: int) -> None:
+        if refusal := _or_refusal(tx, row, now, call, work):
+            mailbox.post(tx, row, refusal)
+
+    return begin
+
+
+class AskRequest(Request):
+    kind = CallKind.TASK
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(*described(draft.kind, draft.identity))
+        self.arguments["proposal"] = draft.proposal.tree
+        self._draft = draft
+
+    def facts(self) -> dict[str, Any]:
+        return {"task": self.derived_id}
+
+    def action(self, call: int) -> Action:
+        def work(tx: Transaction, scope: Scope) -> None:
+            self._draft.open(tx, scope, self.derived_id)
+            watches.begin(tx, scope.tenant, self.run_id, call, tasks.topic(self.derived_id))
+
+        return _watching(call, work)
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        if ending.kind is Kind.FAILED:
+            return super().outcome(call, ending)
+        verdict, proposal = codec.parse(ending.body, str(call)), self._draft.proposal.copy()
+        if "amendment" in verdict:
+            try:
+                proposal = codec.adopt(verdict["amendment"], self._draft.shape, "the amendment")
+            except Invalid as misfit:  # it passed the schema, and not the model's own validators
+                return None, misfit
+        return task_rows.decision_of(call.made.facts["task"], verdict, proposal), None
+
+
+class DeadlineRequest(Request):
+    kind = CallKind.DEADLINE
+
+    def __init__(self, case_id: str, name: str, *, warning: bool) -> None:
+        super().__init__(*described(name, {"case_id": case_id, "warning": warning}))
+        self._case_id, self._warning = case_id, warning
+
+    @property
+    def returns(self) -> codec.Shape:
+        return deadlines.DEADLINE
+
+    def action(self, call: int) -> Action:
+        def work(tx: Transaction, scope: Scope) -> None:
+            deadlines.watch(tx, scope, call, self._case_id, self.name, warning=self._warning)
+
+        return _watching(call, work)

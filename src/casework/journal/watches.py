@@ -1,0 +1,45 @@
+"""Calls that wait for something of casework's own to change, such as a task or a deadline.
+
+Whoever changes the thing locks its watchers first, since runs are locked before all else.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from casework.db import Table, Transaction
+from casework.db.transaction import marks
+from casework.journal import mailbox, rows
+from casework.journal.entries import Entry, Kind
+
+_WATCHES = Table.of("watches", "tenant run_id call topic")
+
+
+def begin(tx: Transaction, tenant: str, run_id: str, call: int, topic: str) -> None:
+    """The caller holds the lock of the thing that it watches."""
+    tx.insert(_WATCHES, (tenant, run_id, call, topic))
+
+
+def _watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> list[tuple[str, int]]:
+    sql = f"SELECT run_id, call FROM watches WHERE tenant = ? AND topic IN ({marks(topics)})"
+    return sorted((run_id, call) for run_id, call in tx.all(sql, tenant, *topics)) if topics else []
+
+
+def lock_watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> None:
+    for run_id, _ in _watchers(tx, tenant, topics):
+        rows.lock(tx, tenant, run_id)
+
+
+def tell(tx: Transaction, tenant: str, topic: str, kind: Kind, body: bytes, at: int) -> None:
+    """Ends every watch on the topic with this outcome."""
+    for run_id, call in _watchers(tx, tenant, [topic]):
+        row = rows.lock(tx, tenant, run_id)
+        if end(tx, tenant, run_id, [call]):
+            mailbox.post(tx, row, Entry(kind, at, call, {}, body))
+
+
+def end(tx: Transaction, tenant: str, run_id: str, calls: Iterable[int] | None) -> list[str]:
+    """Removes these watches of a run, or all, and returns their topics."""
+    sql = "DELETE FROM watches WHERE tenant = ? AND run_id = ?{} RETURNING topic"
+    if calls is None:
+        return [topic for (topic,) in tx.all(sql.format(""), tenant, run_id)]
+    one = sql.format(" AND call = ?")
+    return [topic for call in calls for (topic,) in tx.all(one, tenant, run_id, call)]

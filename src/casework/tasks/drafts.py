@@ -1,0 +1,111 @@
+"""A task that is about to be opened: its options, checked once for `tasks.open` and `ctx.ask`."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, TypedDict, Unpack
+
+from casework import codec
+from casework.cases import store as cases
+from casework.clock import Duration, check_when
+from casework.codec import fitting
+from casework.db import Transaction
+from casework.errors import Invalid
+from casework.names import (
+    MAX_NOTE_BYTES,
+    check_amount,
+    check_choice,
+    check_name,
+    check_names,
+    check_optional_name,
+)
+from casework.session import Scope
+from casework.tasks import rows, store
+from casework.tasks.records import OnExpiry, Priority, TaskState
+from casework.tasks.rows import TaskRow
+
+
+class TaskOptions(TypedDict, total=False):
+    kind: str
+    evidence: Any
+    confidence: float | None
+    cost: Decimal | float | None
+    roles: Iterable[str]
+    exclude: Iterable[str]
+    priority: str
+    due: datetime | Duration | None
+    on_expiry: str
+    escalate_to: Iterable[str]
+    unattended: bool
+    case: str | None
+
+
+class Draft:
+    def __init__(self, summary: str, proposal: Any, **options: Unpack[TaskOptions]) -> None:
+        if unknown := options.keys() - TaskOptions.__optional_keys__:
+            raise TypeError(f"a task has no option {min(unknown)!r}")
+        self.kind = check_name(options.get("kind", "approval"), "the task's kind")
+        self.proposal = codec.Snapshot(proposal, "the proposal")
+        self.shape = fitting.shape_like(proposal)
+        self._people = {
+            "roles": check_names(options.get("roles", ()), "roles"),
+            "exclude": check_names(options.get("exclude", ()), "exclude"),
+            "escalate_to": check_names(options.get("escalate_to", ()), "escalate_to"),
+        }
+        self._priority = check_choice(options.get("priority", "normal"), Priority, "priority")
+        self._on_expiry = check_choice(options.get("on_expiry", "deny"), OnExpiry, "on_expiry")
+        self._due = None if (due := options.get("due")) is None else check_when(due, "due")
+        self._case_id = check_optional_name(options.get("case"), "the case id")
+        self._check_expiry(unattended=options.get("unattended", False))
+        confidence, cost = options.get("confidence"), options.get("cost")
+        if confidence is not None and check_amount(confidence, "confidence") > 1:
+            raise Invalid(f"confidence must be from 0 to 1, not {confidence}")
+        self._content = {
+            "summary": check_name(summary, "the summary", MAX_NOTE_BYTES),
+            "proposal": self.proposal.tree,
+            "evidence": codec.encode(options.get("evidence"), None, "the evidence"),
+            "confidence": None if confidence is None else float(confidence),
+            "cost": None if cost is None else str(check_amount(cost, "cost")),
+        }
+
+    def _check_expiry(self, *, unattended: bool) -> None:
+        if self._on_expiry is not OnExpiry.DENY and self._due is None:
+            raise Invalid(f"on_expiry='{self._on_expiry}' needs a due instant")
+        if self._on_expiry is OnExpiry.PROCEED and unattended is not True:
+            raise Invalid("on_expiry='proceed' approves with nobody looking: add unattended=True")
+        if self._people["escalate_to"] and self._on_expiry is not OnExpiry.ESCALATE:
+            raise Invalid("escalate_to has no effect without on_expiry='escalate'")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What is decided, and by whom. Wording and timing may change under a live run."""
+        return {
+            "kind": self.kind,
+            "roles": sorted(self._people["roles"]),
+            "exclude": sorted(self._people["exclude"]),
+            "case": self._case_id,
+            "proposal": codec.digest(codec.canonical(self.proposal.copy(), self.shape, "proposal")),
+        }
+
+    def open(self, tx: Transaction, scope: Scope, task_id: str) -> TaskRow:
+        if self._case_id is not None:
+            cases.status_of(tx, scope.tenant, self._case_id)
+        content = {**self._content, "type": fitting.describe_type(self.proposal.copy())}
+        row = TaskRow(
+            position=0,
+            tenant=scope.tenant,
+            id=task_id,
+            kind=self.kind,
+            content=codec.dump(content, "the task"),
+            audience=codec.dump(self._people).decode(),
+            rank=list(Priority).index(self._priority),
+            on_expiry=str(self._on_expiry),
+            case_id=self._case_id or scope.case_id,
+            run_id=scope.run_id,
+            opened_at=scope.now,
+            due=self._due(scope.now) if self._due else None,
+            state=str(TaskState.OPEN),
+        )
+        rows.insert(tx, row)
+        store.log(tx, scope, row, "opened")
+        return row

@@ -1,0 +1,182 @@
+"""`app.tasks` and `ctx.tasks`."""
+
+import builtins
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any, Unpack
+
+from casework import codec
+from casework.db import Transaction
+from casework.errors import Invalid
+from casework.names import MAX_NOTE_BYTES, check_choice, check_name, check_optional_name, new_id
+from casework.paging import Page, check_limit
+from casework.session import Operation, Scope, Session
+from casework.tasks import listing, rows, store
+from casework.tasks.drafts import Draft, TaskOptions
+from casework.tasks.records import Actor, Task, TaskChange, TaskState, TaskSweep
+from casework.tasks.rows import TaskRow
+
+_RECORDS = codec.Shape(Page[Task] | TaskChange | store.Batch)
+
+
+def _on_task(
+    name: str,
+    task_id: str,
+    work: Callable[[Transaction, Scope, str], TaskRow],
+    at: datetime | None,
+    **arguments: Any,
+) -> Operation[Task]:
+    return Operation(
+        f"tasks.{name}",
+        {"id": check_name(task_id, "the task id"), **arguments},
+        _RECORDS,
+        lambda tx, scope: rows.describe(work(tx, scope, task_id)),
+        at=at,
+    )
+
+
+def _check_actor(actor: Actor) -> Actor:
+    if not isinstance(actor, Actor):
+        raise Invalid(f"the actor must be an Actor(name, roles=[...]), not {type(actor).__name__}")
+    return actor
+
+
+class Tasks:
+    """Decisions by people. A task past its due instant counts as expired, swept or not."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    async def open(
+        self,
+        summary: str,
+        *,
+        proposal: Any = None,
+        at: datetime | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Task:
+        """Opens a task for anyone with one of `roles` who is not in `exclude`.
+
+        At `due` it follows `on_expiry`: `"deny"`, `"escalate"` (adding the roles in
+        `escalate_to`) or `"proceed"` (which needs `unattended=True`).
+        """
+        draft = Draft(summary, proposal, **options)
+        return await self._session.write(
+            Operation(
+                "tasks.open",
+                draft.identity,
+                _RECORDS,
+                lambda tx, scope: rows.describe(draft.open(tx, scope, new_id())),
+                at=at,
+            )
+        )
+
+    async def get(self, id: str, *, at: datetime | None = None) -> Task:
+        def work(tx: Transaction, scope: Scope, task_id: str) -> TaskRow:
+            return rows.get(tx, scope.tenant, task_id).as_of(scope.now)
+
+        return await self._session.read(_on_task("get", id, work, at))
+
+    async def claim(self, id: str, actor: Actor, *, at: datetime | None = None) -> Task:
+        work = partial(store.claim, actor=_check_actor(actor))
+        return await self._session.write(_on_task("claim", id, work, at, actor=actor))
+
+    async def release(self, id: str, actor: Actor, *, at: datetime | None = None) -> Task:
+        work = partial(store.release, actor=_check_actor(actor))
+        return await self._session.write(_on_task("release", id, work, at, actor=actor))
+
+    async def take_over(
+        self, id: str, actor: Actor, *, holder: str, at: datetime | None = None
+    ) -> Task:
+        """Takes the task from `holder`. Raises `Conflict` if that person no longer has it."""
+        displacing = check_name(holder, "the holder")
+        work = partial(store.claim, actor=_check_actor(actor), displacing=displacing)
+        operation = _on_task("take_over", id, work, at, actor=actor, holder=holder)
+        return await self._session.write(operation)
+
+    async def decide(
+        self,
+        id: str,
+        actor: Actor,
+        *,
+        approved: bool,
+        reason: str | None = None,
+        amendment: Any = None,
+        at: datetime | None = None,
+    ) -> Task:
+        """Decides for good, and wakes the run that asked. `amendment` replaces the proposal."""
+        if not isinstance(approved, bool):  # the text "no" would count as true
+            raise Invalid(f"approved must be True or False, not {approved!r:.40}")
+        verdict: dict[str, Any] = {
+            "approved": approved,
+            "reason": check_optional_name(reason or None, "the reason", MAX_NOTE_BYTES),
+        }
+        if amendment is not None:
+            verdict["amendment"] = codec.Snapshot(amendment, "the amendment").copy()
+        work = partial(store.decide, actor=_check_actor(actor), verdict=verdict)
+        return await self._session.write(_on_task("decide", id, work, at, actor=actor, **verdict))
+
+    async def cancel(self, id: str, *, by: str | None = None, at: datetime | None = None) -> Task:
+        """Withdraws the question. A run that waits for the answer gets `NotPending`."""
+        work = partial(store.cancel, by=check_optional_name(by, "by"))
+        return await self._session.write(_on_task("cancel", id, work, at, by=by))
+
+    async def list(
+        self,
+        *,
+        actor: Actor | None = None,
+        run: str | None = None,
+        case: str | None = None,
+        state: str | None = None,
+        limit: int = 100,
+        after: str | None = None,
+        at: datetime | None = None,
+    ) -> Page[Task]:
+        """The pending tasks by priority, due instant and age; with `actor`, those they may decide.
+
+        A run's or a case's tasks, and those in a final `state`, come oldest first instead.
+        """
+        if state is not None:
+            state = str(check_choice(state, [*TaskState, "pending"], "the state"))
+        elif actor is not None or (run is None and case is None):
+            state = "pending"
+        wanted = listing.Filter(
+            None if actor is None else _check_actor(actor),
+            check_optional_name(run, "the run id"),
+            check_optional_name(case, "the case id"),
+            state,
+        )
+        return await self._session.read(
+            Operation(
+                "tasks.list",
+                {**vars(wanted), "limit": check_limit(limit), "after": after},
+                _RECORDS,
+                lambda tx, scope: listing.page(tx, scope, wanted, limit, after),
+                at=at,
+            )
+        )
+
+    async def backlog(self, *, at: datetime | None = None) -> int:
+        """How many tasks are open, claimed or escalated."""
+        operation = Operation("tasks.backlog", {}, codec.ANY, listing.backlog, at=at)
+        return await self._session.read(operation)
+
+    async def history(self, id: str) -> builtins.list[TaskChange]:
+        """Who claimed, released, took over and decided the task, and when it escalated."""
+        work = partial(listing.history, task_id=check_name(id, "the task id"))
+        return await self._session.read(Operation("tasks.history", {"id": id}, _RECORDS, work))
+
+    async def sweep(self, *, at: datetime | None = None) -> TaskSweep:
+        """Records every expiry that is due and wakes its run, in small transactions."""
+        total, after = TaskSweep(), None
+        while True:
+            work = partial(store.sweep, after=after)
+            batch = await self._session.write(Operation("tasks.sweep", {}, _RECORDS, work, at=at))
+            total = TaskSweep(
+                total.expired + batch.swept.expired,
+                total.escalated + batch.swept.escalated,
+                total.unreadable + batch.swept.unreadable,
+            )
+            if (after := batch.next) is None:
+                return total

@@ -1,0 +1,214 @@
+"""Claiming, deciding, expiring and cancelling tasks, each under the task's lock."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from casework import codec
+from casework.codec import failures, fitting
+from casework.db import Transaction
+from casework.errors import (
+    AlreadyClaimed,
+    Conflict,
+    Corrupt,
+    Excluded,
+    Invalid,
+    NotHolder,
+    NotPending,
+    WrongRole,
+)
+from casework.journal import watches
+from casework.journal.entries import Kind
+from casework.session import Scope
+from casework.tasks import rows
+from casework.tasks.records import Actor, TaskState, TaskSweep
+from casework.tasks.rows import TaskRow
+
+_SWEEP_BATCH = 200
+_TOPIC = "task "
+
+
+def topic(task_id: str) -> str:
+    return _TOPIC + task_id
+
+
+def log(
+    tx: Transaction,
+    scope: Scope,
+    row: TaskRow,
+    action: str,
+    by: str | None = None,
+    displaced: str | None = None,
+) -> int:
+    [(position,)] = tx.all(
+        "INSERT INTO task_log (tenant, task_id, action, at, recorded_at, actor, displaced)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING position",
+        *(row.tenant, row.id, action, scope.now, scope.real_now, by, displaced),
+    )
+    return int(position)
+
+
+def _lock(tx: Transaction, scope: Scope, task_id: str) -> tuple[TaskRow, bool]:
+    """The task with its expiry applied, and whether that has just happened.
+
+    A refusal rolls the expiry back with all else, and leaves it to the sweep.
+    """
+    watches.lock_watchers(tx, scope.tenant, [topic(task_id)])
+    stored = rows.get(tx, scope.tenant, task_id, "FOR UPDATE")
+    row = stored.as_of(scope.now)
+    if row is stored:
+        return row, False
+    position = log(tx, scope._replace(now=row.due or 0), row, str(row.state), None, stored.holder)
+    if row.is_pending:
+        row = replace(row, escalation=position)
+    return _save(tx, row, min(row.due or 0, scope.real_now)), True
+
+
+def _save(tx: Transaction, row: TaskRow, at: int) -> TaskRow:
+    rows.save(tx, row)
+    if row.decision is not None:
+        watches.tell(tx, row.tenant, topic(row.id), Kind.SUCCEEDED, row.decision, at)
+    elif not row.is_pending:
+        failure = failures.capture(_not_pending(row))
+        watches.tell(tx, row.tenant, topic(row.id), Kind.FAILED, failure, at)
+    return row
+
+
+def _not_pending(row: TaskRow) -> NotPending:
+    return NotPending(f"{row.name} is {row.state}", task_id=row.id, state=str(row.state))
+
+
+def _require_eligible(row: TaskRow, actor: Actor) -> None:
+    """Before all else, so that someone who can never act learns nothing about the task's state."""
+    if row.excludes(actor):
+        problem = f"{actor.name} is excluded from {row.name}: it needs a second person"
+        raise Excluded(problem, task_id=row.id, actor=actor.name)
+    if not row.suits(actor):
+        problem = f"{row.name} needs one of the roles {', '.join(row.roles)}"
+        raise WrongRole(problem, task_id=row.id, roles=row.roles)
+
+
+def _require_free(row: TaskRow, *acceptable: str | None) -> None:
+    if not row.is_pending:
+        raise _not_pending(row)
+    if row.holder not in acceptable and row.holder is not None:
+        raise AlreadyClaimed(f"{row.holder} holds {row.name}", task_id=row.id, holder=row.holder)
+
+
+def claim(
+    tx: Transaction, scope: Scope, task_id: str, actor: Actor, displacing: str | None = None
+) -> TaskRow:
+    row, _ = _lock(tx, scope, task_id)
+    _require_eligible(row, actor)
+    _require_free(row, actor.name, displacing)
+    if row.holder == actor.name:
+        return row
+    if row.holder != displacing:
+        raise Conflict(f"{displacing} no longer holds {row.name}: claim it", task_id=row.id)
+    log(tx, scope, row, "taken_over" if displacing else "claimed", actor.name, displacing)
+    return _save(tx, replace(row, state=TaskState.CLAIMED, holder=actor.name), scope.real_now)
+
+
+def release(tx: Transaction, scope: Scope, task_id: str, actor: Actor) -> TaskRow:
+    row, _ = _lock(tx, scope, task_id)
+    if row.holder != actor.name:
+        raise NotHolder(f"{actor.name} does not hold {row.name}", task_id=row.id)
+    _require_free(row, actor.name)
+    log(tx, scope, row, "released", actor.name)
+    state = TaskState.OPEN if row.escalation is None else TaskState.ESCALATED
+    return _save(tx, replace(row, state=state, holder=None), scope.real_now)
+
+
+def decide(
+    tx: Transaction, scope: Scope, task_id: str, actor: Actor, verdict: dict[str, Any]
+) -> TaskRow:
+    """`verdict` has `approved` and `reason`, and perhaps an `amendment`."""
+    row, _ = _lock(tx, scope, task_id)
+    _require_eligible(row, actor)
+    if row.state == TaskState.DECIDED and _repeats(row, actor, verdict):
+        return row
+    _require_free(row, actor.name)
+    decision = codec.dump({**_fitted(row, actor, verdict), "at": scope.now}, "the decision")
+    log(tx, scope, row, "approved" if verdict["approved"] else "denied", actor.name)
+    decided = replace(row, state=TaskState.DECIDED, holder=actor.name, decision=decision)
+    return _save(tx, decided, scope.real_now)
+
+
+def _fitted(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> dict[str, Any]:
+    fitted = {**verdict, "by": actor.name}
+    if "amendment" in verdict:
+        content = codec.parse(row.content, row.name)
+        if content["proposal"] is None:
+            raise Invalid(f"{row.name} has no proposal to amend")
+        fitted["amendment"] = fitting.fit_type(
+            verdict["amendment"], content["type"], "the amendment"
+        )
+    return fitted
+
+
+def _repeats(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> bool:
+    stored = codec.parse(row.decision, row.name)
+    try:
+        return bool({**_fitted(row, actor, verdict), "at": stored["at"]} == stored)
+    except Invalid:
+        return False
+
+
+def cancel(tx: Transaction, scope: Scope, task_id: str, by: str | None) -> TaskRow:
+    row, _ = _lock(tx, scope, task_id)
+    if not row.is_pending and row.state != TaskState.CANCELLED:
+        raise _not_pending(row)
+    return _cancel(tx, scope, row, by)
+
+
+def _cancel(tx: Transaction, scope: Scope, row: TaskRow, by: str | None) -> TaskRow:
+    if not row.is_pending:
+        return row
+    log(tx, scope, row, "cancelled", by, row.holder)
+    return _save(tx, replace(row, state=TaskState.CANCELLED, holder=None), scope.real_now)
+
+
+def cancel_for_run(tx: Transaction, scope: Scope, run_id: str, by: str) -> None:
+    sql = "SELECT id FROM tasks WHERE tenant = ? AND run_id = ? AND queue_due + 0 IS NOT NULL"
+    _cancel_all(tx, scope, [task_id for (task_id,) in tx.all(sql, scope.tenant, run_id)], by)
+
+
+def cancel_unwatched(tx: Transaction, scope: Scope, topics: list[str]) -> None:
+    """Nobody should spend time on a question whose run has stopped waiting for the answer."""
+    ids = [each.removeprefix(_TOPIC) for each in topics if each.startswith(_TOPIC)]
+    _cancel_all(tx, scope, ids, None)
+
+
+def _cancel_all(tx: Transaction, scope: Scope, ids: list[str], by: str | None) -> None:
+    for task_id in sorted(ids):
+        try:
+            _cancel(tx, scope, _lock(tx, scope, task_id)[0], by)
+        except Corrupt:
+            continue  # nobody can decide it either, and it must not hold up its run
+
+
+@dataclass(frozen=True)
+class Batch:
+    swept: TaskSweep
+    #: Where the next batch starts, so that unreadable rows cannot fill every one.
+    next: tuple[int, int] | None
+
+
+def sweep(tx: Transaction, scope: Scope, after: tuple[int, int] | None) -> Batch:
+    found = tx.all(
+        "SELECT sweep_at, position, id FROM tasks WHERE tenant = ? AND sweep_at <= ?"
+        " AND (sweep_at, position) > (?, ?) ORDER BY sweep_at, position LIMIT ?",
+        *(scope.tenant, scope.now, *(after or (-(2**62), 0)), _SWEEP_BATCH),
+    )
+    ids = sorted(task_id for _, _, task_id in found)
+    watches.lock_watchers(tx, scope.tenant, [topic(task_id) for task_id in ids])
+    states, unreadable = [], []
+    for task_id in ids:
+        try:
+            row, changed = _lock(tx, scope, task_id)
+            states += [row.state] if changed else []
+        except Corrupt as damage:
+            unreadable.append(damage.row)
+    swept = TaskSweep(
+        states.count(TaskState.EXPIRED), states.count(TaskState.ESCALATED), tuple(unreadable)
+    )
+    return Batch(swept, found[-1][:2] if len(found) == _SWEEP_BATCH else None)

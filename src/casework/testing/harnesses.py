@@ -1,0 +1,192 @@
+"""A fresh store, a worker, and a clock that stands still."""
+
+import asyncio
+import inspect
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from casework.app import App
+from casework.clock import SECOND, Duration, check_when, from_datetime, system_clock, to_datetime
+from casework.engine import sweeps
+from casework.engine.definitions import CallDefinition
+from casework.engine.worker import Worker
+from casework.errors import Invalid, TimedOut
+from casework.runs import ownership
+
+_PATIENCE_SECONDS = 30
+
+
+@asynccontextmanager
+async def harness(
+    app: App, *, at: datetime | None = None, db: str | None = None
+) -> AsyncIterator["Harness"]:
+    """Gives the app a temporary SQLite store (or `db`), a worker, and a clock stopped at `at`.
+
+    All of it is put back when the block ends, and so is every mock.
+    """
+    async with AsyncExitStack() as undo:
+        if db is None:
+            db = str(Path(undo.enter_context(tempfile.TemporaryDirectory())) / "casework.db")
+        test = Harness(app, system_clock() if at is None else from_datetime(at, "at"), undo)
+        core = app._core
+        undo.callback(vars(core).update, dict(vars(core)))
+        core.use(db)
+        core.clock = lambda: test._now
+        undo.push_async_callback(core.database.close)
+        await test._start_worker()
+        undo.push_async_callback(test._stop_worker)
+        yield test
+
+
+class _TestWorker(Worker):
+    async def next_due(self) -> int | None:
+        """Returns once nothing can move, with the time at which something next can."""
+        while True:
+            await self._until(lambda: not (self._executions or self._errands), _PATIENCE_SECONDS)
+            await self._sweeper.sweep()
+            now, worker = self._clock(), self._lease.worker
+            outlook, owned, sweep = await self._database.read(
+                lambda tx, now=now, worker=worker: (  # type: ignore[misc]
+                    ownership.look(tx, worker),
+                    tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1"),
+                    sweeps.next_due(tx, now),
+                )
+            )
+            times = [now if queue.ready else queue.first for queue in outlook.queues]
+            first = min([*times, *([] if sweep is None else [sweep])], default=None)
+            if not (owned or self._errands) and (first is None or first > now):
+                return first
+            self._wake.set()
+
+    def die(self) -> None:
+        """From this instant, nothing more of this worker reaches the database."""
+        self._stopping = self._died = True
+        self._lease.close()
+        for each in list(self._executions):
+            jobs = list(each.desk.jobs)
+            each.abandon()
+            for job in jobs:
+                job.task.cancel()
+
+
+class Harness:
+    """What `harness` yields."""
+
+    def __init__(self, app: App, now: int, undo: AsyncExitStack) -> None:
+        self._app, self._now, self._undo = app, now, undo
+        self._restart: asyncio.Task[None] | None = None
+        self._crashes: dict[tuple[str, str], int] = {}
+        self._fakes: dict[str, Callable[..., Any]] = {}
+
+    @property
+    def now(self) -> datetime:
+        return to_datetime(self._now)
+
+    def mock(
+        self,
+        function: Callable[..., Any],
+        fake: Callable[..., Any],
+        *,
+        check: Callable[..., Any] | None = None,
+    ) -> None:
+        """Runs `fake` in place of a step or effect, and `check` in place of its check."""
+        definition = self._intercept(function)
+        self._fakes[definition.name] = fake
+        if check is not None:
+            definition.check = check
+
+    def crash(
+        self, *, after: Callable[..., Any] | None = None, before: Callable[..., Any] | None = None
+    ) -> None:
+        """Kills the worker once: `after` a function and before its record, or `before` it and
+        after its intent. A new worker takes over.
+        """
+        if (after is None) == (before is None):
+            raise Invalid("give either after= or before=")
+        for moment, function in (("after", after), ("before", before)):
+            if function is not None:
+                point = (moment, self._intercept(function).name)
+                self._crashes[point] = self._crashes.get(point, 0) + 1
+
+    async def idle(self) -> None:
+        """Returns when nothing can move without more time, an event or a person."""
+        await self._next_due()
+
+    async def advance(self, to_or_by: datetime | Duration, /) -> None:
+        """Moves the clock, stopping wherever something is due. Returns when nothing can move."""
+        target = check_when(to_or_by, "the time to advance")(self._now)
+        if target < self._now:
+            raise Invalid("the clock cannot go back")
+        while (due := await self._next_due()) is not None and due <= target:
+            self._now = due
+        self._now = target
+
+    async def _next_due(self) -> int | None:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                while True:
+                    if self._restart:
+                        await asyncio.shield(self._restart)
+                    worker, restart = self._worker, self._restart
+                    due = await worker.next_due()
+                    if self._restart is restart:
+                        return due
+        except TimeoutError:
+            problem = f"a step or effect is still at work after {_PATIENCE_SECONDS} real seconds"
+            raise TimedOut(problem) from None
+
+    def _intercept(self, function: Callable[..., Any]) -> CallDefinition:
+        definition = self._app._registry.call(function)
+        name = definition.name
+        if name not in self._fakes:
+            self._fakes[name] = definition.body
+
+            async def body(*args: Any, **kwargs: Any) -> Any:
+                await self._crash_if_asked("before", name)
+                fake = self._fakes[name]
+                try:
+                    if inspect.iscoroutinefunction(fake):
+                        return await fake(*args, **kwargs)
+                    result = await asyncio.to_thread(fake, *args, **kwargs)
+                    return await result if inspect.isawaitable(result) else result
+                finally:
+                    await self._crash_if_asked("after", name)
+
+            self._undo.callback(setattr, definition, "check", definition.check)
+            self._undo.callback(definition.use_body, definition.body)
+            definition.use_body(body)
+        return definition
+
+    async def _crash_if_asked(self, moment: str, name: str) -> None:
+        if self._crashes.get((moment, name)) and not self._worker._died:
+            self._crashes[moment, name] -= 1
+            self._worker.die()
+            self._restart = asyncio.create_task(
+                self._replace_worker(), context=self._worker._context.copy()
+            )
+            await asyncio.Future()  # never goes on: its task has just been cancelled
+
+    async def _replace_worker(self) -> None:
+        await self._worker.__aexit__()
+        await self._start_worker()
+
+    async def _start_worker(self) -> None:
+        core = self._app._core
+        worker = _TestWorker(
+            core.database,
+            self._app._registry,
+            core.clock,
+            concurrency=100,
+            lease=60 * SECOND,
+            grace=0,
+        )
+        self._worker = await worker.__aenter__()
+
+    async def _stop_worker(self) -> None:
+        if self._restart:
+            await self._restart
+        await self._worker.__aexit__()
