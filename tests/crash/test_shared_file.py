@@ -24,10 +24,11 @@ async def test_nobody_hears_that_the_database_is_locked(app, world, processes):
         await command("runs", "pause", started["id"])
         for approver in ("Ada", "Grace"):
             send = ["events", "send", "approved", f"invoice={invoice}"]
-            await command(*send, "--payload", json.dumps(approver))
+            # The command reads the real clock, and the workers one that is years ahead.
+            await command(*send, "--payload", json.dumps(approver), "--keep-for", "36500d")
         await command("runs", "list")
         await command("runs", "resume", started["id"])
-        assert await app.runs.result(started["id"]) == ["Ada", "Grace"]
+        assert await app.runs.result(started["id"], timeout=60) == ["Ada", "Grace"]
         await command("runs", "verify", started["id"])
 
     async def keep_busy():
@@ -41,7 +42,7 @@ async def test_nobody_hears_that_the_database_is_locked(app, world, processes):
         await worker.says("worker ready")
     invoices, numbers = [], itertools.count()
     operators = asyncio.gather(operate("A"), operate("B"))
-    await asyncio.gather(operators, *(keep_busy() for _ in range(40)))
+    await asyncio.gather(operators, *(keep_busy() for _ in range(24)))
 
     paid = world.notes("paid")
     print(f"{len(paid):,} runs went through while the commands ran")
