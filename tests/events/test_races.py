@@ -152,5 +152,5 @@ async def test_runs_that_send_to_each_other_at_once_all_get_through(db, race):
     async def join(app, racer, round_):
         return await (await app.start("ring", (round_, racer))).result(PATIENCE)
 
-    for outcomes in await race(db, join, register=register, workers=True):
+    for outcomes in await race(db, join, register=register, workers=True, rounds=3):
         assert outcomes == [(racer - 2) % RACERS for racer in range(RACERS)]

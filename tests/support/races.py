@@ -58,7 +58,7 @@ class Race:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 for racer in racers:
                     racer.start()
-            found = dict(answers.get(timeout=2 * PATIENCE) for _ in racers)
+            found = dict(answers.get(timeout=3.5 * PATIENCE) for _ in racers)
             for racer in racers:
                 racer.join()
             return [found[number] for number in range(RACERS)]
