@@ -111,6 +111,9 @@ class RunLoop(asyncio.AbstractEventLoop):
         )
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
+        if isinstance(parent := asyncio.current_task(self), RunTask):
+            parent.offspring[task] = None
+            task.add_done_callback(parent.offspring.pop)
         return task
 
     def create_future(self) -> RunFuture:

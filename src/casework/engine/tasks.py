@@ -60,6 +60,8 @@ class RunTask(asyncio.Task[Any]):
         #: Cancellations that asyncio has not been told of, and how many of them are yet to be felt.
         self._held = self.owed = 0
         self._message: Any = None
+        #: The unfinished tasks that it made, which a group of its own would wait for.
+        self.offspring: dict[RunTask, None] = {}
         super().__init__(coro, **options)
 
     def __hash__(self) -> int:
@@ -72,7 +74,7 @@ class RunTask(asyncio.Task[Any]):
             self.shield()
         elif not self.owed:
             awaited, waiter = awaiting.awaited_tasks(self), awaiting.waiter_of(self)
-            if waiter is None or not any(map(_is_shielded, awaited)):
+            if waiter is None or not _any_shielded(awaited):
                 return super().cancel(msg)
             self._cancel_through(waiter, awaited, msg)
         elif awaiting.is_mere_wake_up(self):
@@ -130,7 +132,14 @@ class RunTask(asyncio.Task[Any]):
                 self.cancel(self._message)
 
 
-def _is_shielded(future: Future) -> bool:
-    return isinstance(future, RunTask) and (
-        future.shield is not None or any(map(_is_shielded, awaiting.awaited_tasks(future)))
-    )
+def _any_shielded(futures: list[Future]) -> bool:
+    """Whether one of them, or a task that one of them made or awaits, is shielded."""
+    remaining, seen = list(futures), set()
+    while remaining:
+        task = remaining.pop()
+        if isinstance(task, RunTask) and task not in seen:
+            if task.shield:
+                return True
+            seen.add(task)
+            remaining += [*awaiting.awaited_tasks(task), *task.offspring]
+    return False

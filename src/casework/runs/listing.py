@@ -29,6 +29,12 @@ _UPDATED_AS_OF = (
     ") records WHERE at <= {})"
 )
 
+_DESCENDANTS = (
+    "(WITH RECURSIVE below AS (SELECT * FROM runs WHERE tenant = ? AND parent_id = ? UNION ALL"
+    " SELECT r.* FROM below CROSS JOIN runs r"
+    " WHERE r.tenant = below.tenant AND r.parent_id = below.id) SELECT * FROM below) runs"
+)
+
 
 @dataclass(frozen=True)
 class Filter:
@@ -111,8 +117,11 @@ def page(
     cursor = read_cursor(after, int, str, int) if after is not None else None
     found: dict[str, tuple[int, RunRow]] = {}
     # One index range for each status, so that finished history is never walked for live runs.
+    source, of = (
+        (_DESCENDANTS, [scope.tenant, wanted.ancestor]) if wanted.ancestor else ("runs", [])
+    )
     related = bool(wanted.case or wanted.parent or wanted.ancestor)
-    for few, branch in _branches(tx, scope, wanted):
+    for few, branch in _branches(tx, scope, wanted, order):
         conditions = [
             ("tenant = ?", (scope.tenant,)),
             *branch,
@@ -122,8 +131,9 @@ def page(
             past = [(f"({rank}, id) < (?, ?)", tuple(cursor[:2]))] if cursor else []
             where = [*conditions, *among, *past]
             for at, *columns in tx.all(
-                f"SELECT {rank}, {rows.COLUMNS} FROM runs"
+                f"SELECT {rank}, {rows.COLUMNS} FROM {source}"
                 f" WHERE {' AND '.join(sql for sql, _ in where)} ORDER BY 1 DESC, id DESC LIMIT ?",
+                *of,
                 *(value for _, values in where for value in values),
                 limit + 1,
             ):
@@ -144,7 +154,7 @@ def _rankings(
     """Later pages keep the order of the first: a run updated since then stays where it was."""
     if order == "newest":
         # A sum keeps the planner off the column's index, which would walk all history.
-        return [("created_at + 0" if wanted.case or wanted.ancestor else "created_at", [])]
+        return [("created_at + 0" if wanted.case else "created_at", [])]
     column = "updated_at + 0" if few else "updated_at"
     if cursor is None:
         return [(column, [])]
@@ -155,7 +165,9 @@ def _rankings(
     ]
 
 
-def _branches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[bool, list[Condition]]]:
+def _branches(
+    tx: Transaction, scope: Scope, wanted: Filter, order: Order
+) -> list[tuple[bool, list[Condition]]]:
     """Conditions to list apart and merge, each with whether it picks out few runs."""
 
     def status(name: str) -> Condition:
@@ -185,7 +197,12 @@ def _branches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[bool,
     if wanted.status not in list(RunStatus):
         choices = ", ".join([*RunStatus, "active", "needs_attention"])
         raise Invalid(f"{wanted.status!r} is not a status: choose from {choices}")
-    return [(wanted.status != RunStatus.COMPLETED, [status(wanted.status)])]
+    if wanted.status != RunStatus.COMPLETED:
+        return [(True, [status(wanted.status)])]
+    # Most runs are completed, so the index of the order finds a page of them soonest.
+    return [
+        (False, [("status || '' = 'completed'", ()) if order == "updated" else status("completed")])
+    ]
 
 
 def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
@@ -197,14 +214,6 @@ def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
         conditions.append((attached, (scope.tenant, wanted.case)))
     if wanted.parent:
         conditions.append(("parent_id = ?", (wanted.parent,)))
-    if wanted.ancestor:
-        below = (
-            "id IN (WITH RECURSIVE below (id) AS ("
-            "SELECT id FROM runs WHERE tenant = ? AND parent_id = ? UNION ALL "
-            "SELECT r.id FROM below CROSS JOIN runs r WHERE r.tenant = ? AND r.parent_id = below.id"
-            ") SELECT id FROM below)"
-        )
-        conditions.append((below, (scope.tenant, wanted.ancestor, scope.tenant)))
     if wanted.search:
         literal = re.sub(r"[%_!]", r"!\g<0>", wanted.search.casefold())
         conditions.append(("search LIKE ? ESCAPE '!'", (f"%{literal}%",)))
