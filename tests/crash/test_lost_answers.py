@@ -56,11 +56,15 @@ async def test_a_slow_reclaim_does_not_disturb_the_same_workers_next_tenure(
     real_reclaim = ownership.reclaim
 
     def reclaim(*arguments):
-        if not world.count("sending"):
+        if not world.count("may reclaim"):
             world.note("reclaim delayed")
             raise Unavailable("not yet")
         world.note("reclaiming")
         return real_reclaim(*arguments)
+
+    async def let_the_worker_look_for_work():
+        for _ in range(3):
+            await (await unlucky.start("nothing")).result()
 
     monkeypatch.setattr(ownership, "reclaim", reclaim)
     world.hold("sending")
@@ -69,9 +73,11 @@ async def test_a_slow_reclaim_does_not_disturb_the_same_workers_next_tenure(
         losses.plan(ANSWER, commit=PARKING)
         await world.sees("reclaim delayed")
         world.clock.advance(days=1)
+        await let_the_worker_look_for_work()
+        world.note("may reclaim")
         await world.sees("reclaiming")
-        for _ in range(3):  # as many round trips as the reclaim needs to do harm
-            await (await unlucky.start("nothing")).result()
+        await world.sees("sending")
+        await let_the_worker_look_for_work()
         assert (await app.runs.get(run.id)).status == "running"
         world.release("sending")
         assert await run.result() == RECEIPT
