@@ -8,6 +8,7 @@ from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState,
 from casework.engine.attempts import CurrentCall, current_call
 from casework.engine.context import Context
 from casework.engine.definitions import Landed, NotLanded
+from casework.erasure.records import Erased, Erasure, Hold
 from casework.errors import (
     AlreadyClaimed,
     AlreadyFinal,
@@ -23,6 +24,7 @@ from casework.errors import (
     NotFound,
     NotHolder,
     NotPending,
+    OnHold,
     Outstanding,
     RunCancelled,
     RunFailed,
@@ -34,6 +36,7 @@ from casework.events.records import DeadLetter, Delivery, Event
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind
 from casework.journal.rows import RunStatus
+from casework.memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from casework.paging import Page
 from casework.runs.part import RunHandle
 from casework.runs.records import Attempt, Call, Intervention, Run
@@ -75,20 +78,27 @@ __all__ = [
     "DeadlineSweep",
     "Decision",
     "Delivery",
+    "Derivation",
+    "Erased",
+    "Erasure",
     "Event",
     "Excluded",
     "Forgotten",
+    "Hold",
     "InDoubt",
     "Intervention",
     "Invalid",
     "Landed",
     "LoggedEvent",
+    "Memory",
+    "MemorySweep",
     "NeedsRepair",
     "NotFound",
     "NotHolder",
     "NotLanded",
     "NotPending",
     "OnExpiry",
+    "OnHold",
     "Opening",
     "Outstanding",
     "Page",
@@ -98,11 +108,13 @@ __all__ = [
     "RunFailed",
     "RunHandle",
     "RunStatus",
+    "Sensitivity",
     "Task",
     "TaskChange",
     "TaskState",
     "TaskSweep",
     "TimedOut",
+    "Trust",
     "Unavailable",
     "WrongRole",
     "current_call",

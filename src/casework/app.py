@@ -6,7 +6,6 @@ from collections.abc import Callable, Coroutine
 from datetime import datetime
 from typing import Any, Self, TypeVar, overload
 
-from casework.cases.part import Cases
 from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock
 from casework.db import Database
 from casework.deadlines.part import Deadlines
@@ -16,11 +15,15 @@ from casework.engine.context import Context
 from casework.engine.definitions import Registry
 from casework.engine.loop import running_run_loop
 from casework.engine.worker import Worker
+from casework.erasure.parts import Cases, Erasures, Events, Runs, erase_subject
+from casework.erasure.records import Erasure
 from casework.errors import Invalid
-from casework.events.part import Events
+from casework.memory.meaning import Embed
+from casework.memory.part import Memories
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
-from casework.runs.part import RunHandle, Runs
+from casework.runs.control import Account
+from casework.runs.part import RunHandle
 from casework.runs.results import Results
 from casework.session import Direct
 from casework.tasks.part import Tasks
@@ -45,7 +48,8 @@ class App(Decorators):
     """Connects on first use, and works from any thread or event loop, and after a fork.
 
     `db` is a path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
-    then to `./casework.db`. `clock` returns an aware `datetime`.
+    then to `./casework.db`. `clock` returns an aware `datetime`. `embed` turns text into a vector,
+    for recall by meaning.
     """
 
     def __init__(
@@ -54,9 +58,12 @@ class App(Decorators):
         *,
         tenant: str = "default",
         clock: Callable[[], datetime] | None = None,
+        embed: Embed | None = None,
     ) -> None:
         url = os.environ.get("CASEWORK_DB") or "casework.db" if db is None else os.fspath(db)
-        self._registry = Registry()
+        if embed is not None and not callable(embed):
+            raise Invalid("embed must be a function from text to a list of numbers")
+        self._registry = Registry(embed)
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True
         self._core = _Core(url, system_clock)
@@ -92,9 +99,14 @@ class App(Decorators):
             )
         return self.tenant
 
+    def _calling_run(self) -> str | None:
+        call = attempts.current.get()
+        ours = call and call._registry is self._registry and call.tenant == self.tenant
+        return call.run_id if call and ours else None
+
     @property
     def _session(self) -> Direct:
-        return Direct(self._database, self._acting_tenant, self._core.clock)
+        return Direct(self._database, self._acting_tenant, self._core.clock, self._calling_run)
 
     @property
     def runs(self) -> Runs:
@@ -116,6 +128,35 @@ class App(Decorators):
     def tasks(self) -> Tasks:
         return Tasks(self._session)
 
+    @property
+    def memory(self) -> Memories:
+        return Memories(self._session, self._registry.embed)
+
+    @property
+    def erasures(self) -> Erasures:
+        return Erasures(self._session)
+
+    async def erase_subject(
+        self,
+        subject: str,
+        *,
+        cancel_live: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Erasure:
+        """Erases a subject's memories, the runs that touched them, and all that names the subject.
+
+        A live run among them raises `Outstanding`, unless `cancel_live`. Runs that have not ended
+        soon after being cancelled are listed as `pending`: call this again for them.
+        """
+        return await erase_subject(
+            self._session,
+            self._core.results,
+            check_name(subject, "the subject"),
+            Account.of(by, reason),
+            cancel_live=cancel_live,
+        )
+
     @overload
     async def start(
         self,
@@ -124,6 +165,7 @@ class App(Decorators):
         *,
         key: str | None = None,
         case: str | None = None,
+        subject: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[T]: ...
@@ -135,6 +177,7 @@ class App(Decorators):
         *,
         key: str | None = None,
         case: str | None = None,
+        subject: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[T]: ...
@@ -146,6 +189,7 @@ class App(Decorators):
         *,
         key: str | None = None,
         case: str | None = None,
+        subject: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[Any]: ...
@@ -156,6 +200,7 @@ class App(Decorators):
         *,
         key: str | None = None,
         case: str | None = None,
+        subject: str | None = None,
         label: str | None = None,
         by: str | None = None,
     ) -> RunHandle[Any]:
@@ -173,6 +218,7 @@ class App(Decorators):
             label=check_optional_name(label, "the label"),
             by=check_optional_name(by, "by"),
             case_id=check_optional_name(case, "the case id"),
+            subject=check_optional_name(subject, "the subject"),
         )
         if start.case_id or start.input.matter:
             started = await self._database.write(lambda tx: starting.start_one(tx, start))

@@ -48,7 +48,7 @@ class AlreadyFinal(CaseworkError):
     status: str
 
 
-class Forgotten(CaseworkError):
+class Forgotten(NotFound):
     """The thing existed, and its content has been removed."""
 
 
@@ -128,3 +128,10 @@ class NotHolder(CaseworkError):
     """Only the person who holds a task can release it."""
 
     task_id: str
+
+
+class OnHold(CaseworkError):
+    """A legal hold covers something that the erasure would touch. Nothing was erased."""
+
+    what: str
+    id: str

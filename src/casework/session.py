@@ -22,6 +22,9 @@ class Scope(NamedTuple):
     real_now: int
     run_id: str | None = None
     case_id: str | None = None
+    subject: str | None = None
+    #: The run inside whose step or effect `app` is being used.
+    caller: str | None = None
 
     @classmethod
     def at(cls, tenant: str, now: int) -> "Scope":
@@ -39,6 +42,12 @@ class Operation(Generic[T]):
     #: Names that the work will lock, for a run to take before it locks itself.
     locks: Callable[[str], Sequence[str]] | None = None
     at: datetime | None = None
+    #: Slow work to do first, outside any transaction. A replay skips it.
+    prepare: Callable[["Direct"], Awaitable[None]] | None = None
+    #: For a result made of memories: the references that a journal keeps in its place.
+    refer: Callable[[T], Any] | None = None
+    #: Whether a replayed result is that of this operation, if `arguments` leave something out.
+    agrees: Callable[[T], bool] | None = None
 
     def bound(self, scope: Scope) -> Callable[[Transaction], T]:
         if self.at is not None:
@@ -58,9 +67,10 @@ class Direct:
     database: Database
     tenant: Callable[[], str]
     clock: Clock
+    caller: Callable[[], str | None] = lambda: None
 
     def scope(self) -> Scope:
-        return Scope.at(self.tenant(), self.clock())
+        return Scope.at(self.tenant(), self.clock())._replace(caller=self.caller())
 
     def query(self, work: Callable[[Transaction, Scope], T]) -> Awaitable[T]:
         scope = self.scope()
@@ -70,8 +80,16 @@ class Direct:
         scope = self.scope()
         return self.database.write(lambda tx: work(tx, scope))
 
-    def read(self, operation: Operation[T]) -> Awaitable[T]:
-        return self.database.read(operation.bound(self.scope()))
+    async def read(self, operation: Operation[T]) -> T:
+        work = await self._prepared(operation)
+        leaves_a_record = operation.refer and self.caller()  # of which run read which memory
+        return await (self.database.write if leaves_a_record else self.database.read)(work)
 
-    def write(self, operation: Operation[T]) -> Awaitable[T]:
-        return self.database.write(operation.bound(self.scope()))
+    async def write(self, operation: Operation[T]) -> T:
+        return await self.database.write(await self._prepared(operation))
+
+    async def _prepared(self, operation: Operation[T]) -> Callable[[Transaction], T]:
+        if operation.prepare:
+            self.tenant()  # refuses workflow code
+            await operation.prepare(self)
+        return operation.bound(self.scope())

@@ -12,7 +12,14 @@ from casework.cases import files, links, listing, store
 from casework.cases.files import CaseFile
 from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
 from casework.db import Transaction
-from casework.names import Keys, check_choice, check_count, check_keys, check_name
+from casework.names import (
+    Keys,
+    check_choice,
+    check_count,
+    check_keys,
+    check_name,
+    check_optional_name,
+)
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
 
@@ -38,10 +45,19 @@ class Cases:
         self._session = session
 
     async def open(
-        self, kind: str, keys: Keys | None = None, *, at: datetime | None = None
+        self,
+        kind: str,
+        keys: Keys | None = None,
+        *,
+        subject: str | None = None,
+        at: datetime | None = None,
     ) -> Opening:
         """The case of the first key that has one, or else a new case that holds all the keys."""
-        matter = store.Matter(check_name(kind, "the case's kind"), check_keys(keys))
+        matter = store.Matter(
+            check_name(kind, "the case's kind"),
+            check_keys(keys),
+            check_optional_name(subject, "the subject"),
+        )
         return await self._session.write(
             Operation(
                 "cases.open",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from casework import codec
+from casework import codec, subjects
 from casework.cases.records import Case, CaseStatus, Opening
 from casework.clock import is_instant, to_datetime
 from casework.db import Table, Transaction
@@ -25,6 +25,7 @@ class Matter:
 
     kind: str
     keys: Pairs
+    subject: str | None = None
 
 
 def missing(case_id: str) -> NotFound:
@@ -121,6 +122,7 @@ def open_or_find(tx: Transaction, scope: Scope, matter: Matter) -> tuple[str, bo
     )
     for place, pair in enumerate(matter.keys):
         tx.insert(KEYS, (scope.tenant, case_id, place, *pair, 1))
+    subjects.link(tx, scope.tenant, "case", case_id, matter.subject or scope.subject)
     return case_id, True
 
 

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -14,6 +14,8 @@ from casework.codec.encoding import encode_with_classes
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_name
 from casework.errors import Corrupt, Invalid
 
+T = TypeVar("T")
+
 _from_text = msgspec.json.Decoder().decode
 
 
@@ -22,6 +24,14 @@ def parse(data: bytes | str | None, row: str) -> Any:
         return _from_text(data or "")
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
         raise Corrupt(f"{row} holds broken JSON", row=row) from None
+
+
+def typed(data: bytes | str, cls: type[T], row: str) -> T:
+    """JSON that casework wrote in a shape of its own."""
+    try:
+        return msgspec.json.decode(data, type=cls)
+    except (msgspec.DecodeError, TypeError):
+        raise Corrupt(f"{row} is unreadable", row=row) from None
 
 
 def decode(tree: Any, shape: Shape, row: str) -> Any:

@@ -66,6 +66,13 @@ class _Resources:
             self.announce(signals)
         return result
 
+    def empty_log(self) -> bool:
+        self.shared.pause()  # this process's own readers are waited for
+        try:
+            return self.driver.empty_log(self.writer)
+        finally:
+            self.shared.resume()
+
     def announce(self, topics: Set[Hashable] | None = None) -> None:
         for listener, loop in self.listeners.copy().items():
             with suppress(RuntimeError):  # its loop has closed
@@ -120,6 +127,18 @@ class Database:
     ) -> asyncio.Future[T]:
         """Commits the item along with all others that are queued for the same function."""
         return self._resources.group.submit(bulk, item)
+
+    def rebuild_file(self) -> asyncio.Future[None]:
+        """Leaves no byte of a deleted row in SQLite's file. Takes as long as copying it."""
+        resources = self._resources
+        return asyncio.get_running_loop().run_in_executor(
+            resources.writers, resources.driver.rebuild_file, resources.writer
+        )
+
+    def empty_log(self) -> asyncio.Future[bool]:
+        """The same for its log. False if a reader in another process still needs that."""
+        resources = self._resources
+        return asyncio.get_running_loop().run_in_executor(resources.writers, resources.empty_log)
 
     @contextmanager
     def own_connection(self) -> Iterator[Callable[[Callable[[Transaction], T]], T]]:

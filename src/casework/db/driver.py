@@ -35,3 +35,11 @@ class Driver(ABC):
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
     ) -> None:
         """Calls `changed` when another process may have committed, while `pause` says to go on."""
+
+    @abstractmethod
+    def rebuild_file(self, writer: Pool) -> None:
+        """Leaves no byte of any deleted row in the database's file."""
+
+    @abstractmethod
+    def empty_log(self, writer: Pool) -> bool:
+        """The same for its log. False if a reader still needs that."""

@@ -15,7 +15,7 @@ class Pool:
         self._exclusive = exclusive
         self._idle: list[Any] = []
         self._borrowed = 0
-        self._forking = False
+        self._pauses = 0
         self._changed = threading.Condition()
         weakref.finalize(self, _close_all, self._idle).atexit = False
         with _pools_lock:
@@ -23,7 +23,7 @@ class Pool:
 
     def take(self) -> Any:
         with self._changed:
-            while self._forking or (self._exclusive and self._borrowed):
+            while self._pauses or (self._exclusive and self._borrowed):
                 self._changed.wait()
             self._borrowed += 1
             if self._idle:
@@ -48,16 +48,15 @@ class Pool:
         with self._changed:
             _close_all(self._idle)
 
-    def _before_fork(self) -> None:
-        # A child that inherits an open SQLite file believes it holds the parent's locks.
+    def pause(self) -> None:
+        """Waits for every connection to come back, and lends none until `resume`."""
         with self._changed:
-            self._forking = True
+            self._pauses += 1
             self._changed.wait_for(lambda: not self._borrowed)
-            _close_all(self._idle)
 
-    def _after_fork(self) -> None:
+    def resume(self) -> None:
         with self._changed:
-            self._forking = False
+            self._pauses -= 1
             self._changed.notify_all()
 
 
@@ -68,21 +67,26 @@ def _close_all(connections: list[Any]) -> None:
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 _pools_lock = threading.Lock()
+_paused: list[Pool] = []
 
 
 def _before_fork() -> None:
     _pools_lock.acquire()
-    for pool in list(_pools):
-        pool._before_fork()
+    # A child that inherits an open SQLite file believes it holds the parent's locks.
+    _paused[:] = _pools
+    for pool in _paused:
+        pool.pause()
+        pool.close_idle()
 
 
 def _after_fork_in_parent() -> None:
-    for pool in list(_pools):
-        pool._after_fork()
+    while _paused:
+        _paused.pop().resume()
     _pools_lock.release()
 
 
 def _after_fork_in_child() -> None:
+    _paused.clear()
     _pools.clear()  # the child makes pools of its own
     _pools_lock.release()
 

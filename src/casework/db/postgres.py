@@ -46,6 +46,7 @@ _BEGIN_WRITE = (
     # A process that freezes inside a transaction must not keep its locks.
     " SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
+_WORDS_A_ROW = 20_000  # a tsvector holds at most a megabyte
 _CONTENTION = ("40001", "40P01", "55P03")
 
 
@@ -99,6 +100,22 @@ class PostgresTransaction(Transaction):
         rows = self.all("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")
         return int(rows[0][0])
 
+    def index_words(self, tenant: str, position: int, words: Sequence[str]) -> None:
+        sql = "INSERT INTO memory_words (tenant, position, words) VALUES (?, ?, ?::tsvector)"
+        for start in range(0, len(words), _WORDS_A_ROW):
+            self.execute(sql, tenant, position, " ".join(words[start : start + _WORDS_A_ROW]))
+
+    def unindex_words(self, positions: Sequence[int]) -> None:
+        self.among("DELETE FROM memory_words WHERE position IN ({})", (), positions)
+
+    def match_words(self, words: Sequence[str]) -> list[int]:
+        self.execute("SET LOCAL enable_bitmapscan = on")  # the only way to read a GIN index
+        found = self.all(
+            "SELECT position FROM memory_words WHERE words @@ ?::tsquery", "|".join(words)
+        )
+        self.execute("SET LOCAL enable_bitmapscan = off")
+        return list({position for (position,) in found})
+
     def send(self) -> None:
         script, self._unsent = ";\n".join(self._unsent), []
         self._cursor.execute(script.encode())
@@ -106,7 +123,8 @@ class PostgresTransaction(Transaction):
     def _query(self, sql: str, values: Row) -> list[Row]:
         self._execute(sql, values)
         self.send()
-        return self._cursor.set_result(-1).fetchall()
+        last = self._cursor.set_result(-1)
+        return last.fetchall() if last.rownumber is not None else []
 
     def _execute(self, sql: str, values: Row) -> None:
         self._unsent.append(
@@ -186,7 +204,7 @@ class Postgres(driver.Driver):
         # Taking a lock on a table makes this session notice what others have just created.
         tx.execute("SELECT count(*) FROM pg_class")
         if not self._is_set_up(tx):
-            schema.set_up(tx, _TYPES)
+            schema.set_up(tx, "postgres", _TYPES)
 
     def transact(
         self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
@@ -235,6 +253,12 @@ class Postgres(driver.Driver):
                 problem = "the connection to PostgreSQL broke during a commit"
                 raise Unavailable(problem, may_have_committed=True) from None
             raise
+
+    def rebuild_file(self, writer: Pool) -> None:
+        """The server's files are its own: its vacuum reuses what was deleted."""
+
+    def empty_log(self, writer: Pool) -> bool:
+        return True
 
     def watch(
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]

@@ -29,9 +29,11 @@ def is_set_up(tx: Transaction, tables: Collection[str], where: str) -> bool:
     return True
 
 
-def set_up(tx: Transaction, types: Mapping[str, str]) -> None:
+def set_up(tx: Transaction, dialect: str, types: Mapping[str, str]) -> None:
     """`types` gives this database's words for the column types that the files use."""
     for path in sorted(_MIGRATIONS.glob("*/*.sql")):
+        if path.suffixes[:-1] not in ([], [f".{dialect}"]):
+            continue
         script = re.sub(r"--.*", "", path.read_text(encoding="utf-8"))
         script = re.sub(rf"\b({'|'.join(types)})\b", lambda word: types[word[0]], script)
         for statement in filter(str.strip, script.split(";")):

@@ -23,6 +23,7 @@ _WATCH_SECONDS = 0.01
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
+_LOG_PATIENCE_SECONDS = 1.0
 
 
 @lru_cache(maxsize=1024)
@@ -53,6 +54,8 @@ def _update_sql(table: Table) -> str:
 
 
 class SqliteTransaction(Transaction):
+    leaves_traces = True
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         super().__init__()
         self._connection = connection
@@ -67,6 +70,17 @@ class SqliteTransaction(Transaction):
 
     def lease_time(self) -> int:
         return system_clock()
+
+    def index_words(self, tenant: str, position: int, words: Sequence[str]) -> None:
+        sql = "INSERT INTO memory_words (rowid, tenant, words) VALUES (?, ?, ?)"
+        self.execute(sql, position, tenant, " ".join(words))
+
+    def unindex_words(self, positions: Sequence[int]) -> None:
+        self.among("DELETE FROM memory_words WHERE rowid IN ({})", (), positions)
+
+    def match_words(self, words: Sequence[str]) -> list[int]:
+        sql = "SELECT rowid FROM memory_words WHERE memory_words MATCH ?"
+        return [position for (position,) in self.all(sql, " OR ".join(words))]
 
     def _query(self, sql: str, values: Row) -> list[Row]:
         return self._connection.execute(_without_row_locks(sql), values).fetchall()
@@ -153,17 +167,20 @@ class Sqlite(driver.Driver):
 
     def _set_up(self, tx: Transaction) -> None:
         if not self._is_set_up(tx):
-            schema.set_up(tx, _TYPES)
+            schema.set_up(tx, "sqlite", _TYPES)
 
     def transact(
         self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
     ) -> tuple[T, set[Hashable]]:
+        return self._patiently(pool, lambda connection: self._once(connection, work, write=write))
+
+    def _patiently(self, pool: Pool, work: Callable[[sqlite3.Connection], T]) -> T:
         deadline = time.monotonic() + driver.PATIENCE_SECONDS
         while True:
             try:
                 connection = pool.take()
                 try:
-                    return self._once(connection, work, write=write)
+                    return work(connection)
                 finally:
                     pool.give_back(connection)
             except sqlite3.Error as error:
@@ -205,6 +222,26 @@ class Sqlite(driver.Driver):
                 f"another program has held {self._path} for {driver.PATIENCE_SECONDS:g} seconds"
             )
         return Unavailable(f"cannot use {self._path}: {error}")
+
+    def rebuild_file(self, writer: Pool) -> None:
+        def rebuild(connection: sqlite3.Connection) -> None:
+            # The index keeps deleted words until its segments are merged.
+            connection.execute("INSERT INTO memory_words (memory_words) VALUES ('optimize')")
+            # `secure_delete` misses the copies that rebalancing has left in pages' free space.
+            connection.execute("VACUUM")
+
+        self._patiently(writer, rebuild)
+
+    def empty_log(self, writer: Pool) -> bool:
+        def checkpoint(connection: sqlite3.Connection) -> bool:
+            deadline = time.monotonic() + _LOG_PATIENCE_SECONDS
+            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.002)
+            return True
+
+        return self._patiently(writer, checkpoint)
 
     def watch(
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]

@@ -9,6 +9,8 @@ from typing import Any
 
 Row = tuple[Any, ...]
 
+_MEMBERS_A_STATEMENT = 500
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -30,6 +32,9 @@ class Transaction(ABC):
     them, since a writer there has the whole database.
     """
 
+    #: Whether deleted rows can linger in files that casework is able to clear.
+    leaves_traces = False
+
     def __init__(self) -> None:
         self.signals: set[Hashable] = set()
         # Rows that this transaction has locked, so that all who change one share one object.
@@ -44,6 +49,14 @@ class Transaction(ABC):
     def one(self, sql: str, *values: Any) -> Row | None:
         rows = self.all(sql, *values)
         return rows[0] if rows else None
+
+    def among(self, sql: str, values: Sequence[Any], members: Sequence[Any]) -> list[Row]:
+        """Runs a statement whose last values fill `IN ({})`, for any number of members."""
+        found: list[Row] = []
+        for start in range(0, len(members), _MEMBERS_A_STATEMENT):
+            chunk = members[start : start + _MEMBERS_A_STATEMENT]
+            found += self.all(sql.format(marks(chunk)), *values, *chunk)
+        return found
 
     def execute(self, sql: str, *values: Any) -> None:
         self.flush()
@@ -97,6 +110,17 @@ class Transaction(ABC):
     @abstractmethod
     def lease_time(self) -> int:
         """The time by a clock that all workers share, and that no test moves."""
+
+    @abstractmethod
+    def index_words(self, tenant: str, position: int, words: Sequence[str]) -> None:
+        """Adds to the full-text index. The words are plain letters and digits."""
+
+    @abstractmethod
+    def unindex_words(self, positions: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def match_words(self, words: Sequence[str]) -> list[int]:
+        """The positions that have any of the words."""
 
     @abstractmethod
     def _query(self, sql: str, values: Row) -> list[Row]: ...

@@ -19,6 +19,7 @@ from casework.engine.requests import ChildRequest, TimerRequest, WaitRequest
 from casework.errors import Invalid
 from casework.events.part import Events
 from casework.events.records import Event
+from casework.memory.part import Memories
 from casework.names import Keys, check_keys, check_name
 from casework.session import Operation
 from casework.tasks.drafts import Draft, TaskOptions
@@ -74,6 +75,10 @@ class Context:
     @cached_property
     def tasks(self) -> Tasks:
         return Tasks(_Journaled(self))
+
+    @cached_property
+    def memory(self) -> Memories:
+        return Memories(_Journaled(self), self._run.registry.embed)
 
     def now(self) -> datetime:
         """The time at which the run last heard anything, in UTC."""

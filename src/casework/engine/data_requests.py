@@ -1,6 +1,7 @@
 """Calls on casework's own data. Each is done in the transaction that records it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from casework import codec
@@ -8,13 +9,13 @@ from casework.codec import failures
 from casework.db import Transaction
 from casework.deadlines import store as deadlines
 from casework.engine.requests import Outcome, Request, described
-from casework.errors import CaseworkError, Invalid
+from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.journal import mailbox, watches
 from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow
 from casework.runs.turns import Action
-from casework.session import Operation, Scope
+from casework.session import Direct, Operation, Scope
 from casework.tasks import rows as task_rows
 from casework.tasks import store as tasks
 from casework.tasks.drafts import Draft
@@ -25,7 +26,7 @@ Work = Callable[[Transaction, Scope], Entry | None]
 def _or_refusal(tx: Transaction, row: RunRow, now: int, call: int, work: Work) -> Entry | None:
     try:
         with tx.savepoint():
-            return work(tx, Scope(row.tenant, now, now, row.id, row.case_id))
+            return work(tx, Scope(row.tenant, now, now, row.id, row.case_id, row.subject))
     except CaseworkError as refusal:
         return Entry(Kind.FAILED, now, call, {}, failures.capture(refusal))
 
@@ -37,6 +38,17 @@ class DataRequest(Request):
     def __init__(self, operation: Operation[Any]) -> None:
         super().__init__(*described(operation.name, {**operation.arguments, "at": operation.at}))
         self._operation = operation
+        self._unprepared: bytes | None = None
+        if operation.prepare:
+            self.prepare = self._prepare
+
+    async def _prepare(self, direct: Direct) -> None:
+        try:
+            await self._operation.prepare(direct)  # type: ignore[misc]
+        except Unavailable:
+            raise
+        except Exception as error:
+            self._unprepared = failures.capture(error)
 
     @property
     def returns(self) -> codec.Shape:
@@ -47,11 +59,22 @@ class DataRequest(Request):
 
     def action(self, call: int) -> Action:
         def work(tx: Transaction, scope: Scope) -> Entry:
+            if self._unprepared:
+                return Entry(Kind.FAILED, scope.now, call, {}, self._unprepared)
             result = self._operation.bound(scope)(tx)
             body = codec.store(result, self.returns, f"the result of {self.name}")
-            return Entry(Kind.SUCCEEDED, scope.now, call, {}, body)
+            if self._operation.refer is None:
+                return Entry(Kind.SUCCEEDED, scope.now, call, {}, body)
+            references = codec.store(self._operation.refer(result), None, "the references")
+            return Entry(Kind.SUCCEEDED, scope.now, call, {"refers": True}, references, body)
 
         return lambda tx, row, now: _or_refusal(tx, row, now, call, work)
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        result, error = super().outcome(call, replace(ending, body=ending.resolved or ending.body))
+        if error is None and self._operation.agrees and not self._operation.agrees(result):
+            raise Invalid(f"the code now gives {self.name} other content than it first did")
+        return result, error
 
 
 def _watching(call: int, work: Work) -> Action:

@@ -10,6 +10,7 @@ from casework import codec
 from casework.cases.store import Matter
 from casework.errors import Conflict, Invalid, NotFound
 from casework.journal.entries import CallKind, Cause
+from casework.memory.meaning import Embed
 from casework.names import Keys, check_keys, check_name
 from casework.runs.starting import Input
 
@@ -229,7 +230,10 @@ class WorkflowDefinition(Definition):
 
 
 class Registry:
-    def __init__(self) -> None:
+    """The user's functions."""
+
+    def __init__(self, embed: Embed | None) -> None:
+        self.embed = embed
         self.workflows: dict[str, WorkflowDefinition] = {}
         self.calls: dict[str, CallDefinition] = {}
         self._by_function: dict[object, WorkflowDefinition] = {}

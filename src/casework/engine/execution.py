@@ -15,7 +15,7 @@ from casework.engine.attempts import Bench, Check, CurrentCall, EffectAttempt, F
 from casework.engine.definitions import Registry
 from casework.engine.planner import Desk, Plan, Planner
 from casework.engine.replica import Replica
-from casework.engine.requests import FunctionRequest
+from casework.engine.requests import FunctionRequest, Request
 from casework.errors import Corrupt, Unavailable
 from casework.journal import chain, mailbox, rows
 from casework.journal.calls import CallState
@@ -23,9 +23,11 @@ from casework.journal.entries import Cause, Entry, Kind
 from casework.journal.ledger import Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
+from casework.memory import references
 from casework.runs import ownership, repair, turns
 from casework.runs.ownership import Claim, Lost
 from casework.runs.turns import Overruled, Parking, Receipt
+from casework.session import Direct
 
 logger = logging.getLogger("casework.worker")
 
@@ -54,7 +56,11 @@ class Loaded(NamedTuple):
 
 
 def load(tx: Transaction, row: RunRow, after: tuple[int, bytes], *, with_mail: bool) -> Loaded:
-    return Loaded(row, chain.read(tx, row, after), mailbox.read(tx, row) if with_mail else [])
+    records = chain.read(tx, row, after)
+    for entry in records:
+        if "refers" in entry.facts and entry.body:
+            entry.resolved = references.resolve(tx, row.tenant, entry.body)
+    return Loaded(row, records, mailbox.read(tx, row) if with_mail else [])
 
 
 async def persistently(attempt: Callable[[], Awaitable[T]], what: str) -> T:
@@ -82,6 +88,7 @@ class Execution:
         self._planner: Planner | None = None
         self._busy = True  # loading or committing
         self._over = False
+        self._poked = False
         self._turn_scheduled = False
         self._alarm: asyncio.TimerHandle | None = None
         self._must_commit = False
@@ -90,6 +97,7 @@ class Execution:
         self._standing = Standing()
         #: Intents of a commit whose answer was lost. They were never acted on.
         self._unsent: list[Entry] = []
+        self._preparing: dict[Request, asyncio.Task[None]] = {}
 
     @property
     def _name(self) -> str:
@@ -139,6 +147,7 @@ class Execution:
 
     def poke(self, *, mail: bool = False) -> None:
         self._must_commit |= mail
+        self._poked = True
         if not (self._turn_scheduled or self._busy):
             self._turn_scheduled = True
             self._loop.call_soon(self._guarded, self._turn)
@@ -147,6 +156,7 @@ class Execution:
         self._turn_scheduled = False
         if self._busy or self._planner is None or self._replica is None:
             return
+        self._poked = False
         host = self._host
         self._held_back = not host.bench.may_start()
         plan = self._planner.plan(
@@ -155,6 +165,8 @@ class Execution:
         turn = plan.turn
         for call in plan.checks:
             self._start(Check, call)
+        if plan.preparations or self._preparing:
+            self._keep_preparing(plan.preparations)
         turn.moves_run = bool(turn.leave or self._must_commit or self._standing != turn.standing)
         if not (
             turn.entries or turn.intents or turn.consumed or turn.abandoned_waits or turn.moves_run
@@ -228,7 +240,7 @@ class Execution:
             self._alarm.cancel()
             self._alarm = None
         host = self._host
-        if again or self.desk.reports or self._must_commit:
+        if again or self.desk.reports or self._must_commit or self._poked:
             self.poke()
         elif self._held_back or not host.bench.may_start():
             self._alarm = self._loop.call_later(host.poll_seconds, self.poke)
@@ -247,6 +259,26 @@ class Execution:
                 request.key, len(call.attempts), claim.run_id, claim.tenant, host.registry
             )
             self.desk.jobs[job(host.bench, call, request, about, self._heard)] = None
+
+    def _keep_preparing(self, wanted: list[Request]) -> None:
+        """Preparations leave no record, so they can be dropped and begun again at any time."""
+        for request in self._preparing.keys() - set(wanted):
+            self._preparing.pop(request).cancel()
+        for request in wanted:
+            if request not in self._preparing:
+                context = self._host.bench.context.copy()
+                self._preparing[request] = self._loop.create_task(
+                    self._prepare(request), context=context
+                )
+
+    async def _prepare(self, request: Request) -> None:
+        direct = Direct(self._host.database, lambda: self.claim.tenant, self._host.bench.clock)
+        if request.prepare:
+            await persistently(partial(request.prepare, direct), self._name)
+        del self._preparing[request]
+        if self._replica:
+            self._replica.instance.prepared(request)
+        self.poke()
 
     def _heard(self, job: Job, news: Entry | Finding | None) -> None:
         if job not in self.desk.jobs:
@@ -339,6 +371,7 @@ class Execution:
         self._report_late()
 
     def _drop_replica(self) -> None:
+        self._keep_preparing([])
         if self._replica is not None:
             self._loop.call_soon(self._replica.instance.drop)
         self._replica = self._planner = None

@@ -59,6 +59,8 @@ class Instance:
         #: Requests with no record yet, oldest first: those that run a function, and the others.
         self.unstarted_functions: Queue = OrderedDict()
         self.unstarted_others: Queue = OrderedDict()
+        #: Those that have slow work to do before they can join the others.
+        self.unprepared: Queue = OrderedDict()
         self.recorded: dict[int, Request] = {}
         #: Recorded requests that the code has cancelled, or would like to.
         self.unwanted: list[Request] = []
@@ -103,7 +105,15 @@ class Instance:
         return future
 
     def _queue_of(self, request: Request) -> Queue:
+        if request.prepare:
+            return self.unprepared
         return self.unstarted_functions if request.attempted else self.unstarted_others
+
+    def prepared(self, request: Request) -> None:
+        if request in self.unprepared:
+            del self.unprepared[request]
+            request.prepare = None
+            self.unstarted_others[request] = None
 
     def _cancelled_by_code(self, request: Request) -> None:
         if request.call is None:
@@ -127,7 +137,7 @@ class Instance:
 
     # Giving requests their records
 
-    def prepare(self, request: Request, earlier: dict[Identity, int]) -> bytes:
+    def payload(self, request: Request, earlier: dict[Identity, int]) -> bytes:
         """A new call's payload. `earlier` carries the count on over calls that share a commit."""
         identity = request.identity
         occurrence = earlier.get(identity, self._occurrences.get(identity, 0))
@@ -164,7 +174,7 @@ class Instance:
 
     def _divergence(self, call: CallState, made: dict[str, Any]) -> CannotReplay:
         def instead() -> Iterator[Request]:
-            return islice((*self.unstarted_functions, *self.unstarted_others), 3)
+            return islice((*self.unstarted_functions, *self.unstarted_others, *self.unprepared), 3)
 
         nothing = "no new call"
         if self._main and self._main.done() and not self._main.cancelled():
@@ -245,7 +255,9 @@ class Instance:
 
     @property
     def idle(self) -> bool:
-        return not (self.recorded or self.unstarted_functions or self.unstarted_others)
+        return not (
+            self.recorded or self.unstarted_functions or self.unstarted_others or self.unprepared
+        )
 
     @property
     def done(self) -> bool:

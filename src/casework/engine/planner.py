@@ -45,6 +45,7 @@ class Plan:
     #: For each of the turn's intents, the request that it was made from, if it is a new call.
     requests: list[Request | None] = field(default_factory=list)
     checks: list[CallState] = field(default_factory=list)
+    preparations: list[Request] = field(default_factory=list)
     #: The reports that it used, which are needed again if the commit fails.
     reports: list[Entry | Finding] = field(default_factory=list)
     #: Whether there is more to do at once.
@@ -82,7 +83,7 @@ class Planner:
         if may_start and not self._orders:
             self._start_work()
         turn.standing = self._ledger.standing
-        if not (plan.more or plan.checks or self._keeps_worker()):
+        if not (plan.more or plan.checks or plan.preparations or self._keeps_worker()):
             turn.leave = self._ending() or self._parking(may_start, handing_back)
         return plan
 
@@ -297,6 +298,7 @@ class Planner:
 
     def _start_calls(self, room: int) -> None:
         instance, turn = self._instance, self._plan.turn
+        self._plan.preparations += islice(instance.unprepared, MAX_CALLS_AT_ONCE)
         self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
         wanted = [
             *islice(instance.unstarted_others, MAX_INTENTS_A_TURN),
@@ -306,7 +308,7 @@ class Planner:
             wanted.sort(key=lambda request: request.order)
         earlier: dict[Identity, int] = {}
         for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
-            body = instance.prepare(request, earlier)
+            body = instance.payload(request, earlier)
             facts: dict[str, object] = {"kind": request.kind, "name": request.name}
             facts |= self._lent(request) if request.attempted else request.facts()
             self._intend(Entry(Kind.CALLED, self._now, call_id, facts, body), request)

@@ -10,7 +10,7 @@ from casework.engine.requests import Request
 from casework.journal import chain
 from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Entry, Kind
-from casework.journal.ledger import Ledger
+from casework.journal.ledger import SPOILED, Ledger
 from casework.journal.rows import RunRow
 from casework.runs.starting import ENGINE
 
@@ -67,6 +67,8 @@ class Replica:
         instance = self.instance
         # Mail keeps its sender's time; the code lives by the time at which it was read.
         at = entry.facts.get("read_at", entry.at)
+        if entry.kind is Kind.SPOILED or ("refers" in entry.facts and entry.resolved is None):
+            raise CannotReplay(SPOILED)
         if entry.kind is Kind.CALLED:
             call = self.ledger.calls[entry.call or 0]
             instance.bind(request or instance.match(call), call)

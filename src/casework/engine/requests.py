@@ -1,6 +1,6 @@
 """The calls that workflow code makes. Each kind says what to record, and what an outcome means."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -21,7 +21,7 @@ from casework.names import Pairs
 from casework.runs import starting
 from casework.runs.starting import Input, Start
 from casework.runs.turns import Action
-from casework.session import Scope
+from casework.session import Direct, Scope
 
 #: A value to return, or an exception to raise.
 Outcome = tuple[Any, BaseException | None]
@@ -37,6 +37,9 @@ class Request:
     shields = False
     #: Whether it runs a function on the worker, in attempts.
     attempted: ClassVar[bool] = False
+
+    #: Slow work that must be done, on the worker's loop, before the call can be recorded.
+    prepare: Callable[[Direct], Awaitable[None]] | None = None
 
     future: RunFuture
     task: RunTask | None = None
@@ -225,6 +228,7 @@ class ChildRequest(Request):
         def start(tx: Transaction, row: RunRow, now: int) -> None:
             # A derived secret gives the child's effects the same keys after a restore, too.
             child = Start(Scope.at(row.tenant, now), self.name, self._input, case_id=row.case_id)
+            child.subject = row.subject
             child.id, child.secret = self.derived_id, self.token[8:]
             starting.create(tx, child, row, call)
 

@@ -1,22 +1,35 @@
 """The sweeps that every worker runs, for all tenants."""
 
 import logging
+import time
+from collections.abc import Awaitable, Callable
 
 from casework.clock import Clock
 from casework.db import Database, Transaction
 from casework.deadlines.part import Deadlines
+from casework.deadlines.records import DeadlineSweep
+from casework.erasure import receipts
+from casework.memory.part import Memories
+from casework.memory.records import MemorySweep
 from casework.session import Direct
 from casework.tasks.part import Tasks
+from casework.tasks.records import TaskSweep
 
 logger = logging.getLogger("casework.worker")
 
-# Each table has a `sweep_at` column, and each part a `sweep` whose report has `unreadable`.
-_PARTS: dict[str, type[Deadlines | Tasks]] = {"deadlines": Deadlines, "tasks": Tasks}
+# Each table has a `sweep_at` column, and each report has `unreadable`.
+_SWEEPS: dict[str, Callable[[Direct], Awaitable[DeadlineSweep | TaskSweep | MemorySweep]]] = {
+    "deadlines": lambda session: Deadlines(session).sweep(),
+    "tasks": lambda session: Tasks(session).sweep(),
+    "memories": lambda session: Memories(session, None)._expire(),
+}
+# Clearing SQLite's file holds up every writer, so it may take only this share of the time.
+_SCRUB_SHARE = 0.02
 
 
 def next_due(tx: Transaction, after: int) -> int | None:
     sql = "SELECT min(sweep_at) FROM {} WHERE sweep_at > ?"
-    firsts = [tx.all(sql.format(table), after)[0][0] for table in _PARTS]
+    firsts = [tx.all(sql.format(table), after)[0][0] for table in _SWEEPS]
     return min((first for first in firsts if first is not None), default=None)
 
 
@@ -24,23 +37,30 @@ def _due(tx: Transaction, now: int) -> list[tuple[str, str]]:
     due = " UNION ".join(
         f"SELECT '{table}', tenant FROM (SELECT tenant FROM {table} WHERE sweep_at <= ?"
         " ORDER BY sweep_at LIMIT 10000) due"
-        for table in _PARTS
+        for table in _SWEEPS
     )
-    return [(table, tenant) for table, tenant in tx.all(due, *[now] * len(_PARTS))]
+    return [(table, tenant) for table, tenant in tx.all(due, *[now] * len(_SWEEPS))]
 
 
 class Sweeper:
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database, self._clock = database, clock
         self._reported: set[tuple[str, str]] = set()
+        self._next_scrub = 0.0
 
     async def sweep(self) -> None:
         now = self._clock()
         for table, tenant in await self._database.read(lambda tx: _due(tx, now)):
-            report = await _PARTS[table](
-                Direct(self._database, tenant.__str__, self._clock)
-            ).sweep()
+            report = await _SWEEPS[table](Direct(self._database, tenant.__str__, self._clock))
             for row in report.unreadable:
                 if (tenant, row) not in self._reported:
                     self._reported.add((tenant, row))
                     logger.error("the sweep cannot read %s, of tenant %r", row, tenant)
+
+    async def scrub(self) -> None:
+        """Finishes erasures that a reader, a crash, a run or a sweep has left unfinished."""
+        began = time.monotonic()
+        if began >= self._next_scrub:
+            done = await receipts.scrub(self._database)
+            took = time.monotonic() - began
+            self._next_scrub = began + (took / _SCRUB_SHARE if done else took + 2)

@@ -31,6 +31,7 @@ logger = logging.getLogger("casework.worker")
 _POLL_SECONDS = 0.25
 _MOVABLE_CLOCK_POLL_SECONDS = 0.02
 _PATROL_SECONDS = 0.5
+_SCRUB_SECONDS = 1.0
 _CACHE_SECONDS = 1.0
 _MAX_CACHED = 1000
 _LAST_WORDS_SECONDS = 5.0
@@ -83,6 +84,7 @@ class Worker:
         self._chores = [
             asyncio.create_task(_repeat(self._patrol, patrol_seconds)),
             asyncio.create_task(_repeat(self._sweeper.sweep, 2 * self._poll_seconds)),
+            asyncio.create_task(_repeat(self._sweeper.scrub, _SCRUB_SECONDS)),
         ]
         return self
 

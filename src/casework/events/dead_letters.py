@@ -5,7 +5,7 @@ from typing import Any
 from casework import codec
 from casework.clock import to_datetime
 from casework.db import Transaction
-from casework.errors import NotFound
+from casework.errors import Forgotten
 from casework.events import matching
 from casework.events.matching import EVENT_COLUMNS, EventRow
 from casework.events.records import DeadLetter, Delivery
@@ -17,8 +17,9 @@ from casework.session import Scope
 def page(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[DeadLetter[Any]]:
     position = read_cursor(after, int, int) if after is not None else (-(2**62), 0)
     found = tx.all(
-        f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND claimed = 0 AND expires_at <= ?"
-        " AND (expires_at, position) > (?, ?) ORDER BY expires_at, position LIMIT ?",
+        f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND claimed = 0 AND erased = 0"
+        " AND expires_at <= ? AND (expires_at, position) > (?, ?)"
+        " ORDER BY expires_at, position LIMIT ?",
         scope.tenant,
         scope.now,
         *position,
@@ -44,17 +45,16 @@ def _dead_letter(event: EventRow) -> DeadLetter[Any]:
 
 
 def resend(tx: Transaction, scope: Scope, source: str, event_id: str, keep_for: int) -> Delivery:
-    event = matching.find(tx, scope.tenant, source, event_id)
-    if event is None:
-        problem = f"there is no event {event_id!r} from {source!r}"
-        raise NotFound(problem, what="event", id=event_id)
+    event = matching.get(tx, scope.tenant, source, event_id)
+    if event.erased:
+        raise Forgotten(f"{event.name} has been erased", what="event", id=event_id)
     if event.target:
         rows.lock(tx, scope.tenant, event.target)
     else:
         tx.lock_names(event.routes)
     revived = tx.one(
         "UPDATE events SET expires_at = ? WHERE position = ? AND claimed = 0 AND expires_at <= ?"
-        " RETURNING position",
+        " AND erased = 0 RETURNING position",
         scope.now + keep_for,
         event.position,
         scope.now,

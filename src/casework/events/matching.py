@@ -9,12 +9,10 @@ from dataclasses import dataclass, fields
 from hashlib import sha256
 from typing import Any
 
-import msgspec
-
-from casework import codec
+from casework import codec, subjects
 from casework.db import Table, Transaction
 from casework.db.transaction import Row, marks
-from casework.errors import Corrupt
+from casework.errors import NotFound
 from casework.events.records import Delivery
 from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
@@ -41,6 +39,7 @@ class EventRow:
     sent_at: int
     expires_at: int
     claimed: int
+    erased: int = 0
 
     @property
     def name(self) -> str:
@@ -77,10 +76,7 @@ class Wait:
 
 
 def _pairs(keys: bytes, row: str) -> Pairs:
-    try:
-        return msgspec.json.decode(keys, type=Pairs)
-    except (msgspec.DecodeError, TypeError):
-        raise Corrupt(f"{row} has unreadable keys", row=row) from None
+    return codec.typed(keys, Pairs, row)
 
 
 def _route(*parts: str) -> str:
@@ -96,7 +92,7 @@ def _private_route(tenant: str, kind: str, run_id: str) -> str:
     return _route(tenant, kind, run_id)
 
 
-def send(tx: Transaction, event: EventRow) -> Delivery:
+def send(tx: Transaction, event: EventRow, subject: str | None) -> Delivery:
     if event.target:
         rows.lock(tx, event.tenant, event.target)
         if next(_waits_for(tx, event, event.sent_at), None) is None:
@@ -113,6 +109,7 @@ def send(tx: Transaction, event: EventRow) -> Delivery:
     if stored is None:
         return Delivery.DUPLICATE
     event.position = stored[0]
+    subjects.link(tx, event.tenant, "event", str(event.position), subject)
     return offer(tx, event, event.sent_at)
 
 
@@ -124,6 +121,12 @@ def find(tx: Transaction, tenant: str, source: str, event_id: str) -> EventRow |
         event_id,
     )
     return EventRow(*found) if found else None
+
+
+def get(tx: Transaction, tenant: str, source: str, event_id: str) -> EventRow:
+    if event := find(tx, tenant, source, event_id):
+        return event
+    raise NotFound(f"there is no event {event_id!r} from {source!r}", what="event", id=event_id)
 
 
 def offer(tx: Transaction, event: EventRow, now: int) -> Delivery:
@@ -200,7 +203,7 @@ def begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) ->
         elif wait.takes(candidate) and not _has_had(tx, candidate, row):
             # A waiter on another of the event's keys holds other locks, and may have been faster.
             event = _lock_event(tx, candidate.position)
-            if event.broadcast or not event.claimed:
+            if (event.broadcast or not event.claimed) and not event.erased:
                 _hand_over(tx, event, row, wait.call, min(now, wait.until or now))
                 if not event.broadcast:
                     withdraw_offers(tx, event)
@@ -224,8 +227,8 @@ def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int
             event = find(tx, row.tenant, *entry.facts["event"])
             if event is not None:
                 tx.lock_names(event.routes)
-                _take_back(tx, _lock_event(tx, event.position), row)
-                if event.expires_at > now:
+                _take_back(tx, event := _lock_event(tx, event.position), row)
+                if event.expires_at > now and not event.erased:
                     offer(tx, event, now)
 
 

@@ -36,6 +36,7 @@ class Events:
         to: str | None = None,
         broadcast: bool = False,
         keep_for: Duration = _KEEP_FOR,
+        subject: str | None = None,
     ) -> Delivery:
         """Stores an event and hands it to the oldest run that waits for it, now or later.
 
@@ -47,7 +48,7 @@ class Events:
         to = check_optional_name(to, "the run id in to=")
         if to and broadcast:
             raise Invalid("an event goes to one run (to=) or to all (broadcast=), not both")
-        pairs = check_keys(keys)
+        pairs, subject = check_keys(keys), check_optional_name(subject, "the subject")
         body = codec.store(payload, None, "the event's payload")
         kept = from_duration(keep_for, "keep_for")
 
@@ -66,7 +67,7 @@ class Events:
                 expires_at=scope.now + kept,
                 claimed=0,
             )
-            return matching.send(tx, event)
+            return matching.send(tx, event, subject or scope.subject)
 
         arguments = {
             "kind": kind,

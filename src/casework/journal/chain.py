@@ -80,7 +80,8 @@ def read(
             raise Corrupt(f"{name} was added after the journal's recorded end", row=name)
         try:
             head = _link(head, row.id, (seq, kind, at, call, facts), digest)
-            whole = not payloads or digest == (salt and sha256(salt + body).digest())
+            gone = not payloads or (row.erased and salt is None)
+            whole = gone or digest == (salt and sha256(salt + body).digest())
         except TypeError:  # SQLite lets a column hold any type
             raise Corrupt(f"{name} is unreadable", row=name) from None
         if head != link:

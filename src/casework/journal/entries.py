@@ -17,6 +17,7 @@ class Kind(StrEnum):
     PAUSED = "paused"
     RESUMED = "resumed"
     CANCEL_REQUESTED = "cancel_requested"
+    SPOILED = "spoiled"  # a memory that its replay needs has been erased
     ENDED = "ended"
     # A call on its way
     CALLED = "called"
@@ -84,6 +85,8 @@ class Entry:
     call: int | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     body: bytes | None = None
+    #: Never stored: the memories that `body` refers to, if its facts say that it does.
+    resolved: bytes | None = None
 
     @property
     def ends_wait(self) -> bool:

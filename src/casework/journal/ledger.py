@@ -12,6 +12,8 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow
 
+SPOILED = "a memory that it used has been erased, so it can only be cancelled"
+
 
 class Standing(NamedTuple):
     """What a run's row repeats from its records, so that a listing need not read them."""
@@ -30,6 +32,7 @@ class Ledger:
         self.paused = False
         self.cancelling = False
         self.forced = False
+        self.spoiled = False
         self.flag: str | None = None
         self.spent = Decimal(0)
         self.last_repaired: CallState | None = None
@@ -100,7 +103,10 @@ class Ledger:
             self.paused, self.flag = False, None
         elif entry.kind is Kind.CANCEL_REQUESTED:
             self.paused, self.cancelling = False, True
-            self.forced |= entry.facts.get("force", False)
+            self.forced |= self.spoiled or entry.facts.get("force", False)
+        elif entry.kind is Kind.SPOILED:
+            self.spoiled = True
+            self.forced |= self.cancelling
         elif entry.kind is Kind.ENDED:
             for call in self.open.values():
                 call.apply(entry)

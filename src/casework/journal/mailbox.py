@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from casework import codec
 from casework.db import Table, Transaction
-from casework.db.transaction import marks
 from casework.journal import entries, rows
 from casework.journal.entries import Entry
 from casework.journal.rows import RunRow
@@ -21,9 +20,8 @@ class Letter(NamedTuple):
 def post(tx: Transaction, row: RunRow, entry: Entry, *, wake: bool = True) -> None:
     """The caller holds the run's lock. Stores the row, with any other change made to it."""
     facts = codec.dump(entry.facts).decode()
-    tx.insert(
-        _MAILBOX, (row.tenant, row.id, str(entry.kind), entry.at, entry.call, facts, entry.body)
-    )
+    body = None if row.erased else entry.body
+    tx.insert(_MAILBOX, (row.tenant, row.id, str(entry.kind), entry.at, entry.call, facts, body))
     row.unread = int(not row.is_final)
     row.updated_at = max(row.updated_at, entry.at)
     if wake:
@@ -46,6 +44,4 @@ def read(tx: Transaction, row: RunRow) -> list[Letter]:
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    for start in range(0, len(positions), 500):
-        chunk = positions[start : start + 500]
-        tx.execute(f"DELETE FROM mailbox WHERE position IN ({marks(chunk)})", *chunk)
+    tx.among("DELETE FROM mailbox WHERE position IN ({})", (), positions)

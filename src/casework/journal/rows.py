@@ -9,7 +9,7 @@ from operator import attrgetter
 from casework.clock import is_instant
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
-from casework.errors import Corrupt, NotFound
+from casework.errors import Corrupt, Forgotten, NotFound
 
 RunKey = tuple[str, str]
 
@@ -65,6 +65,8 @@ class RunRow(Tip):
     parent_call: int | None = None
     case_id: str | None = None
     started_by: str | None = None
+    subject: str | None = None
+    erased: int = 0
     status: RunStatus = RunStatus.QUEUED
     ready: int = 0
     wake_at: int | None = None
@@ -77,6 +79,7 @@ class RunRow(Tip):
     detail: str | None = None
     flag: str | None = None
     spent: str = "0"
+    spoiled: int = 0
 
     @property
     def is_final(self) -> bool:
@@ -98,6 +101,7 @@ _STATE = Table(
     ("tenant", "id", "owner", "generation", "unread", *_NAMES[_NAMES.index("status") :]),
     key=2,
 )
+_CONTENT = Table.of("runs", "tenant id erased label subject search", key=2)
 _PROGRESS = Table.of("runs", "tenant id updated_at length head", key=2)
 _whole, _state, _progress = (attrgetter(*table.columns) for table in (_WHOLE, _STATE, _PROGRESS))
 
@@ -159,9 +163,22 @@ def hold(tx: Transaction, columns: Row) -> RunRow:
     return row
 
 
+def _search_text(row: RunRow) -> str:
+    return "\n".join(filter(None, (row.id, row.key, row.workflow, row.label))).casefold()
+
+
+def erase(tx: Transaction, row: RunRow) -> None:
+    row.erased, row.label, row.subject, row.detail, row.pause_reason = 1, None, None, None, None
+    tx.update(_CONTENT, (row.tenant, row.id, 1, None, None, _search_text(row)))
+    save(tx, row)
+
+
+def forgotten(run_id: str) -> Forgotten:
+    return Forgotten(f"the payloads of run {run_id} have been erased", what="run", id=run_id)
+
+
 def insert(tx: Transaction, row: RunRow) -> None:
-    words = "\n".join(filter(None, (row.id, row.key, row.workflow, row.label)))
-    tx.insert(_NEW, (*_whole(row), words.casefold()))
+    tx.insert(_NEW, (*_whole(row), _search_text(row)))
     tx.locked[row.tenant, row.id] = row
     tx.signal(WORK)
 

@@ -1,15 +1,18 @@
 """Pausing, resuming and cancelling. Each is recorded with who and why, and harmless to repeat."""
 
+import getpass
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from casework import codec
 from casework.db import Transaction
-from casework.errors import AlreadyFinal, Corrupt
+from casework.errors import AlreadyFinal, Corrupt, Forgotten, Invalid
 from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
+from casework.journal.ledger import SPOILED
 from casework.journal.rows import Cancel, RunRow, RunStatus
+from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 from casework.runs import ending
 from casework.session import Scope
 from casework.tasks import store as tasks
@@ -28,6 +31,24 @@ class Order:
         return Entry(kind, self.now, None, {"by": self.by, **facts}, body)
 
 
+class Account(NamedTuple):
+    """Who acts and why, as checked. `by` defaults to the name of the system user."""
+
+    by: str
+    reason: str | None
+
+    @classmethod
+    def of(cls, by: str | None, reason: str | None) -> "Account":
+        try:
+            who = getpass.getuser() if by is None else by
+        except (KeyError, OSError):
+            raise Invalid("this process has no user name: say who acts, with by") from None
+        return cls(check_name(who, "by"), check_optional_name(reason, "the reason", MAX_NOTE_BYTES))
+
+    def at(self, now: int) -> Order:
+        return Order(self.by, self.reason, now)
+
+
 def _already_final(row: RunRow, verb: str) -> AlreadyFinal:
     problem = f"run {row.id} cannot be {verb}: it has ended as {row.status}"
     return AlreadyFinal(problem, status=row.status)
@@ -43,6 +64,8 @@ def pause(tx: Transaction, row: RunRow, order: Order) -> None:
 
 def resume(tx: Transaction, row: RunRow, order: Order) -> None:
     """Lifts a pause, lets a run that could not be replayed try again, and acknowledges a flag."""
+    if row.spoiled and not (row.is_final or row.cancel):
+        raise Forgotten(f"run {row.id} cannot go on: {SPOILED}", what="run", id=row.id)
     if row.flag or (not row.is_final and (row.paused_by or row.problem)):
         row.flag = None
         if not row.is_final:
@@ -68,7 +91,7 @@ def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool) -> N
         # What a run starts after it was cancelled is its compensation, and must be left alone.
         if row.cancel >= level or row.is_final:
             continue
-        row.cancel = int(level)
+        row.cancel = int(Cancel.FORCED if row.spoiled else level)  # its code cannot be replayed
         _unblock(row)
         mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force))
         tasks.cancel_for_run(tx, Scope.at(row.tenant, order.now), row.id, order.by)

@@ -35,13 +35,13 @@ def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
     found = []
     for entry in records:
         if entry.kind in _ACTIONS:
-            body = codec.parse(entry.body, f"run {row.id}")
+            body = codec.parse(entry.body, f"run {row.id}") if entry.body else {}
             found.append(
                 Intervention(
                     action=_ACTIONS[entry.kind],
                     at=to_datetime(entry.at),
                     by=entry.facts["by"],
-                    reason=body["reason"],
+                    reason=body.get("reason"),
                     call=entry.call,
                     verdict=entry.facts.get("verdict"),
                     force=entry.facts.get("force", False),
@@ -52,7 +52,7 @@ def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
 
 
 def _call(call: CallState, name: str) -> Call:
-    made = codec.parse(call.made.body, name)
+    made = codec.parse(call.made.body, name) if call.made.body else {}  # none once erased
     ending = call.ending
     failure = None
     if call.status not in (CallStatus.SUCCEEDED, CallStatus.CANCELLED):
@@ -66,7 +66,7 @@ def _call(call: CallState, name: str) -> Call:
         name=call.name,
         status=call.status,
         arguments=arguments,
-        digest=made["digest"],
+        digest=made.get("digest"),
         key=made.get("key"),
         attempts=tuple(_attempt(n, attempt, name) for n, attempt in enumerate(call.attempts, 1)),
         started_at=to_datetime(call.made.at),
@@ -102,7 +102,7 @@ def _settled_by(call: CallState) -> str | None:
 def _attempt(number: int, attempt: AttemptState, name: str) -> Attempt:
     end, error = attempt.end, None
     if end is not None and "cause" in end.facts:
-        error = failures.one_line(end.body, name) if end.body else _CAUSES[end.facts["cause"]]
+        error = failures.one_line(end.body, name) if end.body else _CAUSES.get(end.facts["cause"])
     return Attempt(
         number=number,
         status=attempt.status,

@@ -84,6 +84,7 @@ def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
         updated_at=to_datetime(row.updated_at),
         flag=row.flag,
         spent=Decimal(row.spent),
+        erased=bool(row.erased),
     )
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import builtins
-import getpass
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
@@ -14,10 +13,10 @@ from casework.errors import Invalid, NotFound, TimedOut
 from casework.journal import chain, rows
 from casework.journal.entries import Verdict
 from casework.journal.rows import RunRow
-from casework.names import MAX_NOTE_BYTES, check_count, check_name, check_optional_name
+from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
 from casework.runs import control, history, listing, repair, results
-from casework.runs.control import Order
+from casework.runs.control import Account, Order
 from casework.runs.records import Call, Intervention, Run
 from casework.runs.results import Results
 from casework.session import Direct, Scope
@@ -182,21 +181,13 @@ class Runs:
         work: Callable[[Transaction, RunRow, Order], None],
     ) -> Run:
         run_id = check_name(run_id, "the run id")
-        who = check_name(_system_user() if by is None else by, "by")
-        why = check_optional_name(reason, "the reason", MAX_NOTE_BYTES)
+        account = Account.of(by, reason)
 
         def steer(tx: Transaction, scope: Scope) -> Run:
-            work(tx, rows.lock_with_parent(tx, scope.tenant, run_id), Order(who, why, scope.now))
+            work(tx, rows.lock_with_parent(tx, scope.tenant, run_id), account.at(scope.now))
             return listing.get(tx, scope, run_id)
 
         return await self._session.change(steer)
-
-
-def _system_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise Invalid("this process has no user name: say who acts, with by") from None
 
 
 @dataclass(frozen=True)
@@ -213,5 +204,5 @@ class RunHandle(Generic[T_co]):
         try:
             result: T_co = await self._runs._result(self._tenant, self.id, timeout)
         except NotFound:  # it did exist, or there would be no handle
-            raise results.forgotten(self.id) from None
+            raise rows.forgotten(self.id) from None
         return result

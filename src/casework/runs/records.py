@@ -29,6 +29,7 @@ class Run:
     flag: str | None
     #: What its calls and its finished children have reported with `current_call().spend`.
     spent: Decimal
+    erased: bool
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Call:
     #: By name. A step's are not kept.
     arguments: dict[str, Any] | None
     #: Of the arguments that the result belongs to.
-    digest: str
+    digest: str | None
     #: An effect's, the same in every attempt.
     key: str | None
     attempts: tuple[Attempt, ...]

@@ -30,6 +30,8 @@ def repair(
     result: Any,
     shape_of: ShapeOf,
 ) -> None:
+    if row.erased:
+        raise rows.forgotten(row.id)
     state, _ = ledger.load(tx, row, payloads=True)
     call = _choose(row, state, call_id)
     body = {"reason": order.reason}

@@ -6,12 +6,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from casework.db import Database, Table, Transaction
-from casework.errors import CaseworkError, Forgotten, NeedsRepair, Unavailable
+from casework.errors import CaseworkError, NeedsRepair, Unavailable
 from casework.journal import chain, rows
 from casework.journal.rows import RunKey, RunStatus
 from casework.runs import ending, listing
 
 _POLL_SECONDS = 0.25
+_FEW = 200
+_PAUSE_A_RUN_SECONDS = 0.0001
 _STATUS = Table.of("runs", "tenant id status", key=2)
 _MOVING = {RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING, RunStatus.PAUSED}
 
@@ -25,6 +27,8 @@ def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError
     """A run's result, the error to raise instead, or `None` while it may still move by itself."""
     try:
         row = rows.get(tx, tenant, run_id)
+        if row.erased:
+            return rows.forgotten(run_id)
         if row.status in _MOVING:
             return None
         if row.status is RunStatus.NEEDS_REPAIR:
@@ -43,10 +47,6 @@ def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError
 def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | CaseworkError | None]:
     moving = {found[:2] for found in tx.fetch(_STATUS, keys) if found[2] in _MOVING}
     return {key: outcome(tx, *key) for key in keys if key not in moving}
-
-
-def forgotten(run_id: str) -> Forgotten:
-    return Forgotten(f"run {run_id} has been removed, and only its key is kept", run_id=run_id)
 
 
 class Results:
@@ -112,6 +112,12 @@ class _Watch:
                     self._wake.clear()
                     keys, self._stale = list(self._stale), set()
                     await self._look(keys)
+                    # Another process's every commit asks for all of them again.
+                    await asyncio.sleep(
+                        min(len(keys) * _PAUSE_A_RUN_SECONDS, _POLL_SECONDS)
+                        if len(keys) > _FEW
+                        else 0
+                    )
         except CaseworkError as error:
             for key in self._waiters:
                 self._answer(key, error)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from casework import codec
+from casework import codec, subjects
 from casework.cases import links
 from casework.cases import store as cases
 from casework.cases.store import Matter
@@ -43,6 +43,7 @@ class Start:
     label: str | None = None
     by: str | None = None
     case_id: str | None = None
+    subject: str | None = None
     id: str = field(default_factory=new_id)
     #: Effect keys and `ctx.uuid()` derive from it. It is payload, so it goes when they do.
     secret: bytes = field(default_factory=lambda: os.urandom(32))
@@ -97,7 +98,10 @@ def _holder(tx: Transaction, start: Start) -> str:
         row = rows.get(tx, tenant, run_id)
     except NotFound:  # the key has outlived its run, and there is no input left to compare
         return str(run_id)
-    if codec.parse(chain.payload(tx, row, 1), f"run {run_id}")["digest"] != start.input.digest:
+    if (
+        not row.erased
+        and codec.parse(chain.payload(tx, row, 1), f"run {run_id}")["digest"] != start.input.digest
+    ):
         problem = f"the key {key!r} belongs to run {run_id}, which was started with another input"
         raise Conflict(problem, key=key, run_id=run_id)
     return str(run_id)
@@ -112,7 +116,8 @@ def create(
     if parent is not None:
         row.parent_id, row.parent_call = parent.id, call
         row.started_by = parent.started_by
-    row.case_id = _case_for(tx, start)
+    row.case_id, row.subject = _case_for(tx, start), start.subject
+    subjects.link(tx, tenant, "run", row.id, row.subject)
     row.wake(now)
     body = b'{"secret":"%b","digest":"%b","input":%b}' % (
         start.secret.hex().encode(),
@@ -132,5 +137,7 @@ def _case_for(tx: Transaction, start: Start) -> str | None:
         cases.status_of(tx, start.scope.tenant, start.case_id)
         return start.case_id
     if start.input.matter is not None:
-        return cases.open_or_find(tx, start.scope, start.input.matter)[0]
+        return cases.open_or_find(
+            tx, start.scope._replace(subject=start.subject), start.input.matter
+        )[0]
     return None

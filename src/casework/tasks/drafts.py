@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, TypedDict, Unpack
 
-from casework import codec
+from casework import codec, subjects
 from casework.cases import store as cases
 from casework.clock import Duration, check_when
 from casework.codec import fitting
@@ -38,6 +38,7 @@ class TaskOptions(TypedDict, total=False):
     escalate_to: Iterable[str]
     unattended: bool
     case: str | None
+    subject: str | None
 
 
 class Draft:
@@ -56,6 +57,7 @@ class Draft:
         self._on_expiry = check_choice(options.get("on_expiry", "deny"), OnExpiry, "on_expiry")
         self._due = None if (due := options.get("due")) is None else check_when(due, "due")
         self._case_id = check_optional_name(options.get("case"), "the case id")
+        self._subject = check_optional_name(options.get("subject"), "the subject")
         self._check_expiry(unattended=options.get("unattended", False))
         confidence, cost = options.get("confidence"), options.get("cost")
         if confidence is not None and check_amount(confidence, "confidence") > 1:
@@ -107,5 +109,6 @@ class Draft:
             state=str(TaskState.OPEN),
         )
         rows.insert(tx, row)
+        subjects.link(tx, scope.tenant, "task", task_id, self._subject or scope.subject)
         store.log(tx, scope, row, "opened")
         return row

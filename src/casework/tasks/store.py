@@ -169,16 +169,16 @@ def _cancel(tx: Transaction, scope: Scope, row: TaskRow, by: str | None) -> Task
 
 def cancel_for_run(tx: Transaction, scope: Scope, run_id: str, by: str) -> None:
     sql = "SELECT id FROM tasks WHERE tenant = ? AND run_id = ? AND queue_due + 0 IS NOT NULL"
-    _cancel_all(tx, scope, [task_id for (task_id,) in tx.all(sql, scope.tenant, run_id)], by)
+    cancel_all(tx, scope, [task_id for (task_id,) in tx.all(sql, scope.tenant, run_id)], by)
 
 
 def cancel_unwatched(tx: Transaction, scope: Scope, topics: list[str]) -> None:
     """Nobody should spend time on a question whose run has stopped waiting for the answer."""
     ids = [each.removeprefix(_TOPIC) for each in topics if each.startswith(_TOPIC)]
-    _cancel_all(tx, scope, ids, None)
+    cancel_all(tx, scope, ids, None)
 
 
-def _cancel_all(tx: Transaction, scope: Scope, ids: list[str], by: str | None) -> None:
+def cancel_all(tx: Transaction, scope: Scope, ids: list[str], by: str | None) -> None:
     for task_id in sorted(ids):
         try:
             _cancel(tx, scope, _lock(tx, scope, task_id)[0], by)

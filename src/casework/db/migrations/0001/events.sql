@@ -10,10 +10,12 @@ CREATE TABLE events (
     broadcast  BIGINT NOT NULL,
     sent_at    BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
-    claimed    BIGINT NOT NULL      -- by how many waits. Unclaimed and expired is a dead letter
+    claimed    BIGINT NOT NULL,     -- by how many waits. Unclaimed and expired is a dead letter
+    erased     BIGINT NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX events_identity ON events (tenant, source, id);
-CREATE INDEX events_unclaimed ON events (tenant, expires_at, position) WHERE claimed = 0;
+CREATE INDEX events_unclaimed ON events (tenant, expires_at, position)
+    WHERE claimed = 0 AND erased = 0;
 
 -- A route is the digest of a kind and one key. Offers and waits meet on routes.
 CREATE TABLE event_offers (

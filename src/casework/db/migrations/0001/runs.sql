@@ -14,6 +14,8 @@ CREATE TABLE runs (
     parent_call  BIGINT,
     case_id      TEXT,
     started_by   TEXT,
+    subject      TEXT,              -- content: passed on to what the run creates
+    erased       BIGINT NOT NULL DEFAULT 0,
     created_at   BIGINT NOT NULL,
     updated_at   BIGINT NOT NULL,
     length       BIGINT NOT NULL,   -- of the journal, so that a cut-off tail shows
@@ -31,6 +33,7 @@ CREATE TABLE runs (
     doubt        TEXT,              -- the calls that need repair
     problem      TEXT,              -- why it cannot be replayed, or why it ended badly
     detail       TEXT,              -- content: more on the problem
+    spoiled      BIGINT NOT NULL DEFAULT 0,  -- 1: a memory that its replay needs is erased
     spent        TEXT NOT NULL DEFAULT '0',  -- a decimal: by its calls and finished children
     flag         TEXT,              -- a late result contradicted a verdict
     PRIMARY KEY (tenant, id)

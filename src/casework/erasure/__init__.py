@@ -1,0 +1,1 @@
+"""Erasing for good: what goes, what a legal hold keeps, and the receipt that stays."""

@@ -1,0 +1,190 @@
+"""Erasing and holding, as `app.runs`, `app.cases`, `app.events` and `app.erasures` offer them."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ClassVar
+
+from casework.cases import part as cases_part
+from casework.cases import store as cases
+from casework.db import Transaction
+from casework.erasure import holds, receipts
+from casework.erasure.plans import Plan
+from casework.erasure.records import Erased, Erasure, Hold
+from casework.errors import CaseworkError, Invalid
+from casework.events import matching
+from casework.events import part as events_part
+from casework.journal import rows
+from casework.names import check_name
+from casework.paging import Page, check_limit
+from casework.runs import listing
+from casework.runs import part as runs_part
+from casework.runs.control import Account
+from casework.runs.results import Results
+from casework.session import Direct, Scope
+
+Gather = Callable[[Transaction, Scope, Plan], None]
+
+_CANCEL_PATIENCE_SECONDS = 5
+
+
+async def _erase(
+    session: Direct, account: Account, gather: Gather, *, leave_pending: bool = False
+) -> Erasure:
+    def work(tx: Transaction, scope: Scope) -> Erasure:
+        gather(tx, scope, plan := Plan(tx, scope))
+        return plan.erase(account.at(scope.now), leave_pending=leave_pending)
+
+    return await receipts.scrubbed(session.database, await session.change(work))
+
+
+def check_hold(by: str | None, reason: str | None) -> Account:
+    if reason is None:
+        raise Invalid("a legal hold needs a reason")
+    return Account.of(by, reason)
+
+
+class _Holdable:
+    _kind: ClassVar[holds.Kind]
+    _direct: Direct
+    _lock: ClassVar[Callable[[Transaction, str, str], object]]
+
+    async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
+        """Blocks every way of erasing it. False if it was held already; that hold stands."""
+        return await self._change_hold(id, check_hold(by, reason), holds.place)
+
+    async def release_hold(
+        self, id: str, *, by: str | None = None, reason: str | None = None
+    ) -> bool:
+        """Whether it was held."""
+        return await self._change_hold(id, Account.of(by, reason), holds.lift)
+
+    async def _change_hold(self, thing: str, account: Account, change: Callable[..., bool]) -> bool:
+        check_name(thing, f"the {self._kind} id")
+
+        def work(tx: Transaction, scope: Scope) -> bool:
+            type(self)._lock(tx, scope.tenant, thing)
+            return change(tx, scope.tenant, self._kind, thing, account.at(scope.now))
+
+        return await self._direct.change(work)
+
+
+class Runs(runs_part.Runs, _Holdable):
+    __doc__ = runs_part.Runs.__doc__
+    _kind, _lock = "run", rows.lock
+
+    def __init__(
+        self, session: Direct, annotations: runs_part.Annotations, waiting: Results
+    ) -> None:
+        super().__init__(session, annotations, waiting)
+        self._direct = session
+
+    async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
+        """Erases the payloads and tasks of a finished run and its descendants. Its chain stays."""
+        check_name(id, "the run id")
+
+        def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
+            plan.add_runs([rows.get(tx, scope.tenant, id).id])
+
+        return await _erase(self._direct, Account.of(by, reason), gather)
+
+
+class Cases(cases_part.Cases, _Holdable):
+    __doc__ = cases_part.Cases.__doc__
+    _kind, _lock = "case", cases.lock
+
+    def __init__(self, session: Direct) -> None:
+        super().__init__(session)
+        self._direct = session
+
+    async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
+        """Erases the case's state, keys, attachments, history and tasks, and its runs' payloads."""
+        check_name(id, "the case id")
+
+        def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
+            cases.status_of(tx, scope.tenant, id)
+            plan.add_cases([id])
+
+        return await _erase(self._direct, Account.of(by, reason), gather)
+
+
+class Events(events_part.Events):
+    __doc__ = events_part.Events.__doc__
+
+    def __init__(self, session: Direct) -> None:
+        super().__init__(session)
+        self._direct = session
+
+    async def erase(
+        self, id: str, *, source: str = "app", by: str | None = None, reason: str | None = None
+    ) -> Erasure:
+        """Erases an event's payload and keys. Its identity stays, so a repeat is a duplicate."""
+        identity = check_name(source, "the source"), check_name(id, "the event's id")
+
+        def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
+            plan.add_event(matching.get(tx, scope.tenant, *identity))
+
+        return await _erase(self._direct, Account.of(by, reason), gather)
+
+
+class Erasures:
+    """The receipts of erasures, the holds that block them, and a look before erasing."""
+
+    def __init__(self, session: Direct) -> None:
+        self._session = session
+
+    async def get(self, id: str) -> Erasure:
+        check_name(id, "the erasure's id")
+        return await self._session.query(lambda tx, scope: receipts.get(tx, scope.tenant, id))
+
+    async def list(self, *, limit: int = 100, after: str | None = None) -> Page[Erasure]:
+        """Newest first."""
+        check_limit(limit)
+        return await self._session.query(
+            lambda tx, scope: receipts.page(tx, scope.tenant, limit, after)
+        )
+
+    async def holds(
+        self, *, released: bool = False, limit: int = 100, after: str | None = None
+    ) -> Page[Hold]:
+        """The holds in force, oldest first; with `released`, the lifted ones too."""
+        check_limit(limit)
+        return await self._session.query(
+            lambda tx, scope: holds.page(tx, scope.tenant, limit, after, released=released)
+        )
+
+    async def preview(self, subject: str) -> Erased:
+        """What `app.erase_subject` would erase now. Raises `OnHold` as it would."""
+        check_name(subject, "the subject")
+
+        def work(tx: Transaction, scope: Scope) -> Erased:
+            plan = Plan(tx, scope, locking=False)
+            plan.add_subject(subject)
+            return plan.preview()
+
+        return await self._session.query(work)
+
+
+async def erase_subject(
+    session: Direct, results: Results, subject: str, account: Account, *, cancel_live: bool
+) -> Erasure:
+    def cancel(tx: Transaction, scope: Scope) -> list[rows.RunKey]:
+        plan = Plan(tx, scope)
+        plan.add_subject(subject)
+        live, staff = plan.cancel_live(account.at(scope.now)), listing.Staff(tx)
+        return [(row.tenant, row.id) for row in live if row.workflow in staff.workflows]
+
+    if cancel_live:
+        # They get a moment to compensate while the memories that they need still exist.
+        ending = await session.change(cancel)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS):
+                for key in ending:
+                    with suppress(CaseworkError):
+                        await results.wait(key)
+    return await _erase(
+        session,
+        account,
+        lambda tx, scope, plan: plan.add_subject(subject),
+        leave_pending=cancel_live,
+    )

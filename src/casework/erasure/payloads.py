@@ -1,0 +1,62 @@
+"""Removing the content of runs, cases, events and tasks. Ids, times and hashes stay."""
+
+from casework import codec, subjects
+from casework.db import Transaction
+from casework.events import matching
+from casework.journal import rows
+from casework.journal.rows import RunRow
+from casework.session import Scope
+from casework.tasks import rows as task_rows
+from casework.tasks import store as task_store
+
+_NO_CONTENT = codec.dump(
+    {"summary": "(erased)"} | dict.fromkeys(["proposal", "evidence", "confidence", "cost", "type"])
+)
+
+
+def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
+    ids = [row.id for row in runs]
+    tx.among("DELETE FROM payloads WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
+    tx.among("UPDATE mailbox SET body = NULL WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
+    subjects.unlink(tx, tenant, "run", ids)
+    for row in runs:
+        rows.erase(tx, row)
+
+
+def erase_case(tx: Transaction, tenant: str, case_id: str) -> None:
+    for table in ("case_keys", "case_attachments", "case_history"):
+        tx.execute(f"DELETE FROM {table} WHERE tenant = ? AND case_id = ?", tenant, case_id)
+    tx.execute("UPDATE deadlines SET note = NULL WHERE tenant = ? AND case_id = ?", tenant, case_id)
+    # A new version, so that nobody who read the old state can write it back.
+    sql = "UPDATE cases SET state = ?, version = version + 1 WHERE tenant = ? AND id = ?"
+    tx.execute(sql, b"null", tenant, case_id)
+    subjects.unlink(tx, tenant, "case", [case_id])
+
+
+def erase_event(tx: Transaction, event: matching.EventRow) -> None:
+    tx.lock_names(event.routes)
+    matching.withdraw_offers(tx, event)
+    tx.execute(
+        "UPDATE events SET keys = ?, payload = ?, erased = 1 WHERE position = ?",
+        *(b"[]", b"null", event.position),
+    )
+    subjects.unlink(tx, event.tenant, "event", [str(event.position)])
+
+
+def unerased_tasks(tx: Transaction, tenant: str, column: str, values: list[str]) -> list[str]:
+    sql = f"SELECT id FROM tasks WHERE tenant = ? AND content <> ? AND {column} IN ({{}})"
+    return [task_id for (task_id,) in tx.among(sql, (tenant, _NO_CONTENT), values)]
+
+
+def erase_tasks(tx: Transaction, scope: Scope, ids: list[str], by: str) -> None:
+    task_store.cancel_all(tx, scope, ids, by)
+    for task_id in ids:
+        row = task_rows.get(tx, scope.tenant, task_id, "FOR UPDATE")
+        decision = None
+        if row.decision is not None:
+            verdict = codec.parse(row.decision, row.name)
+            kept = {key: verdict[key] for key in ("approved", "by", "at")}
+            decision = codec.dump({**kept, "reason": None})
+        sql = "UPDATE tasks SET content = ?, decision = ? WHERE position = ?"
+        tx.execute(sql, _NO_CONTENT, decision, row.position)
+    subjects.unlink(tx, scope.tenant, "task", ids)

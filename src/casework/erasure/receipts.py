@@ -1,0 +1,80 @@
+"""Receipts, and clearing SQLite's files of what the erased rows left behind."""
+
+from dataclasses import replace
+
+from casework import codec
+from casework.clock import to_datetime
+from casework.db import Database, Transaction
+from casework.db.transaction import Row
+from casework.erasure.records import Erased, Erasure
+from casework.errors import NotFound, Unavailable
+from casework.names import new_id
+from casework.paging import Page, make_page, read_cursor
+from casework.runs.control import Order
+
+_IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0
+_COLUMNS = "position, id, at, erased_by, reason, items, traces"
+
+
+def issue(tx: Transaction, tenant: str, order: Order, erased: Erased) -> Erasure:
+    anything = replace(erased, pending=()) != Erased()
+    items = codec.dump(vars(erased)).decode()
+    columns = (new_id(), order.now, order.by, order.reason, items)
+    traces = _IN_FILE if anything and tx.leaves_traces else _NOWHERE
+    tx.execute(
+        "INSERT INTO erasures (tenant, id, at, erased_by, reason, items, traces)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        *(tenant, *columns, traces),
+    )
+    return _receipt((0, *columns, traces))
+
+
+def _receipt(columns: Row) -> Erasure:
+    _, receipt_id, at, by, reason, items, traces = columns
+    erased = codec.typed(items, Erased, f"erasure {receipt_id}")
+    return Erasure(
+        **vars(erased), id=receipt_id, at=to_datetime(at), by=by, reason=reason, scrubbed=not traces
+    )
+
+
+def get(tx: Transaction, tenant: str, receipt_id: str) -> Erasure:
+    sql = f"SELECT {_COLUMNS} FROM erasures WHERE tenant = ? AND id = ?"
+    if found := tx.one(sql, tenant, receipt_id):
+        return _receipt(found)
+    raise NotFound(f"there is no erasure {receipt_id!r}", what="erasure", id=receipt_id)
+
+
+def page(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Erasure]:
+    found = tx.all(
+        f"SELECT {_COLUMNS} FROM erasures WHERE tenant = ? AND position < ?"
+        " ORDER BY position DESC LIMIT ?",
+        *(tenant, *(read_cursor(after, int) if after is not None else [2**62]), limit + 1),
+    )
+    return make_page(found, limit, _receipt, lambda columns: columns[:1])
+
+
+async def scrub(database: Database) -> bool:
+    """Finishes every erasure so far, of any tenant. False if a reader elsewhere prevents it."""
+    sql = "SELECT max(position), max(traces) FROM erasures WHERE traces > 0"
+    [(last, traces)] = await database.read(lambda tx: tx.all(sql))
+
+    async def reached(stage: int) -> None:
+        sql = "UPDATE erasures SET traces = ? WHERE traces > 0 AND traces > ? AND position <= ?"
+        await database.write(lambda tx: tx.execute(sql, stage, stage, last))
+
+    if traces == _IN_FILE:
+        await database.rebuild_file()
+        await reached(_IN_LOG)
+    if traces:
+        if not await database.empty_log():
+            return False
+        await reached(_NOWHERE)
+    return True
+
+
+async def scrubbed(database: Database, receipt: Erasure) -> Erasure:
+    """The erasure has committed, so trouble from here on must not make it look undone."""
+    try:
+        return receipt if receipt.scrubbed else replace(receipt, scrubbed=await scrub(database))
+    except Unavailable:
+        return receipt

@@ -1,0 +1,396 @@
+"""`app.memory` and `ctx.memory`."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from casework import codec
+from casework.clock import Duration, check_when, from_duration
+from casework.db import Transaction
+from casework.erasure import expiry, holds, receipts
+from casework.erasure.parts import check_hold
+from casework.erasure.plans import Plan
+from casework.erasure.records import Erased, Erasure
+from casework.errors import Invalid
+from casework.memory import lineage, meaning, recall, references, rows, words, writing
+from casework.memory.meaning import Embed
+from casework.memory.recall import Wish
+from casework.memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
+from casework.memory.references import MEMORIES
+from casework.names import (
+    MAX_NAMES,
+    MAX_NOTE_BYTES,
+    check_choice,
+    check_count,
+    check_name,
+    check_names,
+    check_optional_name,
+)
+from casework.paging import check_limit
+from casework.runs.control import Account
+from casework.session import Direct, Operation, Scope, Session
+
+T = TypeVar("T")
+Source = Memory | tuple[str, int, str]
+
+_RECORDS = codec.Shape(Erased | Derivation | expiry.Batch)
+
+
+class Memories:
+    """Versioned memories about subjects. In a run, the journal keeps only references to them."""
+
+    def __init__(self, session: Session, embed: Embed | None) -> None:
+        self._session = session
+        self._embed = embed
+
+    async def remember(
+        self,
+        content: Any,
+        *,
+        subject: str,
+        purpose: str,
+        id: str | None = None,
+        trust: str = "untrusted",
+        sensitivity: str = "internal",
+        derived_from: Iterable[Source] = (),
+        provenance: Any = None,
+        expires_at: datetime | Duration | None = None,
+        keep_for: Duration | None = None,
+        by: str | None = None,
+        at: datetime | None = None,
+    ) -> Memory:
+        """Writes a new memory, or the next version of `id`.
+
+        It is stored at most as trusted, and at least as sensitive, as each of its sources.
+        `keep_for` is a window that `touch` extends; `expires_at` is an end that nothing moves.
+        """
+        tree = codec.encode(content, None, "the content")
+        note = writing.Note(
+            id=check_optional_name(id, "the memory's id"),
+            subject=check_name(subject, "the subject"),
+            purpose=check_name(purpose, "the purpose"),
+            content=codec.dump(tree, "the content"),
+            text=words.text_of(codec.plain(tree, "the content")),
+            provenance=codec.store(provenance, None, "the provenance"),
+            by=check_optional_name(by, "by"),
+            trust=check_choice(trust, Trust, "trust"),
+            sensitivity=check_choice(sensitivity, Sensitivity, "sensitivity"),
+            keep_for=None if keep_for is None else from_duration(keep_for, "keep_for"),
+            sources=_check_sources(derived_from),
+        )
+        hard_end = None if expires_at is None else check_when(expires_at, "expires_at")
+        embed = self._embed
+
+        async def prepare(_: Direct) -> None:
+            if embed and note.text:
+                note.embedding = await meaning.embedding(embed, note.text)
+
+        def work(tx: Transaction, scope: Scope) -> Memory:
+            memory = writing.remember(tx, scope, note, hard_end(scope.now) if hard_end else None)
+            references.note_readers(tx, scope, [memory])
+            return memory
+
+        # Not even a digest of the content goes into the journal: a replay compares the memory.
+        identity = {"id": id, "purpose": purpose, "sources": [each[:2] for each in note.sources]}
+        return await self._session.write(
+            Operation(
+                "memory.remember",
+                identity,
+                MEMORIES,
+                work,
+                note.locks,
+                at,
+                prepare=prepare if embed else None,
+                refer=references.refer,
+                agrees=lambda memory: (memory.digest, memory.subject) == (note.digest, subject),
+            )
+        )
+
+    async def recall(
+        self,
+        subject: str,
+        *,
+        purpose: str | None = None,
+        query: str | None = None,
+        by_meaning: bool = False,
+        limit: int = 10,
+        max_sensitivity: str = "secret",
+        at: datetime | None = None,
+    ) -> list[Memory]:
+        """A subject's current memories: trusted first, then the newest or the most relevant.
+
+        `query` is plain text. It must share a word with a memory, unless it is `by_meaning`.
+        """
+        cap = check_choice(max_sensitivity, Sensitivity, "max_sensitivity")
+        if query is not None and not isinstance(query, str):
+            raise Invalid(f"the query must be text, not {type(query).__name__}")
+        if query and len(query) > MAX_NOTE_BYTES:
+            raise Invalid(
+                f"the query is {len(query):,} characters; the limit is {MAX_NOTE_BYTES:,}"
+            )
+        if by_meaning and not (query and self._embed):
+            raise Invalid("recall by meaning needs a query, and an app made with App(embed=...)")
+        wish = Wish(
+            check_name(subject, "the subject"),
+            check_optional_name(purpose, "the purpose"),
+            list(Sensitivity).index(cap),
+            check_limit(limit),
+            query,
+        )
+        identity = {
+            "purpose": purpose,
+            "limit": limit,
+            "cap": str(cap),
+            "meaning": bool(by_meaning),
+        }
+        # As a digest, so that the journal names neither whom the run asked about nor what.
+        identity["about"] = codec.digest(codec.canonical([subject, query], codec.ANY, "the query"))
+        found: list[Memory] = await self._read(
+            "recall",
+            identity,
+            lambda tx, scope: recall.recall(tx, scope, wish),
+            at,
+            subject=subject,
+            prepare=partial(self._prepare_meaning, wish, at) if by_meaning else None,
+        )
+        return found
+
+    async def _prepare_meaning(self, wish: Wish, at: datetime | None, direct: Direct) -> None:
+        if self._embed is None or wish.query is None:
+            return
+        wish.direction = await meaning.embedding(self._embed, wish.query)
+        lacking = Operation("", {}, codec.ANY, partial(recall.unembedded, wish=wish), at=at)
+        for memory_id, version, text in await direct.read(lacking):
+            if text:
+                vector = await meaning.embedding(self._embed, text)
+                await direct.change(
+                    partial(recall.keep_embedding, version=(memory_id, version), vector=vector)
+                )
+
+    async def get(
+        self, id: str, *, version: int | None = None, at: datetime | None = None
+    ) -> Memory:
+        """The current version, or an earlier one. Raises `Forgotten` once it has expired."""
+        check_name(id, "the memory's id")
+        if version is not None:
+            check_count(version, "version", 1, 2**62)
+
+        def work(tx: Transaction, scope: Scope) -> Memory:
+            head = rows.require_live(rows.heads(tx, scope.tenant, [id]).get(id), id, scope.now)
+            return rows.get(tx, scope.tenant, head, version or head.version)
+
+        found: Memory = await self._read("get", {"id": id, "version": version}, work, at)
+        return found
+
+    async def derivatives(self, id: str, *, at: datetime | None = None) -> list[Memory]:
+        """The memories whose current version was derived directly from any version of this one."""
+        work = partial(lineage.derivatives, memory_id=check_name(id, "the memory's id"))
+        found: list[Memory] = await self._read("derivatives", {"id": id}, work, at)
+        return found
+
+    async def _read(
+        self,
+        name: str,
+        identity: dict[str, Any],
+        look: Callable[[Transaction, Scope], Any],
+        at: datetime | None,
+        *,
+        subject: str | None = None,
+        prepare: Any = None,
+    ) -> Any:
+        def locks(tenant: str) -> list[str]:
+            return [] if subject is None else [rows.subject_lock(tenant, subject)]
+
+        def work(tx: Transaction, scope: Scope) -> Any:
+            if not (scope.run_id or scope.caller):
+                return look(tx, scope)
+            # A run's reading is recorded under the subject's lock, which a first look may reveal.
+            seen = [] if subject else _listed(look(tx, scope))
+            tx.lock_names(
+                [*locks(scope.tenant), *(rows.subject_lock(scope.tenant, m.subject) for m in seen)]
+            )
+            result = look(tx, scope)
+            references.note_readers(tx, scope, _listed(result))
+            return result
+
+        return await self._session.read(
+            Operation(
+                f"memory.{name}",
+                identity,
+                MEMORIES,
+                work,
+                locks,
+                at,
+                prepare=prepare,
+                refer=references.refer,
+            )
+        )
+
+    async def ids(self, subject: str) -> list[str]:
+        """All of a subject's ids, under every purpose, expired ones that are still stored too."""
+        check_name(subject, "the subject")
+        return await self._session.read(
+            Operation(
+                "memory.ids",
+                {"about": codec.digest(subject)},
+                _RECORDS,
+                lambda tx, scope: rows.ids_of(tx, scope.tenant, subject),
+            )
+        )
+
+    async def lineage(self, id: str) -> list[Derivation]:
+        """The links that lead to this memory and away from it, through forgotten ones too."""
+        return await self._session.read(
+            _on_memory("lineage", id, lambda tx, scope: lineage.describe(tx, scope.tenant, id))
+        )
+
+    async def readers(self, id: str) -> list[str]:
+        """The runs that wrote or read any version, through `ctx` or inside a call."""
+
+        def work(tx: Transaction, scope: Scope) -> list[str]:
+            return sorted({run_id for _, run_id, _ in references.readers(tx, scope.tenant, [id])})
+
+        return await self._session.read(_on_memory("readers", id, work))
+
+    async def touch(self, ids: Iterable[str], *, at: datetime | None = None) -> int:
+        """Starts these memories' windows anew, and returns how many of them now end later."""
+        listed = list(check_names(ids, "ids"))
+        work = partial(writing.touch, ids=listed)
+        return await self._session.write(
+            Operation("memory.touch", {"ids": listed}, _RECORDS, work, at=at)
+        )
+
+    async def preview(self, id: str, *, cascade: bool = False, runs: bool = False) -> Erased:
+        """What `forget` would erase now. Raises `OnHold` as it would."""
+
+        def work(tx: Transaction, scope: Scope) -> Erased:
+            plan = Plan(tx, scope, locking=False)
+            plan.add_memory(id, cascade=cascade)
+            if runs:
+                plan.add_readers()
+            return plan.preview()
+
+        return await self._session.read(_on_memory("preview", id, work, cascade=cascade, runs=runs))
+
+    async def forget(
+        self,
+        id: str,
+        *,
+        cascade: bool = False,
+        runs: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Erasure:
+        """Erases every version, for good. With `cascade`, also all that absorbed any of them.
+
+        With `runs`, also the payloads of the runs that wrote or read them, which must have ended.
+        """
+        identity = {"id": check_name(id, "the memory's id"), "cascade": cascade}
+        gather = partial(Plan.add_memory, memory_id=id, cascade=cascade)
+        return await self._erase("forget", identity, gather, Account.of(by, reason), runs=runs)
+
+    async def forget_subject(
+        self, subject: str, *, runs: bool = False, by: str | None = None, reason: str | None = None
+    ) -> Erasure:
+        """Erases all of a subject's memories, under every purpose."""
+        identity = {"about": codec.digest(check_name(subject, "the subject"))}
+        gather = partial(Plan.add_memories_of, subject=subject)
+        return await self._erase(
+            "forget_subject", identity, gather, Account.of(by, reason), runs=runs
+        )
+
+    async def _erase(
+        self,
+        name: str,
+        identity: dict[str, Any],
+        gather: Callable[[Plan], None],
+        account: Account,
+        *,
+        runs: bool,
+    ) -> Erasure:
+        def work(tx: Transaction, scope: Scope) -> Erasure:
+            gather(plan := Plan(tx, scope))
+            if runs:
+                plan.add_readers()
+            return plan.erase(account.at(scope.now))
+
+        operation = Operation(f"memory.{name}", {**identity, "runs": runs}, _RECORDS, work)
+        receipt = await self._session.write(operation)
+        if isinstance(self._session, Direct):  # in a run, the worker does it after the commit
+            return await receipts.scrubbed(self._session.database, receipt)
+        return receipt
+
+    async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
+        """Blocks every way of erasing it. False if it was held already; that hold stands."""
+        return await self._change_hold("hold", id, check_hold(by, reason), holds.place)
+
+    async def release_hold(
+        self, id: str, *, by: str | None = None, reason: str | None = None
+    ) -> bool:
+        """Whether it was held."""
+        return await self._change_hold("release_hold", id, Account.of(by, reason), holds.lift)
+
+    async def _change_hold(
+        self, name: str, id: str, account: Account, change: Callable[..., bool]
+    ) -> bool:
+        def work(tx: Transaction, scope: Scope) -> bool:
+            head = rows.lock_heads(tx, scope.tenant, [id]).get(id)
+            rows.require_live(
+                head and head._replace(ends_at=None), id, scope.now
+            )  # stored is enough
+            changed = change(tx, scope.tenant, "memory", id, account.at(scope.now))
+            writing.schedule_sweep(tx, scope.tenant, id)
+            return changed
+
+        return await self._session.write(_on_memory(name, id, work))
+
+    async def sweep(self, *, at: datetime | None = None) -> MemorySweep:
+        """Forgets expired memories, but not held ones, nor those that a live run needs."""
+        swept = await self._expire(at)
+        if swept.forgotten and isinstance(self._session, Direct):
+            await receipts.scrub(self._session.database)
+        return swept
+
+    async def _expire(self, at: datetime | None = None) -> MemorySweep:
+        total, after = MemorySweep(), None
+        while True:
+            work = partial(expiry.sweep, after=after)
+            batch = await self._session.write(Operation("memory.sweep", {}, _RECORDS, work, at=at))
+            total = MemorySweep(
+                total.forgotten + batch.swept.forgotten,
+                total.kept + batch.swept.kept,
+                total.unreadable + batch.swept.unreadable,
+            )
+            if (after := batch.next) is None:
+                return total
+
+
+def _on_memory(
+    name: str, memory_id: str, work: Callable[[Transaction, Scope], T], **arguments: Any
+) -> Operation[T]:
+    identity = {"id": check_name(memory_id, "the memory's id"), **arguments}
+    return Operation(f"memory.{name}", identity, _RECORDS, work)
+
+
+def _listed(result: Memory | list[Memory]) -> list[Memory]:
+    return result if isinstance(result, list) else [result]
+
+
+def _check_sources(given: Iterable[Source]) -> list[tuple[str, int, str]]:
+    shape = "derived_from must list memories, or (id, version, digest) for each"
+    if not isinstance(given, Iterable):
+        raise Invalid(shape)
+    sources = []
+    for each in islice(given, MAX_NAMES + 1):
+        named = (each.id, each.version, each.digest) if isinstance(each, Memory) else each
+        if not isinstance(named, tuple | list) or len(named) != 3:
+            raise Invalid(shape)
+        version = check_count(named[1], "a source's version", 1, 2**62)
+        sources.append(
+            (check_name(named[0], "a source's id"), version, check_name(named[2], "a digest"))
+        )
+    if len(sources) > MAX_NAMES:
+        raise Invalid(f"derived_from lists more than {MAX_NAMES:,} sources, which is the limit")
+    return sources

@@ -1,0 +1,54 @@
+"""A run's journal holds references to memories, never their content."""
+
+from dataclasses import replace
+from typing import Any
+
+from casework import codec
+from casework.db import Transaction
+from casework.memory import rows
+from casework.memory.records import Memory
+from casework.session import Scope
+
+MEMORIES = codec.Shape(Memory)
+
+
+def note_readers(tx: Transaction, scope: Scope, memories: list[Memory]) -> None:
+    """The caller holds the subject's lock, so an erasure either sees this or came before it."""
+    if run_id := scope.run_id or scope.caller:
+        for memory in memories:
+            tx.execute(
+                "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
+                " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                *(scope.tenant, memory.id, memory.version, run_id, int(bool(scope.run_id))),
+            )
+
+
+def readers(tx: Transaction, tenant: str, ids: list[str]) -> list[tuple[rows.Version, str, bool]]:
+    sql = (
+        "SELECT id, version, run_id, journaled FROM memory_readers WHERE tenant = ? AND id IN ({})"
+    )
+    found = tx.among(sql, (tenant,), ids)
+    return [
+        ((each, version), run_id, bool(journaled)) for each, version, run_id, journaled in found
+    ]
+
+
+def refer(result: Memory | list[Memory]) -> Any:
+    if isinstance(result, list):
+        return [refer(memory) for memory in result]
+    # The one field that changes later, and that a replay must see as it was.
+    return {"id": result.id, "version": result.version, "superseded_at": result.superseded_at}
+
+
+def resolve(tx: Transaction, tenant: str, body: bytes) -> bytes | None:
+    """The result that the references stand for, or `None` if any of it has been erased."""
+    stored = codec.plain(codec.parse(body, "a reference"), "a reference")
+    wanted = stored if isinstance(stored, list) else [stored]
+    found = rows.load(tx, tenant, [(each["id"], each["version"]) for each in wanted])
+    if len(found) != len(wanted):
+        return None
+    memories = [
+        replace(memory, superseded_at=each["superseded_at"])
+        for memory, each in zip(found, wanted, strict=True)
+    ]
+    return codec.store(memories if isinstance(stored, list) else memories[0], MEMORIES, "memories")

@@ -1,0 +1,68 @@
+"""Words, as both databases' indexes see them. Splitting them here is what makes the two agree."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from itertools import groupby, pairwise
+from typing import Any
+
+# Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana and Han.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
+    "\U00020000-\U000323af]+)"
+)
+_ASCII_WORD = re.compile("[a-z0-9]+")
+
+
+def text_of(content: Any) -> str:
+    """The values in the content. Its field names are not what it says."""
+    if isinstance(content, dict):
+        content = list(content.values())
+    if isinstance(content, list | tuple | set | frozenset):
+        return " ".join(filter(None, map(text_of, content)))
+    if content is None or isinstance(content, bool | bytes):
+        return ""
+    return "" if isinstance(content, int) and content.bit_length() > 4096 else str(content)
+
+
+def split(text: str, *, query: bool = False) -> Iterator[str]:
+    if text.isascii():
+        yield from _ASCII_WORD.findall(text.lower())
+        return
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    # Not \w, which would break a word at each vowel sign of an Indic script.
+    for in_word, run in groupby(folded, lambda char: unicodedata.category(char)[0] in "LMN"):
+        for index, part in enumerate(_UNSPACED.split("".join(run)) if in_word else ()):
+            if index % 2:
+                yield from map("".join, pairwise(part))
+                yield from part if len(part) == 1 or not query else ()
+            elif part:
+                yield part
+
+
+def tokens(tenant: str, subject: str, words: Iterable[str]) -> list[str]:
+    """Plain letters and digits for any script, and apart for each subject, so no lookup is long."""
+    scope = blake2b(f"{tenant}\0{subject}\0".encode(), digest_size=8)
+    made = []
+    for word in dict.fromkeys(words):
+        hashed = scope.copy()
+        hashed.update(word.encode())
+        made.append("w" + hashed.hexdigest())
+    return made
+
+
+def relevance(wanted: set[str], texts: list[str]) -> list[float]:
+    """BM25, with a word's rarity taken among these texts. Zero for one that shares no word."""
+    counts = [Counter(split(text)) for text in texts]
+    average = sum(count.total() for count in counts) / max(len(counts), 1)
+    having = Counter(word for count in counts for word in wanted & count.keys())
+    rarity = {word: math.log(1 + (len(texts) + 1) / (having[word] + 0.5)) for word in having}
+    scores = []
+    for count in counts:
+        damping = 1.2 * (0.25 + 0.75 * count.total() / (average or 1))
+        shared = sorted(wanted & count.keys())
+        scores.append(sum(rarity[word] * count[word] / (count[word] + damping) for word in shared))
+    return scores

@@ -1,0 +1,30 @@
+"""Whom a run, a case, an event or a task is about, so that one request can erase them all."""
+
+from typing import Literal
+
+from casework.db import Transaction
+
+Kind = Literal["run", "case", "event", "task"]
+
+
+def link(tx: Transaction, tenant: str, kind: Kind, thing: str, subject: str | None) -> None:
+    if subject is not None:
+        tx.execute(
+            "INSERT INTO subjects (tenant, kind, id, subject) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (tenant, kind, id, subject) DO NOTHING",
+            *(tenant, kind, thing, subject),
+        )
+
+
+def unlink(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
+    tx.among(
+        "DELETE FROM subjects WHERE tenant = ? AND kind = ? AND id IN ({})", (tenant, kind), things
+    )
+
+
+def about(tx: Transaction, tenant: str, subject: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {"run": [], "case": [], "event": [], "task": []}
+    sql = "SELECT kind, id FROM subjects WHERE tenant = ? AND subject = ?"
+    for kind, thing in sorted(tx.all(sql, tenant, subject)):
+        found[kind].append(thing)
+    return found
