@@ -4,7 +4,8 @@ import pytest
 
 from casework import App
 
-from support import ROOT, Clock, postgres, sql
+from support import ROOT, Clock, postgres
+from support.cleaner import Cleaner
 
 
 def unavailable(what):
@@ -31,16 +32,18 @@ def postgres_server(postgres_installed):
         yield server
 
 
+@pytest.fixture(scope="session")
+def postgres_cleaner(postgres_server):
+    return Cleaner(postgres_server.url())
+
+
 @pytest.fixture
-def postgres_db(postgres_server):
-    url = postgres_server.url()
-    sql(
-        url,
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
-        " WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()",
-    )
-    sql(url, "DROP SCHEMA IF EXISTS casework CASCADE")
-    return url
+def postgres_db(request, postgres_cleaner):
+    if request.node.get_closest_marker("no_tables"):
+        postgres_cleaner.drop()
+    else:
+        postgres_cleaner.empty()
+    return postgres_cleaner.url
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ from support import connect, is_postgres, sql
 from support.races import RACERS, as_a_race
 from support.scenes import register_echo
 
+pytestmark = pytest.mark.no_tables
+
 
 def contents(db):
     """The bytes of a SQLite file, or every table and row version of a PostgreSQL schema."""
