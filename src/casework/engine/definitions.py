@@ -109,7 +109,7 @@ class CallDefinition(Definition):
         names = [
             name
             for name, each in self.signature.parameters.items()
-            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if each.default is _EMPTY and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         ]
         every = inspect.BoundArguments(self.signature, dict.fromkeys(names))
         try:
