@@ -66,6 +66,7 @@ class Worker:
         self._may_have_strays = False
         self._wake = asyncio.Event()
         self._sweeper = Sweeper(database, clock)
+        self._does_chores = True  # not for the conformance kit, which must touch no other tenant
         self._died = False  # only ever in a test's simulated crash
 
     async def __aenter__(self) -> Self:
@@ -81,11 +82,13 @@ class Worker:
         self._resources.enter_context(self._database.listening(self._heard))
         self._poller = asyncio.create_task(self._poll_for_ever())
         patrol_seconds = min(_PATROL_SECONDS, self._lease_duration / SECOND / 2)
-        self._chores = [
-            asyncio.create_task(_repeat(self._patrol, patrol_seconds)),
-            asyncio.create_task(_repeat(self._sweeper.sweep, 2 * self._poll_seconds)),
-            asyncio.create_task(_repeat(self._sweeper.scrub, _SCRUB_SECONDS)),
-        ]
+        chores = {
+            self._patrol: patrol_seconds,
+            self._sweeper.sweep: 2 * self._poll_seconds,
+            self._sweeper.scrub: _SCRUB_SECONDS,
+        }
+        wanted = chores.items() if self._does_chores else ()
+        self._chores = [asyncio.create_task(_repeat(*chore)) for chore in wanted]
         return self
 
     async def _take_lease(self) -> None:
