@@ -13,7 +13,14 @@ from casework.db import Transaction
 from casework.deadlines import store as deadlines
 from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import Conflict, Invalid
-from casework.names import MAX_NOTE_BYTES, check_count, check_keys, check_name, check_optional_name
+from casework.names import (
+    MAX_NOTE_BYTES,
+    check_choice,
+    check_count,
+    check_keys,
+    check_name,
+    check_optional_name,
+)
 from casework.paging import MAX_PAGE, Page
 from casework.session import Scope
 
@@ -54,13 +61,14 @@ def export(tx: Transaction, tenant: str, case_id: str) -> CaseFile:
 def check(file: CaseFile) -> None:
     """A file may have been built or edited by hand, so it is held to every rule again."""
     case = file.case
+    status = check_choice(case.status, CaseStatus, "the case's status")
     for name in (case.id, case.kind, *case.runs):
         check_name(name, "an id or kind in the case file")
     check_count(case.version, "the case's version", 0, 2**62)
     if not set(check_keys(file.held_keys)) <= set(check_keys(case.keys)):
         raise Invalid("the case file holds a key that the case does not list")
     outstanding = any(deadline.state in deadlines.OUTSTANDING for deadline in file.deadlines)
-    if case.status is CaseStatus.CLOSED and (file.held_keys or outstanding):
+    if status is CaseStatus.CLOSED and (file.held_keys or outstanding):
         raise Invalid("a closed case can neither hold a key nor have a deadline outstanding")
     for deadline in file.deadlines:
         _check_deadline(deadline, case.id)
@@ -77,6 +85,7 @@ def check(file: CaseFile) -> None:
 
 def _check_deadline(deadline: Deadline, case_id: str) -> None:
     name = check_name(deadline.name, "a deadline's name")
+    state = check_choice(deadline.state, DeadlineState, f"the state of deadline {name!r}")
     if deadline.case_id != case_id:
         raise Invalid(f"deadline {name!r} belongs to another case")
     if deadline.calendar is not None and len(check_name(deadline.calendar, "a digest")) != 64:
@@ -84,7 +93,7 @@ def _check_deadline(deadline: Deadline, case_id: str) -> None:
     if account := deadline.acknowledgement:
         check_name(account.by, "by")
         check_optional_name(account.note, "the note", MAX_NOTE_BYTES)
-        if deadline.state is not DeadlineState.BREACHED:
+        if state is not DeadlineState.BREACHED:
             raise Invalid(f"deadline {name!r} is acknowledged, but is not a breach")
 
 

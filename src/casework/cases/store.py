@@ -154,8 +154,8 @@ def put_state(tx: Transaction, tenant: str, case_id: str, state: bytes, version:
 
 def set_status(tx: Transaction, tenant: str, case_id: str, status: CaseStatus) -> None:
     keys = _keys(tx, tenant, case_id)
-    if status is not CaseStatus.CLOSED:  # it may turn out to be a reopening
-        tx.lock_names(key_locks(tenant, keys))
+    # Closing too, or an opening could find the case by its key and then read it as closed.
+    tx.lock_names(key_locks(tenant, keys))
     was_closed = lock(tx, tenant, case_id) is CaseStatus.CLOSED
     if status is CaseStatus.CLOSED and not was_closed:
         _refuse_if_outstanding(tx, tenant, case_id)

@@ -34,14 +34,17 @@ class Calendar:
     ) -> None:
         self._zone = time_zone(tz)
         self._holidays = _public_holidays(country, subdivision)
+        if isinstance(weekend, str | int):
+            raise Invalid("for the weekend, give a list such as ['sat', 'sun']")
         self._weekend = None if weekend is None else frozenset(map(_weekday, weekend))
         if self._weekend is None and self._holidays is None:
             self._weekend = frozenset({5, 6})
         if self._weekend is not None and len(self._weekend) == len(_WEEKDAYS):
             raise Invalid("a weekend of seven days leaves no working day")
-        self._closed = frozenset(closed)
-        if any(type(day) is not date for day in self._closed):
-            raise Invalid("closed must list dates, such as date(2030, 12, 24)")
+        days = list(closed) if isinstance(closed, Iterable) else [None]
+        if any(type(day) is not date for day in days):
+            raise Invalid("closed must list dates, such as [date(2030, 12, 24)]")
+        self._closed = frozenset(days)
         if closing_hour is not None and not isinstance(closing_hour, time):
             hour = check_count(closing_hour, "closing_hour", 0, 24)
             closing_hour = time.max if hour == 24 else time(hour)
@@ -80,9 +83,9 @@ class Calendar:
         from_datetime(instant, "the instant")
         if (working_days is None) == (days is None):
             raise Invalid("give either working_days or days")
-        local = instant.astimezone(self._zone)
-        day = local.date()
         try:
+            local = instant.astimezone(self._zone)
+            day = local.date()
             if days is not None:
                 day += timedelta(check_count(days, "days", -_MAX_DAYS, _MAX_DAYS))
             elif working_days is not None:

@@ -68,7 +68,7 @@ def _row(tenant: str, deadline: Deadline) -> Row:
         attention_at = due if warn_at is None else min(due, warn_at)
         # Exactly at the due instant is still in time.
         unwarned = (
-            deadline.state is DeadlineState.PENDING and warn_at is not None and warn_at <= due
+            deadline.state == DeadlineState.PENDING and warn_at is not None and warn_at <= due
         )
         sweep_at = warn_at if unwarned else due + 1
     account: Row = (None,) * 4

@@ -11,6 +11,7 @@ CREATE TABLE cases (
 );
 CREATE INDEX cases_newest ON cases (tenant, opened_at, id);
 CREATE INDEX cases_by_status ON cases (tenant, status, opened_at, id);
+CREATE INDEX cases_for_export ON cases (tenant, status, id);
 
 CREATE TABLE case_keys (
     tenant    TEXT NOT NULL,
