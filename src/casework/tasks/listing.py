@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import merge
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from casework.clock import to_datetime
 from casework.db import Transaction
-from casework.db.transaction import Row
+from casework.db.transaction import Row, marks
 from casework.paging import Page, make_page, read_cursor
 from casework.session import Scope
 from casework.tasks import rows
-from casework.tasks.records import Actor, Task, TaskChange
+from casework.tasks.records import Actor, Task, TaskChange, TaskState
 from casework.tasks.rows import TaskRow
 
-_SCAN = 200
+_LEAST_READ = 50
+
+#: A task, and where it stands in a listing's order.
+Placed = tuple[Row, TaskRow]
 
 
 @dataclass(frozen=True)
@@ -38,57 +43,78 @@ def page(
     tx: Transaction, scope: Scope, wanted: Filter, limit: int, after: str | None
 ) -> Page[Task]:
     queued = wanted.state in ("pending", *rows.PENDING)
-    found = (_queue if queued else _records)(tx, scope, wanted, after)
+    reader = _Reader(tx, scope, wanted, max(limit + 1, _LEAST_READ))
+    found = (_queue if queued else _records)(reader, after)
     current = ((place, row.as_of(scope.now)) for place, row in found)
     shown = list(islice((item for item in current if wanted.admits(item[1])), limit + 1))
     return make_page(shown, limit, lambda item: rows.describe(item[1]), lambda item: item[0])
 
 
-def _scan(
-    tx: Transaction, scope: Scope, wanted: Filter, where: Row, order: str, start: Row
-) -> Iterator[tuple[Row, TaskRow]]:
+@dataclass(frozen=True)
+class _Reader:
     """Roles are a list and expiry goes by the clock, so rows are read in order and sifted here."""
-    conditions, values = ["tenant = ?", where[0]], list[Any]([scope.tenant, *where[1:]])
-    for column, value in (("run_id", wanted.run), ("case_id", wanted.case)):
-        if value is not None:
-            conditions.append(f"{column} = ?")
-            values.append(value)
-    while True:
-        found = tx.all(
-            f"SELECT {order}, {rows.COLUMNS} FROM tasks WHERE {' AND '.join(conditions)}"
-            f" AND ({order}) > ({', '.join('?' * len(start))}) ORDER BY {order} LIMIT {_SCAN}",
-            *values,
-            *start,
-        )
-        for columns in found:
-            start = columns[: len(start)]
-            yield start, rows.from_columns(columns[len(start) :])
-        if len(found) < _SCAN:
-            return
+
+    tx: Transaction
+    scope: Scope
+    wanted: Filter
+    chunk: int
+
+    def _select(self, columns: str, where: str, *values: Any) -> list[Row]:
+        wanted = self.wanted
+        owners = {"tenant": self.scope.tenant, "run_id": wanted.run, "case_id": wanted.case}
+        given = {column: value for column, value in owners.items() if value is not None}
+        conditions = "".join(f"{column} = ? AND " for column in given)
+        sql = f"SELECT {columns} FROM tasks WHERE {conditions}{where}"
+        return self.tx.all(sql, *given.values(), *values)
+
+    def every(self, where: str, *values: Any) -> list[TaskRow]:
+        return [rows.from_columns(found) for found in self._select(rows.COLUMNS, where, *values)]
+
+    def in_order(
+        self, where: Row, order: str, start: Row, strays: list[Placed]
+    ) -> Iterator[Placed]:
+        """The rows after `start`, with `strays`, whose place is not the one in the index."""
+        ids = {row.id for _, row in strays}
+        indexed = (item for item in self._scan(where, order, start) if item[1].id not in ids)
+        later = sorted((item for item in strays if item[0] > start), key=itemgetter(0))
+        return merge(indexed, later, key=itemgetter(0))
+
+    def _scan(self, where: Row, order: str, start: Row) -> Iterator[Placed]:
+        sql = f"{where[0]} AND ({order}) > ({marks(start)}) ORDER BY {order} LIMIT ?"
+        while True:
+            found = self._select(f"{order}, {rows.COLUMNS}", sql, *where[1:], *start, self.chunk)
+            for columns in found:
+                start = columns[: len(start)]
+                yield start, rows.from_columns(columns[len(start) :])
+            if len(found) < self.chunk:
+                return
 
 
-def _queue(
-    tx: Transaction, scope: Scope, wanted: Filter, after: str | None
-) -> Iterator[tuple[Row, TaskRow]]:
+def _queue(reader: _Reader, after: str | None) -> Iterator[Placed]:
+    """Escalating moves a task back, so every page keeps the order that the first one had."""
     if after is None:
-        start, [(since,)] = (-1, 0, 0), tx.all("SELECT coalesce(max(position), 0) FROM task_log")
+        sql = "SELECT max(escalation) FROM tasks WHERE tenant = ? AND escalation IS NOT NULL"
+        start, began = [-1, 0, 0, 0], reader.scope.now
+        last_escalation = reader.tx.all(sql, reader.scope.tenant)[0][0] or 0
     else:
-        rank, due, position, since = read_cursor(after, int, int, int, int)
-        start = (rank, due, position)
-    where, order = ("queue_due IS NOT NULL",), "rank, queue_due, position"
-    for place, row in _scan(tx, scope, wanted, where, order, start):
-        # Escalating moves a task back in the queue, perhaps from a page that was already read.
-        escalated_since = (row.escalation or 0) > since
-        if not (escalated_since and (row.rank, row.due, row.position) <= start):
-            yield (*place, since), row
+        *start, began, last_escalation = read_cursor(after, *[int] * 6)
+    unswept = reader.every("sweep_at <= ? AND on_expiry = 'escalate'", began)
+    since = reader.every("escalation > ? AND queue_due + 0 IS NOT NULL", last_escalation)
+    strays: list[Placed] = []
+    for row in {row.id: row for row in unswept + since}.values():
+        due = rows.UNDATED if row.due is None or row.due <= began else row.due
+        strays.append(((row.rank, due, row.opened_at, row.position), row))
+    where, order = ("queue_due IS NOT NULL",), "rank, queue_due, opened_at, position"
+    for place, row in reader.in_order(where, order, tuple(start), strays):
+        yield (*place, began, last_escalation), row
 
 
-def _records(
-    tx: Transaction, scope: Scope, wanted: Filter, after: str | None
-) -> Iterator[tuple[Row, TaskRow]]:
-    where = ("state = ?", wanted.state) if wanted.state else ("1 = 1",)
+def _records(reader: _Reader, after: str | None) -> Iterator[Placed]:
+    state = reader.wanted.state
+    unswept = reader.every("sweep_at <= ?", reader.scope.now) if state == TaskState.EXPIRED else []
+    where = ("state = ?", state) if state else ("1 = 1",)
     start = tuple(read_cursor(after, int)) if after is not None else (0,)
-    return _scan(tx, scope, wanted, where, "position", start)
+    return reader.in_order(where, "position", start, [((row.position,), row) for row in unswept])
 
 
 def backlog(tx: Transaction, scope: Scope) -> int:

@@ -51,8 +51,8 @@ class TaskRow:
 
     @cached_property
     def people(self) -> dict[str, list[str]]:
-        found = codec.parse(self.audience, self.name)
-        if type(found) is not dict or found.keys() != {"roles", "exclude", "escalate_to"}:
+        found = codec.typed(self.audience, dict[str, list[str]], self.name)
+        if found.keys() != {"roles", "exclude", "escalate_to"}:
             raise Corrupt(f"{self.name} has an unreadable audience", row=self.name)
         return found
 

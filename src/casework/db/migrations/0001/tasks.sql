@@ -19,7 +19,9 @@ CREATE TABLE tasks (
     sweep_at   BIGINT               -- while pending: its due instant
 );
 CREATE UNIQUE INDEX tasks_identity ON tasks (tenant, id);
-CREATE INDEX tasks_queue ON tasks (tenant, rank, queue_due, position) WHERE queue_due IS NOT NULL;
+CREATE INDEX tasks_queue ON tasks (tenant, rank, queue_due, opened_at, position)
+    WHERE queue_due IS NOT NULL;
+CREATE INDEX tasks_escalated ON tasks (tenant, escalation) WHERE escalation IS NOT NULL;
 CREATE INDEX tasks_by_state ON tasks (tenant, state, position);
 CREATE INDEX tasks_by_run ON tasks (tenant, run_id, position) WHERE run_id IS NOT NULL;
 CREATE INDEX tasks_by_case ON tasks (tenant, case_id, position) WHERE case_id IS NOT NULL;
