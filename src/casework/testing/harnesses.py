@@ -26,7 +26,8 @@ async def harness(
 ) -> AsyncIterator["Harness"]:
     """Gives the app a temporary SQLite store (or `db`), a worker, and a clock stopped at `at`.
 
-    All of it is put back when the block ends, and so is every mock.
+    All of it is put back when the block ends, and so is every mock. A crash that was asked for
+    and never happened then raises `Invalid`, since the test did not test what it says.
     """
     async with AsyncExitStack() as undo:
         if db is None:
@@ -40,13 +41,15 @@ async def harness(
         await test._start_worker()
         undo.push_async_callback(test._stop_worker)
         yield test
+        test._require_crashes()
 
 
 class _TestWorker(Worker):
     async def next_due(self) -> int | None:
         """Returns once nothing can move, with the time at which something next can."""
         while True:
-            await self._until(lambda: not (self._executions or self._errands), _PATIENCE_SECONDS)
+            self._wake.set()
+            await self._until(self._is_at_rest, _PATIENCE_SECONDS)
             await self._sweeper.sweep()
             now, worker = self._clock(), self._lease.worker
             outlook, owned, sweep = await self._database.read(
@@ -60,7 +63,11 @@ class _TestWorker(Worker):
             first = min([*times, *([] if sweep is None else [sweep])], default=None)
             if not (owned or self._errands) and (first is None or first > now):
                 return first
-            self._wake.set()
+
+    def _is_at_rest(self) -> bool:
+        # It cannot see the runs of a workflow that was registered since its last poll.
+        informed = self._died or self._advertised == len(self._registry.workflows)
+        return informed and not (self._executions or self._errands)
 
     def die(self) -> None:
         """From this instant, nothing more of this worker reaches the database."""
@@ -129,8 +136,7 @@ class Harness:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 while True:
-                    if self._restart:
-                        await asyncio.shield(self._restart)
+                    await self._restarted()
                     worker, restart = self._worker, self._restart
                     due = await worker.next_due()
                     if self._restart is restart:
@@ -162,7 +168,7 @@ class Harness:
         return definition
 
     async def _crash_if_asked(self, moment: str, name: str) -> None:
-        if self._crashes.get((moment, name)) and not self._worker._died:
+        if self._crashes.get((moment, name)) and not self._worker._stopping:
             self._crashes[moment, name] -= 1
             self._worker.die()
             self._restart = asyncio.create_task(
@@ -186,7 +192,15 @@ class Harness:
         )
         self._worker = await worker.__aenter__()
 
+    async def _restarted(self) -> None:
+        awaited = None
+        while (restart := self._restart) and restart is not awaited:  # the next may crash too
+            await asyncio.shield(awaited := restart)
+
+    def _require_crashes(self) -> None:
+        if missed := [" ".join(point) for point, left in self._crashes.items() if left]:
+            raise Invalid(f"the crash {missed[0]} never happened: no run got that far")
+
     async def _stop_worker(self) -> None:
-        if self._restart:
-            await self._restart
+        await self._restarted()
         await self._worker.__aexit__()
