@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import demo, events, runs, start, worker
+from casework.cli import demo, erasure, events, memory, runs, start, worker
 from casework.cli.commands import command, group, help_unless_invoked
 from casework.cli.output import note
 from casework.errors import CaseworkError
@@ -16,8 +16,10 @@ program = group("casework", "Workflows that survive crashes and never pay twice.
 command(program, creates=True)(demo.demo)
 command(program, creates=True)(worker.worker)
 command(program, creates=True)(start.start)
+command(program)(erasure.erase)
 program.add_typer(runs.commands)
 program.add_typer(events.commands)
+program.add_typer(memory.commands)
 
 
 @program.callback(invoke_without_command=True)
