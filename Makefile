@@ -15,7 +15,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.test
+test-slow: $(VENV)/.models
 	$(PYTEST) -m slow -n 2
 
 test-replay: $(VENV)/.test
@@ -43,6 +43,10 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.test: $(VENV)/.core requirements-dev.txt
 	$(INSTALL) -e '.[postgres]' -r requirements-dev.txt
+	touch $@
+
+$(VENV)/.models: $(VENV)/.test requirements-models.txt
+	$(INSTALL) -r requirements-models.txt
 	touch $@
 
 $(VENV)/.lint: $(VENV)/.test requirements-lint.txt
