@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import demo, erasure, events, memory, runs, start, worker
+from casework.cli import cases, deadlines, demo, erasure, events, memory, runs, start, tasks, worker
 from casework.cli.commands import command, group, help_unless_invoked
 from casework.cli.output import note
 from casework.errors import CaseworkError
@@ -19,6 +19,9 @@ command(program, creates=True)(start.start)
 command(program)(erasure.erase)
 program.add_typer(runs.commands)
 program.add_typer(events.commands)
+program.add_typer(cases.commands)
+program.add_typer(deadlines.commands)
+program.add_typer(tasks.commands)
 program.add_typer(memory.commands)
 
 

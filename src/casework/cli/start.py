@@ -21,6 +21,7 @@ async def start(
         str | None,
         typer.Option("--key", metavar="KEY", help="Starting again with it gives the same run."),
     ] = None,
+    case: Annotated[str | None, typer.Option(metavar="ID", help="Attach it to this case.")] = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for listings.")] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
     wait: Annotated[
@@ -38,7 +39,7 @@ async def start(
     if timeout is not None and not wait:
         raise typer.BadParameter("--timeout needs --wait")
     from_duration(timeout or 0, "--timeout")  # refused before there is a run
-    handle = await cli.app.start(workflow, input, key=key, label=label, by=by)
+    handle = await cli.app.start(workflow, input, key=key, case=case, label=label, by=by)
     run = await cli.app.runs.get(handle.id)
     if cli.out.for_people and (wait or not handle.created):
         verb = "Started" if handle.created else "This key already belongs to"

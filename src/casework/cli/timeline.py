@@ -1,8 +1,9 @@
 """`casework runs show`: a run's facts, and all that happened to it in order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from casework.cli import repairs, values
 from casework.cli.commands import Invocation
@@ -11,11 +12,14 @@ from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind
 from casework.journal.rows import FINAL, RunStatus
+from casework.paging import MAX_PAGE, Page
 from casework.runs.records import Call, Intervention, Run
 
+T = TypeVar("T")
 Spelling = Callable[[Any], str]
 
 _LONGEST_VALUE = 240
+_WATCHES = (CallKind.TASK, CallKind.DEADLINE)
 
 
 class Moment(NamedTuple):
@@ -32,7 +36,7 @@ async def show(cli: Invocation, run_id: str) -> None:
         _print_facts(out, run)
     calls = await cli.app.runs.history(run_id)
     interventions = await cli.app.runs.interventions(run_id)
-    children = await _children(cli, run)
+    children = (await every(partial(cli.app.runs.list, parent=run.id)))[::-1]
     ending = await _ending(cli, run)
     doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
     if out.as_json:
@@ -41,7 +45,7 @@ async def show(cli: Invocation, run_id: str) -> None:
         out.json({**values.fields(run), **ending, **lists, "repairs": repair})
         return
     out.text()
-    value = _abridged if out.for_people else inline
+    value = abridged if out.for_people else inline
     _print_moments(out, _moments(run, calls, interventions, ending["result"], value))
     if children:
         out.text()
@@ -55,13 +59,11 @@ async def show(cli: Invocation, run_id: str) -> None:
         repairs.explain(cli, run, call)
 
 
-async def _children(cli: Invocation, run: Run) -> list[Run]:
-    page = await cli.app.runs.list(parent=run.id, limit=1000)
-    children = list(page)
+async def every(listing: Callable[..., Awaitable[Page[T]]]) -> list[T]:
+    items = list(page := await listing(limit=MAX_PAGE))
     while page.next:
-        page = await cli.app.runs.list(parent=run.id, limit=1000, after=page.next)
-        children += page
-    return children[::-1]
+        items += (page := await listing(limit=MAX_PAGE, after=page.next))
+    return items
 
 
 async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:
@@ -74,7 +76,7 @@ async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:
     return ending
 
 
-def _abridged(value: Any) -> str:
+def abridged(value: Any) -> str:
     text = inline(value)
     if len(text) <= _LONGEST_VALUE:
         return text
@@ -100,6 +102,9 @@ def _call(call: Call, value: Spelling) -> Moment:
 
 
 def _details(call: Call, value: Spelling) -> Iterator[str]:
+    if call.kind in _WATCHES:
+        yield from _watched(call, value)
+        return
     if call.arguments:
         yield f"given {value(call.arguments)}"
     if call.child_id:
@@ -122,6 +127,27 @@ def _details(call: Call, value: Spelling) -> Iterator[str]:
         yield f"returned {value(call.result)}"
 
 
+def _watched(call: Call, value: Spelling) -> Iterator[str]:
+    """What a call asked of a person or a deadline, and the answer."""
+    asked, answer = call.arguments or {}, call.result or {}
+    if call.task_id:
+        yield f"task {call.task_id}"
+    if asked.get("proposal") is not None:
+        yield f"proposed {value(asked['proposal'])}"
+    if "case_id" in asked:
+        yield f"of case {asked['case_id']}" + (", or its warning" if asked["warning"] else "")
+    if call.error:
+        yield call.error
+    if "state" in answer:
+        yield f"{answer['state']}, due {shown(answer['due'])}"
+    if "approved" in answer:
+        how = f"by {answer['by']}" if answer["by"] else "on expiry"
+        verdict = f"{'approved' if answer['approved'] else 'denied'} {how}"
+        yield ": ".join(filter(None, [verdict, answer["reason"]]))
+    if "amendment" in answer:
+        yield f"amended to {value(answer['amendment'])}"
+
+
 def _intervention(act: Intervention) -> Moment:
     action = f"{act.action} as {act.verdict}" if act.verdict else act.action
     details = [act.reason, act.rejected and f"turned down: {act.rejected}"]
@@ -140,6 +166,7 @@ def _print_facts(out: Output, run: Run) -> None:
             "key": run.key,
             "label": run.label,
             "case": run.case_id,
+            "spent": run.spent or None,
             "parent": run.parent_id,
         }
     )
@@ -149,12 +176,17 @@ def _print_moments(out: Output, moments: Iterator[Moment]) -> None:
     if not out.for_people:
         out.table([m.at, m.call, m.status, m.what, *m.details] for m in moments)
         return
-    rows: list[list[Any]] = []
+    lines = [(m.at, [m.call, m.status, m.what], m.details) for m in moments]
+    out.table(by_day(lines), header=["time (UTC)", "call", "status", "what"])
+
+
+def by_day(lines: Iterable[tuple[datetime, list[Any], tuple[str, ...]]]) -> Iterator[list[Any]]:
+    """Rows for people: each date once, and a line's details under its last cell."""
     day = None
-    for moment in moments:
-        if moment.at.date() != day:
-            day = moment.at.date()
-            rows.append([day, None, None, None])
-        rows.append([f"  {moment.at:%H:%M:%S}", moment.call, moment.status, moment.what])
-        rows += [[None, None, None, Aside(detail)] for detail in moment.details]
-    out.table(rows, header=["time (UTC)", "call", "status", "what"])
+    for at, cells, details in lines:
+        blank = [None] * len(cells)
+        if at.date() != day:
+            day = at.date()
+            yield [day, *blank]
+        yield [f"  {at:%H:%M:%S}", *cells]
+        yield from ([*blank, Aside(detail)] for detail in details)

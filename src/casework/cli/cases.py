@@ -1,0 +1,226 @@
+"""`casework cases`."""
+
+import base64
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from casework import codec
+from casework.cases.files import CaseFile
+from casework.cases.records import Case
+from casework.cli import case_timeline, options, values
+from casework.cli.commands import Invocation, command, group
+from casework.cli.options import After, Keys, Limit
+from casework.cli.output import note
+from casework.codec.encoding import MAX_VALUE_BYTES
+from casework.errors import Corrupt, Invalid, NotFound
+
+commands = group("cases", "Open, look at and close the matters that runs and people share.")
+
+CaseId = Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")]
+
+_STATUSES = "open, awaiting_external, awaiting_human, escalated or closed."
+_FILE = codec.Shape(CaseFile)
+_FILE_FORMAT = 1
+
+
+@command(commands, "list")
+async def list_cases(
+    cli: Invocation,
+    status: Annotated[str | None, typer.Option(metavar="NAME", help=_STATUSES)] = None,
+    order: Annotated[Literal["newest", "id"], typer.Option(help="Which first.")] = "newest",
+    limit: Limit = 100,
+    after: After = None,
+) -> None:
+    """List cases.
+
+    A pipe gets the id, kind, status, opening time and keys.
+    """
+    cli.out.page(
+        await cli.app.cases.list(status=status, order=order, limit=limit, after=after),
+        {
+            "id": lambda case: case.id,
+            "kind": lambda case: case.kind,
+            "status": lambda case: case.status,
+            "opened": lambda case: case.opened_at,
+            "keys": lambda case: case_timeline.spelled(case.keys),
+        },
+        empty="No cases.",
+    )
+
+
+@command(commands)
+async def show(cli: Invocation, id: CaseId) -> None:
+    """Show one timeline of a case's runs, events, tasks and deadlines."""
+    await case_timeline.show(cli, id)
+
+
+@command(commands, "open", creates=True)
+async def open_case(
+    cli: Invocation,
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="Such as invoice.")],
+    keys: Keys = None,
+) -> None:
+    """Open a case and print its id.
+
+    If a case already holds one of the keys, that case's id is printed and nothing changes.
+    """
+    opening = await cli.app.cases.open(kind, options.pairs(keys))
+    if cli.out.for_people and not opening.opened:
+        note("This case was open already.")
+    cli.out.answer(opening.case.id, {**values.fields(opening.case), "opened": opening.opened})
+
+
+@command(commands)
+async def find(cli: Invocation, keys: Keys) -> None:
+    """Print the id of the case that holds a key.
+
+    A closed case holds none. The exit status is 1 if there is no such case.
+    """
+    pairs = options.pairs(keys)
+    case = await cli.app.cases.find(pairs)
+    if case is None:
+        wanted = case_timeline.spelled(pairs)
+        raise NotFound(f"no case that is still open holds {wanted}", what="case", id=wanted)
+    cli.out.answer(case.id, case)
+
+
+@command(commands)
+async def close(cli: Invocation, id: CaseId) -> None:
+    """Close a case and free its keys.
+
+    Its deadlines must be met, cancelled or breached first.
+    """
+    _report(cli, await cli.app.cases.close(id))
+
+
+@command(commands)
+async def set_status(
+    cli: Invocation,
+    id: CaseId,
+    status: Annotated[str, typer.Argument(metavar="STATUS", help=_STATUSES)],
+) -> None:
+    """Change a case's status.
+
+    Any status but closed reopens a closed case.
+    """
+    _report(cli, await cli.app.cases.set_status(id, status))
+
+
+@command(commands)
+async def put_state(
+    cli: Invocation,
+    id: CaseId,
+    state: Annotated[Any, options.json_value("The whole new state.")],
+    version: Annotated[int, typer.Option(metavar="N", help="The version that you read.")],
+) -> None:
+    """Replace a case's state and print its new version.
+
+    It is refused if somebody has written since --version.
+    """
+    written = await cli.app.cases.put_state(id, state, version=version)
+    cli.out.answer(str(written), {"id": id, "version": written})
+
+
+@command(commands)
+async def census(cli: Invocation) -> None:
+    """Count open cases, overdue deadlines and breaches.
+
+    due counts outstanding deadlines past their instant, and breached the unacknowledged breaches.
+    """
+    found = await cli.app.cases.census()
+    if cli.out.as_json:
+        cli.out.json(found)
+        return
+    age = None if found.oldest_age is None else str(found.oldest_age).partition(".")[0]
+    cli.out.facts({**values.fields(found), "oldest_age": age})
+
+
+@command(commands)
+async def attach(
+    cli: Invocation,
+    id: CaseId,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Up to 16 MiB.")],
+) -> None:
+    """Attach a file to a case and print its SHA-256."""
+    with file.open("rb") as source:
+        data = source.read(MAX_VALUE_BYTES + 1)
+    if len(data) > MAX_VALUE_BYTES:
+        raise Invalid(f"{file} is larger than the limit of 16 MiB")
+    digest = await cli.app.cases.attach(id, data)
+    cli.out.answer(digest, {"id": id, "digest": digest})
+
+
+@command(commands)
+async def attachments(
+    cli: Invocation,
+    id: CaseId,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write each there, named by its digest.")
+    ] = None,
+) -> None:
+    """List the digests of a case's attachments, oldest first."""
+    digests = await cli.app.cases.attachments(id)
+    if save is not None:
+        save.mkdir(parents=True, exist_ok=True)
+        for digest in digests:
+            (save / digest).write_bytes(await cli.app.cases.attachment(id, digest))
+    if cli.out.as_json:
+        cli.out.json({"id": id, "attachments": digests})
+        return
+    for digest in digests:
+        cli.out.verbatim(digest, style="")
+    if cli.out.for_people and not digests:
+        cli.out.text("No attachments.")
+
+
+@command(commands)
+async def export(cli: Invocation, id: CaseId) -> None:
+    """Print a whole case as JSON, for restore.
+
+    It has the case's deadlines, attachments and imported history. Runs are named, not included.
+    """
+    file = await cli.app.cases.export(id)
+    cli.out.json(
+        {
+            "format": _FILE_FORMAT,
+            # Apart, since together they may be larger than any one value may be.
+            "content": codec.encode(replace(file, attachments=()), _FILE, "the case"),
+            "attachments": file.attachments,
+        }
+    )
+
+
+@command(commands, creates=True)
+async def restore(
+    cli: Invocation,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What export printed.")],
+) -> None:
+    """Import a whole case and print its id.
+
+    It is refused if the id exists, or if another case holds one of its keys.
+    """
+    case = await cli.app.cases.restore(_read(file))
+    cli.out.answer(case.id, case)
+
+
+def _read(file: Path) -> CaseFile:
+    try:
+        saved = json.loads(file.read_bytes())
+        if saved["format"] != _FILE_FORMAT:
+            raise Invalid(f"{file} has format {saved['format']!r:.20}: upgrade casework")
+        content: CaseFile = codec.adopt(saved["content"], _FILE, str(file))
+        data = (base64.b64decode(each, validate=True) for each in saved["attachments"])
+        return replace(content, attachments=tuple(data))
+    except (ValueError, LookupError, TypeError, RecursionError, Corrupt):
+        raise Invalid(f"{file} is not what `casework cases export` prints") from None
+
+
+def _report(cli: Invocation, case: Case) -> None:
+    if cli.out.as_json:
+        cli.out.json(case)
+    else:
+        cli.out.table([[case.id, case.status]])
