@@ -20,7 +20,7 @@ from casework.errors import Corrupt, Unavailable
 from casework.journal import chain, mailbox, rows
 from casework.journal.calls import CallState
 from casework.journal.entries import Cause, Entry, Kind
-from casework.journal.ledger import Standing
+from casework.journal.ledger import PLAIN, Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
 from casework.memory import references
@@ -94,7 +94,7 @@ class Execution:
         self._must_commit = False
         #: Whether the last turn could start nothing, and so another is owed.
         self._held_back = False
-        self._standing = Standing()
+        self._standing = PLAIN
         #: Intents of a commit whose answer was lost. They were never acted on.
         self._unsent: list[Entry] = []
         self._preparing: dict[Request, asyncio.Task[None]] = {}
@@ -242,7 +242,7 @@ class Execution:
         host = self._host
         if again or self.desk.reports or self._must_commit or self._poked:
             self.poke()
-        elif self._held_back or not host.bench.may_start():
+        elif self._held_back:
             self._alarm = self._loop.call_later(host.poll_seconds, self.poke)
         elif self._planner and (wake_at := self._planner.wake_at()) is not None:
             # Looks again soon, since the app's clock may be moved.

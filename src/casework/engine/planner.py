@@ -114,7 +114,7 @@ class Planner:
     def _next_news_is_due(self) -> bool:
         if self._orders or self._desk.reports:
             return True
-        if not self._open_to_news:
+        if not ((self._outcomes or self._alarms) and self._open_to_news):
             return False
         alarm = self._first_alarm()
         return bool(self._outcomes) or (alarm is not None and alarm <= self._now)
@@ -265,6 +265,8 @@ class Planner:
         return None
 
     def wake_at(self) -> int | None:
+        if not (self._alarms or self._attempt_alarms):
+            return None
         attempts = self._attempt_alarms
         while attempts and attempts[0][1] not in self._ledger.open:
             heapq.heappop(attempts)
@@ -336,12 +338,10 @@ class Planner:
         return sum(not job.overdue or job.call in self._ledger.open for job in self._desk.jobs)
 
     def _keeps_worker(self) -> bool:
-        if self._jobs_that_count():
-            return True
-        return any(
-            request is None or request.attempted or request.kind is CallKind.DATA
-            for request in self._plan.requests
-        )
+        for request in self._plan.requests:
+            if request is None or request.attempted or request.kind is CallKind.DATA:
+                return True
+        return self._jobs_that_count() > 0
 
     def _ending(self) -> Ending | None:
         state, done = self._ledger, self._replica.problem is None and self._instance.done

@@ -23,6 +23,9 @@ class Standing(NamedTuple):
     spent: str = "0"
 
 
+PLAIN = Standing()
+
+
 class Ledger:
     def __init__(self) -> None:
         self.calls: dict[int, CallState] = {}
@@ -57,6 +60,8 @@ class Ledger:
 
     @property
     def standing(self) -> Standing:
+        if not (self.stuck or self.flag or self.spent):
+            return PLAIN
         return Standing(self.doubt, self.flag, str(self.spent))
 
     @property

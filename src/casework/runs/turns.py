@@ -7,7 +7,7 @@ from typing import NamedTuple
 from casework.db import Transaction
 from casework.journal import chain, mailbox, rows
 from casework.journal.entries import Entry, Kind
-from casework.journal.ledger import Standing
+from casework.journal.ledger import PLAIN, Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
 from casework.runs import ending, waits
@@ -42,7 +42,7 @@ class Turn:
     actions: list[Action] = field(default_factory=list)
     locks: list[str] = field(default_factory=list)
     # Where that leaves the run is written only if nothing at all lies unread.
-    standing: Standing = field(default_factory=Standing)
+    standing: Standing = PLAIN
     leave: Parking | Ending | None = None
     #: Whether either of those differs from what the run's row says.
     moves_run: bool = True
