@@ -6,6 +6,7 @@ from casework import App
 
 from support import ROOT, Clock, postgres
 from support.cleaner import Cleaner
+from support.plans import costs  # noqa: F401
 
 
 def unavailable(what):

@@ -147,3 +147,11 @@ async def test_a_file_that_breaks_a_rule_is_refused(app, file):
         with pytest.raises(Invalid):
             await copy.cases.restore(broken)
     assert not await copy.cases.list()
+
+
+async def test_a_restored_case_is_still_erased_with_its_subject(app):
+    case = (await app.cases.open("claim", {"claim": "C-1"}, subject="ada")).case
+    elsewhere = app.for_tenant("elsewhere")
+    await elsewhere.cases.restore(await app.cases.export(case.id))
+    assert (await elsewhere.erase_subject("ada")).cases == (case.id,)
+    assert (await elsewhere.cases.get(case.id)).keys == ()

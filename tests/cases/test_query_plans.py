@@ -2,7 +2,7 @@ import pytest
 
 from support import sql, until
 from support.matters import ALICE, DAY, HOUR, new_case
-from support.plans import costs, multiply, scans  # noqa: F401
+from support.plans import multiply, scans
 
 
 @pytest.fixture(params=["fresh", "analysed"])
@@ -31,7 +31,7 @@ async def live(request, app, db, clock):
     return case
 
 
-async def test_sweeps_first_pages_and_counts_do_not_read_history(app, clock, live, costs):  # noqa: F811
+async def test_sweeps_first_pages_and_counts_do_not_read_history(app, clock, live, costs):
     clock.advance(days=1)
     scanning = []
 

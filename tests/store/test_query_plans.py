@@ -1,60 +1,10 @@
-"""Counts the work that the database does for each query, beside a long finished history."""
-
-import re
+"""The runs' queries, beside a long finished history."""
 
 import pytest
 
-from casework.db.transaction import Transaction
-
-from support import is_postgres, reaches, sql
+from support import reaches, sql
+from support.plans import multiply, scans
 from support.scenes import register_echo, register_waiter, start_waiting
-
-HISTORY = 5000
-NUMBERS = f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {HISTORY})"
-
-
-def rows_visited(plan):
-    own = sum(count for name, count in plan.items() if re.match("Actual Rows|Rows Removed", name))
-    return own * plan["Actual Loops"] + sum(map(rows_visited, plan.get("Plans", [])))
-
-
-@pytest.fixture
-def costs(db, monkeypatch):
-    """Each query, with the rows that PostgreSQL visited, or instructions that SQLite ran."""
-    found, query = [], Transaction.all
-
-    def measured(tx, statement, *values):
-        if not statement.startswith("SELECT"):
-            return query(tx, statement, *values)
-        if is_postgres(db):
-            explained = query(tx, f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", *values)
-            rows, cost = query(tx, statement, *values), rows_visited(explained[0][0][0]["Plan"])
-        else:
-            instructions = []
-            tx._connection.set_progress_handler(lambda: instructions.append(1), 1)
-            rows, cost = query(tx, statement, *values), len(instructions)
-            tx._connection.set_progress_handler(None, 1)
-        found.append((cost, statement))
-        return rows
-
-    monkeypatch.setattr(Transaction, "all", measured)
-    return found
-
-
-def multiply(db, table, where, **changes):
-    """Copies some rows many times over. `changes` are expressions, which can use the number i."""
-    catalogue = (
-        "SELECT column_name FROM information_schema.columns WHERE table_name = ?"
-        if is_postgres(db)
-        else "SELECT name FROM pragma_table_info(?)"
-    )
-    columns = [name for (name,) in sql(db, catalogue, table) if name != "position"]
-    values = ", ".join(changes.get(name, name) for name in columns)
-    sql(
-        db,
-        f"INSERT INTO {table} ({', '.join(columns)}) {NUMBERS}"
-        f" SELECT {values} FROM {table}, n WHERE {where}",
-    )
 
 
 @pytest.fixture(params=["fresh", "analysed"])
@@ -85,14 +35,6 @@ async def history(request, app, db):
     if request.param == "analysed":
         sql(db, "ANALYZE")
     return failed
-
-
-def scans(costs):
-    """The queries since the last look whose cost is of the order of the history."""
-    assert costs
-    found = [query for cost, query in costs if cost >= HISTORY / 2]
-    costs.clear()
-    return found
 
 
 async def test_a_worker_polls_claims_and_delivers_without_reading_history(app, history, costs):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from casework import codec
+from casework import codec, subjects
 from casework.cases import links, store
 from casework.cases.records import Case, CaseStatus, LoggedEvent
 from casework.clock import from_datetime
@@ -37,6 +37,7 @@ class CaseFile:
     deadlines: tuple[Deadline, ...] = ()
     attachments: tuple[bytes, ...] = ()
     history: tuple[LoggedEvent, ...] = ()
+    subject: str | None = None
 
 
 def _every(page: Callable[[int, str | None], Page[T]]) -> tuple[T, ...]:
@@ -49,12 +50,15 @@ def _every(page: Callable[[int, str | None], Page[T]]) -> tuple[T, ...]:
 def export(tx: Transaction, tenant: str, case_id: str) -> CaseFile:
     case = store.get(tx, tenant, case_id)
     digests = links.attachments(tx, tenant, case_id)
+    sql = "SELECT subject FROM subjects WHERE tenant = ? AND kind = 'case' AND id = ?"
+    subject = tx.one(sql, tenant, case_id)
     return CaseFile(
         case,
         tuple(pair for pair in case.keys if store.holder(tx, tenant, (pair,)) == case_id),
         _every(partial(deadlines.of_case, tx, tenant, case_id)),
         tuple(links.attachment(tx, tenant, case_id, digest) for digest in digests),
         _every(partial(links.history, tx, tenant, case_id)),
+        subject[0] if subject else None,
     )
 
 
@@ -64,6 +68,7 @@ def check(file: CaseFile) -> None:
     status = check_choice(case.status, CaseStatus, "the case's status")
     for name in (case.id, case.kind, *case.runs):
         check_name(name, "an id or kind in the case file")
+    check_optional_name(file.subject, "the subject")
     check_count(case.version, "the case's version", 0, 2**62)
     if not set(check_keys(file.held_keys)) <= set(check_keys(case.keys)):
         raise Invalid("the case file holds a key that the case does not list")
@@ -113,6 +118,7 @@ def restore(tx: Transaction, scope: Scope, file: CaseFile) -> None:
     opened_at = from_datetime(case.opened_at, "opened_at")
     row = (case.id, case.kind, str(case.status), state, case.version, opened_at, scope.real_now)
     tx.insert(store.CASES, (tenant, *row))
+    subjects.link(tx, tenant, "case", case.id, file.subject)
     for place, pair in enumerate(dict.fromkeys(case.keys)):
         tx.insert(store.KEYS, (tenant, case.id, place, *pair, int(pair in file.held_keys)))
     for run_id in dict.fromkeys(case.runs):
