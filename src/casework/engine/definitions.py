@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -106,18 +107,18 @@ class CallDefinition(Definition):
 
     def _try_check(self, check: Callable[..., Any]) -> None:
         """A check is rarely called, so a mistake in it would otherwise show at the worst time."""
-        names = [
-            name
+        named = {
+            name: each
             for name, each in self.signature.parameters.items()
-            if each.default is _EMPTY and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ]
-        every = inspect.BoundArguments(self.signature, dict.fromkeys(names))
-        try:
-            inspect.signature(check).bind(*every.args, **every.kwargs)
-        except TypeError as error:
-            raise Invalid(
-                f"the check of {self.name} must take the same arguments: {error}"
-            ) from None
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        }
+        required = [name for name, each in named.items() if each.default is _EMPTY]
+        for names in (required, named):
+            given = inspect.BoundArguments(self.signature, dict.fromkeys(names))
+            with suppress(TypeError):
+                inspect.signature(check).bind(*given.args, **given.kwargs)
+                return
+        raise Invalid(f"the check of {self.name} must take the same arguments: {', '.join(named)}")
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Binds by name and leaves out defaults, so that harmless edits keep the digest."""
