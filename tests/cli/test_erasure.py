@@ -21,7 +21,8 @@ async def app(db, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.StringIO("y\n"))
     async with App(db) as app:
         for subject in ("ann", "bob"):
-            await app.memory.remember("likes tea", subject=subject, purpose="care", id=subject[0])
+            content = f"{subject} likes tea"
+            await app.memory.remember(content, subject=subject, purpose="care", id=subject[0])
         yield app
 
 
@@ -113,10 +114,15 @@ async def test_a_live_run_prevents_it_and_is_pending_until_it_has_ended(cli, app
 
 
 @on_sqlite
-async def test_bytes_that_a_reader_keeps_in_the_files_are_owned_up_to(cli, db):
+async def test_bytes_that_a_reader_keeps_in_the_files_are_owned_up_to(cli, db, shell):
     with connect(db) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM memories").fetchall()
-        done = await cli("erase", "ann", "--yes", "--json")
-    assert (done.status, json.loads(done.out)["scrubbed"]) == (1, False)
-    assert "may still be in its files" in done.err
+        for _ in range(2):
+            done = await cli("erase", "ann", "--yes", "--json")
+            assert (done.status, json.loads(done.out)["scrubbed"]) == (1, False)
+            assert "may still be in its files" in done.err
+    assert (await cli("erase", "ann", "--yes")).status == 0
+    # In another process: closing the file here would drop this one's locks on it.
+    files = (await shell("cat casework.db* | grep -ao '... likes tea'")).text
+    assert set(files.splitlines()) == {"bob likes tea"}

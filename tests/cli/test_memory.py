@@ -129,7 +129,7 @@ async def test_forgetting_says_what_stays_and_a_cascade_takes_it(cli, app, write
     await write("summary", "fact")
     done = await cli("memory", "forget", "fact", "--yes", "--by", "bo", "--reason", "wrong")
     [receipt] = await app.erasures.list()
-    assert done.rows == [["memory", "fact", "v1"], ["receipt", receipt.id]]
+    assert done.rows == [["memory", "fact", "v1"], ["receipt", receipt.id, ""]]
     assert (receipt.by, receipt.reason) == ("bo", "wrong")
     assert "such as summary: --cascade" in done.err
     done = await cli("memory", "forget", "fact", "--cascade", "--yes", "--json")

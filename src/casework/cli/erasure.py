@@ -95,8 +95,7 @@ def _report(out: Output, receipt: Erasure) -> None:
     if out.as_json:
         out.json(receipt)
     else:
-        _list(out, receipt, "Erased:")
-        out.facts({"receipt": receipt.id})
+        _list(out, receipt, "Erased:", (Aside("receipt"), receipt.id, ""))
     if receipt.pending:
         note(
             f"Not finished: {len(receipt.pending):,} run(s) are cancelled but have not ended, and"
@@ -105,13 +104,13 @@ def _report(out: Output, receipt: Erasure) -> None:
     if not receipt.scrubbed:
         note(
             "Not finished: the rows are deleted, but another process is using the database, so"
-            " their bytes may still be in its files. A worker clears them once it can."
+            " their bytes may still be in its files. Run this again, or leave it to a worker."
         )
     if receipt.pending or not receipt.scrubbed:
         raise typer.Exit(1)
 
 
-def _list(out: Output, erased: Erased, heading: str) -> None:
+def _list(out: Output, erased: Erased, heading: str, *last_rows: tuple[str, ...]) -> None:
     kinds: dict[str, list[tuple[str, ...]]] = {
         "memory": [(id, _versions(lost)) for id, lost in erased.memories.items()],
         "run": [(id, "") for id in erased.runs],
@@ -122,10 +121,10 @@ def _list(out: Output, erased: Erased, heading: str) -> None:
     }
     if not any(kinds.values()):
         note("There is nothing to erase.")
-        return
-    if out.for_people:
+    elif out.for_people:
         out.text(heading, "bold")
-    out.table(_rows(kinds, _LISTED_FOR_PEOPLE if out.for_people else sys.maxsize))
+    if rows := [*_rows(kinds, _LISTED_FOR_PEOPLE if out.for_people else sys.maxsize), *last_rows]:
+        out.table(rows)
 
 
 def _rows(kinds: dict[str, list[tuple[str, ...]]], most: int) -> Iterator[tuple[str, ...]]:

@@ -206,9 +206,9 @@ async def hold(
     reason: Annotated[str, _name("Why, for the record.", metavar="TEXT")],
     by: By = None,
 ) -> None:
-    """Place a legal hold, which blocks every way of erasing a memory.
+    """Place a legal hold on a memory.
 
-    Prints held or already_held.
+    It blocks every way of erasing it. Prints held or already_held.
     """
     outcome = "held" if await cli.app.memory.hold(id, by=by, reason=reason) else "already_held"
     cli.out.answer(outcome, {"outcome": outcome})
