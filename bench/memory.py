@@ -19,10 +19,11 @@ from itertools import islice
 from typing import Any
 
 from stores import KINDS, fresh_stores, sql
-from support import connect, is_postgres
 
 from casework import App, codec
 from casework.memory import words
+
+from support import connect, is_postgres
 
 TENANT, PURPOSE = "default", "service"
 PER_SUBJECT = 100

@@ -37,7 +37,8 @@ def asked(db):
         with subprocess.Popen(command, stdin=terminal, **pipes) as process:
             question = b""
             while not question.endswith(b"[y/N] "):
-                assert (more := process.stderr.read1()), question
+                more = process.stderr.read1()
+                assert more, question
                 question += more
             if reply is signal.SIGINT:
                 process.send_signal(reply)
