@@ -1,0 +1,1 @@
+"""Batches: one workflow over a stream of keyed items, one run each."""

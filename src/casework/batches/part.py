@@ -1,0 +1,160 @@
+"""`app.batches`."""
+
+import asyncio
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from casework.batches import store
+from casework.batches.records import BatchReport
+from casework.batches.store import Refusal
+from casework.batches.window import Window
+from casework.engine.definitions import Registry, WorkflowDefinition
+from casework.errors import CaseworkError, Invalid
+from casework.names import check_count, check_name
+from casework.runs.starting import Start
+from casework.session import Direct, Scope
+
+T = TypeVar("T")
+
+_MAX_IN_ONE_COMMIT = 100
+
+
+class Batches:
+    """One workflow over a stream of keyed items, one run each."""
+
+    def __init__(self, session: Direct, registry: Registry) -> None:
+        self._session, self._registry = session, registry
+
+    async def run(
+        self,
+        workflow: Callable[..., Any] | str,
+        items: Iterable[T] | AsyncIterable[T],
+        *,
+        id: str,
+        key: Callable[[T], str],
+        concurrency: int = 100,
+    ) -> BatchReport:
+        """Starts a run for each item, `concurrency` at a time, and returns when none can move.
+
+        Workers do the work. To resume, call it again with the same id and all of the items.
+        """
+        if not callable(key):
+            raise Invalid("key must be a function that gives an item's key")
+        return await self._run(workflow, items, id, key, lambda item: item, concurrency)
+
+    async def report(self, id: str) -> BatchReport:
+        """Where the batch's items stand now."""
+        check_name(id, "the batch id")
+        return await self._session.query(lambda tx, scope: store.report(tx, scope.tenant, id))
+
+    async def _run(
+        self,
+        workflow: Callable[..., Any] | str,
+        items: Iterable[T] | AsyncIterable[T],
+        batch_id: str,
+        key: Callable[[T], str],
+        input: Callable[[T], Any],
+        concurrency: int,
+        *,
+        place: Callable[[T], str] | None = None,
+        progress: Callable[[int], None] = lambda _: None,
+    ) -> BatchReport:
+        """The command line's way in, where an item is a file's row and not yet an input."""
+        definition, database = self._registry.workflow(workflow), self._session.database
+        check_name(batch_id, "the batch id")
+        check_count(concurrency, "concurrency", 1, 10_000)
+        if isinstance(items, str | bytes | Mapping) or not isinstance(
+            items, Iterable | AsyncIterable
+        ):
+            raise Invalid(f"items must be a list or a stream of items, not {type(items).__name__}")
+        reading = await self._session.change(
+            lambda tx, scope: store.begin(tx, scope, batch_id, definition.name)
+        )
+
+        def entry(number: int, item: T) -> Start | Refusal:
+            name = place(item) if place else f"item {number}"
+            return _entry(self._session.scope(), definition, item, name, key, input)
+
+        intake, window = _Intake(items, entry, concurrency), Window(self._session, reading)
+        try:
+            with database.listening(window.heard):
+                while entries := await intake.take(concurrency - len(window.runs)):
+                    admit = partial(store.admit, reading=reading, entries=entries)
+                    window.runs |= await database.write(admit)
+                    await window.shrink_to(concurrency - 1)
+                    progress(intake.taken - len(window.runs))
+                await database.write(lambda tx: store.finish(tx, reading))
+                await window.settle()
+        finally:
+            intake.close()
+        return await self.report(batch_id)
+
+
+def _entry(
+    scope: Scope,
+    definition: WorkflowDefinition,
+    item: T,
+    name: str,
+    key: Callable[[T], str],
+    input: Callable[[T], Any],
+) -> Start | Refusal:
+    try:
+        name = check_name(key(item), "the key")
+        return Start(scope, definition.name, definition.prepare(input(item)), key=name)
+    except CaseworkError as error:
+        return Refusal(name, str(error))
+    except Exception as error:  # from the user's key=, case= or validators
+        return Refusal(name, f"{type(error).__name__}: {error}")
+
+
+class _Intake:
+    """Reads a little ahead in a task of its own, so that a slow stream holds no item back."""
+
+    def __init__(
+        self,
+        items: Iterable[T] | AsyncIterable[T],
+        entry: Callable[[int, T], Start | Refusal],
+        concurrency: int,
+    ) -> None:
+        self.taken = 0
+        self._ended = False
+        self._queue: asyncio.Queue[Start | Refusal | None] = asyncio.Queue(
+            min(concurrency, _MAX_IN_ONE_COMMIT)
+        )
+        self._error: BaseException | None = None
+        self._task = asyncio.create_task(self._read(items, entry))
+
+    async def _read(
+        self, items: Iterable[T] | AsyncIterable[T], entry: Callable[[int, T], Start | Refusal]
+    ) -> None:
+        try:
+            if isinstance(items, AsyncIterable):
+                number = 0
+                async for item in items:
+                    await self._queue.put(entry(number := number + 1, item))
+            else:
+                for number, item in enumerate(items, 1):
+                    await self._queue.put(entry(number, item))
+        except (Exception, asyncio.CancelledError) as error:
+            if self._ended:
+                raise
+            self._error = error
+        await self._queue.put(None)
+
+    async def take(self, most: int) -> list[Start | Refusal]:
+        """Nothing at the stream's end. If it broke, raises once all before that were taken."""
+        entries: list[Start | Refusal] = []
+        while not self._ended and len(entries) < most and not (entries and self._queue.empty()):
+            if (entry := await self._queue.get()) is None:
+                self._ended = True
+            else:
+                entries.append(entry)
+        if self._error and not entries:
+            raise self._error
+        self.taken += len(entries)
+        return entries
+
+    def close(self) -> None:
+        self._ended = True
+        self._task.cancel()

@@ -1,0 +1,125 @@
+"""`casework batch`."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from casework.batches.records import BatchReport
+from casework.cli import values
+from casework.cli.commands import Invocation
+from casework.cli.import_log import DateOrder, Encoding, Zone
+from casework.cli.options import AppName
+from casework.cli.output import Output, note
+from casework.cli.progress import progress_bar
+from casework.errors import Invalid
+from casework.names import check_count
+from casework.tabular.dates import Dates
+from casework.tabular.items import CsvItems, Item, is_json_lines, json_items
+from casework.tabular.numbers import Numbers
+from casework.tabular.text import TextFile
+
+
+async def batch(
+    cli: Invocation,
+    app_name: AppName,
+    workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The workflow's name.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines.")],
+    key: Annotated[
+        str, typer.Option("--key", metavar="COLUMN", help="The column that gives each run's key.")
+    ],
+    id: Annotated[
+        str | None,
+        typer.Option("--id", metavar="ID", help="The batch's id. Else one made from the keys."),
+    ] = None,
+    concurrency: Annotated[int, typer.Option(metavar="N", help="Items at once.")] = 100,
+    decimal: Annotated[
+        str | None,
+        typer.Option(metavar="MARK", help="How to read a number such as 1,234: point or comma."),
+    ] = None,
+    tz: Zone = None,
+    dates: DateOrder = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Run a workflow once for each row of a file.
+
+    It runs a worker of its own until no item can move. The same command resumes it, as after
+    Ctrl-C, and repeats no item's work. The exit status is 1 if an item needs attention, conflicts
+    with an earlier run or is invalid. An item that waits is none of those.
+    """
+    definition = cli.app._registry.workflow(workflow)
+    if definition.parameter is None:
+        raise Invalid(f"the workflow {workflow} takes no input, so it cannot be given a row")
+    check_count(concurrency, "--concurrency", 1, 10_000)
+    text, notation = TextFile(file, encoding), (Dates(dates, tz), Numbers(decimal))
+    items: Callable[[], Iterable[Item]]
+    if is_json_lines(text):
+        items = partial(json_items, text, key, values.from_json)
+    else:
+        schema = definition.shape(definition.parameter.name).json_schema() or {}
+        items = CsvItems(text, key, schema, *notation).__iter__
+    total, digest = _survey(text, items())
+    with progress_bar(cli.out, "items") as progress:
+        # Never fewer than the default: an item's children need room too.
+        async with cli.app.worker(concurrency=max(concurrency, 100)):
+            report = await cli.app.batches._run(
+                workflow,
+                items(),
+                f"{workflow:.100}-{digest}" if id is None else id,
+                _key,
+                _input,
+                concurrency,
+                place=lambda item: f"row {item.row}",
+                progress=lambda done: progress(done, total),
+            )
+    _show(cli.out, report)
+    if report.attention or report.conflicts or report.invalid:
+        raise typer.Exit(1)
+
+
+def _survey(file: TextFile, items: Iterable[Item]) -> tuple[int, str]:
+    """Reads every row before any is started. Gives their number, and a digest of their keys."""
+    total, keyed, first, digest = 0, False, None, hashlib.sha256()
+    for item in items:
+        total, keyed, first = total + 1, keyed or item.key is not None, first or item
+        digest.update(ascii(item.key).encode())
+    if first and not keyed:
+        raise file.problem(first.row, first.flaw)
+    return total, digest.hexdigest()[:12]
+
+
+def _key(item: Item) -> str:
+    if item.key is None:
+        raise Invalid(str(item.flaw))
+    return item.key
+
+
+def _input(item: Item) -> Any:
+    if item.flaw:
+        raise Invalid(item.flaw)
+    return item.input
+
+
+def _show(out: Output, report: BatchReport) -> None:
+    if out.as_json:
+        out.json(report)
+        return
+    counts = {str(status): count for status, count in report.counts.items()}
+    rest = {"removed": report.removed or None, "spent": report.spent or None}
+    out.facts({"batch": report.id, **counts, **rest, "cursor": report.cursor})
+    problems = [
+        *(("attention", key, None) for key in report.attention),
+        *(("conflict", *each) for each in report.conflicts.items()),
+        *(("invalid", *each) for each in report.invalid.items()),
+    ]
+    if problems:
+        if out.for_people:
+            out.text()
+        out.table(problems, header=["problem", "item", "reason"])
+    if report.unlisted:
+        note(f"There are {report.unlisted:,} more with a problem.")
+    if "waiting" in counts:
+        note("Items that wait go on under `casework worker`, or when this command is run again.")

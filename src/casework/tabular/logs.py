@@ -1,0 +1,143 @@
+"""An event log, checked whole and then grouped by case, in bounded memory."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from casework.clock import from_datetime
+from casework.errors import Invalid
+from casework.names import check_name, check_optional_name
+from casework.tabular.dates import Dates
+from casework.tabular.sheets import Row, Sheet
+from casework.tabular.text import TextFile
+
+DEFAULT_ACTOR = "org:resource"
+
+_TIMES = ("time", "deadline", "closed")
+_CASES_IN_A_PORTION = 100
+_EVENTS_IN_A_PORTION = 2000
+
+
+class Columns(NamedTuple):
+    """Each is named as the option that sets it."""
+
+    case: str
+    activity: str
+    time: str
+    actor: str | None
+    deadline: str | None
+    closed: str | None
+
+
+class Event(NamedTuple):
+    id: str
+    at: int
+    line: int
+    activity: str
+    actor: str | None
+    attributes: dict[str, str]
+
+
+class Trace(NamedTuple):
+    """A case's events. A long case comes in several traces, of which only one is the last."""
+
+    name: str
+    opened_at: int
+    due: int | None
+    closed_at: int | None
+    events: list[Event]
+    last: bool = True
+
+
+class EventLog:
+    """Rows are sorted in a temporary SQLite database, since cases may be interleaved."""
+
+    def __init__(self, file: TextFile, columns: Columns, dates: Dates) -> None:
+        given = {role: name for role, name in columns._asdict().items() if name is not None}
+        sheet = Sheet(file, {name: f"name it with --{role}" for role, name in given.items()})
+        found = {
+            role: sheet.column(name) for role, name in {"actor": DEFAULT_ACTOR, **given}.items()
+        }
+        self._columns = {role: column for role, column in found.items() if column}
+        self._sheet, self._dates = sheet, dates
+        self._spool = sqlite3.connect("", check_same_thread=False)
+        self.size = 0
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def load(self) -> None:
+        """Raises `Invalid` at the first row that cannot be read."""
+        times = [self._columns[role] for role in _TIMES if role in self._columns]
+        for row in self._sheet.rows():
+            for column in () if row.flaw else times:
+                self._dates.witness(row.cells[column])
+        spool = self._spool
+        spool.execute("CREATE TABLE log (line, name, activity, actor, rest, at, deadline, closed)")
+        self.size = spool.executemany(
+            "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(self._read, self._sheet.rows())
+        ).rowcount
+        for role in ("deadline", "closed"):
+            # Beside a lone max(), SQLite gives the other columns of that same row.
+            differing = spool.execute(
+                f"SELECT name, line, max({role}) FROM log WHERE name IN (SELECT name FROM log"
+                f" GROUP BY name HAVING count(DISTINCT {role}) > 1 LIMIT 1) GROUP BY name"
+            ).fetchone()
+            if differing:
+                name, line, _ = differing
+                problem = f"case {name!r} has another {self._columns[role]} in another row"
+                raise self._sheet.file.problem(line, f"{problem}: --{role} needs one a case")
+
+    def _read(self, row: Row) -> tuple[str | int | None, ...]:
+        cells = {role: row.cells[column] for role, column in self._columns.items()}
+        used = self._columns.values()
+        rest = {name: text for name, text in row.cells.items() if text and name not in used}
+        try:
+            if row.flaw:
+                raise Invalid(row.flaw)
+            return (
+                row.number,
+                check_name(cells["case"], self._columns["case"]),
+                check_name(cells["activity"], self._columns["activity"]),
+                check_optional_name(cells.get("actor") or None, "the actor"),
+                json.dumps(rest),
+                *(self._instant(role, cells.get(role, "")) for role in _TIMES),
+            )
+        except Invalid as error:
+            raise self._sheet.file.problem(row.number, error) from None
+
+    def _instant(self, role: str, text: str) -> int | None:
+        if not text and role != "time":
+            return None
+        try:
+            return from_datetime(self._dates.instant(text), "the time")
+        except ValueError as error:
+            raise Invalid(f"in {self._columns[role]}, {error}") from None
+
+    def portions(self) -> Iterator[list[Trace]]:
+        found = self._spool.execute(
+            "SELECT name, min(at) OVER whole, max(deadline) OVER whole, max(closed) OVER whole,"
+            " at, activity, actor, rest, row_number() OVER (PARTITION BY name ORDER BY line),"
+            " row_number() OVER (PARTITION BY name, at, activity, actor ORDER BY line)"
+            " FROM log WINDOW whole AS (PARTITION BY name) ORDER BY name, line"
+        )
+        traces: list[Trace] = []
+        size = 0
+        for name, opened_at, due, closed_at, at, activity, actor, rest, line, repeat in found:
+            same_case = bool(traces) and traces[-1].name == name
+            if size >= _EVENTS_IN_A_PORTION or (
+                len(traces) >= _CASES_IN_A_PORTION and not same_case
+            ):
+                yield [*traces[:-1], traces[-1]._replace(last=not same_case)]
+                traces, size, same_case = [], 0, False
+            if not same_case:
+                traces.append(Trace(name, opened_at, due, closed_at, []))
+            # Not of the other columns: they hold text that a later export spells or fills anew.
+            identity = hashlib.sha256(json.dumps([at, activity, actor, repeat]).encode())
+            event = Event(identity.hexdigest()[:32], at, line, activity, actor, json.loads(rest))
+            traces[-1].events.append(event)
+            size += 1
+        if traces:
+            yield traces

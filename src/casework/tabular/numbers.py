@@ -1,0 +1,51 @@
+"""Numbers with a decimal point or a decimal comma."""
+
+import re
+from decimal import Decimal
+
+from casework.names import check_choice
+from casework.tabular.doubts import Habit
+
+_CURRENCY = re.compile(r"[$€£¥₹]")
+
+
+def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    # Groups of two are India's: 12,34,567.
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}\s'\u2019]\d{{2,3}})*[{grouping}\s'\u2019]\d{{3}}"
+    return re.compile(rf"(?=[{mark}]?\d)({grouped}|\d*)(?:[{mark}](\d*))?([eE][+-]?\d{{1,3}})?")
+
+
+_PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
+_LONGEST = 200
+
+
+class Numbers:
+    def __init__(self, decimal: str | None) -> None:
+        if decimal is not None:
+            check_choice(decimal, _PATTERNS, "--decimal")
+        self._habit = Habit(decimal, "give --decimal point or --decimal comma")
+        self._currencies: dict[str, set[str]] = {}
+
+    def witness(self, column: str, text: str) -> None:
+        self._habit.witness(_meanings(text))
+        self._currencies.setdefault(column, set()).update(_CURRENCY.findall(text))
+
+    def read(self, column: str, text: str) -> Decimal:
+        if len(signs := self._currencies.get(column, ())) > 1:
+            raise ValueError(f"the column mixes the currencies {' and '.join(sorted(signs))}")
+        return self._habit.choose(text, _meanings(text), "a number")
+
+
+def _meanings(text: str) -> dict[str, Decimal]:
+    if len(text) > _LONGEST:
+        return {}
+    text = _CURRENCY.sub("", text, count=1).replace("\u2212", "-").strip()
+    negative = re.fullmatch(r"-(.*)|(.*)-|\((.*)\)", text)
+    digits = "".join(filter(None, negative.groups())) if negative else text.removeprefix("+")
+    meanings = {}
+    for habit, pattern in _PATTERNS.items():
+        if match := pattern.fullmatch(digits.strip()):
+            whole, fraction, exponent = match.groups("")
+            sign, whole = "-" if negative else "", re.sub(r"\D", "", whole)
+            meanings[habit] = Decimal(f"{sign}{whole}.{fraction}{exponent}")
+    return meanings
