@@ -1,7 +1,9 @@
 """Workflows that survive crashes and never pay twice. `__all__` is the public contract."""
 
 from casework.app import App
+from casework.batches.records import BatchReport
 from casework.cases.files import CaseFile
+from casework.cases.importing import LogTotals
 from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
 from casework.deadlines.calendar import Calendar
 from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
@@ -58,6 +60,7 @@ __all__ = [
     "AlreadyFinal",
     "App",
     "Attempt",
+    "BatchReport",
     "Calendar",
     "Call",
     "CallFailed",
@@ -89,6 +92,7 @@ __all__ = [
     "Intervention",
     "Invalid",
     "Landed",
+    "LogTotals",
     "LoggedEvent",
     "Memory",
     "MemorySweep",

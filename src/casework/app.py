@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from datetime import datetime
 from typing import Any, Self, TypeVar, overload
 
+from casework.batches.part import Batches
 from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock
 from casework.db import Database
 from casework.deadlines.part import Deadlines
@@ -123,6 +124,10 @@ class App(Decorators):
     @property
     def deadlines(self) -> Deadlines:
         return Deadlines(self._session)
+
+    @property
+    def batches(self) -> Batches:
+        return Batches(self._session, self._registry)
 
     @property
     def tasks(self) -> Tasks:

@@ -11,7 +11,7 @@ import typer
 from casework import codec
 from casework.cases.files import CaseFile
 from casework.cases.records import Case
-from casework.cli import case_timeline, options, values
+from casework.cli import case_timeline, import_log, options, values
 from casework.cli.commands import Invocation, command, group
 from casework.cli.options import After, Keys, Limit
 from casework.cli.output import note
@@ -224,3 +224,6 @@ def _report(cli: Invocation, case: Case) -> None:
         cli.out.json(case)
     else:
         cli.out.table([[case.id, case.status]])
+
+
+command(commands, creates=True)(import_log.import_log)
