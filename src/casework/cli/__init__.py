@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import cases, deadlines, demo, erasure, events, memory, runs, start, tasks, worker
+from casework.cli import (
+    batch,
+    cases,
+    conformance,
+    deadlines,
+    demo,
+    erasure,
+    events,
+    memory,
+    runs,
+    start,
+    tasks,
+    worker,
+)
 from casework.cli.commands import command, group, help_unless_invoked
 from casework.cli.output import note
 from casework.errors import CaseworkError
@@ -16,6 +29,8 @@ program = group("casework", "Workflows that survive crashes and never pay twice.
 command(program, creates=True)(demo.demo)
 command(program, creates=True)(worker.worker)
 command(program, creates=True)(start.start)
+command(program, creates=True)(batch.batch)
+command(program, creates=True)(conformance.conformance)
 command(program)(erasure.erase)
 program.add_typer(runs.commands)
 program.add_typer(events.commands)

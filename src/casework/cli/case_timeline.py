@@ -112,7 +112,7 @@ def _event(call: Call, workflow: str, value: Spelling) -> Moment | None:
 
 
 def _task(task: Task, changes: list[TaskChange]) -> Iterator[Moment]:
-    due = task.due and f"due {shown(task.due)}"
+    due = f"due {shown(task.due)}" if task.due else None
     yield Moment(task.opened_at, "task", f"asked: {task.summary}", _some(f"task {task.id}", due))
     decision = task.decision
     for change in changes:
@@ -132,7 +132,7 @@ def _task(task: Task, changes: list[TaskChange]) -> Iterator[Moment]:
 def _deadline(deadline: Deadline) -> Iterator[Moment]:
     name, state = deadline.name, deadline.state
     if state is DeadlineState.BREACHED:
-        found = deadline.ended_at and f"recorded as of {shown(deadline.ended_at)}"
+        found = f"recorded as of {shown(deadline.ended_at)}" if deadline.ended_at else None
         yield Moment(deadline.due, "deadline", f"{name} breached", _some(found))
     elif deadline.ended_at:
         yield Moment(

@@ -17,13 +17,15 @@ def when(summary: str) -> Any:
 
 def _read(text: str) -> datetime:
     text = text.strip()
-    if "-" not in text:
+    if text.endswith(tuple("smhd")):  # with its unit, or 20300131 would be read as seconds
         micros = from_duration(options._seconds(text), "the duration")
         return datetime.now(UTC) + timedelta(microseconds=micros)
     try:
         instant = datetime.fromisoformat(text.upper())
     except ValueError:
-        raise typer.BadParameter(f"{text!r} is not an instant such as 2030-01-31T17:00Z") from None
+        raise typer.BadParameter(
+            f"{text!r} is not an instant such as 2030-01-31T17:00Z or 3d"
+        ) from None
     if instant.tzinfo is None:
         raise typer.BadParameter(
             f"{text!r} needs a time and its zone, as in 2030-01-31T17:00+01:00"

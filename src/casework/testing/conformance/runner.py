@@ -1,0 +1,166 @@
+"""Runs the checks one after another, each in tenants of its own, and removes those."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from casework.app import App
+from casework.clock import SECOND, Duration, from_duration
+from casework.db import Database
+from casework.errors import Invalid, Unavailable
+from casework.testing.conformance import (
+    batches,
+    cases,
+    deadlines,
+    events,
+    everywhere,
+    journal,
+    tasks,
+    tenants,
+    timers,
+)
+from casework.testing.conformance.checks import Broken, Check
+from casework.testing.conformance.lab import Lab
+
+_SUBJECTS = (
+    everywhere.checks,
+    journal.checks,
+    cases.checks,
+    deadlines.checks,
+    events.checks,
+    timers.checks,
+    tasks.checks,
+    batches.checks,
+)
+_UNWINDING_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Result:
+    """`problem` is `None` if the check passed. `cost` is what its failing would cost a user."""
+
+    name: str
+    cost: str
+    problem: str | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    """True if every check passed, so `assert report, report` is a whole test."""
+
+    results: tuple[Result, ...]
+
+    @property
+    def failures(self) -> tuple[Result, ...]:
+        return tuple(result for result in self.results if result.problem is not None)
+
+    @property
+    def summary(self) -> str:
+        ran, failed = len(self.results), len(self.failures)
+        return f"{ran} check{'s' * (ran != 1)}: {ran - failed} passed, {failed} failed"
+
+    def __bool__(self) -> bool:
+        return not self.failures
+
+    def __repr__(self) -> str:
+        lines = [f"{each.name}: {each.problem}. Cost: {each.cost}." for each in self.failures]
+        return "\n".join([*lines, self.summary])
+
+
+def names() -> list[str]:
+    """The checks' names, in the order in which they run."""
+    return [check.name for check in _chosen(())]
+
+
+def _chosen(only: Iterable[str]) -> list[Check]:
+    wanted = {only} if isinstance(only, str) else set(only)
+    known = [(subject.name, check) for subject in _SUBJECTS for check in subject.checks]
+    if unknown := wanted - {name for subject, check in known for name in (subject, check.name)}:
+        subjects = ", ".join(subject.name for subject in _SUBJECTS)
+        raise Invalid(f"{min(unknown)!r} is neither a check nor one of the subjects {subjects}")
+    return [check for subject, check in known if not wanted or wanted & {subject, check.name}]
+
+
+async def run(
+    db: str | os.PathLike[str],
+    *,
+    connect: Callable[[], Any] | None = None,
+    only: Iterable[str] = (),
+    timeout: Duration = 60,
+    on_result: Callable[[Result], object] | None = None,
+) -> Report:
+    """Runs all checks on a database, or `only` these checks and subjects.
+
+    `connect` makes a new object with `App`'s public methods that works on `db`. A check that
+    takes longer than `timeout` fails.
+    """
+    chosen = _chosen(only)
+    seconds = from_duration(timeout, "timeout", allow_zero=False) / SECOND
+    database, prefix = Database(os.fspath(db)), f"conformance-{os.urandom(8).hex()}"
+    results: list[Result] = []
+    tables: list[str] = []
+    used: list[str] = []
+    try:
+        tables = await tenants.tables(database)
+        for number, check in enumerate(chosen):
+            lab = Lab(connect or (lambda: App(database.url)), database, f"{prefix}-{number}")
+            used += [lab.tenant, lab.other_tenant]
+            began = time.monotonic()
+            problem = await _problem(check, lab, seconds)
+            results.append(Result(check.name, check.cost, problem, time.monotonic() - began))
+            if on_result:
+                on_result(results[-1])
+    finally:
+        await _to_its_end(_clean_up(database, tables, used, prefix))
+    return Report(tuple(results))
+
+
+async def _problem(check: Check, lab: Lab, seconds: float) -> str | None:
+    async def attempt() -> str | None:
+        try:
+            try:
+                await check.body(lab)
+            finally:
+                await _to_its_end(lab.close())
+        except Broken as broken:
+            return str(broken)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"
+        return None
+
+    task = asyncio.create_task(attempt())
+    try:
+        finished, _ = await asyncio.wait([task], timeout=seconds)
+    finally:
+        if task.cancel():
+            await _to_its_end(asyncio.wait([task], timeout=_UNWINDING_SECONDS))
+    if not finished:
+        return f"it did not finish within {seconds:g} seconds"
+    return "it was cancelled from within" if task.cancelled() else task.result()
+
+
+async def _clean_up(database: Database, tables: list[str], used: list[str], prefix: str) -> None:
+    try:
+        if used:
+            await tenants.remove(database, tables, used)
+    except Unavailable as error:
+        raise Unavailable(f"the tenants {prefix}-* could not be removed: {error}") from error
+    finally:
+        await database.close()
+
+
+async def _to_its_end(work: Coroutine[Any, Any, object]) -> None:
+    """Holds a cancellation, such as Ctrl-C, back until the work is done."""
+    task, cancellation = asyncio.create_task(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    task.result()
+    if cancellation:
+        raise cancellation
