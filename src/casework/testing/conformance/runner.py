@@ -18,6 +18,7 @@ from casework.testing.conformance import (
     events,
     everywhere,
     journal,
+    memory,
     tasks,
     tenants,
     timers,
@@ -34,6 +35,7 @@ _SUBJECTS = (
     timers.checks,
     tasks.checks,
     batches.checks,
+    memory.checks,
 )
 _UNWINDING_SECONDS = 15
 
