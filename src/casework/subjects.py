@@ -1,5 +1,6 @@
 """Whom a run, a case, an event or a task is about, so that one request can erase them all."""
 
+from hashlib import sha256
 from typing import Literal
 
 from casework.db import Transaction
@@ -7,12 +8,17 @@ from casework.db import Transaction
 Kind = Literal["run", "case", "event", "task"]
 
 
+def _digest(subject: str) -> str:
+    """A run's link can outlive the memories that it read, and must not go on naming them."""
+    return sha256(subject.encode()).hexdigest()[:32]
+
+
 def link(tx: Transaction, tenant: str, kind: Kind, thing: str, subject: str | None) -> None:
     if subject is not None:
         tx.execute(
             "INSERT INTO subjects (tenant, kind, id, subject) VALUES (?, ?, ?, ?)"
             " ON CONFLICT (tenant, kind, id, subject) DO NOTHING",
-            *(tenant, kind, thing, subject),
+            *(tenant, kind, thing, _digest(subject)),
         )
 
 
@@ -25,6 +31,6 @@ def unlink(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
 def about(tx: Transaction, tenant: str, subject: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {"run": [], "case": [], "event": [], "task": []}
     sql = "SELECT kind, id FROM subjects WHERE tenant = ? AND subject = ?"
-    for kind, thing in sorted(tx.all(sql, tenant, subject)):
+    for kind, thing in sorted(tx.all(sql, tenant, _digest(subject))):
         found[kind].append(thing)
     return found

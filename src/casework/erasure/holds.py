@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from casework.clock import to_datetime
+from casework.clock import is_instant, to_datetime
 from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.erasure.records import Hold
-from casework.errors import OnHold
+from casework.errors import Corrupt, OnHold
 from casework.paging import Page, make_page, read_cursor
 from casework.runs.control import Order
 
@@ -59,6 +59,9 @@ def page(
 
     def hold(columns: Row) -> Hold:
         _, kind, thing, by, reason, at, lifted_by, why, lifted_at = columns
+        if not is_instant(at) or not (lifted_at is None or is_instant(lifted_at)):
+            name = f"a hold on {kind} {thing!r}"
+            raise Corrupt(f"{name} has an unreadable time", row=name)
         lifted = None if lifted_at is None else to_datetime(lifted_at)
         return Hold(kind, thing, by, reason, to_datetime(at), lifted_by, why, lifted)
 

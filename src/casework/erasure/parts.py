@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar
 
+from casework import codec
+from casework.cases import links
 from casework.cases import part as cases_part
 from casework.cases import store as cases
 from casework.db import Transaction
@@ -21,11 +23,12 @@ from casework.runs import listing
 from casework.runs import part as runs_part
 from casework.runs.control import Account
 from casework.runs.results import Results
-from casework.session import Direct, Scope
+from casework.session import Direct, Operation, Scope
 
 Gather = Callable[[Transaction, Scope, Plan], None]
 
 _CANCEL_PATIENCE_SECONDS = 5
+_RECEIPT = codec.Shape(Erasure)
 
 
 async def _erase(
@@ -35,13 +38,19 @@ async def _erase(
         gather(tx, scope, plan := Plan(tx, scope))
         return plan.erase(account.at(scope.now), leave_pending=leave_pending)
 
-    return await receipts.scrubbed(session.database, await session.change(work))
+    return await receipts.scrubbed(session, await session.change(work))
 
 
 def check_hold(by: str | None, reason: str | None) -> Account:
     if reason is None:
         raise Invalid("a legal hold needs a reason")
     return Account.of(by, reason)
+
+
+def check_switches(**switches: bool) -> None:
+    for name, given in switches.items():
+        if not isinstance(given, bool):  # the text "no" would count as true, and erase more
+            raise Invalid(f"{name} must be True or False, not {given!r:.40}")
 
 
 class _Holdable:
@@ -89,7 +98,35 @@ class Runs(runs_part.Runs, _Holdable):
         return await _erase(self._direct, Account.of(by, reason), gather)
 
 
-class Cases(cases_part.Cases, _Holdable):
+class RunCases(cases_part.Cases):
+    __doc__ = cases_part.Cases.__doc__
+
+    async def erase_attachment(
+        self, id: str, digest: str, *, by: str | None = None, reason: str | None = None
+    ) -> bool:
+        """Whether the case had it. Another case's copy stays whole."""
+        arguments = {
+            "id": check_name(id, "the case id"),
+            "digest": check_name(digest, "the digest"),
+        }
+        account = Account.of(by, reason)
+
+        def work(tx: Transaction, scope: Scope) -> Erasure | None:
+            cases.lock(tx, scope.tenant, id)
+            holds.refuse_if_held(tx, scope.tenant, "case", [id])
+            if not links.erase_attachment(tx, scope.tenant, id, digest):
+                return None
+            return receipts.issue(
+                tx, scope.tenant, account.at(scope.now), Erased(attachments=(id,))
+            )
+
+        operation = Operation("cases.erase_attachment", arguments, _RECEIPT, work)
+        if receipt := await self._session.write(operation):
+            await receipts.scrubbed(self._session, receipt)
+        return receipt is not None
+
+
+class Cases(RunCases, _Holdable):
     __doc__ = cases_part.Cases.__doc__
     _kind, _lock = "case", cases.lock
 
@@ -168,6 +205,8 @@ class Erasures:
 async def erase_subject(
     session: Direct, results: Results, subject: str, account: Account, *, cancel_live: bool
 ) -> Erasure:
+    check_switches(cancel_live=cancel_live)
+
     def cancel(tx: Transaction, scope: Scope) -> list[rows.RunKey]:
         plan = Plan(tx, scope)
         plan.add_subject(subject)

@@ -18,7 +18,6 @@ def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
     ids = [row.id for row in runs]
     tx.among("DELETE FROM payloads WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
     tx.among("UPDATE mailbox SET body = NULL WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
-    subjects.unlink(tx, tenant, "run", ids)
     for row in runs:
         rows.erase(tx, row)
 

@@ -22,6 +22,8 @@ from casework.runs import control, ending
 from casework.runs.control import Order
 from casework.session import Scope
 
+_GOING_ON = "AND spoiled = 0 AND status || '' NOT IN ('completed', 'failed', 'cancelled')"
+
 
 class Plan:
     """With `locking`, all that it gathers stays as found until the transaction ends."""
@@ -38,19 +40,9 @@ class Plan:
 
     # Gathering
 
-    def _lock_subjects(self, names: Iterable[str]) -> None:
-        if self._locking:
-            self._tx.lock_names(memories.subject_lock(self._tenant, name) for name in names)
-
     def add_memory(self, memory_id: str, *, cascade: bool) -> None:
         tx, tenant = self._tx, self._tenant
-        if head := memories.heads(tx, tenant, [memory_id]).get(memory_id):
-            if head.subject or cascade:
-                below = (
-                    [head.subject] if head.subject else lineage.subjects_below(tx, tenant, head.id)
-                )
-                self._lock_subjects(below)
-            head = memories.heads(tx, tenant, [memory_id])[memory_id]
+        if head := (lineage.lock if self._locking else memories.head_of)(tx, tenant, memory_id):
             doomed = lineage.cascade(tx, tenant, head) if cascade else lineage.every_version(head)
             self._versions.update(doomed)
 
@@ -59,7 +51,8 @@ class Plan:
         self._versions.update(version for head in heads for version in lineage.every_version(head))
 
     def add_memories_of(self, subject: str) -> None:
-        self._lock_subjects([subject])
+        if self._locking:
+            self._tx.lock_names([memories.subject_lock(self._tenant, subject)])
         ids = memories.ids_of(self._tx, self._tenant, subject)
         self.add_memories(memories.heads(self._tx, self._tenant, ids).values())
 
@@ -78,9 +71,9 @@ class Plan:
             self._runs.update((row.id, row) for row in found)
             wanted, column = [row.id for row in found], "parent_id"
 
-    def _read_runs(self, column: str, values: list[str]) -> list[RunRow]:
+    def _read_runs(self, column: str, values: list[str], only: str = "") -> list[RunRow]:
         found = self._tx.among(
-            f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND {column} IN ({{}})"
+            f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND {column} IN ({{}}) {only}"
             + (" FOR UPDATE" if self._locking else ""),
             (self._tenant,),
             values,
@@ -100,8 +93,7 @@ class Plan:
         self._subject = subject
         self.add_memories_of(subject)
         about = subjects.about(self._tx, self._tenant, subject)
-        self.add_readers()
-        self.add_runs(about["run"])
+        self.add_runs(about["run"])  # among them, all that wrote or read its memories
         self.add_cases(about["case"])
         sql = f"SELECT {matching.EVENT_COLUMNS} FROM events WHERE position IN ({{}})"
         for columns in self._tx.among(sql, (), [int(position) for position in about["event"]]):
@@ -117,9 +109,11 @@ class Plan:
     def _losses(self) -> dict[str, tuple[int, ...]]:
         ids = sorted({memory_id for memory_id, _ in self._versions})
         lost: defaultdict[str, list[int]] = defaultdict(list)
-        for memory_id, version in sorted(
-            self._versions & lineage.existing(self._tx, self._tenant, ids)
-        ):
+        stored = lineage.existing(self._tx, self._tenant, ids)
+        # An id whose current version is missing through damage still names its subject.
+        heads = memories.heads(self._tx, self._tenant, {v[0] for v in self._versions - stored})
+        stored.update((head.id, head.version) for head in heads.values() if head.subject)
+        for memory_id, version in sorted(self._versions & stored):
             lost[memory_id].append(version)
         return {memory_id: tuple(versions) for memory_id, versions in lost.items()}
 
@@ -135,7 +129,7 @@ class Plan:
         )
         covering = {row.id for row in runs} | {run_id for run_id, _ in owners if run_id}
         above = [row.parent_id for row in runs] + [run_id for run_id, _ in owners]
-        seen = set(self._runs)
+        seen = {row.id for row in runs}
         while wanted := sorted({each for each in above if each} - seen):
             seen.update(wanted)
             above = [row.parent_id for row in self._read_runs("id", wanted)]
@@ -200,24 +194,27 @@ class Plan:
             payloads.erase_case(tx, tenant, case_id)
         for event in self._events:
             payloads.erase_event(tx, event)
-        for run_id in erased.pending:  # its memories no longer lead to it, and a repeat must
+        subjects.unlink(tx, tenant, "run", [row.id for row in self._runs.values() if row.is_final])
+        # A repeat must find the pending runs, and the cases that they can still write to.
+        for run_id in erased.pending:
             subjects.link(tx, tenant, "run", run_id, self._subject)
+        for case_id in erased.cases if erased.pending else ():
+            subjects.link(tx, tenant, "case", case_id, self._subject)
         return receipts.issue(tx, tenant, order, erased)
 
     def _stop_readers(self, now: int) -> None:
         """A run whose replay needs an erased memory must not go on, even from a worker's cache."""
         needing = sorted({run_id for run_id, needed in self._readers() if needed})
-        for row in self._read_runs("id", needing):
-            if not row.is_final:
-                row.spoiled = 1
-                if row.cancel:
-                    row.cancel = int(Cancel.FORCED)
-                elif row.owner is None:
-                    row.problem, row.detail, row.ready, row.wake_at = SPOILED, None, 0, None
-                mailbox.post(self._tx, row, Entry(Kind.SPOILED, now))
+        for row in self._read_runs("id", needing, _GOING_ON):
+            row.spoiled = 1
+            if row.cancel:
+                row.cancel = int(Cancel.FORCED)
+            elif row.owner is None:
+                row.problem, row.detail, row.ready, row.wake_at = SPOILED, None, 0, None
+            mailbox.post(self._tx, row, Entry(Kind.SPOILED, now))
+            if row.cancel:
                 with suppress(Corrupt, NotFound):
-                    if row.cancel:
-                        ending.end_without_a_worker(self._tx, row, now)
+                    ending.end_without_a_worker(self._tx, row, now)
 
     def _erase_memories(self, losses: dict[str, tuple[int, ...]]) -> None:
         tx, tenant = self._tx, self._tenant

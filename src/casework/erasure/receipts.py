@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from casework import codec
-from casework.clock import to_datetime
+from casework.clock import is_instant, to_datetime
 from casework.db import Database, Transaction
 from casework.db.transaction import Row
 from casework.erasure.records import Erased, Erasure
-from casework.errors import NotFound, Unavailable
+from casework.errors import Corrupt, NotFound, Unavailable
 from casework.names import new_id
 from casework.paging import Page, make_page, read_cursor
 from casework.runs.control import Order
+from casework.session import Direct, Session
 
 _IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0
 _COLUMNS = "position, id, at, erased_by, reason, items, traces"
@@ -31,7 +32,10 @@ def issue(tx: Transaction, tenant: str, order: Order, erased: Erased) -> Erasure
 
 def _receipt(columns: Row) -> Erasure:
     _, receipt_id, at, by, reason, items, traces = columns
-    erased = codec.typed(items, Erased, f"erasure {receipt_id}")
+    name = f"erasure {receipt_id}"
+    if not is_instant(at) or traces not in (_IN_FILE, _IN_LOG, _NOWHERE):
+        raise Corrupt(f"{name} is unreadable", row=name)
+    erased = codec.typed(items, Erased, name)
     return Erasure(
         **vars(erased), id=receipt_id, at=to_datetime(at), by=by, reason=reason, scrubbed=not traces
     )
@@ -72,9 +76,11 @@ async def scrub(database: Database) -> bool:
     return True
 
 
-async def scrubbed(database: Database, receipt: Erasure) -> Erasure:
+async def scrubbed(session: Session, receipt: Erasure) -> Erasure:
     """The erasure has committed, so trouble from here on must not make it look undone."""
+    if receipt.scrubbed or not isinstance(session, Direct):  # a run leaves it to its worker
+        return receipt
     try:
-        return receipt if receipt.scrubbed else replace(receipt, scrubbed=await scrub(database))
+        return replace(receipt, scrubbed=await scrub(session.database))
     except Unavailable:
         return receipt

@@ -11,6 +11,8 @@ class Erased:
     memories: dict[str, tuple[int, ...]] = field(default_factory=dict)
     runs: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
+    #: For an attachment that is erased by itself, its case. A digest would confirm a guess.
+    attachments: tuple[str, ...] = ()
     #: Each by source and id.
     events: tuple[tuple[str, str], ...] = ()
     tasks: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Literal
 
-from casework.db import Transaction
+from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.memory import rows
 from casework.memory.records import Derivation, Memory
@@ -12,27 +12,51 @@ from casework.session import Scope
 
 Direction = Literal["down", "up"]
 
+_NUMBERS = Table.of("memory_versions", "tenant id version", key=2)
+
+
+def _walk(direction: Direction) -> tuple[str, str]:
+    """SQL for the ids that can be reached, whatever their versions, and for one step from them."""
+    near, far = ("source_id", "id") if direction == "down" else ("id", "source_id")
+    # Given the tenant as a value, PostgreSQL may think it small and read all of it at each step.
+    step = (
+        "FROM reached CROSS JOIN memory_lineage l"
+        f" WHERE l.tenant = reached.tenant AND l.{near} = reached.id"
+    )
+    start = "SELECT tenant, id FROM memories WHERE tenant = ? AND id = ?"
+    return f"WITH RECURSIVE reached AS ({start} UNION SELECT l.tenant, l.{far} {step})", step
+
 
 def _links(tx: Transaction, tenant: str, memory_id: str, direction: Direction) -> list[Row]:
-    """Every link between the ids that can be reached, whatever their versions, in one query."""
-    near, far = ("source_id", "id") if direction == "down" else ("id", "source_id")
-    step = f"FROM reached CROSS JOIN memory_lineage l WHERE l.tenant = ? AND l.{near} = reached.id"
-    return tx.all(
-        "WITH RECURSIVE reached (id) AS (SELECT id FROM memories WHERE tenant = ? AND id = ?"
-        f" UNION SELECT l.{far} {step})"
-        f" SELECT l.source_id, l.source_version, l.id, l.version {step}",
-        *(tenant, memory_id, tenant, tenant),
+    reached, step = _walk(direction)
+    sql = f"{reached} SELECT l.source_id, l.source_version, l.id, l.version {step}"
+    return tx.all(sql, tenant, memory_id)
+
+
+def lock(tx: Transaction, tenant: str, memory_id: str) -> Head | None:
+    """Keeps a memory and all that was derived from it as they are. `None` if there is none."""
+    head = rows.head_of(tx, tenant, memory_id)
+    if head is None:
+        return None
+    # A tombstone has no subject. One statement looks for it below, since between two a memory
+    # could hand its content on and be forgotten.
+    sql = (
+        f"{_walk('down')[0]} SELECT DISTINCT (SELECT subject FROM memories m"
+        " WHERE m.tenant = reached.tenant AND m.id = reached.id) FROM reached"
     )
+    found = [(head.subject,)] if head.subject else tx.all(sql, tenant, memory_id)
+    tx.lock_names(rows.subject_lock(tenant, subject) for (subject,) in found if subject)
+    return rows.head_of(tx, tenant, memory_id)
 
 
 def existing(tx: Transaction, tenant: str, ids: list[str]) -> set[Version]:
-    sql = "SELECT id, version FROM memory_versions WHERE tenant = ? AND id IN ({})"
-    return {(memory_id, version) for memory_id, version in tx.among(sql, (tenant,), ids)}
+    found = tx.fetch(_NUMBERS, [(tenant, memory_id) for memory_id in ids])
+    return {(memory_id, version) for _, memory_id, version in found}
 
 
 def describe(tx: Transaction, tenant: str, memory_id: str) -> list[Derivation]:
-    if not rows.heads(tx, tenant, [memory_id]):
-        rows.require_live(None, memory_id, 0)
+    if rows.head_of(tx, tenant, memory_id) is None:
+        raise rows.missing(memory_id)
     links = sorted({*_links(tx, tenant, memory_id, "up"), *_links(tx, tenant, memory_id, "down")})
     kept = existing(tx, tenant, sorted({link[end] for link in links for end in (0, 2)}))
     return [
@@ -41,18 +65,14 @@ def describe(tx: Transaction, tenant: str, memory_id: str) -> list[Derivation]:
     ]
 
 
-def derivatives(tx: Transaction, scope: Scope, memory_id: str) -> list[Memory]:
+def derivatives(tx: Transaction, scope: Scope, source: Head | None) -> list[Memory]:
+    if source is None:
+        return []
     sql = "SELECT id, version FROM memory_lineage WHERE tenant = ? AND source_id = ?"
-    derived = {(each, version) for each, version in tx.all(sql, scope.tenant, memory_id)}
+    derived = {(each, version) for each, version in tx.all(sql, scope.tenant, source.id)}
     heads = rows.heads(tx, scope.tenant, (each for each, _ in derived)).values()
     current = {(head.id, head.version) for head in heads if not head.has_expired(scope.now)}
-    return rows.load(tx, scope.tenant, sorted(derived & current))
-
-
-def subjects_below(tx: Transaction, tenant: str, memory_id: str) -> set[str]:
-    """For a tombstone, which has no subject of its own to lock."""
-    below = rows.heads(tx, tenant, (link[2] for link in _links(tx, tenant, memory_id, "down")))
-    return {head.subject for head in below.values() if head.subject}
+    return rows.load_current(tx, scope.tenant, sorted(derived & current))
 
 
 def cascade(tx: Transaction, tenant: str, root: Head) -> set[Version]:

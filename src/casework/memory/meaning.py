@@ -5,6 +5,7 @@ import inspect
 import math
 import struct
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import islice
 from operator import mul
 from typing import SupportsFloat
 
@@ -21,15 +22,16 @@ async def embedding(embed: Embed, text: str) -> bytes:
     limit = asyncio.timeout(_TIMEOUT_SECONDS)
     try:
         async with limit:
-            given = await asyncio.to_thread(embed, text)
+            direct = inspect.iscoroutinefunction(embed)
+            given = embed(text) if direct else await asyncio.to_thread(embed, text)
             vector = await given if inspect.isawaitable(given) else given
     except TimeoutError:
         if limit.expired():
             raise TimedOut(f"the embed function took over {_TIMEOUT_SECONDS} seconds") from None
         raise
     try:
-        numbers = [float(number) for number in vector]
-    except (TypeError, ValueError):
+        numbers = [float(number) for number in islice(vector, _MAX_DIMENSIONS + 1)]
+    except (TypeError, ValueError, OverflowError):
         raise Invalid("the embed function must return one flat list of numbers") from None
     length = math.hypot(*numbers)
     if not 0 < len(numbers) <= _MAX_DIMENSIONS or not math.isfinite(length):

@@ -10,7 +10,7 @@ from casework import codec
 from casework.clock import Duration, check_when, from_duration
 from casework.db import Transaction
 from casework.erasure import expiry, holds, receipts
-from casework.erasure.parts import check_hold
+from casework.erasure.parts import check_hold, check_switches
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Invalid
@@ -33,6 +33,7 @@ from casework.runs.control import Account
 from casework.session import Direct, Operation, Scope, Session
 
 T = TypeVar("T")
+Found = TypeVar("Found", Memory, list[Memory])
 Source = Memory | tuple[str, int, str]
 
 _RECORDS = codec.Shape(Erased | Derivation | expiry.Batch)
@@ -89,7 +90,7 @@ class Memories:
 
         def work(tx: Transaction, scope: Scope) -> Memory:
             memory = writing.remember(tx, scope, note, hard_end(scope.now) if hard_end else None)
-            references.note_readers(tx, scope, [memory])
+            references.note_readers(tx, scope, memory)
             return memory
 
         # Not even a digest of the content goes into the journal: a replay compares the memory.
@@ -147,15 +148,22 @@ class Memories:
         }
         # As a digest, so that the journal names neither whom the run asked about nor what.
         identity["about"] = codec.digest(codec.canonical([subject, query], codec.ANY, "the query"))
-        found: list[Memory] = await self._read(
-            "recall",
-            identity,
-            lambda tx, scope: recall.recall(tx, scope, wish),
-            at,
-            subject=subject,
-            prepare=partial(self._prepare_meaning, wish, at) if by_meaning else None,
+
+        def locks(tenant: str) -> list[str]:
+            return [rows.subject_lock(tenant, subject)]
+
+        def work(tx: Transaction, scope: Scope) -> list[Memory]:
+            if scope.run_id or scope.caller:
+                tx.lock_names(locks(scope.tenant))
+            references.note_readers(tx, scope, found := recall.recall(tx, scope, wish))
+            return found
+
+        prepare = partial(self._prepare_meaning, wish, at) if by_meaning else None
+        return await self._session.read(
+            Operation(
+                "memory.recall", identity, MEMORIES, work, locks, at, prepare, references.refer
+            )
         )
-        return found
 
     async def _prepare_meaning(self, wish: Wish, at: datetime | None, direct: Direct) -> None:
         if self._embed is None or wish.query is None:
@@ -173,60 +181,18 @@ class Memories:
         self, id: str, *, version: int | None = None, at: datetime | None = None
     ) -> Memory:
         """The current version, or an earlier one. Raises `Forgotten` once it has expired."""
-        check_name(id, "the memory's id")
         if version is not None:
             check_count(version, "version", 1, 2**62)
 
-        def work(tx: Transaction, scope: Scope) -> Memory:
-            head = rows.require_live(rows.heads(tx, scope.tenant, [id]).get(id), id, scope.now)
+        def look(tx: Transaction, scope: Scope, found: rows.Head | None) -> Memory:
+            head = rows.require_live(found, id, scope.now)
             return rows.get(tx, scope.tenant, head, version or head.version)
 
-        found: Memory = await self._read("get", {"id": id, "version": version}, work, at)
-        return found
+        return await self._session.read(_reading("get", id, look, at, version=version))
 
     async def derivatives(self, id: str, *, at: datetime | None = None) -> list[Memory]:
         """The memories whose current version was derived directly from any version of this one."""
-        work = partial(lineage.derivatives, memory_id=check_name(id, "the memory's id"))
-        found: list[Memory] = await self._read("derivatives", {"id": id}, work, at)
-        return found
-
-    async def _read(
-        self,
-        name: str,
-        identity: dict[str, Any],
-        look: Callable[[Transaction, Scope], Any],
-        at: datetime | None,
-        *,
-        subject: str | None = None,
-        prepare: Any = None,
-    ) -> Any:
-        def locks(tenant: str) -> list[str]:
-            return [] if subject is None else [rows.subject_lock(tenant, subject)]
-
-        def work(tx: Transaction, scope: Scope) -> Any:
-            if not (scope.run_id or scope.caller):
-                return look(tx, scope)
-            # A run's reading is recorded under the subject's lock, which a first look may reveal.
-            seen = [] if subject else _listed(look(tx, scope))
-            tx.lock_names(
-                [*locks(scope.tenant), *(rows.subject_lock(scope.tenant, m.subject) for m in seen)]
-            )
-            result = look(tx, scope)
-            references.note_readers(tx, scope, _listed(result))
-            return result
-
-        return await self._session.read(
-            Operation(
-                f"memory.{name}",
-                identity,
-                MEMORIES,
-                work,
-                locks,
-                at,
-                prepare=prepare,
-                refer=references.refer,
-            )
-        )
+        return await self._session.read(_reading("derivatives", id, lineage.derivatives, at))
 
     async def ids(self, subject: str) -> list[str]:
         """All of a subject's ids, under every purpose, expired ones that are still stored too."""
@@ -264,6 +230,7 @@ class Memories:
 
     async def preview(self, id: str, *, cascade: bool = False, runs: bool = False) -> Erased:
         """What `forget` would erase now. Raises `OnHold` as it would."""
+        check_switches(cascade=cascade, runs=runs)
 
         def work(tx: Transaction, scope: Scope) -> Erased:
             plan = Plan(tx, scope, locking=False)
@@ -287,6 +254,7 @@ class Memories:
 
         With `runs`, also the payloads of the runs that wrote or read them, which must have ended.
         """
+        check_switches(cascade=cascade)
         identity = {"id": check_name(id, "the memory's id"), "cascade": cascade}
         gather = partial(Plan.add_memory, memory_id=id, cascade=cascade)
         return await self._erase("forget", identity, gather, Account.of(by, reason), runs=runs)
@@ -310,6 +278,8 @@ class Memories:
         *,
         runs: bool,
     ) -> Erasure:
+        check_switches(runs=runs)
+
         def work(tx: Transaction, scope: Scope) -> Erasure:
             gather(plan := Plan(tx, scope))
             if runs:
@@ -317,10 +287,7 @@ class Memories:
             return plan.erase(account.at(scope.now))
 
         operation = Operation(f"memory.{name}", {**identity, "runs": runs}, _RECORDS, work)
-        receipt = await self._session.write(operation)
-        if isinstance(self._session, Direct):  # in a run, the worker does it after the commit
-            return await receipts.scrubbed(self._session.database, receipt)
-        return receipt
+        return await receipts.scrubbed(self._session, await self._session.write(operation))
 
     async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
         """Blocks every way of erasing it. False if it was held already; that hold stands."""
@@ -337,9 +304,8 @@ class Memories:
     ) -> bool:
         def work(tx: Transaction, scope: Scope) -> bool:
             head = rows.lock_heads(tx, scope.tenant, [id]).get(id)
-            rows.require_live(
-                head and head._replace(ends_at=None), id, scope.now
-            )  # stored is enough
+            # One that has expired can be held for as long as it is stored.
+            rows.require_live(head and head._replace(ends_at=None), id, scope.now)
             changed = change(tx, scope.tenant, "memory", id, account.at(scope.now))
             writing.schedule_sweep(tx, scope.tenant, id)
             return changed
@@ -374,8 +340,22 @@ def _on_memory(
     return Operation(f"memory.{name}", identity, _RECORDS, work)
 
 
-def _listed(result: Memory | list[Memory]) -> list[Memory]:
-    return result if isinstance(result, list) else [result]
+def _reading(
+    name: str,
+    memory_id: str,
+    look: Callable[[Transaction, Scope, rows.Head | None], Found],
+    at: datetime | None,
+    **arguments: Any,
+) -> Operation[Found]:
+    def work(tx: Transaction, scope: Scope) -> Found:
+        find = lineage.lock if scope.run_id or scope.caller else rows.head_of
+        references.note_readers(
+            tx, scope, found := look(tx, scope, find(tx, scope.tenant, memory_id))
+        )
+        return found
+
+    identity = {"id": check_name(memory_id, "the memory's id"), **arguments}
+    return Operation(f"memory.{name}", identity, MEMORIES, work, at=at, refer=references.refer)
 
 
 def _check_sources(given: Iterable[Source]) -> list[tuple[str, int, str]]:

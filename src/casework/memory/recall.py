@@ -15,6 +15,7 @@ _CURRENT = (
     " WHERE v.tenant = m.tenant AND v.id = m.id AND v.version = m.version"
 )
 _RANKED = "SELECT m.untrusted, m.created_at, m.id, m.version"
+_WORDS_A_SEARCH = 200  # PostgreSQL's time grows with the square of their number
 
 
 @dataclass
@@ -51,7 +52,7 @@ def recall(tx: Transaction, scope: Scope, wish: Wish) -> list[Memory]:
         scored = _by_meaning(tx, scope, wish) if wish.direction else _by_words(tx, scope, wish)
         scored.sort(key=lambda item: (item[1][0], -item[0], -item[1][1], item[1][2]))
         chosen = [columns for _, columns in scored[: wish.limit]]
-    return rows.load(tx, scope.tenant, [(columns[2], columns[3]) for columns in chosen])
+    return rows.load_current(tx, scope.tenant, [(columns[2], columns[3]) for columns in chosen])
 
 
 def _text(content: bytes, memory_id: str) -> str:
@@ -61,10 +62,12 @@ def _text(content: bytes, memory_id: str) -> str:
 
 def _by_words(tx: Transaction, scope: Scope, wish: Wish) -> list[tuple[float, Row]]:
     wanted = set(words.split(wish.query or "", query=True))
-    positions = tx.match_words(words.tokens(scope.tenant, wish.subject, wanted)) if wanted else []
+    tokens, positions = words.tokens(scope.tenant, wish.subject, wanted), set()
+    for start in range(0, len(tokens), _WORDS_A_SEARCH):
+        positions.update(tx.match_words(tokens[start : start + _WORDS_A_SEARCH]))
     where, values = wish.conditions(scope, by_subject=False)
     sql = f"{_RANKED}, v.content {_CURRENT} AND {where} AND m.position IN ({{}})"
-    found = tx.among(sql, values, positions)
+    found = tx.among(sql, values, sorted(positions))
     scores = words.relevance(wanted, [_text(columns[4], columns[2]) for columns in found])
     return [(score, columns) for score, columns in zip(scores, found, strict=True) if score]
 

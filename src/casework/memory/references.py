@@ -3,18 +3,23 @@
 from dataclasses import replace
 from typing import Any
 
-from casework import codec
-from casework.db import Transaction
+from casework import codec, subjects
+from casework.db import Table, Transaction
 from casework.memory import rows
 from casework.memory.records import Memory
 from casework.session import Scope
 
 MEMORIES = codec.Shape(Memory)
+_READERS = Table.of("memory_readers", "tenant id version run_id journaled", key=2)
 
 
-def note_readers(tx: Transaction, scope: Scope, memories: list[Memory]) -> None:
+def note_readers(tx: Transaction, scope: Scope, result: Memory | list[Memory]) -> None:
     """The caller holds the subject's lock, so an erasure either sees this or came before it."""
     if run_id := scope.run_id or scope.caller:
+        memories = result if isinstance(result, list) else [result]
+        # So that erasing the subject finds the run even after these memories have been swept.
+        for subject in {memory.subject for memory in memories}:
+            subjects.link(tx, scope.tenant, "run", run_id, subject)
         for memory in memories:
             tx.execute(
                 "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
@@ -24,12 +29,9 @@ def note_readers(tx: Transaction, scope: Scope, memories: list[Memory]) -> None:
 
 
 def readers(tx: Transaction, tenant: str, ids: list[str]) -> list[tuple[rows.Version, str, bool]]:
-    sql = (
-        "SELECT id, version, run_id, journaled FROM memory_readers WHERE tenant = ? AND id IN ({})"
-    )
-    found = tx.among(sql, (tenant,), ids)
+    found = tx.fetch(_READERS, [(tenant, memory_id) for memory_id in ids])
     return [
-        ((each, version), run_id, bool(journaled)) for each, version, run_id, journaled in found
+        ((each, version), run_id, bool(journaled)) for _, each, version, run_id, journaled in found
     ]
 
 

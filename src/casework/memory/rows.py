@@ -20,6 +20,7 @@ _VERSIONS = Table.of(
     " keep_for digest provenance content",
     key=3,
 )
+_SOURCES = Table.of("memory_lineage", "tenant id version source_id source_version", key=3)
 _HEADS = Table.of("memories", "tenant id position version subject purpose ends_at", key=2)
 
 
@@ -43,6 +44,10 @@ def unreadable(memory_id: str) -> Corrupt:
     return Corrupt(f"memory {memory_id!r} is unreadable", row=f"memory {memory_id!r}")
 
 
+def missing(memory_id: str) -> NotFound:
+    return NotFound(f"there is no memory {memory_id!r}", what="memory", id=memory_id)
+
+
 def subject_lock(tenant: str, subject: str) -> str:
     return f"subject\0{tenant}\0{subject}"
 
@@ -50,6 +55,10 @@ def subject_lock(tenant: str, subject: str) -> str:
 def heads(tx: Transaction, tenant: str, ids: Iterable[str]) -> dict[str, Head]:
     found = tx.fetch(_HEADS, [(tenant, memory_id) for memory_id in dict.fromkeys(ids)])
     return {columns[1]: Head(*columns[1:]) for columns in found}
+
+
+def head_of(tx: Transaction, tenant: str, memory_id: str) -> Head | None:
+    return heads(tx, tenant, [memory_id]).get(memory_id)
 
 
 def lock_heads(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, Head]:
@@ -61,7 +70,7 @@ def lock_heads(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, He
 
 def require_live(head: Head | None, memory_id: str, now: int) -> Head:
     if head is None:
-        raise NotFound(f"there is no memory {memory_id!r}", what="memory", id=memory_id)
+        raise missing(memory_id)
     if head.subject is None or head.has_expired(now):
         how = "has been forgotten" if head.subject is None else "has expired"
         raise Forgotten(f"memory {memory_id!r} {how}", what="memory", id=memory_id)
@@ -69,6 +78,8 @@ def require_live(head: Head | None, memory_id: str, now: int) -> Head:
 
 
 def get(tx: Transaction, tenant: str, head: Head, version: int) -> Memory:
+    if version == head.version:
+        return load_current(tx, tenant, [(head.id, version)])[0]
     if found := load(tx, tenant, [(head.id, version)]):
         return found[0]
     name = f"version {version} of memory {head.id!r}"
@@ -77,21 +88,22 @@ def get(tx: Transaction, tenant: str, head: Head, version: int) -> Memory:
     raise NotFound(f"there is no {name}", what="memory", id=head.id)
 
 
+def load_current(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> list[Memory]:
+    """Versions that a live id's row names, so that a missing one is damage."""
+    found = load(tx, tenant, wanted)
+    if lost := set(wanted) - {(memory.id, memory.version) for memory in found}:
+        raise unreadable(min(lost)[0])
+    return found
+
+
 def load(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> list[Memory]:
     """Those of the versions that still exist, in the order given, expired or not."""
     owners = heads(tx, tenant, (memory_id for memory_id, _ in wanted))
-    stored = {
-        columns[1:3]: columns for columns in tx.fetch(_VERSIONS, [(tenant, *v) for v in wanted])
-    }
+    keys = [(tenant, *version) for version in wanted]
+    stored = {columns[1:3]: columns for columns in tx.fetch(_VERSIONS, keys)}
     sources: dict[Row, list[Version]] = {version: [] for version in wanted}
-    for memory_id, version, *source in tx.among(
-        "SELECT id, version, source_id, source_version FROM memory_lineage"
-        " WHERE tenant = ? AND id IN ({})",
-        (tenant,),
-        list(owners),
-    ):
-        if (memory_id, version) in sources:
-            sources[memory_id, version].append((source[0], source[1]))
+    for link in tx.fetch(_SOURCES, keys):
+        sources[link[1:3]].append((link[3], link[4]))
     return [_memory(owners[key[0]], stored[key], sources[key]) for key in wanted if key in stored]
 
 
@@ -99,6 +111,8 @@ def _memory(head: Head, columns: Row, sources: list[Version]) -> Memory:
     version, untrusted, sensitivity, by, created, superseded, expires, keep_for = columns[2:10]
     digest, provenance, content = columns[10:]
     name = f"memory {head.id!r}"
+    if head.ends_at is not None and not is_instant(head.ends_at):
+        raise unreadable(head.id)
     try:
         if sha256(content).hexdigest() != digest or head.subject is None or head.purpose is None:
             raise unreadable(head.id)

@@ -14,6 +14,9 @@ _UNSPACED = re.compile(
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
     "\U00020000-\U000323af]+)"
 )
+# What shapes a word without being seen: soft hyphens, joiners, variation selectors, and the dot
+# that folding leaves on a Turkish capital I.
+_UNSEEN = re.compile("[\u00ad\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]|(?<=i)\u0307")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 
 
@@ -32,7 +35,8 @@ def split(text: str, *, query: bool = False) -> Iterator[str]:
     if text.isascii():
         yield from _ASCII_WORD.findall(text.lower())
         return
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    folded = _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
+    folded = unicodedata.normalize("NFKC", folded)
     # Not \w, which would break a word at each vowel sign of an Indic script.
     for in_word, run in groupby(folded, lambda char: unicodedata.category(char)[0] in "LMN"):
         for index, part in enumerate(_UNSPACED.split("".join(run)) if in_word else ()):

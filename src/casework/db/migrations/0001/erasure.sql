@@ -3,10 +3,10 @@ CREATE TABLE subjects (
     tenant  TEXT NOT NULL,
     kind    TEXT NOT NULL,
     id      TEXT NOT NULL,
-    subject TEXT NOT NULL,           -- content
+    subject TEXT NOT NULL,           -- content: a digest of the subject
     PRIMARY KEY (tenant, kind, id, subject)
 );
-CREATE INDEX subjects_by_name ON subjects (tenant, subject);
+CREATE INDEX subjects_by_name ON subjects (tenant, subject, kind, id);
 
 CREATE TABLE holds (
     position       SERIAL PRIMARY KEY,
@@ -22,6 +22,9 @@ CREATE TABLE holds (
 );
 CREATE UNIQUE INDEX holds_in_force ON holds (tenant, kind, id) WHERE released_at IS NULL;
 CREATE INDEX holds_in_order ON holds (tenant, position);
+CREATE INDEX holds_in_force_in_order ON holds (tenant, position) WHERE released_at IS NULL;
+-- A hold on a case covers its runs.
+CREATE INDEX case_runs_by_run ON case_runs (tenant, run_id, case_id);
 
 CREATE TABLE erasures (
     position  SERIAL PRIMARY KEY,

@@ -45,7 +45,9 @@ CREATE TABLE memory_lineage (
     source_version BIGINT NOT NULL,
     PRIMARY KEY (tenant, id, version, source_id, source_version)
 );
-CREATE INDEX memory_lineage_by_source ON memory_lineage (tenant, source_id);
+-- With every column: SQLite would rather scan the primary key than look each row up.
+CREATE INDEX memory_lineage_by_source
+    ON memory_lineage (tenant, source_id, source_version, id, version);
 
 CREATE TABLE memory_readers (
     tenant    TEXT NOT NULL,

@@ -5,3 +5,4 @@ CREATE TABLE memory_words (
 );
 CREATE INDEX memory_words_by_position ON memory_words (position);
 CREATE INDEX memory_words_search ON memory_words USING gin (words) WITH (fastupdate = off);
+ALTER TABLE memory_words ALTER words SET STATISTICS 0;
