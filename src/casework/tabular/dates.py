@@ -67,6 +67,8 @@ class Dates:
     def _as_written(self, text: str) -> datetime:
         if iso := _iso(text):
             return iso
+        if re.fullmatch(r"\d{5}([.,]\d{1,20})?", text):
+            raise ValueError(f"{text!r} is not a date: format the spreadsheet's column as dates")
         day, of_day = _split(text)
         meanings = _meanings(day)
         if isinstance(meanings, dict):

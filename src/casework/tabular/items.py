@@ -6,6 +6,7 @@ from contextlib import closing
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from casework.errors import Invalid
 from casework.tabular.dates import Dates
 from casework.tabular.doubts import Ambiguous
 from casework.tabular.numbers import Numbers
@@ -15,6 +16,7 @@ from casework.tabular.text import TextFile
 Schema = Mapping[str, Any]
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d\d")
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum):?")
 _KINDS = ("date-time", "date", "string", "integer", "number")
 
 
@@ -29,6 +31,10 @@ class Item(NamedTuple):
 def is_json_lines(file: TextFile) -> bool:
     with closing(file.lines()) as lines:
         first = next((line for line in lines if line.strip()), "")
+    if not first:
+        raise Invalid(f"{file.path.name} is empty")
+    if re.match(r"\s*\[\s*(\{|$)", first):
+        raise Invalid(f"{file.path.name} is a JSON array: write it as one object a line")
     named = file.path.suffix.lower() in (".jsonl", ".ndjson", ".json")
     return named or bool(re.match(r'\s*\{\s*"', first))
 
@@ -102,6 +108,8 @@ class CsvItems:
             key = row.cells[self._key]
             if row.flaw:
                 yield Item(row.number, None, flaw=row.flaw)
+            elif _TOTAL.fullmatch(key):
+                yield Item(row.number, None, flaw="it looks like a row of totals: remove it")
             elif _ROUNDED_BY_A_SPREADSHEET.fullmatch(key):
                 flaw = f"a spreadsheet has rounded the key to {key}: format its column as text"
                 yield Item(row.number, None, flaw=flaw)

@@ -16,6 +16,7 @@ def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"+,-.0123456789"}
 _LONGEST = 200
 
 
@@ -39,6 +40,7 @@ class Numbers:
 def _meanings(text: str) -> dict[str, Decimal]:
     if len(text) > _LONGEST:
         return {}
+    text = text.translate(_FULL_WIDTH)
     text = _CURRENCY.sub("", text, count=1).replace("\u2212", "-").strip()
     negative = re.fullmatch(r"-(.*)|(.*)-|\((.*)\)", text)
     digits = "".join(filter(None, negative.groups())) if negative else text.removeprefix("+")

@@ -14,7 +14,6 @@ from casework.tabular.text import TextFile
 
 _DELIMITERS = ",;\t|"
 _LINES_TO_SEARCH = 50
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum):?")
 
 
 class Row(NamedTuple):
@@ -65,8 +64,6 @@ class Sheet:
                 )
             cells += [""] * (width - len(cells))
             named = {name: cell for name, cell in zip(self._names, cells, strict=False) if name}
-            if not flaw and _is_total(cells):
-                flaw = "it looks like a row of totals: remove it"
             yield Row(number, named, flaw)
 
     def _is_header(self, cells: list[str]) -> bool:
@@ -81,7 +78,7 @@ class Sheet:
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
             try:
                 for number, cells in enumerate(reader, 1):
-                    yield number, [cell.strip() for cell in cells]
+                    yield number, list(map(_tidy, cells))
             except csv.Error as error:
                 problem = f"a quotation mark is out of place, or a cell is too long ({error})"
                 raise self.file.problem(number + 1, problem) from None
@@ -113,7 +110,6 @@ class Sheet:
         return delimiter, number, header
 
 
-def _is_total(cells: list[str]) -> bool:
-    """The word, and after it nothing but figures."""
-    first, *others = filter(None, cells)
-    return bool(_TOTAL.fullmatch(first)) and not any(map(str.isalpha, "".join(others)))
+def _tidy(cell: str) -> str:
+    """Cells that look alike must be alike, or one invoice would have two keys."""
+    return unicodedata.normalize("NFC", cell).replace("\u00a0", " ").strip()

@@ -31,16 +31,17 @@ class TextFile:
         with self.path.open(encoding=self._encoding, errors="surrogateescape") as file:
             try:
                 while line := file.readline(MAX_LINE + 1):
-                    if _NOT_TEXT.search(line):
-                        raise UnicodeError
+                    if bad := _NOT_TEXT.search(line):
+                        raise UnicodeError(bad[0])
                     number += 1
                     if len(line) > MAX_LINE:
                         raise self.problem(number, f"it is past the limit of {MAX_LINE:,} letters")
                     yield line.lstrip("\ufeff")
-            except UnicodeError:
+            except UnicodeError as error:
+                nul = " (it holds a NUL)" if error.args == ("\0",) else ""
                 raise self.problem(
                     number + 1,
-                    f"it is not {self._encoding} text: save the file as CSV UTF-8,"
+                    f"it is not {self._encoding} text{nul}: save the file as CSV UTF-8,"
                     " or give its --encoding, such as cp1252 or utf-16",
                 ) from None
 
