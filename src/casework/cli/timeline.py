@@ -123,7 +123,10 @@ def _details(call: Call, value: Spelling) -> Iterator[str]:
         yield f"doubt settled by {call.settled_by}"
     if call.contradicted:
         yield "an attempt reported late, and contradicts how the doubt was settled"
-    if call.result is not None:
+    if call.kind is CallKind.DATA and isinstance(call.result, dict):  # one of casework's records
+        filled = {name: field for name, field in call.result.items() if field is not None}
+        yield f"returned {value(filled)}"
+    elif call.result is not None:
         yield f"returned {value(call.result)}"
 
 

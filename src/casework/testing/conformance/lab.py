@@ -53,6 +53,19 @@ async def race(attempts: Iterable[Awaitable[T]], *refusals: type[Exception]) -> 
     return await together(*map(answer, attempts))
 
 
+async def to_its_end(work: Awaitable[object]) -> None:
+    """Holds a cancellation, such as Ctrl-C, back until the work is done."""
+    task, cancellation = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    task.result()
+    if cancellation:
+        raise cancellation
+
+
 class Lab:
     def __init__(self, connect: Callable[[], App], database: Database, tenant: str) -> None:
         self.database, self.tenant, self.other_tenant = database, tenant, f"{tenant}-other"
@@ -100,15 +113,36 @@ class Lab:
     @asynccontextmanager
     async def working(self, *apps: App, concurrency: int = 100) -> AsyncIterator[None]:
         """A worker on each of the apps, or on the first."""
-        async with AsyncExitStack() as stack:
-            for app in apps or [self.app]:
-                worker = app.worker(concurrency=concurrency, grace=1)
-                if isinstance(worker, Worker):
-                    if worker._registry.workflows.keys() - self._workflows:
-                        raise Invalid("connect must give a new app that has no workflows")
-                    worker._does_chores = False
-                await stack.enter_async_context(worker)
+        ready, stop = asyncio.Event(), asyncio.Event()
+
+        # In a task of its own: a worker that is cancelled as it starts or stops leaves a row.
+        async def work() -> None:
+            try:
+                async with AsyncExitStack() as stack:
+                    for app in apps or [self.app]:
+                        await stack.enter_async_context(self._worker(app, concurrency))
+                    ready.set()
+                    await stop.wait()
+            finally:
+                ready.set()
+
+        workers = asyncio.create_task(work())
+        try:
+            await ready.wait()
+            if workers.done():
+                workers.result()
             yield
+        finally:
+            stop.set()
+            await to_its_end(workers)
+
+    def _worker(self, app: App, concurrency: int) -> Worker:
+        worker = app.worker(concurrency=concurrency, lease=60, grace=1)
+        if isinstance(worker, Worker):
+            if worker._registry.workflows.keys() - self._workflows:
+                raise Invalid("connect must give a new app that has no workflows")
+            worker._does_chores = False
+        return worker
 
     async def waiting(self, workflow: str, input: Any = None) -> RunHandle[Any]:
         """Starts a run, and returns once it waits."""

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ from casework.testing.conformance import (
     timers,
 )
 from casework.testing.conformance.checks import Broken, Check
-from casework.testing.conformance.lab import Lab
+from casework.testing.conformance.lab import Lab, to_its_end
 
 _SUBJECTS = (
     everywhere.checks,
@@ -117,7 +117,7 @@ async def run(
             if on_result:
                 on_result(results[-1])
     finally:
-        await _to_its_end(_clean_up(database, tables, used, prefix))
+        await to_its_end(_clean_up(database, tables, used, prefix))
     return Report(tuple(results))
 
 
@@ -127,7 +127,7 @@ async def _problem(check: Check, lab: Lab, seconds: float) -> str | None:
             try:
                 await check.body(lab)
             finally:
-                await _to_its_end(lab.close())
+                await to_its_end(lab.close())
         except Broken as broken:
             return str(broken)
         except Exception as error:
@@ -139,7 +139,7 @@ async def _problem(check: Check, lab: Lab, seconds: float) -> str | None:
         finished, _ = await asyncio.wait([task], timeout=seconds)
     finally:
         if task.cancel():
-            await _to_its_end(asyncio.wait([task], timeout=_UNWINDING_SECONDS))
+            await to_its_end(asyncio.wait([task], timeout=_UNWINDING_SECONDS))
     if not finished:
         return f"it did not finish within {seconds:g} seconds"
     return "it was cancelled from within" if task.cancelled() else task.result()
@@ -153,16 +153,3 @@ async def _clean_up(database: Database, tables: list[str], used: list[str], pref
         raise Unavailable(f"the tenants {prefix}-* could not be removed: {error}") from error
     finally:
         await database.close()
-
-
-async def _to_its_end(work: Coroutine[Any, Any, object]) -> None:
-    """Holds a cancellation, such as Ctrl-C, back until the work is done."""
-    task, cancellation = asyncio.create_task(work), None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancellation = error
-    task.result()
-    if cancellation:
-        raise cancellation

@@ -1,0 +1,144 @@
+"""Each store here is broken on purpose. They are PostgreSQL, where writers really overlap."""
+
+import re
+
+import pytest
+
+from casework.db.postgres import PostgresTransaction
+from casework.events import matching
+from casework.journal import chain
+from casework.runs import ownership, starting
+from casework.testing import conformance
+
+from support import sql
+
+pytestmark = pytest.mark.slow
+
+
+class Store:
+    def __init__(self, url, monkeypatch):
+        self.url, self.patch = url, monkeypatch.setattr
+
+    def rewrite(self, pattern, replacement):
+        execute = PostgresTransaction._execute
+
+        def rewritten(tx, statement, values):
+            execute(tx, re.sub(pattern, replacement, statement), values)
+
+        self.patch(PostgresTransaction, "_execute", rewritten)
+
+    def without_row_locks(self, table):
+        self.rewrite(rf"(FROM {table} .*)FOR UPDATE( SKIP LOCKED)?", r"\1")
+
+    def without_named_locks(self):
+        self.patch(PostgresTransaction, "lock_names", lambda *_: None)
+
+    def without_primary_key(self, table):
+        sql(self.url, f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
+
+
+def case_keys_are_not_unique(store):
+    sql(store.url, "DROP INDEX case_keys_held")
+    store.without_named_locks()
+
+
+def versions_are_ignored(store):
+    store.rewrite(r"AND version = \? RETURNING", "AND ? >= 0 RETURNING")
+
+
+def cases_are_not_locked(store):
+    store.without_row_locks("cases")
+
+
+def tasks_are_not_locked(store):
+    store.without_row_locks("tasks")
+
+
+def routes_are_not_locked(store):
+    store.without_named_locks()
+
+
+def event_ids_are_not_unique(store):
+    sql(store.url, "DROP INDEX events_identity")
+    store.rewrite(r"ON CONFLICT \(tenant, source, id\)", "ON CONFLICT")
+
+
+def taken_events_stay_on_offer(store):
+    store.rewrite(r"claimed = claimed \+ 1", "claimed = 0")
+    store.patch(matching, "_forget_wait", lambda *_: True)
+    store.patch(matching, "withdraw_offers", lambda *_: None)
+
+
+def abandoned_events_are_not_given_back(store):
+    store.patch(matching, "_take_back", lambda *_: None)
+    store.rewrite(r"(FROM events WHERE tenant = \? AND source = \? AND id = \?)", r"\1 AND false")
+
+
+def owners_are_ignored(store):
+    store.patch(ownership.Claim, "holds", lambda *_: True)
+
+
+def claims_are_not_exclusive(store):
+    owners_are_ignored(store)
+    store.rewrite(r"(ORDER BY wake_at LIMIT \?) FOR UPDATE SKIP LOCKED", r"\1")
+
+
+def run_keys_are_read_and_then_written(store):
+    def take_key(tx, start):
+        key = start.scope.tenant, start.key
+        if tx.one("SELECT 1 FROM run_keys WHERE tenant = ? AND key = ?", *key):
+            return False
+        tx.execute("INSERT INTO run_keys VALUES (?, ?, ?, ?)", *key, start.id, start.workflow)
+        return True
+
+    store.without_primary_key("run_keys")
+    store.patch(starting, "_take_key", take_key)
+
+
+def batches_are_not_locked(store):
+    run_keys_are_read_and_then_written(store)
+    store.without_row_locks("batches")
+    store.without_primary_key("batch_items")
+    sql(store.url, "DROP INDEX batch_items_in_order")
+
+
+def hashes_cover_nothing(store):
+    store.patch(chain, "_link", lambda *_: bytes(32))
+
+
+# The check, the fault, and what the check must say: failing for another reason would not count.
+CAUGHT = [
+    ("cases.racers_on_a_key_get_one_case", case_keys_are_not_unique, "cases for one key"),
+    ("cases.one_of_racing_state_writes_wins", versions_are_ignored, "winners"),
+    ("deadlines.closing_or_registering_loses_the_race", cases_are_not_locked, "both won"),
+    ("deadlines.racing_sweeps_warn_and_breach_once", cases_are_not_locked, "by all sweepers"),
+    ("events.racing_repeats_are_duplicates", event_ids_are_not_unique, "answers"),
+    ("events.racing_sends_and_waits_meet", routes_are_not_locked, "a second event"),
+    ("events.one_event_wakes_one_waiter", taken_events_stay_on_offer, "received"),
+    (
+        "events.an_event_that_loses_to_a_timeout_is_offered_again",
+        abandoned_events_are_not_given_back,
+        "left over",
+    ),
+    ("timers.racing_workers_fire_a_timer_once", claims_are_not_exclusive, "timers fired"),
+    ("tasks.one_of_racing_claims_wins", tasks_are_not_locked, "hold it"),
+    ("tasks.one_of_racing_take_overs_wins", tasks_are_not_locked, "hold it"),
+    ("tasks.one_of_racing_decisions_stands", tasks_are_not_locked, "they decided"),
+    ("tasks.a_decision_or_the_expiry_wins", tasks_are_not_locked, "the endings"),
+    ("batches.racing_batches_run_each_item_once", batches_are_not_locked, "payments"),
+    (
+        "journal.racing_starts_with_a_key_make_one_run",
+        run_keys_are_read_and_then_written,
+        "runs for one key",
+    ),
+    ("journal.a_displaced_worker_is_fenced_out", owners_are_ignored, "payments"),
+    ("journal.tampering_breaks_the_chain", hashes_cover_nothing, "a changed record"),
+]
+
+
+@pytest.mark.parametrize(("check", "fault", "said"), CAUGHT, ids=[each[0] for each in CAUGHT])
+async def test_the_kit_catches_a_broken_store(postgres_db, monkeypatch, check, fault, said):
+    fault(Store(postgres_db, monkeypatch))
+    report = await conformance.run(postgres_db, only=[check], timeout=30)
+    assert [failure.name for failure in report.failures] == [check]
+    assert said in report.failures[0].problem

@@ -1,0 +1,14 @@
+"""All that a database holds, to show that something has left it as it was."""
+
+from support import is_postgres, sql
+
+
+def every_row(db):
+    listing = (
+        "SELECT tablename FROM pg_tables WHERE schemaname = 'casework'"
+        if is_postgres(db)
+        # The word index keeps its own bookkeeping in further tables.
+        else "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '*_words_*'"
+    )
+    tables = {name: sql(db, f"SELECT * FROM {name}") for (name,) in sql(db, listing)}
+    return {name: sorted(rows, key=repr) for name, rows in tables.items() if rows}
