@@ -1,7 +1,7 @@
 """Memory: versions, sources, recall, expiry, forgetting and holds."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -167,12 +167,13 @@ async def a_hold_blocks_every_way_of_erasing(lab: Lab) -> None:
     await _write(app, "held", await _write(app, "source"))
     await _write(app, "held", expires_at=day(1))
     await memory.hold("held", by="legal", reason="a dispute")
-    for way, erase in {
+    ways: dict[str, Callable[[], Awaitable[object]]] = {
         "forgetting": lambda: memory.forget("held", by="ada"),
         "a cascade to its old version": lambda: memory.forget("source", cascade=True, by="ada"),
         "forgetting its subject": lambda: memory.forget_subject("ann", by="ada"),
         "erasing its subject": lambda: app.erase_subject("ann", by="ada"),
-    }.items():
+    }
+    for way, erase in ways.items():
         same((await refused(OnHold, erase(), way)).id, "held", f"the id named by {way}")
     same((await memory.sweep(at=day(2))).forgotten, 0, "swept while held")
     same(await memory.ids("ann"), ["held", "source"], "left")
