@@ -103,7 +103,7 @@ def runs_by_id(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, Ru
 def pages(tx: Transaction, tenant: str, batch_id: str, after: int = 0) -> Iterator[list[Item]]:
     while found := tx.all(
         "SELECT place, key, run_id FROM batch_items"
-        " WHERE tenant = ? AND batch_id = ? AND place > ? ORDER BY place LIMIT ?",
+        " WHERE tenant = ? AND batch_id = ? AND place > 0 AND place > ? ORDER BY place LIMIT ?",
         *(tenant, batch_id, after, _PAGE),
     ):
         runs = runs_by_id(tx, tenant, [run_id for _, _, run_id in found])

@@ -16,7 +16,8 @@ CREATE TABLE batch_items (
     run_id   TEXT NOT NULL,
     PRIMARY KEY (tenant, batch_id, key)
 );
-CREATE UNIQUE INDEX batch_items_in_order ON batch_items (tenant, batch_id, place);
+-- The condition holds for every row. Without it, PostgreSQL scans this index to find a key.
+CREATE UNIQUE INDEX batch_items_in_order ON batch_items (tenant, batch_id, place) WHERE place > 0;
 
 -- Items that were given no run.
 CREATE TABLE batch_refusals (
