@@ -1,9 +1,6 @@
 import pytest
 
-from support import plans
 from support.plans import multiply, scans
-
-costs = plans.costs
 
 
 async def test_admitting_an_item_costs_the_same_however_many_came_before(app, db, costs):
