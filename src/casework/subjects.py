@@ -14,11 +14,15 @@ def _digest(subject: str) -> str:
 
 
 def link(tx: Transaction, tenant: str, kind: Kind, thing: str, subject: str | None) -> None:
-    if subject is not None:
+    link_digest(tx, tenant, kind, thing, subject and _digest(subject))
+
+
+def link_digest(tx: Transaction, tenant: str, kind: Kind, thing: str, digest: str | None) -> None:
+    if digest is not None:
         tx.execute(
             "INSERT INTO subjects (tenant, kind, id, subject) VALUES (?, ?, ?, ?)"
             " ON CONFLICT (tenant, kind, id, subject) DO NOTHING",
-            *(tenant, kind, thing, _digest(subject)),
+            *(tenant, kind, thing, digest),
         )
 
 

@@ -37,7 +37,8 @@ class CaseFile:
     deadlines: tuple[Deadline, ...] = ()
     attachments: tuple[bytes, ...] = ()
     history: tuple[LoggedEvent, ...] = ()
-    subject: str | None = None
+    #: So that erasing its subject finds the restored case too.
+    subject_digest: str | None = None
 
 
 def _every(page: Callable[[int, str | None], Page[T]]) -> tuple[T, ...]:
@@ -68,7 +69,7 @@ def check(file: CaseFile) -> None:
     status = check_choice(case.status, CaseStatus, "the case's status")
     for name in (case.id, case.kind, *case.runs):
         check_name(name, "an id or kind in the case file")
-    check_optional_name(file.subject, "the subject")
+    check_optional_name(file.subject_digest, "the subject's digest")
     check_count(case.version, "the case's version", 0, 2**62)
     if not set(check_keys(file.held_keys)) <= set(check_keys(case.keys)):
         raise Invalid("the case file holds a key that the case does not list")
@@ -118,7 +119,7 @@ def restore(tx: Transaction, scope: Scope, file: CaseFile) -> None:
     opened_at = from_datetime(case.opened_at, "opened_at")
     row = (case.id, case.kind, str(case.status), state, case.version, opened_at, scope.real_now)
     tx.insert(store.CASES, (tenant, *row))
-    subjects.link(tx, tenant, "case", case.id, file.subject)
+    subjects.link_digest(tx, tenant, "case", case.id, file.subject_digest)
     for place, pair in enumerate(dict.fromkeys(case.keys)):
         tx.insert(store.KEYS, (tenant, case.id, place, *pair, int(pair in file.held_keys)))
     for run_id in dict.fromkeys(case.runs):

@@ -167,18 +167,6 @@ class Cases(LogImport):
             _on_case("attachment", id, partial(links.attachment, digest=digest), digest=digest)
         )
 
-    async def erase_attachment(self, id: str, digest: str) -> bool:
-        """Whether the case had it. Another case's copy stays whole."""
-        check_name(digest, "the digest")
-        return await self._session.write(
-            _on_case(
-                "erase_attachment",
-                id,
-                partial(links.erase_attachment, digest=digest),
-                digest=digest,
-            )
-        )
-
     async def history(
         self, id: str, *, limit: int = 1000, after: str | None = None
     ) -> Page[LoggedEvent]:

@@ -29,7 +29,11 @@ class OriginalTraceback(Exception):
 
 
 def capture(error: BaseException) -> bytes:
-    tree = _describe(error, 0)
+    try:
+        tree = _describe(error, 0)
+        dump(tree)
+    except Exception:  # a class can make even `args` or its attributes' names unusable
+        tree = _bare(error)
     try:
         lines = traceback.format_exception(error)
     except Exception:  # formatting reads attributes, and so runs the class's own code
@@ -60,18 +64,24 @@ def rebuild(failure: bytes, row: str) -> BaseException:
     return error
 
 
-def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
+def _bare(error: BaseException) -> dict[str, Any]:
     cls = next(base for base in type(error).__mro__ if _can_rebuild(base))
     cause = error.__cause__
     _last_raised[label(cls), *_lineage(cls)] = cls
-    tree: dict[str, Any] = {
+    message = _text(error, cause.message if isinstance(cause, OriginalTraceback) else None)
+    return {
         "class": label(cls),
         "bases": _lineage(cls),
-        "message": _text(error, cause.message if isinstance(cause, OriginalTraceback) else None),
-        "args": [_argument(argument) for argument in error.args],
+        "message": message,
+        "args": [message],
         "attributes": {},
     }
-    annotations = _annotations(cls)
+
+
+def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
+    tree = _bare(error)
+    tree["args"] = [_argument(argument) for argument in error.args]
+    annotations = _annotations(type(error))
     for name, value in _attributes(error):
         with suppress(Invalid):
             tree["attributes"][name] = _bounded(value, Shape(annotations.get(name, Any)))
@@ -180,7 +190,7 @@ def _rebuild(tree: dict[str, Any], row: str) -> BaseException:
     if "members" in tree:
         arguments.append([_rebuild(member, row) for member in tree["members"]])
     error = _blank(cls, *arguments) if "members" in tree else _blank(cls)
-    BaseException.__setattr__(error, "args", tuple(arguments))
+    vars(BaseException)["args"].__set__(error, tuple(arguments))
     annotations = _annotations(cls)
     for name, stored in tree["attributes"].items():
         value = decode(stored, Shape(annotations.get(name, Any)), row)

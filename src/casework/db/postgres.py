@@ -93,8 +93,8 @@ class PostgresTransaction(Transaction):
 
     def lock_names(self, names: Iterable[str]) -> None:
         digests = {hashlib.sha256(name.encode()).digest()[:8] for name in names}
-        for number in sorted(int.from_bytes(digest, signed=True) for digest in digests):
-            self.execute("SELECT pg_advisory_xact_lock(?)", number)
+        if numbers := sorted(int.from_bytes(digest, signed=True) for digest in digests):
+            self.execute("SELECT pg_advisory_xact_lock(n) FROM unnest(?::bigint[]) n", numbers)
 
     def lease_time(self) -> int:
         rows = self.all("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")

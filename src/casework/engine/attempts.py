@@ -4,10 +4,11 @@ import asyncio
 import contextvars
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from casework import codec
@@ -92,6 +93,11 @@ class Finding(NamedTuple):
         return Entry(Kind.CHECKED, now, call.id, {"answer": Answer.NOT_LANDED})
 
 
+def start_task(work: Coroutine[Any, Any, None], context: contextvars.Context) -> asyncio.Task[None]:
+    """Not by the loop's task factory: an eager one would run the work before it is on the books."""
+    return asyncio.Task(work, loop=asyncio.get_running_loop(), context=context)
+
+
 class _NotSent(BaseException):
     """Not an `Exception`, so that no `fails_on` can name it."""
 
@@ -115,26 +121,28 @@ class Job(ABC):
         self._definition = request.definition
         self._delay = request.definition.delay(call.failures)
         self._spent = about._spent
-        self._in_thread = False
+        self._sent = self._in_thread = False
         self._timer: asyncio.TimerHandle | None = None
         context = bench.context.copy()
         context.run(current.set, about)
-        self.task = asyncio.get_running_loop().create_task(self._run(), context=context)
-        self.task.add_done_callback(self._never_ran)
+        self.task = start_task(self._run(), context)
+        self.task.add_done_callback(self._fell_silent)
 
     @abstractmethod
     async def _run(self) -> None: ...
 
-    def _never_ran(self, _: asyncio.Task[None]) -> None:
-        self._end(self._unsent())
+    def _fell_silent(self, task: asyncio.Task[None]) -> None:
+        """The task ended without a report: it never began, or reporting failed."""
+        error = None if task.cancelled() else task.exception()
+        self._end(self._last_word(f"casework could not record its end: {type(error).__name__}"))
 
-    def _unsent(self) -> Entry | None:
-        return None
+    @abstractmethod
+    def _last_word(self, problem: str) -> Entry | Finding | None: ...
 
     def _end(self, news: Entry | Finding | None) -> None:
         if not (self.over or self.task.get_loop().is_closed()):
             self.over = True
-            self.task.remove_done_callback(self._never_ran)
+            self.task.remove_done_callback(self._fell_silent)
             if self._timer:
                 self._timer.cancel()
             if self._spent and isinstance(news, Entry):
@@ -148,6 +156,7 @@ class Job(ABC):
         def start() -> Any:
             if not self._bench.may_start():
                 raise _NotSent
+            self._sent = True
             return function(*args, **kwargs)
 
         if self._definition.timeout is not None:
@@ -212,6 +221,14 @@ class Attempt(Job):
     def _unsent(self) -> Entry:
         return self._entry(Kind.MISSED, Cause.UNSENT)
 
+    def _last_word(self, problem: str) -> Entry:
+        if not (self._sent or self._in_thread):
+            return self._unsent()
+        name = self._request.name
+        failure = failures.capture(CallFailed(f"{name}: {problem}", name=name, reason=problem))
+        kind = Kind.DOUBTED if self._definition.kind is CallKind.EFFECT else Kind.MISSED
+        return self._entry(kind, Cause.ERROR, failure)
+
     def _success(self, body: bytes) -> Entry:
         return Entry(Kind.SUCCEEDED, self._bench.clock(), self.call, {"attempt": self.number}, body)
 
@@ -262,15 +279,19 @@ class EffectAttempt(Attempt):
                 self._end(self._entry(Kind.DOUBTED, Cause.ERROR, self._failure(unstorable)))
 
     def _raised(self, error: BaseException) -> Entry:
-        if self._in_thread:  # only the waiting was cancelled
-            return self._entry(Kind.DOUBTED, Cause.STOPPED, presumed=True)
+        if self._in_thread:  # only the waiting has ended, and nobody will hear of the thread again
+            quiet = self._bench.clock() + (self._definition.timeout or 0)
+            cause = Cause.STOPPED if self._stopping else Cause.ERROR
+            return self._entry(
+                Kind.DOUBTED, cause, self._failure(error), presumed=True, quiet=quiet
+            )
         if self._stopping:
             return self._entry(Kind.DOUBTED, Cause.STOPPED)
         if self._cut_off:  # whatever it raised, it may have done so because it was cancelled
             return self._entry(Kind.DOUBTED, Cause.TIMEOUT, self._timed_out())
         listed = isinstance(error, Exception) and not isinstance(error.__cause__, _CONTROL_FLOW)
-        if listed and (cause := self._definition.meaning(error)):
-            return self._entry(Kind.MISSED, cause, self._failure(error))
+        if listed and (meaning := self._definition.meaning(error)):
+            return self._entry(Kind.MISSED, meaning, self._failure(error))
         return self._entry(Kind.DOUBTED, Cause.ERROR, self._failure(error))
 
     def _time_out(self) -> None:
@@ -293,17 +314,24 @@ class EffectAttempt(Attempt):
 
 
 class Check(Job):
+    @cached_property
+    def _finding(self) -> Finding:
+        return Finding(self.call, self.number, self._bench.clock())
+
+    def _last_word(self, problem: str) -> Finding:
+        return self._finding._replace(error=failures.capture(Invalid(problem)))
+
     async def _run(self) -> None:
-        check = self._definition.check or NotLanded
-        self._finding = Finding(self.call, self.number, self._bench.clock())
+        check: Any = self._definition.check
+        finding = self._finding  # its time is when the check began
         try:
             answer = await self._invoke(check, is_async=inspect.iscoroutinefunction(check))
             if isinstance(answer, Landed):
                 what = f"the result from the check of {self._request.name}"
                 result = self._definition.returns.conform(answer.result, what)
-                self._end(self._finding._replace(result=self._stored(result)))
+                self._end(finding._replace(result=self._stored(result)))
             elif isinstance(answer, NotLanded):
-                self._end(self._finding)
+                self._end(finding)
             else:
                 given = type(answer).__name__
                 raise Invalid(f"a check must return Landed(result) or NotLanded(), not {given}")

@@ -46,11 +46,14 @@ def awaited_tasks(task: asyncio.Task[Any]) -> list[Future]:
     return [member for member in getattr(group, "_tasks", ()) if not member.done()]
 
 
-def maker_that_awaits_tasks() -> FrameType | None:
-    """For `create_future`: its caller, if that waits on the future in place of some tasks."""
+def maker() -> tuple[FrameType | None, bool]:
+    """For `create_future`: its caller, if that waits on the future in place of some tasks, and
+    whether the future is handed to workflow code rather than being a library's own.
+    """
     frame = sys._getframe(2)
-    place = frame.f_globals.get("__name__"), frame.f_code.co_name
-    return frame if place in _AWAIT_TASKS else None
+    module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+    handed_out = function == "shield" or not module.startswith(("asyncio.", "anyio."))
+    return frame if (module, function) in _AWAIT_TASKS else None, handed_out
 
 
 def _unfinished(future: Future) -> list[Future]:

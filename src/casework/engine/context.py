@@ -8,7 +8,6 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from uuid import UUID
 
 from casework import codec
-from casework.cases.part import Cases
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
 from casework.deadlines.part import Deadlines, check_deadline
 from casework.deadlines.records import Deadline
@@ -16,6 +15,7 @@ from casework.engine.data_requests import AskRequest, DataRequest, DeadlineReque
 from casework.engine.instance import Instance
 from casework.engine.loop import running_run_loop
 from casework.engine.requests import ChildRequest, TimerRequest, WaitRequest
+from casework.erasure.parts import RunCases
 from casework.errors import Invalid
 from casework.events.part import Events
 from casework.events.records import Event
@@ -65,8 +65,8 @@ class Context:
         return Events(_Journaled(self))
 
     @cached_property
-    def cases(self) -> Cases:
-        return Cases(_Journaled(self))
+    def cases(self) -> RunCases:
+        return RunCases(_Journaled(self))
 
     @cached_property
     def deadlines(self) -> Deadlines:

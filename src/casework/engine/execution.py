@@ -88,6 +88,7 @@ class Execution:
         self._planner: Planner | None = None
         self._busy = True  # loading or committing
         self._over = False
+        self._setbacks = 0
         self._poked = False
         self._turn_scheduled = False
         self._alarm: asyncio.TimerHandle | None = None
@@ -203,7 +204,7 @@ class Execution:
         replica, turn = self._replica, plan.turn
         if replica is None or self._planner is None:
             return
-        replica.position = (receipt.length, receipt.head)
+        replica.position, self._setbacks = (receipt.length, receipt.head), 0
         if receipt.started:
             for entry, request in zip(turn.intents, plan.requests, strict=True):
                 replica.apply(entry, request)
@@ -267,9 +268,7 @@ class Execution:
         for request in wanted:
             if request not in self._preparing:
                 context = self._host.bench.context.copy()
-                self._preparing[request] = self._loop.create_task(
-                    self._prepare(request), context=context
-                )
+                self._preparing[request] = attempts.start_task(self._prepare(request), context)
 
     async def _prepare(self, request: Request) -> None:
         direct = Direct(self._host.database, lambda: self.claim.tenant, self._host.bench.clock)
@@ -308,6 +307,8 @@ class Execution:
         if isinstance(error, Lost):
             self.lose()
         elif isinstance(error, Unavailable | Overruled):
+            if isinstance(error, Unavailable) and not self._setbacks:
+                logger.warning("%s cannot commit: %s; trying again", self._name, error)
             self._host.spawn(self._recover())
         elif isinstance(error, Corrupt):
             self._host.spawn(self._halt(f"the journal cannot be trusted: {error}"))
@@ -326,6 +327,9 @@ class Execution:
                 raise Lost
             return load(tx, row, chain.START, with_mail=True)
 
+        # A commit can keep failing where a reclaim works, as on a disk that is nearly full.
+        await asyncio.sleep(min(0.02 * self._setbacks**2, 2.0))
+        self._setbacks += 1
         try:
             row = await persistently(
                 lambda: database.write(lambda tx: ownership.reclaim(tx, self.claim)), self._name

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from casework import codec
@@ -174,7 +174,9 @@ class Instance:
 
     def _divergence(self, call: CallState, made: dict[str, Any]) -> CannotReplay:
         def instead() -> Iterator[Request]:
-            return islice((*self.unstarted_functions, *self.unstarted_others, *self.unprepared), 3)
+            return islice(
+                chain(self.unstarted_functions, self.unstarted_others, self.unprepared), 3
+            )
 
         nothing = "no new call"
         if self._main and self._main.done() and not self._main.cancelled():

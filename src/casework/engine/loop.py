@@ -118,7 +118,9 @@ class RunLoop(asyncio.AbstractEventLoop):
 
     def create_future(self) -> RunFuture:
         future = self.bare_future()
-        future.made_by = awaiting.maker_that_awaits_tasks()
+        future.made_by, handed_out = awaiting.maker()
+        if handed_out:  # the others are not counted, since each Python makes a different number
+            future.number = self.branch().number_future()
         return future
 
     def bare_future(self) -> RunFuture:

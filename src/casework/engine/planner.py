@@ -29,6 +29,7 @@ MAX_CALLS_AT_ONCE = 100
 # These bound one transaction, and how long one run keeps the worker's loop to itself.
 MAX_NEWS_A_TURN = 500
 MAX_INTENTS_A_TURN = 500
+MAX_LOCKS_A_TURN = 200  # PostgreSQL keeps all sessions' locks in one small table
 
 
 @dataclass
@@ -61,10 +62,10 @@ class Planner:
         self._desk = desk
         self._orders: deque[Letter] = deque()
         self._outcomes: deque[Letter] = deque()
-        # Heaps of (time, call): when timers and waits end, and when a retry or a check is due.
-        self._alarms: list[tuple[int, int]] = []
-        self._attempt_alarms: list[tuple[int, int]] = []
-        self._due: dict[int, Do] = {}
+        self._alarms, self._attempt_alarms = replica.alarms, replica.attempt_alarms
+        self._due = replica.due
+        self._now = 0
+        self._plan = Plan(Turn(claim, 0))
 
     def take_mail(self, mailbox: list[Letter]) -> None:
         self._orders = deque(letter for letter in mailbox if not letter.entry.ends_wait)
@@ -184,9 +185,7 @@ class Planner:
             self._replica.changed[call.id] = None
             if request.future.cancelled() and not request.shields:
                 self._abandon(call)
-                entry = Entry(Kind.WITHDRAWN, self._now, call.id)
-                self._plan.turn.entries.append(entry)
-                self._replica.apply(entry)
+                self._record(Entry(Kind.WITHDRAWN, self._now, call.id))
 
     def _abandon(self, call: CallState) -> None:
         if call.kind in (CallKind.WAIT, CallKind.TASK, CallKind.DEADLINE):
@@ -282,10 +281,12 @@ class Planner:
         if self._replica.problem and not self._ledger.forced:
             return
         room = MAX_CALLS_AT_ONCE - self._jobs_that_count()
-        for call_id in list(self._due):
+        blocked = self._ledger.blocked
+        startable = (
+            call_id for call_id, what in self._due.items() if what is Do.CHECK or not blocked
+        )
+        for call_id in list(islice(startable, max(room, 0))) if self._due else ():
             call = self._ledger.open[call_id]
-            if room <= 0 or (self._due[call_id] is Do.ATTEMPT and self._ledger.blocked):
-                continue
             if not isinstance(self._next_move(call), Move):  # a provider's key has just expired
                 self._replica.changed[call_id], self._plan.more = None, True
             elif self._due[call_id] is Do.CHECK:
@@ -310,6 +311,9 @@ class Planner:
             wanted.sort(key=lambda request: request.order)
         earlier: dict[Identity, int] = {}
         for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
+            if len(turn.locks) > MAX_LOCKS_A_TURN:
+                self._plan.more = True
+                return
             body = instance.payload(request, earlier)
             facts: dict[str, object] = {"kind": request.kind, "name": request.name}
             facts |= self._lent(request) if request.attempted else request.facts()

@@ -6,6 +6,7 @@ from functools import partial
 from casework.engine.context import Context
 from casework.engine.definitions import Registry
 from casework.engine.instance import CannotReplay, Instance
+from casework.engine.policy import Do
 from casework.engine.requests import Request
 from casework.journal import chain
 from casework.journal.calls import CallState
@@ -26,6 +27,11 @@ class Replica:
             self.problem = CannotReplay("a newer release of casework started this run: upgrade")
         #: Open calls whose next move has to be worked out again.
         self.changed: dict[int, None] = {}
+        # Kept here, so that a run which comes back from the cache need not go over its open calls.
+        # Heaps of (time, call): when timers and waits end, and when a retry or a check is due.
+        self.alarms: list[tuple[int, int]] = []
+        self.attempt_alarms: list[tuple[int, int]] = []
+        self.due: dict[int, Do] = {}
         self._held_by_pause: list[Callable[[int], None]] = []
 
     @property
@@ -44,8 +50,7 @@ class Replica:
                 self.apply(entry)
         finally:
             instance.replaying, instance.on_new_ground = False, True
-        self.changed = dict.fromkeys(self.ledger.open)
-        for call in self.ledger.open.values():
+        for call in filter(None, map(self.ledger.open.get, self.changed)):
             request = instance.recorded.get(call.id)
             if request and request.kind is not call.kind and not self.problem:
                 self.problem = CannotReplay(f"{call} is unfinished, and is now a {request.kind}")

@@ -18,12 +18,16 @@ class Branch:
     Counting children for each parent keeps it apart from the order in which siblings run.
     """
 
-    __slots__ = ("_children", "draws", "number")
+    __slots__ = ("_children", "_futures", "draws", "number")
 
     def __init__(self, number: int) -> None:
         self.number = number
         self.draws = 0
-        self._children = 0
+        self._children = self._futures = 0
+
+    def number_future(self) -> int:
+        self._futures += 1
+        return (self.number - self._futures) % _MODULUS
 
     def fork(self) -> "Branch":
         self._children += 1
@@ -36,7 +40,6 @@ class RunFuture(asyncio.Future[Any]):
     on_cancel: Callable[[], None] | None = None
 
     def __hash__(self) -> int:
-        # Not counted, since each Python version makes a different number of futures.
         return self.number
 
     def cancel(self, msg: Any = None) -> bool:

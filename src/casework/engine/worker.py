@@ -14,7 +14,7 @@ from typing import Any, Self
 from casework.clock import SECOND, Clock, system_clock
 from casework.db import Database, Transaction
 from casework.engine import execution, guard, lease
-from casework.engine.attempts import Bench
+from casework.engine.attempts import Bench, start_task
 from casework.engine.definitions import Registry
 from casework.engine.execution import Execution, Host, Loaded
 from casework.engine.lease import Lease
@@ -80,7 +80,7 @@ class Worker:
         await self._take_lease()
         self._resources = ExitStack()
         self._resources.enter_context(self._database.listening(self._heard))
-        self._poller = asyncio.create_task(self._poll_for_ever())
+        self._poller = start_task(self._poll_for_ever(), self._context.copy())
         patrol_seconds = min(_PATROL_SECONDS, self._lease_duration / SECOND / 2)
         chores = {
             self._patrol: patrol_seconds,
@@ -129,7 +129,7 @@ class Worker:
             self._wake.set()
 
     def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
-        task = self._loop.create_task(errand, context=self._context.copy())
+        task = start_task(errand, self._context.copy())
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
 

@@ -6,6 +6,7 @@ An event handed to a wait lies in the run's mailbox, and is used up only by bein
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -159,8 +160,12 @@ def _in_order(tx: Transaction, sql: str, on: list[str], *values: Any) -> Iterato
     """Merges the routes' rows by position, reading a short index range of each at a time."""
     after = 0
     while True:
-        pages = [tx.all(f"{sql} LIMIT {_PAGE}", *values, route, after) for route in on]
-        ends = [page[-1][0] for page in pages if len(page) == _PAGE]
+        pages: list[list[Row]] = [[] for _ in on]
+        ranges = (f"SELECT {index}, r.* FROM ({sql} LIMIT {_PAGE}) r" for index in range(len(on)))
+        each = [value for route in on for value in (*values, route, after)]
+        for index, *columns in tx.all(" UNION ALL ".join(ranges), *each):
+            pages[index].append(tuple(columns))
+        ends = [max(row[0] for row in page) for page in pages if len(page) == _PAGE]
         merged = {row[0]: row for page in pages for row in page}
         for position in sorted(merged):
             if ends and position > min(ends):
@@ -187,20 +192,26 @@ def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[Wait]:
 
 def begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) -> None:
     """Takes the oldest event on offer, or leaves the wait for a later one. Routes are locked."""
-    on = [*routes(row.tenant, kind, wait.keys), _private_route(row.tenant, kind, row.id)]
+    on = routes(row.tenant, kind, wait.keys)
+    if wait.match_all and len(on) > 1:  # its event has every key, so the quietest route will do
+        on = [min(on, key=partial(_traffic, tx, row.tenant))]
+    on.append(_private_route(row.tenant, kind, row.id))
     columns = ", ".join(f"e.{column}" for column in EVENT_COLUMNS.split(", "))
     offered = _in_order(
         tx,
         f"SELECT {columns.replace('e.payload', 'NULL')} FROM event_offers o"
         " JOIN events e ON e.position = o.event"
-        " WHERE o.tenant = ? AND o.route = ? AND o.event > ? ORDER BY o.event",
+        " WHERE NOT EXISTS (SELECT 1 FROM event_receipts r"
+        " WHERE r.tenant = o.tenant AND r.event = o.event AND r.run_id = ?)"
+        " AND o.tenant = ? AND o.route = ? AND o.event > ? ORDER BY o.event",
         on,
+        row.id,
         row.tenant,
     )
     for candidate in (EventRow(*columns) for columns in offered):
         if candidate.expires_at <= now:
             withdraw_offers(tx, candidate)
-        elif wait.takes(candidate) and not _has_had(tx, candidate, row):
+        elif wait.takes(candidate):
             # A waiter on another of the event's keys holds other locks, and may have been faster.
             event = _lock_event(tx, candidate.position)
             if (event.broadcast or not event.claimed) and not event.erased:
@@ -213,6 +224,13 @@ def begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) ->
         tx.insert(
             _WAITS, (row.tenant, route, row.id, wait.call, keys, int(wait.match_all), wait.until)
         )
+
+
+def _traffic(tx: Transaction, tenant: str, route: str) -> int:
+    some = f"SELECT 1 FROM {{}} WHERE tenant = ? AND route = ? LIMIT {_PAGE}"
+    some = f"(SELECT count(*) FROM ({some}) t)"
+    sql = f"SELECT {some.format('event_offers')} + {some.format('event_waits')}"
+    return int(tx.all(sql, tenant, route, tenant, route)[0][0])
 
 
 def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int) -> None:

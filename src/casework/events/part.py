@@ -78,13 +78,16 @@ class Events:
             "to": to,
             "broadcast": broadcast,
         }
+        # Runs that address each other would deadlock on their rows, so they take turns.
         return await self._session.write(
             Operation(
                 "events.send",
                 arguments,
                 _DELIVERY,
                 work,
-                lambda tenant: [] if to else matching.routes(tenant, kind, pairs),
+                lambda tenant: (
+                    [f"addressed\0{tenant}"] if to else matching.routes(tenant, kind, pairs)
+                ),
             )
         )
 

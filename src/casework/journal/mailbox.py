@@ -24,7 +24,7 @@ def post(tx: Transaction, row: RunRow, entry: Entry, *, wake: bool = True) -> No
     tx.insert(_MAILBOX, (row.tenant, row.id, str(entry.kind), entry.at, entry.call, facts, body))
     row.unread = int(not row.is_final)
     row.updated_at = max(row.updated_at, entry.at)
-    if wake:
+    if wake and not (entry.ends_wait and (row.paused_by or row.doubt)):  # it could not be used yet
         row.wake(entry.at)
     rows.save(tx, row)
     rows.save_progress(tx, row)
