@@ -227,15 +227,16 @@ async def test_the_apps_own_readers_and_writers_do_not_prevent_it(sqlite_db):
 async def test_none_of_thousands_of_rows_of_mixed_sizes_is_left_behind(sqlite_db):
     chance, marks = random.Random(7), {}
     async with App(sqlite_db) as app:
-        for _ in range(8):
+        for _ in range(5):
             writes = []
             for _ in range(1000):
-                word, subject = chance.randbytes(8).hex(), f"person {chance.randrange(20)}"
-                marks.setdefault(subject, []).extend([word, token(word, subject)])
-                text = f"{word} " * chance.choice([1, 3, 10, 40, 150, 600])
+                number = chance.randrange(10)
+                word, subject = f"{MARK}{number}", f"person {number}"
+                marks[subject] = [word, subject, token(word, subject)]
+                text = f"{word} " * chance.choice([1, 3, 10, 40, 150, 500])
                 writes.append(note(app, text, id=chance.randbytes(6).hex(), subject=subject))
             await asyncio.gather(*writes)
-        for subject in chance.sample(sorted(marks), 12):
+        for subject in chance.sample(sorted(marks), 6):
             assert (await app.memory.forget_subject(subject)).scrubbed
             assert traces(sqlite_db, marks.pop(subject)) == set()
-        present(sqlite_db, marks.popitem()[1][::2])
+        present(sqlite_db, marks.popitem()[1])

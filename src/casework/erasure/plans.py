@@ -221,9 +221,10 @@ class Plan:
         heads = memories.heads(tx, tenant, losses).values()
         whole = [head for head in heads if head.version in losses[head.id]]
         tx.among(
-            "DELETE FROM memory_versions WHERE tenant = ? AND id IN ({})",
-            (tenant,),
-            [head.id for head in whole],
+            "DELETE FROM memory_versions WHERE (tenant, id) IN"
+            " (SELECT tenant, id FROM memories WHERE position IN ({}))",
+            (),
+            [head.position for head in whole],
         )
         tx.among(
             "UPDATE memories SET subject = NULL, purpose = NULL, untrusted = NULL,"
