@@ -120,7 +120,11 @@ CAUGHT = [
         abandoned_events_are_not_given_back,
         "left over",
     ),
-    ("timers.racing_workers_fire_a_timer_once", claims_are_not_exclusive, "timers fired"),
+    (
+        "timers.racing_workers_fire_a_timer_once",
+        claims_are_not_exclusive,
+        "timers fired|journal|record",  # two owners may ruin the journal before the timer fires
+    ),
     ("tasks.one_of_racing_claims_wins", tasks_are_not_locked, "hold it"),
     ("tasks.one_of_racing_take_overs_wins", tasks_are_not_locked, "hold it"),
     ("tasks.one_of_racing_decisions_stands", tasks_are_not_locked, "they decided"),
@@ -141,4 +145,4 @@ async def test_the_kit_catches_a_broken_store(postgres_db, monkeypatch, check, f
     fault(Store(postgres_db, monkeypatch))
     report = await conformance.run(postgres_db, only=[check], timeout=30)
     assert [failure.name for failure in report.failures] == [check]
-    assert said in report.failures[0].problem
+    assert re.search(said, report.failures[0].problem)
