@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -98,6 +98,12 @@ def _moment(value: datetime | time) -> list[Any]:
     return [value.isoformat(), key, value.fold]
 
 
+def _without_trailing_zeros(amount: Decimal) -> Decimal:
+    """19.90 and 19.9 are one amount. The default context would round a long one."""
+    exact = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+    return amount.normalize(exact) if amount else Decimal(0)
+
+
 _LEAVES: dict[type, tuple[str, Callable[[Any], Any]]] = {
     Decimal: ("decimal", str),
     UUID: ("uuid", str),
@@ -146,6 +152,8 @@ class _Encoder:
             if self.canonical:  # a digest must not depend on how a library prints floats
                 return self.leaf("float", value.hex())
             return value if math.isfinite(value) else self.leaf("float", repr(value))
+        if cls is Decimal and self.canonical and value.is_finite():
+            value = _without_trailing_zeros(value)
         if cls in _LEAVES:
             tag, convert = _LEAVES[cls]
             return self.leaf(tag, convert(value))

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sqlite3
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -55,6 +54,8 @@ class EventLog:
     """Rows are sorted in a temporary SQLite database, since cases may be interleaved."""
 
     def __init__(self, file: TextFile, columns: Columns, dates: Dates) -> None:
+        import sqlite3  # here, to keep it out of `import casework`
+
         given = {role: name for role, name in columns._asdict().items() if name is not None}
         sheet = Sheet(file, {name: f"name it with --{role}" for role, name in given.items()})
         found = {
