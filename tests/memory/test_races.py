@@ -3,10 +3,11 @@ from itertools import pairwise
 
 import pytest
 
-from casework import App, Conflict, Forgotten, Memory, OnHold
+from casework import App, Conflict, Forgotten, Memory, NeedsRepair, OnHold
 from casework.db.transaction import Transaction
+from casework.memory import references
 
-from support import until
+from support import PATIENCE, sql, until
 from support.memories import WHY, note, register_reader
 from support.races import RACERS, ROUNDS, as_a_race
 
@@ -132,3 +133,26 @@ async def test_a_run_that_recalls_during_an_erasure_sees_nothing_or_is_stopped(a
             readers = await tenant.memory.readers("m")
             for run, result in zip(runs, results, strict=True):
                 assert "erased" in result.reason if run in readers else result == []
+
+
+async def test_an_erasure_waits_for_a_recall_that_has_not_committed(postgres_db, monkeypatch):
+    loop, note_readers, erasures = asyncio.get_running_loop(), references.note_readers, []
+
+    async def erase_meanwhile():
+        erasures.append(erasure := asyncio.create_task(app.memory.forget("m")))
+        blocked = "SELECT 1 FROM pg_locks WHERE NOT granted"
+        await until(lambda: erasure.done() or sql(postgres_db, blocked))
+
+    def late(*arguments):
+        asyncio.run_coroutine_threadsafe(erase_meanwhile(), loop).result()
+        note_readers(*arguments)
+
+    async with App(postgres_db) as app, app.worker():
+        register_reader(app)
+        await note(app, id="m")
+        monkeypatch.setattr(references, "note_readers", late)
+        run = await app.start("reader", True)
+        await (await until(lambda: erasures))[0]
+        await app.events.send("go")
+        with pytest.raises(NeedsRepair, match="erased"):
+            await run.result(timeout=PATIENCE)
