@@ -24,8 +24,9 @@ its name:
 | `--json` | Print one JSON value. A worker logs one JSON object a line. |
 
 `APP` is `module:attribute`, found from the current folder, or `file.py:attribute`. It keeps the
-database and tenant that its code gives it, unless `--db` or `--tenant` is given. Only `worker`,
-`start` and `events send` create a SQLite file that is missing. A duration is seconds, or a number
+database and tenant that its code gives it, unless `--db` or `--tenant` is given. Only commands that
+can add something new, such as `start` or `events send`, create a SQLite file that is missing.
+A duration is seconds, or a number
 with `s`, `m`, `h` or `d`.
 
 ## Output

@@ -6,9 +6,9 @@ import typer
 
 from casework.cli import options
 from casework.cli.commands import Invocation
-from casework.cli.demo import _unwinding_on_sigterm
 from casework.cli.output import note
 from casework.cli.passwords import masked
+from casework.cli.signals import unwinding_on_sigterm
 
 if TYPE_CHECKING:
     from casework.testing.conformance import Result
@@ -48,7 +48,7 @@ async def conformance(
             out.verbatim(f"        {masked(result.problem)}", style="")
             out.verbatim(f"        Cost: {result.cost}.", style="")
 
-    with _unwinding_on_sigterm():
+    with unwinding_on_sigterm():
         report = await kit.run(
             cli.app._database.url if url is None else url,
             only=only or (),
