@@ -14,9 +14,9 @@ from casework.errors import Invalid
 from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
+from casework.sweeping import sweep_all
 
 _PAGE = codec.Shape(Page[Deadline])
-_BATCH = codec.Shape(store.Batch)
 
 
 def check_deadline(case_id: str, name: str) -> dict[str, str]:
@@ -153,14 +153,4 @@ class Deadlines:
 
     async def sweep(self, *, at: datetime | None = None) -> DeadlineSweep:
         """Warns and breaches all that are due, in small transactions."""
-        total, after = DeadlineSweep(), None
-        while True:
-            work = partial(store.sweep, after=after)
-            batch = await self._session.write(Operation("deadlines.sweep", {}, _BATCH, work, at=at))
-            total = DeadlineSweep(
-                total.warned + batch.swept.warned,
-                total.breached + batch.swept.breached,
-                total.unreadable + batch.swept.unreadable,
-            )
-            if (after := batch.next) is None:
-                return total
+        return await sweep_all(self._session, "deadlines.sweep", store.sweep, DeadlineSweep, at)

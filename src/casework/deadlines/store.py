@@ -1,6 +1,6 @@
 """Adding, meeting, sweeping and acknowledging deadlines, each under its case's lock."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +16,7 @@ from casework.journal import watches
 from casework.journal.entries import Kind
 from casework.paging import Page, make_page, read_cursor
 from casework.session import Scope
+from casework.sweeping import Portion
 
 _STORED = (
     "case_id name due warn_at calendar state ended_at recorded_at"
@@ -177,14 +178,9 @@ def acknowledge(
     return deadline.acknowledgement is None
 
 
-@dataclass(frozen=True)
-class Batch:
-    swept: DeadlineSweep
-    #: Where the next batch starts, so that unreadable rows cannot fill every one.
-    next: tuple[int, str, str] | None
-
-
-def sweep(tx: Transaction, scope: Scope, after: tuple[int, str, str] | None) -> Batch:
+def sweep(
+    tx: Transaction, scope: Scope, after: tuple[int, str, str] | None
+) -> Portion[DeadlineSweep]:
     found = tx.all(
         "SELECT sweep_at, case_id, name FROM deadlines WHERE tenant = ? AND sweep_at <= ?"
         " AND (sweep_at, case_id, name) > (?, ?, ?) ORDER BY sweep_at, case_id, name LIMIT ?",
@@ -204,7 +200,7 @@ def sweep(tx: Transaction, scope: Scope, after: tuple[int, str, str] | None) -> 
     swept = DeadlineSweep(
         states.count(DeadlineState.WARNED), states.count(DeadlineState.BREACHED), tuple(unreadable)
     )
-    return Batch(swept, found[-1] if len(found) == _SWEEP_BATCH else None)
+    return Portion(swept, found[-1] if len(found) == _SWEEP_BATCH else None)
 
 
 def _sweep_one(tx: Transaction, scope: Scope, case_id: str, name: str) -> DeadlineState | None:

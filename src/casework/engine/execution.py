@@ -141,7 +141,9 @@ class Execution:
             number = entry.facts["attempt"]
             if (entry.call, number) not in known:
                 start = replica.ledger.calls[entry.call or 0].attempts[number - 1].start
-                self.desk.reports.append(_unsent(start, number) if start in self._unsent else entry)
+                self.desk.reports.append(
+                    _unsent(entry.call or 0, number, start.at) if start in self._unsent else entry
+                )
         self._unsent = []
 
     # Turns
@@ -192,6 +194,8 @@ class Execution:
             self.desk.reports.extendleft(reversed(plan.reports))
             self._unsent = plan.turn.intents
         if self._over:
+            if error is None and (receipt := answer.result()) and receipt.started:
+                self.desk.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts)
             self._report_late()
         elif isinstance(error, Exception):
             self._fail(error)
@@ -404,5 +408,5 @@ class Execution:
                 logger.warning("%s: %s", self._name, flag)
 
 
-def _unsent(start: Entry, number: int) -> Entry:
-    return Entry(Kind.MISSED, start.at, start.call, {"attempt": number, "cause": Cause.UNSENT})
+def _unsent(call: int, number: int, at: int) -> Entry:
+    return Entry(Kind.MISSED, at, call, {"attempt": number, "cause": Cause.UNSENT})

@@ -45,6 +45,8 @@ class Plan:
     turn: Turn
     #: For each of the turn's intents, the request that it was made from, if it is a new call.
     requests: list[Request | None] = field(default_factory=list)
+    #: The attempts that its intents begin, each by call and number.
+    attempts: list[tuple[int, int]] = field(default_factory=list)
     checks: list[CallState] = field(default_factory=list)
     preparations: list[Request] = field(default_factory=list)
     #: The reports that it used, which are needed again if the commit fails.
@@ -334,6 +336,9 @@ class Planner:
     def _intend(self, entry: Entry, request: Request | None) -> None:
         self._plan.turn.intents.append(entry)
         self._plan.requests.append(request)
+        if entry.call and "worker" in entry.facts:
+            earlier = 0 if request else len(self._ledger.open[entry.call].attempts)
+            self._plan.attempts.append((entry.call, earlier + 1))
 
     # Letting go of the run
 

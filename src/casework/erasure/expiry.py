@@ -1,7 +1,5 @@
 """Forgetting memories that have expired. Routine expiry never strands a run."""
 
-from dataclasses import dataclass
-
 from casework.db import Table, Transaction
 from casework.erasure import holds
 from casework.erasure.plans import Plan
@@ -11,19 +9,13 @@ from casework.memory import references, rows
 from casework.memory.records import MemorySweep
 from casework.runs.control import Order
 from casework.session import Scope
+from casework.sweeping import Portion
 
 _BATCH = 200
 _STATUS = Table.of("runs", "tenant id status", key=2)
 
 
-@dataclass(frozen=True)
-class Batch:
-    swept: MemorySweep
-    #: Where the next batch starts, so that those kept cannot fill every one.
-    next: tuple[int, str] | None
-
-
-def sweep(tx: Transaction, scope: Scope, after: tuple[int, str] | None) -> Batch:
+def sweep(tx: Transaction, scope: Scope, after: tuple[int, str] | None) -> Portion[MemorySweep]:
     tenant = scope.tenant
     found = tx.all(
         "SELECT sweep_at, id FROM memories WHERE tenant = ? AND sweep_at <= ?"
@@ -45,7 +37,7 @@ def sweep(tx: Transaction, scope: Scope, after: tuple[int, str] | None) -> Batch
         plan.add_memories(due)
         plan.erase(Order("sweep", "expired", scope.real_now))
     swept = MemorySweep(len(due), len(needed), tuple(unreadable))
-    return Batch(swept, found[-1] if len(found) == _BATCH else None)
+    return Portion(swept, found[-1] if len(found) == _BATCH else None)
 
 
 def _needed_by_live_runs(tx: Transaction, tenant: str, ids: list[str]) -> set[str]:

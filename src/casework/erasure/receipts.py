@@ -21,7 +21,9 @@ def issue(tx: Transaction, tenant: str, order: Order, erased: Erased) -> Erasure
     anything = replace(erased, pending=()) != Erased()
     items = codec.dump(vars(erased)).decode()
     columns = (new_id(), order.now, order.by, order.reason, items)
-    traces = _IN_FILE if anything and tx.leaves_traces else _NOWHERE
+    # A repeat that finds nothing left is no more finished than the erasure before it.
+    [(unfinished,)] = tx.all("SELECT max(traces) FROM erasures WHERE traces > 0")
+    traces = _IN_FILE if anything and tx.leaves_traces else unfinished or _NOWHERE
     tx.execute(
         "INSERT INTO erasures (tenant, id, at, erased_by, reason, items, traces)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",

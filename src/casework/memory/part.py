@@ -31,12 +31,13 @@ from casework.names import (
 from casework.paging import check_limit
 from casework.runs.control import Account
 from casework.session import Direct, Operation, Scope, Session
+from casework.sweeping import sweep_all
 
 T = TypeVar("T")
 Found = TypeVar("Found", Memory, list[Memory])
 Source = Memory | tuple[str, int, str]
 
-_RECORDS = codec.Shape(Erased | Derivation | expiry.Batch)
+_RECORDS = codec.Shape(Erased | Derivation)
 
 
 class Memories:
@@ -320,17 +321,7 @@ class Memories:
         return swept
 
     async def _expire(self, at: datetime | None = None) -> MemorySweep:
-        total, after = MemorySweep(), None
-        while True:
-            work = partial(expiry.sweep, after=after)
-            batch = await self._session.write(Operation("memory.sweep", {}, _RECORDS, work, at=at))
-            total = MemorySweep(
-                total.forgotten + batch.swept.forgotten,
-                total.kept + batch.swept.kept,
-                total.unreadable + batch.swept.unreadable,
-            )
-            if (after := batch.next) is None:
-                return total
+        return await sweep_all(self._session, "memory.sweep", expiry.sweep, MemorySweep, at)
 
 
 def _on_memory(

@@ -12,12 +12,13 @@ from casework.errors import Invalid
 from casework.names import MAX_NOTE_BYTES, check_choice, check_name, check_optional_name, new_id
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
+from casework.sweeping import sweep_all
 from casework.tasks import listing, rows, store
 from casework.tasks.drafts import Draft, TaskOptions
 from casework.tasks.records import Actor, Task, TaskChange, TaskState, TaskSweep
 from casework.tasks.rows import TaskRow
 
-_RECORDS = codec.Shape(Page[Task] | TaskChange | store.Batch)
+_RECORDS = codec.Shape(Page[Task] | TaskChange)
 
 
 def _on_task(
@@ -169,14 +170,4 @@ class Tasks:
 
     async def sweep(self, *, at: datetime | None = None) -> TaskSweep:
         """Records every expiry that is due and wakes its run, in small transactions."""
-        total, after = TaskSweep(), None
-        while True:
-            work = partial(store.sweep, after=after)
-            batch = await self._session.write(Operation("tasks.sweep", {}, _RECORDS, work, at=at))
-            total = TaskSweep(
-                total.expired + batch.swept.expired,
-                total.escalated + batch.swept.escalated,
-                total.unreadable + batch.swept.unreadable,
-            )
-            if (after := batch.next) is None:
-                return total
+        return await sweep_all(self._session, "tasks.sweep", store.sweep, TaskSweep, at)

@@ -1,6 +1,6 @@
 """Claiming, deciding, expiring and cancelling tasks, each under the task's lock."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from casework import codec
@@ -19,6 +19,7 @@ from casework.errors import (
 from casework.journal import watches
 from casework.journal.entries import Kind
 from casework.session import Scope
+from casework.sweeping import Portion
 from casework.tasks import rows
 from casework.tasks.records import Actor, TaskState, TaskSweep
 from casework.tasks.rows import TaskRow
@@ -186,14 +187,7 @@ def cancel_all(tx: Transaction, scope: Scope, ids: list[str], by: str | None) ->
             continue  # nobody can decide it either, and it must not hold up its run
 
 
-@dataclass(frozen=True)
-class Batch:
-    swept: TaskSweep
-    #: Where the next batch starts, so that unreadable rows cannot fill every one.
-    next: tuple[int, int] | None
-
-
-def sweep(tx: Transaction, scope: Scope, after: tuple[int, int] | None) -> Batch:
+def sweep(tx: Transaction, scope: Scope, after: tuple[int, int] | None) -> Portion[TaskSweep]:
     found = tx.all(
         "SELECT sweep_at, position, id FROM tasks WHERE tenant = ? AND sweep_at <= ?"
         " AND (sweep_at, position) > (?, ?) ORDER BY sweep_at, position LIMIT ?",
@@ -211,4 +205,4 @@ def sweep(tx: Transaction, scope: Scope, after: tuple[int, int] | None) -> Batch
     swept = TaskSweep(
         states.count(TaskState.EXPIRED), states.count(TaskState.ESCALATED), tuple(unreadable)
     )
-    return Batch(swept, found[-1][:2] if len(found) == _SWEEP_BATCH else None)
+    return Portion(swept, found[-1][:2] if len(found) == _SWEEP_BATCH else None)
