@@ -128,6 +128,14 @@ class Database:
         """Commits the item along with all others that are queued for the same function."""
         return self._resources.group.submit(bulk, item)
 
+    def post_in_bulk(
+        self,
+        bulk: Callable[[Transaction, list[Item]], Sequence[T | Exception]],
+        items: Sequence[tuple[Item, Callable[[T | Exception], None]]],
+    ) -> None:
+        """The same for many, each with a function that takes its answer and must not raise."""
+        self._resources.group.post(bulk, items)
+
     def rebuild_file(self) -> asyncio.Future[None]:
         """Leaves no byte of a deleted row in SQLite's file. Takes as long as copying it."""
         resources = self._resources

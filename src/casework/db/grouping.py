@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -26,7 +27,8 @@ _LINGER_SECONDS = 0.005
 class _Job:
     bulk: Bulk
     item: Any
-    answer: asyncio.Future[Any]
+    loop: asyncio.AbstractEventLoop
+    answer: Callable[[Any], None]
     result: Any = None
 
 
@@ -54,13 +56,19 @@ class GroupWriter:
         self._thread = ThreadPoolExecutor(1, "casework-writer")
 
     def submit(self, bulk: Bulk, item: Any) -> asyncio.Future[Any]:
-        answer = asyncio.get_running_loop().create_future()
+        future = asyncio.get_running_loop().create_future()
+        self.post(bulk, [(item, partial(_resolve, future))])
+        return future
+
+    def post(self, bulk: Bulk, items: Iterable[tuple[Any, Callable[[Any], None]]]) -> None:
+        """Calls each item's function on the running loop with its result, or its exception."""
+        loop = asyncio.get_running_loop()
         with self._lock:
-            self._queue.put(_Job(bulk, item, answer))
+            for item, answer in items:
+                self._queue.put(_Job(bulk, item, loop, answer))
             if not self._writing:
                 self._thread.submit(self._write_all)
                 self._writing = True
-        return answer
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -70,7 +78,7 @@ class GroupWriter:
             self._write(jobs)
             by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
             for job in jobs:
-                by_loop.setdefault(job.answer.get_loop(), []).append(job)
+                by_loop.setdefault(job.loop, []).append(job)
             for loop, answered in by_loop.items():
                 with suppress(RuntimeError):  # the caller's loop has closed
                     loop.call_soon_threadsafe(_answer, answered)
@@ -114,9 +122,13 @@ def _run(tx: Transaction, jobs: list[_Job]) -> None:
 
 def _answer(jobs: list[_Job]) -> None:
     for job in jobs:
-        if job.answer.done():
-            continue
-        if isinstance(job.result, Exception):
-            job.answer.set_exception(job.result)
-        else:
-            job.answer.set_result(job.result)
+        job.answer(job.result)
+
+
+def _resolve(future: asyncio.Future[Any], result: Any) -> None:
+    if future.done():
+        return
+    if isinstance(result, Exception):
+        future.set_exception(result)
+    else:
+        future.set_result(result)

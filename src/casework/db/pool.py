@@ -16,13 +16,14 @@ class Pool:
         self._idle: list[Any] = []
         self._borrowed = 0
         self._pauses = 0
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()  # entered directly, which is far quicker than a condition
+        self._changed = threading.Condition(self._lock)
         weakref.finalize(self, _close_all, self._idle).atexit = False
         with _pools_lock:
             _pools.add(self)
 
     def take(self) -> Any:
-        with self._changed:
+        with self._lock:
             while self._pauses or (self._exclusive and self._borrowed):
                 self._changed.wait()
             self._borrowed += 1
@@ -36,7 +37,7 @@ class Pool:
 
     def give_back(self, connection: Any) -> None:
         """`None` stands for a connection that broke; the idle ones are then suspect too."""
-        with self._changed:
+        with self._lock:
             self._borrowed -= 1
             if connection is None:
                 _close_all(self._idle)
@@ -45,17 +46,17 @@ class Pool:
             self._changed.notify_all()
 
     def close_idle(self) -> None:
-        with self._changed:
+        with self._lock:
             _close_all(self._idle)
 
     def pause(self) -> None:
         """Waits for every connection to come back, and lends none until `resume`."""
-        with self._changed:
+        with self._lock:
             self._pauses += 1
             self._changed.wait_for(lambda: not self._borrowed)
 
     def resume(self) -> None:
-        with self._changed:
+        with self._lock:
             self._pauses -= 1
             self._changed.notify_all()
 

@@ -46,11 +46,15 @@ def _fetch_sql(table: Table, count: int) -> str:
     return f"SELECT {columns} FROM (VALUES {wanted}) k CROSS JOIN {table.name} t ON {match}"
 
 
-@lru_cache(maxsize=64)
-def _update_sql(table: Table) -> str:
-    parts = [f"{column} = ?{at}" for at, column in enumerate(table.columns, 1)]
+@lru_cache(maxsize=1024)
+def _update_sql(table: Table, count: int) -> str:
+    """One statement for many rows: `executemany` would give up the GIL for each."""
+    given = [f"{'?' if count == 1 else 'given.column'}{at + 1}" for at in range(len(table.columns))]
+    parts = [f"{column} = {value}" for column, value in zip(table.columns, given, strict=True)]
     changes, match = ", ".join(parts[table.key :]), " AND ".join(parts[: table.key])
-    return f"UPDATE {table.name} SET {changes} WHERE {match}"
+    rows = ", ".join([f"({marks(table.columns)})"] * count)
+    source = "" if count == 1 else f"FROM (VALUES {rows}) given"
+    return f"UPDATE {table.name} SET {changes} {source} WHERE {match}"
 
 
 class SqliteTransaction(Transaction):
@@ -61,8 +65,9 @@ class SqliteTransaction(Transaction):
         self._connection = connection
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
-        if keys:
-            self.flush()
+        if not keys:
+            return []
+        self.flush()
         return self._in_chunks(_fetch_sql, table, keys)
 
     def lock_names(self, names: Iterable[str]) -> None:
@@ -92,7 +97,7 @@ class SqliteTransaction(Transaction):
         self._in_chunks(_insert_sql, table, rows)
 
     def _update(self, table: Table, rows: Iterable[Row]) -> None:
-        self._connection.executemany(_update_sql(table), rows)
+        self._in_chunks(_update_sql, table, list(rows))
 
     def _in_chunks(
         self, sql: Callable[[Table, int], str], table: Table, rows: Sequence[Row]

@@ -1,5 +1,6 @@
 """What a store operation may ask of a database. Its SQL is written once, with `?` for values."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,6 +40,8 @@ class Transaction(ABC):
         self.signals: set[Hashable] = set()
         # Rows that this transaction has locked, so that all who change one share one object.
         self.locked: dict[Hashable, Any] = {}
+        self._salts: list[bytes] = []
+        self._salts_a_draw = 2
         self._inserts: dict[Table, list[Row]] = {}
         self._updates: dict[Table, dict[Row, Row]] = {}
 
@@ -67,6 +70,14 @@ class Transaction(ABC):
 
     def update(self, table: Table, row: Row) -> None:
         self._updates.setdefault(table, {})[row[: table.key]] = row
+
+    def salt(self) -> bytes:
+        """Sixteen random bytes, drawn in bulk: each system call lets other threads cut in."""
+        if not self._salts:
+            drawn = os.urandom(16 * self._salts_a_draw)
+            self._salts = [drawn[at : at + 16] for at in range(0, len(drawn), 16)]
+            self._salts_a_draw = 64
+        return self._salts.pop()
 
     def signal(self, topic: Hashable) -> None:
         """Tells listeners, once this has committed, that it is worth looking."""

@@ -16,6 +16,7 @@ from casework.clock import SECOND, Clock
 from casework.codec import failures
 from casework.engine.definitions import Landed, NotLanded, Registry
 from casework.engine.requests import FunctionRequest
+from casework.engine.timeouts import Timeouts
 from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
 from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind
@@ -26,7 +27,7 @@ _UNWIND_SECONDS = 1.0
 _CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class CurrentCall:
     """The call that is running. `key` is the same in every attempt, and in the effect's check."""
 
@@ -59,6 +60,7 @@ class Bench:
 
     clock: Clock
     threads: Executor
+    timeouts: Timeouts
     context: contextvars.Context
     #: False when the lease is in question, or the worker is stopping.
     may_start: Callable[[], bool]
@@ -122,7 +124,6 @@ class Job(ABC):
         self._delay = request.definition.delay(call.failures)
         self._spent = about._spent
         self._sent = self._in_thread = False
-        self._timer: asyncio.TimerHandle | None = None
         context = bench.context.copy()
         context.run(current.set, about)
         self.task = start_task(self._run(), context)
@@ -143,14 +144,13 @@ class Job(ABC):
         if not (self.over or self.task.get_loop().is_closed()):
             self.over = True
             self.task.remove_done_callback(self._fell_silent)
-            if self._timer:
-                self._timer.cancel()
+            if self._definition.timeout is not None:
+                self._bench.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
             if self._spent and isinstance(news, Entry):
                 news.facts["spent"] = str(sum(self._spent))
             self._report(self, news)
 
     async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
-        loop = asyncio.get_running_loop()
         args, kwargs = self._definition.unbind(self._request.given)
 
         def start() -> Any:
@@ -160,11 +160,11 @@ class Job(ABC):
             return function(*args, **kwargs)
 
         if self._definition.timeout is not None:
-            self._timer = loop.call_later(self._definition.timeout / SECOND, self._time_out)
+            self._bench.timeouts.begin(self._definition.timeout / SECOND, self._time_out)
         if is_async:
             return await start()
         self._in_thread = True
-        result, error = await loop.run_in_executor(
+        result, error = await asyncio.get_running_loop().run_in_executor(
             self._bench.threads, contextvars.copy_context().run, _caught, start
         )
         self._in_thread = False
@@ -300,10 +300,12 @@ class EffectAttempt(Attempt):
             self._presume_doubt()
         else:
             self._cut_off = self.task.cancel()
-            self._timer = self.task.get_loop().call_later(_UNWIND_SECONDS, self._presume_doubt)
+            self.task.get_loop().call_later(_UNWIND_SECONDS, self._presume_doubt)
 
     def _presume_doubt(self) -> None:
         """The function has not returned, so its real end is still to be reported."""
+        if self.over:
+            return
         self._report(
             self, self._entry(Kind.DOUBTED, Cause.TIMEOUT, self._timed_out(), presumed=True)
         )

@@ -16,6 +16,7 @@ from casework.engine.definitions import Registry
 from casework.engine.planner import Desk, Plan, Planner
 from casework.engine.replica import Replica
 from casework.engine.requests import FunctionRequest, Request
+from casework.engine.rounds import Rounds
 from casework.errors import Corrupt, Unavailable
 from casework.journal import chain, mailbox, rows
 from casework.journal.calls import CallState
@@ -41,6 +42,7 @@ class Host:
     database: Database
     registry: Registry
     bench: Bench
+    rounds: Rounds
     poll_seconds: float
     stopping: Callable[[], bool]
     #: Keeps a task that the worker waits for before it stops.
@@ -55,8 +57,23 @@ class Loaded(NamedTuple):
     mail: list[Letter]
 
 
-def load(tx: Transaction, row: RunRow, after: tuple[int, bytes], *, with_mail: bool) -> Loaded:
-    records = chain.read(tx, row, after)
+def load_all(
+    wanted: list[tuple[RunRow, tuple[int, bytes], bool]], tx: Transaction
+) -> list[Loaded | Exception]:
+    """Each run from a known position, and with its mail or without."""
+    firsts = chain.fetch_whole(tx, [row for row, _, _ in wanted if row.length == 1])
+    loaded: list[Loaded | Exception] = []
+    for row, after, with_mail in wanted:
+        try:
+            stored = firsts.get((row.tenant, row.id)) if after == chain.START else None
+            records = chain.verify(row, stored) if stored else chain.read(tx, row, after)
+            loaded.append(_completed(tx, row, records, with_mail=with_mail))
+        except Corrupt as damage:
+            loaded.append(damage)
+    return loaded
+
+
+def _completed(tx: Transaction, row: RunRow, records: list[Entry], *, with_mail: bool) -> Loaded:
     for entry in records:
         if "refers" in entry.facts and entry.body:
             entry.resolved = references.resolve(tx, row.tenant, entry.body)
@@ -130,7 +147,7 @@ class Execution:
         self._standing = Standing(row.doubt, row.flag, row.spent)
         self._account_for_attempts(self._replica, mail)
         self._busy = False
-        self._turn()
+        self.poke()
 
     def _account_for_attempts(self, replica: Replica, mail: list[Letter]) -> None:
         """Gives an end to each attempt that the journal shows as running, and nobody speaks for."""
@@ -153,7 +170,7 @@ class Execution:
         self._poked = True
         if not (self._turn_scheduled or self._busy):
             self._turn_scheduled = True
-            self._loop.call_soon(self._guarded, self._turn)
+            self._host.rounds.schedule(partial(self._guarded, self._turn))
 
     def _turn(self) -> None:
         self._turn_scheduled = False
@@ -180,29 +197,31 @@ class Execution:
         if turn.touches_other_rows:
             self._commit_alone(plan)
         else:
-            self._await_commit(host.database.write_in_bulk(turns.commit_all, turn), plan)
+            host.rounds.commit(turn, partial(self._answered, plan))
 
     def _commit_alone(self, plan: Plan) -> None:
-        self._await_commit(self._host.database.write(lambda tx: turns.commit(tx, plan.turn)), plan)
+        def answered(future: asyncio.Future[Receipt]) -> None:
+            error = future.exception()
+            self._answered(plan, error if isinstance(error, Exception) else future.result())
 
-    def _await_commit(self, answer: asyncio.Future[Any], plan: Plan) -> None:
-        answer.add_done_callback(partial(self._answered, plan))
+        self._host.database.write(lambda tx: turns.commit(tx, plan.turn)).add_done_callback(
+            answered
+        )
 
-    def _answered(self, plan: Plan, answer: asyncio.Future[Receipt | None]) -> None:
-        error = answer.exception()
-        if error is not None or self._over:
+    def _answered(self, plan: Plan, answer: Receipt | Exception | None) -> None:
+        if isinstance(answer, Exception) or self._over:
             self.desk.reports.extendleft(reversed(plan.reports))
             self._unsent = plan.turn.intents
         if self._over:
-            if error is None and (receipt := answer.result()) and receipt.started:
+            if isinstance(answer, Receipt) and answer.started:
                 self.desk.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts)
             self._report_late()
-        elif isinstance(error, Exception):
-            self._fail(error)
-        elif (receipt := answer.result()) is None:
+        elif isinstance(answer, Exception):
+            self._fail(answer)
+        elif answer is None:
             self._guarded(self._commit_alone, plan)
         else:
-            self._guarded(self._committed, plan, receipt)
+            self._guarded(self._committed, plan, answer)
 
     def _committed(self, plan: Plan, receipt: Receipt) -> None:
         replica, turn = self._replica, plan.turn
@@ -329,7 +348,7 @@ class Execution:
             row = rows.get(tx, self.claim.tenant, self.claim.run_id)
             if not self.claim.holds(row):
                 raise Lost
-            return load(tx, row, chain.START, with_mail=True)
+            return _completed(tx, row, chain.read(tx, row), with_mail=True)
 
         # A commit can keep failing where a reclaim works, as on a disk that is nearly full.
         await asyncio.sleep(min(0.02 * self._setbacks**2, 2.0))

@@ -101,7 +101,9 @@ class Instance:
         request.order = self._made = self._made + 1
         future.on_cancel = partial(self._cancelled_by_code, request)
         self._queue_of(request)[request] = None
-        self._unmatched.setdefault(request.identity, OrderedDict())[request] = None
+        if request.identity not in self._unmatched:
+            self._unmatched[request.identity] = OrderedDict()
+        self._unmatched[request.identity][request] = None
         return future
 
     def _queue_of(self, request: Request) -> Queue:
@@ -211,6 +213,7 @@ class Instance:
     def finish(self, call: CallState, ending: Entry, at: int) -> None:
         request = self.recorded.pop(call.id)
         task = request.task if request.shields else None
+        request.future.on_cancel = None  # a cycle would leave each call to the garbage collector
         if request.future.done():
             return
         if task:

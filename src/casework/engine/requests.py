@@ -79,7 +79,8 @@ class Request:
         """Raises `Invalid` if today's code cannot hold what was recorded."""
         if ending.kind is Kind.FAILED:
             return None, failures.rebuild(ending.body or call.error or b"", str(call))
-        return codec.decode(codec.parse(ending.body, str(call)), self.returns, str(call)), None
+        name = str(call)
+        return codec.decode(codec.parse(ending.body, name), self.returns, name), None
 
     @property
     def returns(self) -> codec.Shape:
@@ -88,7 +89,7 @@ class Request:
 
 def identity(kind: CallKind, name: str, digest: str) -> tuple[str, str, str]:
     # A finished call still matches when a step has since become an effect, or the reverse.
-    return CallKind.STEP if kind is CallKind.EFFECT else kind, name, digest
+    return "step" if kind == "effect" else kind, name, digest
 
 
 def described(name: str, arguments: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:

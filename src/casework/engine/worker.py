@@ -12,17 +12,19 @@ from functools import partial
 from typing import Any, Self
 
 from casework.clock import SECOND, Clock, system_clock
-from casework.db import Database, Transaction
+from casework.db import Database
 from casework.engine import execution, guard, lease
 from casework.engine.attempts import Bench, start_task
 from casework.engine.definitions import Registry
 from casework.engine.execution import Execution, Host, Loaded
 from casework.engine.lease import Lease
 from casework.engine.replica import Replica
+from casework.engine.rounds import Rounds
 from casework.engine.sweeps import Sweeper
-from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
+from casework.engine.timeouts import Timeouts
+from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.journal import chain
-from casework.journal.rows import WORK, RunKey, RunRow
+from casework.journal.rows import WORK, RunKey
 from casework.runs import ownership
 from casework.runs.ownership import Claim, Queue
 
@@ -65,6 +67,7 @@ class Worker:
         self._advertised = 0
         self._may_have_strays = False
         self._wake = asyncio.Event()
+        self._timeouts = Timeouts()
         self._sweeper = Sweeper(database, clock)
         self._does_chores = True  # not for the conformance kit, which must touch no other tenant
         self._died = False  # only ever in a test's simulated crash
@@ -100,12 +103,17 @@ class Worker:
         await new.take()
         self._lease, self._advertised = new, 0
         bench = Bench(
-            self._clock, self._threads, self._context, lambda: new.is_valid() and not self._stopping
+            self._clock,
+            self._threads,
+            self._timeouts,
+            self._context,
+            lambda: new.is_valid() and not self._stopping,
         )
         self._host = Host(
             self._database,
             self._registry,
             bench,
+            Rounds(self._database),
             self._poll_seconds,
             lambda: self._stopping,
             self._spawn,
@@ -199,7 +207,7 @@ class Worker:
         loaded: list[Loaded | Exception] = []
         try:
             if wanted:
-                loaded = await self._database.read(partial(_load_all, wanted))
+                loaded = await self._database.read(partial(execution.load_all, wanted))
         except Exception as error:
             loaded = [error] * len(begun)
         for each, found in zip(begun, loaded, strict=True):
@@ -284,6 +292,7 @@ class Worker:
             each.abandon()
         for key in list(self._cache):
             self._evict(key)
+        self._timeouts.close()
         self._threads.shutdown(wait=False)
         self._lease.close()
         leave = partial(
@@ -309,15 +318,3 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
             logger.exception("a chore of the worker failed; trying again")
             await asyncio.sleep(10)
         await asyncio.sleep(seconds)
-
-
-def _load_all(
-    wanted: list[tuple[RunRow, tuple[int, bytes], bool]], tx: Transaction
-) -> list[Loaded | Exception]:
-    loaded: list[Loaded | Exception] = []
-    for row, after, with_mail in wanted:
-        try:
-            loaded.append(execution.load(tx, row, after, with_mail=with_mail))
-        except Corrupt as damage:
-            loaded.append(damage)
-    return loaded

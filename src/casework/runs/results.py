@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from casework.db import Database, Table, Transaction
-from casework.errors import CaseworkError, NeedsRepair, Unavailable
+from casework.errors import CaseworkError, Corrupt, NeedsRepair, Unavailable
 from casework.journal import chain, rows
 from casework.journal.rows import RunKey, RunStatus
 from casework.runs import ending, listing
@@ -14,7 +14,7 @@ from casework.runs import ending, listing
 _POLL_SECONDS = 0.25
 _FEW = 200
 _PAUSE_A_RUN_SECONDS = 0.0001
-_STATUS = Table.of("runs", "tenant id status", key=2)
+_STATUS = Table.of("runs", "tenant id status erased workflow length", key=2)
 _MOVING = {RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING, RunStatus.PAUSED}
 
 
@@ -45,8 +45,16 @@ def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError
 
 
 def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | CaseworkError | None]:
-    moving = {found[:2] for found in tx.fetch(_STATUS, keys) if found[2] in _MOVING}
-    return {key: outcome(tx, *key) for key in keys if key not in moving}
+    """Leaves out those that still move. Results are read in bulk, and all else one by one."""
+    found = tx.fetch(_STATUS, keys)
+    completed = [columns for columns in found if columns[2:4] == (RunStatus.COMPLETED, 0)]
+    payload = chain.fetch_payloads(tx, [(*columns[:2], columns[5]) for columns in completed])
+    outcomes: dict[RunKey, Result | CaseworkError | None] = {}
+    for tenant, run_id, _, _, workflow, length in completed:
+        with suppress(Corrupt):  # which `outcome` finds again
+            outcomes[tenant, run_id] = Result(workflow, payload(tenant, run_id, length))
+    others = {*keys} - outcomes.keys() - {columns[:2] for columns in found if columns[2] in _MOVING}
+    return outcomes | {key: outcome(tx, *key) for key in others}
 
 
 class Results:

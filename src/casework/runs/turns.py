@@ -80,6 +80,8 @@ def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception |
         if tip and turn.claim.holds(tip) and not (tip.unread or turn.moves_run or turn.consumed):
             chain.append(tx, tip, turn.entries + turn.intents)
             receipts[index] = Receipt(tip.length, tip.head, True, [], None)
+    if len(receipts) == len(turns):
+        return list(receipts.values())
     rest = {index: turn for index, turn in enumerate(turns) if index not in receipts}
     free = rows.lock_those_free(tx, [turn.claim.key for turn in rest.values()])
     for index, turn in rest.items():
