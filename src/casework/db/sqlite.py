@@ -17,7 +17,7 @@ from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
 
-_TYPES = {"SERIAL": "INTEGER"}
+_TYPES = {"SERIAL": "INTEGER", "CLUSTERED": "WITHOUT ROWID"}
 _SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 _WATCH_SECONDS = 0.01
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
@@ -40,6 +40,9 @@ def _insert_sql(table: Table, count: int) -> str:
 @lru_cache(maxsize=1024)
 def _fetch_sql(table: Table, count: int) -> str:
     keys = table.columns[: table.key]
+    if count == 1:  # a lone run's commit is all latency, and this saves a temporary table
+        match = " AND ".join(f"{key} = ?" for key in keys)
+        return f"SELECT {', '.join(table.columns)} FROM {table.name} WHERE {match}"
     wanted = ", ".join([f"({marks(keys)})"] * count)
     match = " AND ".join(f"t.{key} = k.column{at}" for at, key in enumerate(keys, 1))
     columns = ", ".join(f"t.{column}" for column in table.columns)

@@ -121,7 +121,7 @@ class Job(ABC):
         self.overdue = False
         self._bench, self._request, self._report = bench, request, report
         self._definition = request.definition
-        self._delay = request.definition.delay(call.failures)
+        self._failures = call.failures
         self._spent = about._spent
         self._sent = self._in_thread = False
         context = bench.context.copy()
@@ -213,7 +213,7 @@ class Attempt(Job):
         now = self._bench.clock()
         facts = {"attempt": self.number, "cause": cause, **facts}
         if cause in (Cause.ERROR, Cause.TIMEOUT):
-            facts["due"] = now + self._delay
+            facts["due"] = now + self._definition.delay(self._failures)
         if kind is Kind.DOUBTED and not facts.get("presumed"):
             facts["quiet"] = now
         return Entry(kind, now, self.call, facts, body)
