@@ -17,7 +17,7 @@ from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
 
-_TYPES = {"SERIAL": "INTEGER", "CLUSTERED": "WITHOUT ROWID"}
+_TYPES = {"SERIAL": "INTEGER"}
 _SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 _WATCH_SECONDS = 0.01
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.

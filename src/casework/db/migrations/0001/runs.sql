@@ -68,7 +68,7 @@ CREATE TABLE journal (
     digest BLOB,                    -- SHA-256 of the payload's salt and body
     hash   BLOB NOT NULL,           -- SHA-256 of the previous hash and the columns above
     PRIMARY KEY (tenant, run_id, seq)
-) CLUSTERED;
+);
 
 CREATE TABLE payloads (
     tenant TEXT NOT NULL,
