@@ -42,7 +42,7 @@ $(VENV)/.core: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.core requirements-dev.txt
-	$(INSTALL) -e '.[postgres]' -r requirements-dev.txt
+	$(INSTALL) -e '.[postgres,graphs,server,pydantic-ai,langgraph,mcp]' -r requirements-dev.txt
 	touch $@
 
 $(VENV)/.models: $(VENV)/.test requirements-models.txt

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable, Coroutine
 from datetime import datetime
-from typing import Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from casework.batches.part import Batches
 from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock
@@ -19,6 +19,7 @@ from casework.engine.worker import Worker
 from casework.erasure.parts import Cases, Erasures, Events, Runs, erase_subject
 from casework.erasure.records import Erasure
 from casework.errors import Invalid
+from casework.extras import needs
 from casework.memory.meaning import Embed
 from casework.memory.part import Memories
 from casework.names import check_count, check_name, check_optional_name
@@ -29,6 +30,12 @@ from casework.runs.results import Results
 from casework.session import Direct
 from casework.tasks.part import Tasks
 
+if TYPE_CHECKING:
+    from casework.graphs.part import Graphs
+    from casework.inbox.part import Inbox
+    from casework.tokens.part import Tokens
+    from casework.upkeep.part import Upkeep
+
 T = TypeVar("T")
 Given = TypeVar("Given")
 
@@ -36,8 +43,8 @@ Given = TypeVar("Given")
 class _Core:
     """What an app shares with its views for other tenants, and what a test harness swaps."""
 
-    def __init__(self, url: str, clock: Clock) -> None:
-        self.clock = clock
+    def __init__(self, url: str, clock: Clock, identity: str | None) -> None:
+        self.clock, self.identity = clock, identity
         self.use(url)
 
     def use(self, url: str) -> None:
@@ -50,7 +57,7 @@ class App(Decorators):
 
     `db` is a path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
     then to `./casework.db`. `clock` returns an aware `datetime`. `embed` turns text into a vector,
-    for recall by meaning.
+    for recall by meaning. `identity` is the recipient that Trust Task documents must name.
     """
 
     def __init__(
@@ -60,6 +67,7 @@ class App(Decorators):
         tenant: str = "default",
         clock: Callable[[], datetime] | None = None,
         embed: Embed | None = None,
+        identity: str | None = None,
     ) -> None:
         url = os.environ.get("CASEWORK_DB") or "casework.db" if db is None else os.fspath(db)
         if embed is not None and not callable(embed):
@@ -67,7 +75,7 @@ class App(Decorators):
         self._registry = Registry(embed)
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True
-        self._core = _Core(url, system_clock)
+        self._core = _Core(url, system_clock, check_optional_name(identity, "the identity"))
         if clock is not None:
             self._core.clock = lambda: from_datetime(clock(), "the time from the app's clock")
 
@@ -140,6 +148,34 @@ class App(Decorators):
     @property
     def erasures(self) -> Erasures:
         return Erasures(self._session)
+
+    # Few programs use these, so they are imported only when asked for.
+
+    @property
+    def graphs(self) -> "Graphs":
+        with needs("graphs", "app.graphs"):
+            from casework.graphs.part import Graphs
+        return Graphs(self._session, self._registry, self._launch)
+
+    @property
+    def inbox(self) -> "Inbox":
+        from casework.inbox.part import Inbox
+
+        return Inbox(self._session, self._registry, self.runs, self._core.identity)
+
+    @property
+    def tokens(self) -> "Tokens":
+        from casework.tokens.part import Tokens
+
+        return Tokens(self._session)
+
+    @property
+    def db(self) -> "Upkeep":
+        from casework.upkeep.part import Upkeep
+
+        return Upkeep(self._session)
+
+    _launch: Any = None
 
     async def erase_subject(
         self,

@@ -158,7 +158,12 @@ class Decorators:
     def workflow(self, function: Workflow, /) -> Workflow: ...
     @overload
     def workflow(
-        self, /, *, name: str | None = None, case: CaseOf | None = None
+        self,
+        /,
+        *,
+        name: str | None = None,
+        case: CaseOf | None = None,
+        trust_task: str | None = None,
     ) -> Callable[[Workflow], Workflow]: ...
     def workflow(
         self,
@@ -167,6 +172,7 @@ class Decorators:
         *,
         name: str | None = None,
         case: CaseOf | None = None,
+        trust_task: str | None = None,
     ) -> Any:
         """Marks an `async def` that takes `ctx` and at most one input, and can be replayed.
 
@@ -178,7 +184,9 @@ class Decorators:
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
             self._registry.add_workflow(
-                WorkflowDefinition(_name(function, name), function, nearby, case)
+                WorkflowDefinition(
+                    _name(function, name), function, nearby, case, trust_task=trust_task
+                )
             )
             return function
 

@@ -11,14 +11,19 @@ from casework.cli import (
     batch,
     cases,
     conformance,
+    db,
     deadlines,
     demo,
     erasure,
     events,
+    graphs,
+    mcp,
     memory,
     runs,
+    serve,
     start,
     tasks,
+    tokens,
     worker,
 )
 from casework.cli.commands import command, group, help_unless_invoked
@@ -28,6 +33,8 @@ from casework.errors import CaseworkError
 program = group("casework", "Workflows that survive crashes and never pay twice.")
 command(program, creates=True)(demo.demo)
 command(program, creates=True)(worker.worker)
+command(program, creates=True)(serve.serve)
+command(program, creates=True)(mcp.mcp)
 command(program, creates=True)(start.start)
 command(program, creates=True)(batch.batch)
 command(program, creates=True)(conformance.conformance)
@@ -38,6 +45,9 @@ program.add_typer(cases.commands)
 program.add_typer(deadlines.commands)
 program.add_typer(tasks.commands)
 program.add_typer(memory.commands)
+program.add_typer(graphs.commands)
+program.add_typer(tokens.commands)
+program.add_typer(db.commands)
 
 
 @program.callback(invoke_without_command=True)

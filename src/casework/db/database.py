@@ -16,6 +16,7 @@ from casework.db.grouping import GroupWriter, one_by_one
 from casework.db.pool import Pool
 from casework.db.transaction import Transaction
 from casework.errors import Invalid
+from casework.extras import needs
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -34,10 +35,8 @@ def _driver(url: str) -> Driver:
         return Sqlite(url)
     if scheme.lower() not in ("postgresql", "postgres"):
         raise Invalid(f"cannot open a {scheme}:// URL: use a path, sqlite:///path or postgresql://")
-    try:
+    with needs("postgres", "PostgreSQL"):
         from casework.db.postgres import Postgres
-    except ImportError as error:
-        raise Invalid("PostgreSQL needs an extra: pip install 'casework[postgres]'") from error
     return Postgres(f"postgresql://{rest}")
 
 

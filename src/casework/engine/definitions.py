@@ -195,6 +195,7 @@ class CallDefinition(Definition):
 @dataclass
 class WorkflowDefinition(Definition):
     case: CaseOf | None
+    trust_task: str | None = None
     parameter: inspect.Parameter | None = field(init=False)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,7 @@
+"""`casework mcp`."""
+
+from casework.cli.commands import Invocation
+
+
+async def mcp(cli: Invocation) -> None:
+    raise NotImplementedError
