@@ -1,0 +1,1 @@
+"""Bearer tokens for the HTTP API and the console."""
