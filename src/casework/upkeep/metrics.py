@@ -1,0 +1,76 @@
+"""One tenant's figures in Prometheus's text format. None of them reads finished history."""
+
+import re
+
+from casework.cases import listing as cases
+from casework.clock import SECOND
+from casework.db import Transaction
+from casework.extras import needs
+from casework.journal.rows import LIVE, RunStatus
+from casework.runs.listing import Staff
+from casework.session import Direct, Scope
+from casework.tasks import listing as tasks
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_MEANINGS = {
+    "calls_in_doubt": "Calls in doubt that wait for an operator's verdict.",
+    "runs_flagged": "Runs in which a late result contradicted a verdict.",
+    "queue_age_seconds": "How long the run that has been due longest has waited for a worker.",
+    "workers": "Workers that hold a lease.",
+    "cases_open": "Cases that are not closed.",
+    "oldest_open_case_age_seconds": "The age of the oldest case that is not closed.",
+    "deadlines_overdue": "Outstanding deadlines past their due instant.",
+    "breaches_unacknowledged": "Breached deadlines that nobody has acknowledged.",
+    "task_backlog": "Tasks that are open, claimed or escalated.",
+    "dead_letters": "Events that expired unclaimed.",
+}
+
+
+async def render(session: Direct) -> bytes:
+    with needs("server", "Prometheus metrics"):
+        from prometheus_client import CollectorRegistry, Gauge, generate_latest
+    tenant = session.tenant()
+    runs, figures = await session.query(_measure)
+    registry = CollectorRegistry()
+    by_status = Gauge("casework_runs", "Live runs.", ["tenant", "status"], registry=registry)
+    for status, count in runs.items():
+        by_status.labels(tenant, status).set(count)
+    for name, value in figures.items():
+        gauge = Gauge(f"casework_{name}", _MEANINGS[name], ["tenant"], registry=registry)
+        gauge.labels(tenant).set(value)
+    return generate_latest(registry)
+
+
+def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[str, float]]:
+    def count(where: str, *values: int) -> int:
+        return int(tx.all(f"SELECT count(*) FROM {where} AND tenant = ?", *values, tenant)[0][0])
+
+    tenant, now = scope.tenant, scope.now
+    sql = "SELECT count(*), min(wake_at + 0) FROM runs WHERE tenant = ? AND status = ?"
+    runs = {status: tx.all(sql, tenant, str(status))[0] for status in LIVE}
+    due = [runs[status][1] for status in (RunStatus.QUEUED, RunStatus.WAITING)]
+    census = cases.census(tx, scope)
+    oldest_case = census.oldest_age.total_seconds() if census.oldest_age else 0
+    return {status: found[0] for status, found in runs.items()}, {
+        "calls_in_doubt": _calls_in_doubt(tx, tenant),
+        "runs_flagged": count("runs WHERE flag IS NOT NULL"),
+        "queue_age_seconds": (now - min([now, *(at for at in due if at is not None)])) / SECOND,
+        "workers": len(Staff(tx).workers),
+        "cases_open": census.open,
+        "oldest_open_case_age_seconds": oldest_case,
+        "deadlines_overdue": census.due,
+        "breaches_unacknowledged": census.breached,
+        "task_backlog": tasks.backlog(tx, scope),
+        "dead_letters": count("events WHERE claimed = 0 AND erased = 0 AND expires_at <= ?", now),
+    }
+
+
+def _calls_in_doubt(tx: Transaction, tenant: str) -> int:
+    """From the runs' own summaries: after a provider's outage, their journals would be many."""
+    sql = "SELECT doubt FROM runs WHERE tenant = ? AND status = 'needs_repair' AND doubt <> ''"
+    return sum(
+        int(more.replace(",", "") or 1)
+        for (doubt,) in tx.all(sql, tenant)
+        for more in re.findall(r"\(call \d+\) is in doubt|; and ([\d,]+) more$", doubt)
+    )
