@@ -1,0 +1,1 @@
+"""Workflows written as data. Only `records` and `launching` import without the extra."""
