@@ -10,13 +10,17 @@ CREATE TABLE memories (
     sensitivity BIGINT,
     created_at  BIGINT,
     ends_at     BIGINT,              -- the earlier of its hard expiry and its window's end
-    sweep_at    BIGINT               -- ends_at, unless it is held
+    sweep_at    BIGINT,              -- ends_at, unless it is held
+    folder      BLOB,                -- content: with the name, where a key-value store filed it
+    name        BLOB                 -- content
 );
 CREATE UNIQUE INDEX memories_identity ON memories (tenant, id);
 CREATE INDEX memories_to_recall ON memories (tenant, subject, untrusted, created_at DESC, id)
     WHERE subject IS NOT NULL;
 CREATE INDEX memories_to_sweep ON memories (tenant, sweep_at, id) WHERE sweep_at IS NOT NULL;
 CREATE INDEX memories_for_workers ON memories (sweep_at, tenant) WHERE sweep_at IS NOT NULL;
+CREATE INDEX memories_by_name ON memories (tenant, folder, name) WHERE name IS NOT NULL;
+CREATE INDEX memories_by_folder ON memories (tenant, folder, position) WHERE folder IS NOT NULL;
 
 CREATE TABLE memory_versions (
     tenant        TEXT NOT NULL,

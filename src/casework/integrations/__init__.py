@@ -1,0 +1,1 @@
+"""Other frameworks on casework. Each module needs the extra of its name."""

@@ -1,0 +1,144 @@
+"""Memories filed under a name in a folder, as a key-value store wants them.
+
+An id is never used again, so a name that is emptied and filled again gets a new memory.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from casework.db import Transaction
+from casework.errors import Invalid
+from casework.memory import meaning, rows, writing
+from casework.memory.records import Memory
+from casework.session import Scope
+
+#: A path of labels, none of which holds a NUL.
+Folder = tuple[str, ...]
+
+_MAX_PLACE_BYTES = 2000  # PostgreSQL's indexes take little more
+_ENTRIES_A_QUERY = 200
+_COLUMNS = "folder, position, name, id, version, subject"
+_LIVE = "subject IS NOT NULL AND (ends_at IS NULL OR ends_at > ?)"
+
+
+class Place(NamedTuple):
+    folder: bytes
+    name: bytes
+
+    @classmethod
+    def of(cls, folder: Folder, name: str) -> "Place":
+        place = cls(_path(folder), _bytes(name))
+        if (size := len(place.folder) + len(place.name)) > _MAX_PLACE_BYTES:
+            raise Invalid(
+                f"the namespace and key are {size:,} bytes; the limit is {_MAX_PLACE_BYTES:,}",
+                size=size,
+                limit=_MAX_PLACE_BYTES,
+            )
+        return place
+
+    def lock(self, tenant: str) -> str:
+        return f"place\0{tenant}\0{self.folder.hex()}\0{self.name.hex()}"
+
+
+class Filed(NamedTuple):
+    folder: Folder
+    name: str
+    id: str
+    version: int
+    subject: str
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _path(folder: Folder) -> bytes:
+    """Sorts as the tuple does. What lies below a folder is a range, so nothing needs escaping."""
+    return b"".join(_bytes(label) + b"\0" for label in folder)
+
+
+def _folder(path: bytes) -> Folder:
+    return tuple(path.decode(errors="surrogatepass").split("\0")[:-1])
+
+
+def _filed(path: bytes, _: int, name: bytes, memory_id: str, version: int, subject: str) -> Filed:
+    return Filed(_folder(path), name.decode(errors="surrogatepass"), memory_id, version, subject)
+
+
+def find(tx: Transaction, scope: Scope, place: Place) -> Filed | None:
+    found = tx.all(
+        f"SELECT {_COLUMNS} FROM memories WHERE tenant = ? AND folder = ? AND name = ? AND {_LIVE}",
+        *(scope.tenant, *place, scope.now),
+    )
+    return _filed(*max(found)) if found else None
+
+
+def ids_at(tx: Transaction, tenant: str, place: Place) -> list[str]:
+    """Expired ones that are still stored too."""
+    sql = "SELECT id FROM memories WHERE tenant = ? AND folder = ? AND name = ?"
+    return sorted(memory_id for (memory_id,) in tx.all(sql, tenant, *place))
+
+
+def below(tx: Transaction, scope: Scope, folder: Folder) -> Iterator[list[Filed]]:
+    """A few at a time: by folder, and then as they were first filed."""
+    start = _path(folder)
+    after = (start, 0)
+    while found := tx.all(
+        f"SELECT {_COLUMNS} FROM memories WHERE tenant = ? AND (folder, position) > (?, ?)"
+        f" AND folder >= ? AND folder < ? AND {_LIVE} ORDER BY folder, position LIMIT ?",
+        *(scope.tenant, *after, after[0], start + b"\xff", scope.now, _ENTRIES_A_QUERY),
+    ):
+        yield [_filed(*columns) for columns in found]
+        after = found[-1][:2]
+
+
+def folders(tx: Transaction, scope: Scope, folder: Folder) -> list[Folder]:
+    """Those at or below the folder that hold anything."""
+    start = _path(folder)
+    found = tx.all(
+        "SELECT DISTINCT folder FROM memories"
+        f" WHERE tenant = ? AND folder >= ? AND folder < ? AND {_LIVE}",
+        *(scope.tenant, start, start + b"\xff", scope.now),
+    )
+    return [_folder(path) for (path,) in found]
+
+
+def load(tx: Transaction, tenant: str, filed: Sequence[Filed]) -> list[tuple[Filed, Memory]]:
+    """Leaves out what has been erased since it was found."""
+    found = {each.id: each for each in rows.load(tx, tenant, [(f.id, f.version) for f in filed])}
+    return [(each, found[each.id]) for each in filed if each.id in found]
+
+
+def closeness(
+    tx: Transaction, tenant: str, filed: Sequence[Filed], direction: bytes
+) -> dict[str, float]:
+    """By id, for those that have an embedding like this one."""
+    found = tx.among(
+        "SELECT id, embedding FROM memory_versions"
+        " WHERE tenant = ? AND length(embedding) = ? AND id IN ({})",
+        (tenant, len(direction)),
+        [each.id for each in filed],
+    )
+    scores = meaning.similarities(direction, [vector for _, vector in found])
+    return {memory_id: score for (memory_id, _), score in zip(found, scores, strict=True)}
+
+
+def first_written(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, int]:
+    sql = "SELECT id, min(created_at) FROM memory_versions WHERE tenant = ? AND id IN ({})"
+    return dict(tx.among(f"{sql} GROUP BY id", (tenant,), ids))
+
+
+def put(tx: Transaction, scope: Scope, place: Place, note: writing.Note) -> Memory:
+    """The next version of what is there, or a new memory. The caller holds the place's lock."""
+    if before := find(tx, scope, place):
+        tx.lock_names([rows.subject_lock(scope.tenant, before.subject)])
+        before = find(tx, scope, place)  # an erasure may have held that lock
+    if before:
+        return writing.remember(
+            tx, scope, replace(note, id=before.id, subject=before.subject), None
+        )
+    memory = writing.remember(tx, scope, note, None)
+    sql = "UPDATE memories SET folder = ?, name = ? WHERE tenant = ? AND id = ?"
+    tx.execute(sql, *place, scope.tenant, memory.id)
+    return memory
