@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -27,7 +27,7 @@ Listener = Callable[[Set[Hashable] | None], None]
 _THREADS = 4
 
 
-def _driver(url: str) -> Driver:
+def driver_for(url: str) -> Driver:
     scheme, separator, rest = url.partition("://")
     if not separator:
         from casework.db.sqlite import Sqlite
@@ -45,7 +45,7 @@ class _Resources:
 
     def __init__(self, url: str) -> None:
         self.pid = os.getpid()
-        self.driver = _driver(url)
+        self.driver = driver_for(url)
         self.shared = Pool(self.driver.connect)
         self.writer = Pool(self.driver.connect, exclusive=True)
         self.readers = ThreadPoolExecutor(_THREADS, "casework-reader")
@@ -156,6 +156,17 @@ class Database:
             yield partial(resources.commit, pool)
         finally:
             pool.close_idle()
+
+    @contextmanager
+    def disconnected(self) -> Iterator[None]:
+        """Closes the pooled connections, and keeps their users waiting meanwhile. It blocks."""
+        resources = self._resources
+        with ExitStack() as stack:
+            for pool in (resources.shared, resources.writer):
+                pool.pause()
+                stack.callback(pool.resume)
+                pool.close_idle()
+            yield
 
     @contextmanager
     def listening(self, listener: Listener) -> Iterator[None]:

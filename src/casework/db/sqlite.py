@@ -17,8 +17,8 @@ from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
 
-_TYPES = {"SERIAL": "INTEGER"}
-_SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
+TYPES = {"SERIAL": "INTEGER"}
+SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 _WATCH_SECONDS = 0.01
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
 _BUSY_SECONDS = 0.008
@@ -144,7 +144,7 @@ class Sqlite(driver.Driver):
             raise
         return connection
 
-    def _look_without_touching(self) -> None:
+    def check_path(self) -> None:
         path = self._path
         if not path.parent.is_dir():
             raise Invalid(f"cannot open {path}: its folder does not exist")
@@ -152,6 +152,10 @@ class Sqlite(driver.Driver):
             raise Invalid(f"{path} is a folder: name a file in it")
         if path.exists() and path.stat().st_size == 1:  # which SQLite would take for empty
             raise Invalid(f"{path} is not a SQLite database")
+
+    def _look_without_touching(self) -> None:
+        self.check_path()
+        path = self._path
         # Closing a connection that can write would fold a log left by a crash into the file.
         if path.exists() and path.with_name(path.name + "-wal").exists():
             uri = f"{path.as_uri()}?mode=ro"
@@ -164,7 +168,7 @@ class Sqlite(driver.Driver):
         (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
         if mode != "wal":
             raise Unavailable(f"{self._path} cannot be put in WAL mode: use a local disk")
-        for setting in _SETTINGS:
+        for setting in SETTINGS:
             connection.execute(f"PRAGMA {setting}")
         if not ready:
             self._once(connection, self._set_up, write=True)
@@ -175,7 +179,8 @@ class Sqlite(driver.Driver):
 
     def _set_up(self, tx: Transaction) -> None:
         if not self._is_set_up(tx):
-            schema.set_up(tx, "sqlite", _TYPES)
+            for statement in schema.statements("sqlite", TYPES):
+                tx.execute(statement)
 
     def transact(
         self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
@@ -192,8 +197,8 @@ class Sqlite(driver.Driver):
                 finally:
                     pool.give_back(connection)
             except sqlite3.Error as error:
-                if _code(error) not in _CONTENTION or time.monotonic() > deadline:
-                    raise self._explain(error) from error
+                if not is_contention(error) or time.monotonic() > deadline:
+                    raise self.explain(error) from error
                 time.sleep(0.001)
 
     def _once(
@@ -220,12 +225,12 @@ class Sqlite(driver.Driver):
                 raise Unavailable(problem, may_have_committed=True) from error
             raise
 
-    def _explain(self, error: sqlite3.Error) -> CaseworkError:
+    def explain(self, error: sqlite3.Error) -> CaseworkError:
         if _code(error) == sqlite3.SQLITE_NOTADB:
             return Invalid(f"{self._path} is not a SQLite database")
         if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CONSTRAINT):
             return Corrupt(f"{self._path} is damaged: {error}", row=str(self._path))
-        if _code(error) in _CONTENTION:
+        if is_contention(error):
             return Unavailable(
                 f"another program has held {self._path} for {driver.PATIENCE_SECONDS:g} seconds"
             )
@@ -268,7 +273,8 @@ class Sqlite(driver.Driver):
                     changed()
 
 
-_CONTENTION = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+def is_contention(error: sqlite3.Error) -> bool:
+    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 
 
 def _code(error: sqlite3.Error) -> int:
