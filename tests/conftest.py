@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,9 @@ from casework import App
 from support import ROOT, Clock, postgres
 from support.cleaner import Cleaner
 from support.plans import costs  # noqa: F401
+
+# A shell ignores SIGINT for a job in the background, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def unavailable(what):

@@ -8,8 +8,11 @@ from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Openin
 from casework.deadlines.calendar import Calendar
 from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from casework.engine.attempts import CurrentCall, current_call
+from casework.engine.checking import CheckReport, Stranded
 from casework.engine.context import Context
 from casework.engine.definitions import Landed, NotLanded
+from casework.engine.operations import Observation
+from casework.engine.permissions import Approval
 from casework.erasure.records import Erased, Erasure, Hold
 from casework.errors import (
     AlreadyClaimed,
@@ -18,11 +21,14 @@ from casework.errors import (
     CaseworkError,
     Conflict,
     Corrupt,
+    Denied,
     Excluded,
+    Exhausted,
     Forgotten,
     InDoubt,
     Invalid,
     NeedsRepair,
+    NodeFailed,
     NotFound,
     NotHolder,
     NotPending,
@@ -35,13 +41,41 @@ from casework.errors import (
     WrongRole,
 )
 from casework.events.records import DeadLetter, Delivery, Event
+from casework.feed.records import Change, Changes, Checkpoint
+from casework.graphs.records import (
+    Diagram,
+    Difference,
+    Graph,
+    GraphChange,
+    GraphDraft,
+    GraphEdge,
+    GraphNode,
+    NodeState,
+    Package,
+    Preset,
+    Problem,
+    Revision,
+    RunGraph,
+)
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind
 from casework.journal.rows import RunStatus
 from casework.memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from casework.paging import Page
+from casework.runs.limits import Limits
+from casework.runs.locks import Shared
 from casework.runs.part import RunHandle
-from casework.runs.records import Attempt, Call, Intervention, Run
+from casework.runs.records import (
+    Attempt,
+    Call,
+    Chunk,
+    Grant,
+    Grounds,
+    Intervention,
+    Link,
+    Run,
+    VersionInUse,
+)
 from casework.tasks.records import (
     Actor,
     Decision,
@@ -52,6 +86,7 @@ from casework.tasks.records import (
     TaskState,
     TaskSweep,
 )
+from casework.tokens.records import Token, TokenScope
 
 __all__ = [
     "Acknowledgement",
@@ -59,6 +94,7 @@ __all__ = [
     "AlreadyClaimed",
     "AlreadyFinal",
     "App",
+    "Approval",
     "Attempt",
     "BatchReport",
     "Calendar",
@@ -71,6 +107,11 @@ __all__ = [
     "CaseStatus",
     "CaseworkError",
     "Census",
+    "Change",
+    "Changes",
+    "CheckReport",
+    "Checkpoint",
+    "Chunk",
     "Conflict",
     "Context",
     "Corrupt",
@@ -81,45 +122,71 @@ __all__ = [
     "DeadlineSweep",
     "Decision",
     "Delivery",
+    "Denied",
     "Derivation",
+    "Diagram",
+    "Difference",
     "Erased",
     "Erasure",
     "Event",
     "Excluded",
+    "Exhausted",
     "Forgotten",
+    "Grant",
+    "Graph",
+    "GraphChange",
+    "GraphDraft",
+    "GraphEdge",
+    "GraphNode",
+    "Grounds",
     "Hold",
     "InDoubt",
     "Intervention",
     "Invalid",
     "Landed",
+    "Limits",
+    "Link",
     "LogTotals",
     "LoggedEvent",
     "Memory",
     "MemorySweep",
     "NeedsRepair",
+    "NodeFailed",
+    "NodeState",
     "NotFound",
     "NotHolder",
     "NotLanded",
     "NotPending",
+    "Observation",
     "OnExpiry",
     "OnHold",
     "Opening",
     "Outstanding",
+    "Package",
     "Page",
+    "Preset",
     "Priority",
+    "Problem",
+    "Revision",
     "Run",
     "RunCancelled",
     "RunFailed",
+    "RunGraph",
     "RunHandle",
     "RunStatus",
     "Sensitivity",
+    "Shared",
+    "Stranded",
     "Task",
     "TaskChange",
     "TaskState",
     "TaskSweep",
     "TimedOut",
+    "Token",
+    "TokenScope",
     "Trust",
     "Unavailable",
+    "VersionInUse",
     "WrongRole",
     "current_call",
 ]

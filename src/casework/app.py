@@ -4,22 +4,27 @@ import copy
 import os
 from collections.abc import Callable, Coroutine
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
 
 from casework.batches.part import Batches
-from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock
+from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock, to_datetime
 from casework.db import Database
 from casework.deadlines.part import Deadlines
 from casework.decorators import Decorators
-from casework.engine import attempts
+from casework.engine import attempts, checking
+from casework.engine.checking import CheckReport
 from casework.engine.context import Context
 from casework.engine.definitions import Registry
 from casework.engine.loop import running_run_loop
-from casework.engine.worker import Worker
+from casework.engine.worker import Chore, Worker
 from casework.erasure.parts import Cases, Erasures, Events, Runs, erase_subject
 from casework.erasure.records import Erasure
 from casework.errors import Invalid
 from casework.extras import needs
+from casework.feed.part import Feed
+from casework.graphs import launching
 from casework.memory.meaning import Embed
 from casework.memory.part import Memories
 from casework.names import check_count, check_name, check_optional_name
@@ -27,6 +32,8 @@ from casework.runs import starting
 from casework.runs.control import Account
 from casework.runs.part import RunHandle
 from casework.runs.results import Results
+from casework.runs.schedules import Schedule
+from casework.runs.starting import Launch, StartOptions
 from casework.session import Direct
 from casework.tasks.part import Tasks
 
@@ -38,6 +45,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Given = TypeVar("Given")
+
+_UPKEEP_SECONDS = 60
 
 
 class _Core:
@@ -146,6 +155,10 @@ class App(Decorators):
         return Memories(self._session, self._registry.embed)
 
     @property
+    def feed(self) -> Feed:
+        return Feed(self._session)
+
+    @property
     def erasures(self) -> Erasures:
         return Erasures(self._session)
 
@@ -175,8 +188,6 @@ class App(Decorators):
 
         return Upkeep(self._session)
 
-    _launch: Any = None
-
     async def erase_subject(
         self,
         subject: str,
@@ -203,78 +214,109 @@ class App(Decorators):
         self,
         workflow: Callable[[Context], Coroutine[Any, Any, T]],
         input: None = None,
-        *,
-        key: str | None = None,
-        case: str | None = None,
-        subject: str | None = None,
-        label: str | None = None,
-        by: str | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunHandle[T]: ...
     @overload
     async def start(
         self,
         workflow: Callable[[Context, Given], Coroutine[Any, Any, T]],
         input: Given,
-        *,
-        key: str | None = None,
-        case: str | None = None,
-        subject: str | None = None,
-        label: str | None = None,
-        by: str | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunHandle[T]: ...
     @overload
     async def start(
         self,
         workflow: str,
         input: Any = None,
-        *,
-        key: str | None = None,
-        case: str | None = None,
-        subject: str | None = None,
-        label: str | None = None,
-        by: str | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunHandle[Any]: ...
     async def start(
         self,
         workflow: Callable[..., Any] | str,
         input: Any = None,
-        *,
-        key: str | None = None,
-        case: str | None = None,
-        subject: str | None = None,
-        label: str | None = None,
-        by: str | None = None,
+        **options: Unpack[StartOptions],
     ) -> RunHandle[Any]:
         """Starts a run. With a `key`, starting again with the same input gives the same run.
 
-        `case` is the id of a case to attach it to, in place of the workflow's own `case=`.
+        `case` is the id of a case to attach it to, in place of the workflow's own `case=`. Only
+        one live run has an `exclusive` name; with `replace`, this one cancels it and goes next.
+        A higher `priority` starts first.
         """
-        scope = self._session.scope()
-        definition = self._registry.workflow(workflow)
-        start = starting.Start(
-            scope,
-            definition.name,
-            definition.prepare(input),
-            key=check_optional_name(key, "the key"),
-            label=check_optional_name(label, "the label"),
-            by=check_optional_name(by, "by"),
-            case_id=check_optional_name(case, "the case id"),
-            subject=check_optional_name(subject, "the subject"),
+        launch = None
+        if isinstance(workflow, str) and not self._registry.has(workflow):
+            launch = await launching.by_name(self._session, self._registry, workflow, input)
+        self._acting_tenant()
+        return await self._launch(
+            launch or self._registry.workflow(workflow).launch(input), **options
         )
-        if start.case_id or start.input.matter:
-            started = await self._database.write(lambda tx: starting.start_one(tx, start))
+
+    async def _launch(self, launch: Launch, **options: Unpack[StartOptions]) -> RunHandle[Any]:
+        session = self._session
+        start = starting.Start.of(session.scope(), launch, **options)
+        if start.is_plain:
+            started = await session.database.write_in_bulk(starting.start_all, start)
         else:
-            started = await self._database.write_in_bulk(starting.start_all, start)
-        return RunHandle(started.id, started.created, scope.tenant, self.runs)
+            started = await session.database.write(lambda tx: starting.start_one(tx, start))
+        return RunHandle(started.id, started.created, start.scope.tenant, self.runs)
+
+    def schedule(
+        self,
+        workflow: Callable[..., Any] | str,
+        cron: str,
+        *,
+        tz: str | ZoneInfo,
+        missed: Literal["latest", "all", "none"] = "latest",
+        overlap: Literal["skip", "allow"] = "skip",
+    ) -> None:
+        """Has workers start one run for each slot of a cron expression, with its instant as input.
+
+        `missed` says which slots to start after downtime, and `overlap` whether to start one
+        while the last is still live.
+        """
+        registry, name = self._registry, self._registry.workflow(workflow).name
+
+        def launch(slot: datetime) -> Launch:
+            definition = registry.workflow(workflow)
+            return definition.launch(slot if definition.parameter else None)
+
+        schedule = Schedule.of(self._tenant, name, cron, tz, missed, overlap, launch)
+        launch(to_datetime(0).astimezone(schedule.zone))  # refuses an input that is no instant
+        registry.schedules.append(schedule)
+
+    async def check(self) -> CheckReport:
+        """Replays every tenant's live runs against this code, read-only, as before a deploy."""
+        return await self._check(lambda done, total: None)
+
+    async def _check(self, progress: Callable[[int, int], None]) -> CheckReport:
+        self._acting_tenant()
+        await self._discover()
+        return await checking.check(self._database, self._registry, progress)
+
+    async def _discover(self) -> None:
+        await launching.serve_known(self._database, self._registry)
 
     def worker(
-        self, *, concurrency: int = 100, lease: Duration = 15, grace: Duration = 30
+        self,
+        *,
+        concurrency: int = 100,
+        lease: Duration = 15,
+        grace: Duration = 30,
+        retain: Duration | None = None,
     ) -> Worker:
         """A worker for `async with`. `concurrency` counts runs.
 
         Others take its runs over when it has been silent for `lease`. When the block ends,
-        effects in flight have `grace` to finish.
+        effects in flight have `grace` to finish. With `retain`, it prunes what ended longer ago.
         """
+        from casework.inbox import upkeep as inbox
+
+        database, clock = self._database, self._core.clock
+        chores: dict[Chore, float] = {partial(inbox.sweep, database, clock): _UPKEEP_SECONDS}
+        if retain is not None:
+            from casework.upkeep.pruning import prune_all_tenants
+
+            age = from_duration(retain, "retain")
+            chores[partial(prune_all_tenants, database, clock, age)] = _UPKEEP_SECONDS
         self._acting_tenant()
         return Worker(
             self._database,
@@ -283,6 +325,8 @@ class App(Decorators):
             concurrency=check_count(concurrency, "concurrency", 1, 100_000),
             lease=from_duration(lease, "lease", allow_zero=False),
             grace=from_duration(grace, "grace"),
+            discover=self._discover,
+            chores=chores,
         )
 
     async def close(self) -> None:

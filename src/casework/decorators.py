@@ -1,11 +1,11 @@
-"""`app.step`, `app.effect` and `app.workflow`."""
+"""`app.step`, `app.effect`, `app.operation` and `app.workflow`."""
 
 import asyncio
 import functools
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from casework.clock import LONGEST, Duration, from_duration
 from casework.engine.context import Context
@@ -20,13 +20,17 @@ from casework.engine.definitions import (
     exception_classes,
 )
 from casework.engine.loop import running_run_loop
+from casework.engine.operations import Observation, OperationDefinition
+from casework.engine.permissions import Approval, Locks
 from casework.engine.requests import FunctionRequest
 from casework.errors import Invalid
 from casework.journal.entries import CallKind
-from casework.names import check_count, check_name, check_names
+from casework.names import check_choice, check_count, check_name, check_names, check_optional_name
+from casework.runs.versions import check_version
 
 P = ParamSpec("P")
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 Workflow = TypeVar(
     "Workflow",
     bound=Callable[[Context], Coroutine[Any, Any, Any]]
@@ -44,6 +48,31 @@ class CallDecorator(Protocol):
     ) -> Callable[P, Coroutine[Any, Any, T]]: ...
     @overload
     def __call__(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+class _Job(Protocol[P, T_co]):
+    def submit(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    def observe(self, receipt: Any, /) -> Observation[T_co] | Awaitable[Observation[T_co]]: ...
+    def cancel(self, receipt: Any, /) -> Any: ...
+
+
+class OperationDecorator(Protocol):
+    def __call__(self, job: type[_Job[P, T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+class EffectOptions(TypedDict, total=False):
+    check: Check | None
+    settle: Duration
+    idempotent: bool | Duration
+    on_doubt: Literal["repair", "raise"]
+    fails_on: Exceptions
+    retry_on: Exceptions
+    retries: int
+    backoff: Duration
+    timeout: Duration
+    ignore: str | Iterable[str]
+    locks: Locks
+    approval: Approval | None
 
 
 class Decorators:
@@ -65,6 +94,7 @@ class Decorators:
         backoff: Duration = 1,
         timeout: Duration | None = None,
         ignore: str | Iterable[str] = (),
+        locks: Locks = (),
     ) -> CallDecorator: ...
     def step(
         self,
@@ -76,14 +106,15 @@ class Decorators:
         backoff: Duration = 1,
         timeout: Duration | None = None,
         ignore: str | Iterable[str] = (),
+        locks: Locks = (),
     ) -> Any:
         """Marks a function that is safe to repeat, such as a read or a model call.
 
         Retries wait `backoff`, doubled each time. `ignore` names parameters, such as a client,
-        that are neither stored nor matched.
+        that are neither stored nor matched. `locks` names resources that it needs to itself.
         """
         options = _common(retries, backoff, timeout, ignore)
-        return self._call_decorator(function, name, kind=CallKind.STEP, **options)
+        return self._call_decorator(function, name, kind=CallKind.STEP, locks=locks, **options)
 
     @overload
     def effect(
@@ -97,16 +128,7 @@ class Decorators:
         /,
         *,
         name: str | None = None,
-        check: Check | None = None,
-        settle: Duration = 30,
-        idempotent: bool | Duration = False,
-        on_doubt: Literal["repair", "raise"] = "repair",
-        fails_on: Exceptions = (),
-        retry_on: Exceptions = (),
-        retries: int = 3,
-        backoff: Duration = 1,
-        timeout: Duration = 60,
-        ignore: str | Iterable[str] = (),
+        **options: Unpack[EffectOptions],
     ) -> CallDecorator: ...
     def effect(
         self,
@@ -114,45 +136,62 @@ class Decorators:
         /,
         *,
         name: str | None = None,
-        check: Check | None = None,
-        settle: Duration = 30,
-        idempotent: bool | Duration = False,
-        on_doubt: Literal["repair", "raise"] = "repair",
-        fails_on: Exceptions = (),
-        retry_on: Exceptions = (),
-        retries: int = 3,
-        backoff: Duration = 1,
-        timeout: Duration = 60,
-        ignore: str | Iterable[str] = (),
+        **options: Unpack[EffectOptions],
     ) -> Any:
         """Marks a function that changes the outside world, and is never repeated blindly.
 
         Exceptions in `fails_on` and `retry_on` mean that the attempt did not happen. Anything else
         leaves it in doubt, until `check` (which takes the same arguments), another call with the
         same key (if `idempotent`) or a person settles it. `retries` bounds only safe attempts.
+        By default `settle` is 30 seconds, `timeout` 60, `retries` 3 and `backoff` 1.
         """
-        if on_doubt not in ("repair", "raise"):
-            raise Invalid(f"on_doubt must be 'repair' or 'raise', not {on_doubt!r}")
-        if check is not None and not callable(check):
-            raise Invalid("check must be a function that takes the effect's arguments")
-        if timeout is None:
-            raise Invalid("an effect needs a timeout: it bounds how late a request can land")
-        if isinstance(idempotent, bool):
-            idempotent_for = LONGEST if idempotent else 0
-        else:
-            idempotent_for = from_duration(idempotent, "idempotent")
-        return self._call_decorator(
-            function,
-            name,
-            kind=CallKind.EFFECT,
-            check=check,
-            settle=from_duration(settle, "settle"),
-            idempotent_for=idempotent_for,
-            raise_on_doubt=on_doubt == "raise",
-            fails_on=exception_classes(fails_on, "fails_on"),
-            retry_on=exception_classes(retry_on, "retry_on"),
-            **_common(retries, backoff, timeout, ignore),
-        )
+        return self._call_decorator(function, name, kind=CallKind.EFFECT, **_effect(**options))
+
+    @overload
+    def operation(self, job: type[_Job[P, T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def operation(
+        self, /, *, name: str | None = None, every: Duration = 10, **options: Unpack[EffectOptions]
+    ) -> OperationDecorator: ...
+    def operation(
+        self,
+        job: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        every: Duration = 10,
+        **options: Unpack[EffectOptions],
+    ) -> Any:
+        """Marks a class for long work that is done elsewhere. A workflow awaits it as a function.
+
+        `submit` is an effect that returns a receipt, and takes an effect's options; a method
+        `check` serves as its check. `observe(receipt)` is called `every` so often until its
+        `Observation` is a verdict, and `cancel(receipt)` before it once the job is to stop.
+        """
+        nearby = _classes_at_hand(sys._getframe(1).f_locals)
+
+        def decorate(cls: Any) -> Callable[..., Any]:
+            for method in ("submit", "observe", "cancel"):
+                if not (isinstance(cls, type) and callable(getattr(cls, method, None))):
+                    raise Invalid(f"an operation is a class with a method {method}")
+            instance = cls()
+            given: Any = {"check": getattr(instance, "check", None), **options}
+            definition = OperationDefinition(
+                _name(cls, name),
+                instance.submit,
+                nearby,
+                CallKind.OPERATION,
+                observe=instance.observe,
+                cancel=instance.cancel,
+                every=from_duration(every, "every", allow_zero=False),
+                **_effect(**given),
+            )
+            self._registry.add_call(definition)
+            call = _callable(definition)
+            call.__name__ = call.__qualname__ = cls.__name__
+            return call
+
+        return decorate if job is None else decorate(job)
 
     @overload
     def workflow(self, function: Workflow, /) -> Workflow: ...
@@ -164,6 +203,8 @@ class Decorators:
         name: str | None = None,
         case: CaseOf | None = None,
         trust_task: str | None = None,
+        version: int | str | None = None,
+        concurrency: int | None = None,
     ) -> Callable[[Workflow], Workflow]: ...
     def workflow(
         self,
@@ -173,20 +214,29 @@ class Decorators:
         name: str | None = None,
         case: CaseOf | None = None,
         trust_task: str | None = None,
+        version: int | str | None = None,
+        concurrency: int | None = None,
     ) -> Any:
         """Marks an `async def` that takes `ctx` and at most one input, and can be replayed.
 
-        `case` maps the input to `(kind, keys)`: each new run opens or joins that case.
+        `case` maps the input to `(kind, keys)`: each new run opens or joins that case. With a
+        `version`, its runs go only to workers that have that version. `concurrency` bounds how
+        many of a tenant's runs are at work at once, on all workers together.
         """
         if case is not None and not callable(case):
             raise Invalid("case must be a function from the input to (kind, keys)")
         nearby = _classes_at_hand(sys._getframe(1).f_locals)
+        options: dict[str, Any] = {
+            "trust_task": check_optional_name(trust_task, "trust_task"),
+            "version": check_version(version),
+            "concurrency": None
+            if concurrency is None
+            else check_count(concurrency, "concurrency", 1, 10**6),
+        }
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
             self._registry.add_workflow(
-                WorkflowDefinition(
-                    _name(function, name), function, nearby, case, trust_task=trust_task
-                )
+                WorkflowDefinition(_name(function, name), function, nearby, case, **options)
             )
             return function
 
@@ -203,6 +253,42 @@ class Decorators:
             return _callable(definition)
 
         return decorate if function is None else decorate(function)
+
+
+def _effect(
+    *,
+    check: Check | None = None,
+    settle: Duration = 30,
+    idempotent: bool | Duration = False,
+    on_doubt: Literal["repair", "raise"] = "repair",
+    fails_on: Exceptions = (),
+    retry_on: Exceptions = (),
+    retries: int = 3,
+    backoff: Duration = 1,
+    timeout: Duration = 60,
+    ignore: str | Iterable[str] = (),
+    locks: Locks = (),
+    approval: Approval | None = None,
+) -> dict[str, Any]:
+    if check is not None and not callable(check):
+        raise Invalid("check must be a function that takes the effect's arguments")
+    if timeout is None:
+        raise Invalid("an effect needs a timeout: it bounds how late a request can land")
+    if isinstance(idempotent, bool):
+        idempotent_for = LONGEST if idempotent else 0
+    else:
+        idempotent_for = from_duration(idempotent, "idempotent")
+    return {
+        "check": check,
+        "settle": from_duration(settle, "settle"),
+        "idempotent_for": idempotent_for,
+        "raise_on_doubt": check_choice(on_doubt, ("repair", "raise"), "on_doubt") == "raise",
+        "fails_on": exception_classes(fails_on, "fails_on"),
+        "retry_on": exception_classes(retry_on, "retry_on"),
+        "locks": locks,
+        "approval": approval,
+        **_common(retries, backoff, timeout, ignore),
+    }
 
 
 def _common(
@@ -236,14 +322,16 @@ def _callable(definition: CallDefinition) -> Callable[..., Any]:
     async def call(*args: Any, **kwargs: Any) -> Any:
         if loop := running_run_loop():
             return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
-        if definition.kind is CallKind.EFFECT:
+        if definition.kind is not CallKind.STEP:
             raise Invalid(
-                f"the effect {definition.name} was called outside a workflow's own code, where"
-                " nothing would stop it from happening twice: call it from a workflow"
+                f"the {definition.kind} {definition.name} was called outside a workflow's own"
+                " code, where nothing would stop it from happening twice:"
+                " call it from a workflow"
             )
         if definition.is_async:
             return await definition.body(*args, **kwargs)
         result = await asyncio.to_thread(definition.body, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
+    vars(call)["_casework_name"] = definition.name
     return call

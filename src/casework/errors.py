@@ -25,6 +25,9 @@ class Conflict(CaseworkError):
 class Invalid(CaseworkError):
     """The request is malformed or past a limit. Nothing was changed."""
 
+    #: For a graph's document, all that is wrong with it.
+    problems: tuple[Any, ...] = ()
+
 
 class Corrupt(CaseworkError):
     """A stored row cannot be read, or a journal fails its check."""
@@ -135,3 +138,27 @@ class OnHold(CaseworkError):
 
     what: str
     id: str
+
+
+class Denied(CaseworkError):
+    """A call was not made: its approval was denied or expired, or it lies past `limit`."""
+
+    task_id: str | None = None
+    by: str | None = None
+    reason: str | None = None
+    expired: bool = False
+    limit: str | None = None
+
+
+class NodeFailed(CaseworkError):
+    """What a graph's run fails with: the `node`, and the `edge` if the fault lay on one."""
+
+    node: str | None
+    edge: str | None
+    reason: str
+
+
+class Exhausted(NodeFailed):
+    """A loop's condition was still true at its bound. The run can be continued."""
+
+    passes: int

@@ -124,7 +124,7 @@ async def test_a_malformed_repair_is_refused_and_changes_nothing(app, worker):
     for verdict, options, error, message in [
         ("failed", {}, Invalid, "needs a reason"),
         ("failed", {"reason": "  "}, Invalid, "blank"),
-        ("ok", {"reason": "x"}, Invalid, "choose from"),
+        ("ok", {"reason": "x"}, Invalid, "must be one of"),
         ("retry", {"reason": "x", "result": "r"}, Invalid, "only the verdict"),
         ("retry", {"reason": "x", "call": 9}, NotFound, "no call 9"),
         ("retry", {"reason": "x", "call": "1"}, Invalid, "whole number"),

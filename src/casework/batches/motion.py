@@ -56,12 +56,12 @@ def _of_trees(
     tx: Transaction, tenant: str, runs: Iterable[RunRow], outlook: Outlook
 ) -> dict[str, Motion]:
     level = [(row.id, row) for row in runs if not row.is_final]
-    served = Staff(tx).workflows if level else set()
+    served = Staff(tx).queues if level else set()
     motions: dict[str, Motion] = {}
     while level:
         for root, row in level:
             if motions.get(root) is not Motion.MOVING and _is_due(tx, row, outlook):
-                if row.workflow in served:
+                if row.queue in served:
                     motions[root] = Motion.MOVING
                 elif outlook.with_unserved:
                     motions[root] = Motion.UNSERVED

@@ -101,7 +101,7 @@ def _entry(
 ) -> Start | Refusal:
     try:
         name = check_name(key(item), "the key")
-        return Start(scope, definition.name, definition.prepare(input(item)), key=name)
+        return Start(scope, definition.launch(input(item)), key=name)
     except CaseworkError as error:
         return Refusal(name, str(error))
     except Exception as error:  # from the user's key=, case= or validators

@@ -119,6 +119,9 @@ def restore(tx: Transaction, scope: Scope, file: CaseFile) -> None:
     opened_at = from_datetime(case.opened_at, "opened_at")
     row = (case.id, case.kind, str(case.status), state, case.version, opened_at, scope.real_now)
     tx.insert(store.CASES, (tenant, *row))
+    if case.status is CaseStatus.CLOSED:
+        sql = "UPDATE cases SET closed_at = ? WHERE tenant = ? AND id = ?"
+        tx.execute(sql, scope.real_now, tenant, case.id)
     subjects.link_digest(tx, tenant, "case", case.id, file.subject_digest)
     for place, pair in enumerate(dict.fromkeys(case.keys)):
         tx.insert(store.KEYS, (tenant, case.id, place, *pair, int(pair in file.held_keys)))

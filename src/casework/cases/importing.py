@@ -119,7 +119,7 @@ def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence[Trace]) -
         elif closes:
             _meet_deadline(tx, scope, case_id, trace)
         if closes:
-            _close(tx, tenant, case_id)
+            _close(tx, scope, case_id)
     return _totals(tx, tenant, [case_id for case_id, _ in whole])
 
 
@@ -171,10 +171,10 @@ def _meet_deadline(tx: Transaction, scope: Scope, case_id: str, trace: Trace) ->
             deadlines.end(tx, at_closing, case_id, DEADLINE, DeadlineState.MET)
 
 
-def _close(tx: Transaction, tenant: str, case_id: str) -> None:
+def _close(tx: Transaction, scope: Scope, case_id: str) -> None:
     with suppress(Outstanding):  # it has a deadline that the log knows nothing of
-        store.set_status(tx, tenant, case_id, CaseStatus.CLOSED)
-        tx.insert(_CLOSINGS, (tenant, case_id))
+        store.set_status(tx, scope, case_id, CaseStatus.CLOSED)
+        tx.insert(_CLOSINGS, (scope.tenant, case_id))
 
 
 def _totals(tx: Transaction, tenant: str, ids: list[str]) -> Counter[str]:

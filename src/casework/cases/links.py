@@ -19,7 +19,7 @@ HISTORY = Table.of("case_history", "tenant case_id id at line activity actor att
 
 def attach_run(tx: Transaction, tenant: str, case_id: str, run_id: str) -> bool:
     row = rows.lock(tx, tenant, run_id)
-    store.status_of(tx, tenant, case_id)
+    store.require(tx, tenant, case_id)
     added = tx.one(
         "INSERT INTO case_runs (tenant, case_id, run_id) VALUES (?, ?, ?)"
         " ON CONFLICT (tenant, case_id, run_id) DO NOTHING RETURNING position",

@@ -103,11 +103,12 @@ class Cases(LogImport):
         """`"closed"` closes the case. Any other status reopens a closed one."""
         wanted = check_choice(status, CaseStatus, "the status")
 
-        def work(tx: Transaction, tenant: str, case_id: str) -> Case:
-            store.set_status(tx, tenant, case_id, wanted)
-            return store.get(tx, tenant, case_id)
+        def work(tx: Transaction, scope: Scope) -> Case:
+            store.set_status(tx, scope, id, wanted)
+            return store.get(tx, scope.tenant, id)
 
-        return await self._session.write(_on_case("set_status", id, work, status=str(wanted)))
+        arguments = {"id": check_name(id, "the case id"), "status": str(wanted)}
+        return await self._session.write(Operation("cases.set_status", arguments, _RECORDS, work))
 
     async def close(self, id: str) -> Case:
         """Frees the case's keys. Raises `Outstanding` while a deadline is pending or warned."""

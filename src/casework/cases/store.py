@@ -11,6 +11,7 @@ from casework.clock import is_instant, to_datetime
 from casework.db import Table, Transaction
 from casework.db.transaction import Row, marks
 from casework.errors import Conflict, Corrupt, NotFound, Outstanding
+from casework.feed import log as feed
 from casework.names import Pairs, new_id
 from casework.session import Scope
 
@@ -56,6 +57,12 @@ def status_of(tx: Transaction, tenant: str, case_id: str, lock: str = "") -> Cas
 def lock(tx: Transaction, tenant: str, case_id: str) -> CaseStatus:
     """The case's lock also guards its deadlines and attachments."""
     return status_of(tx, tenant, case_id, "FOR UPDATE")
+
+
+def require(tx: Transaction, tenant: str, case_id: str) -> None:
+    """For attaching something. Only a closed case can be pruned meanwhile, and needs the lock."""
+    if status_of(tx, tenant, case_id) is CaseStatus.CLOSED:
+        lock(tx, tenant, case_id)
 
 
 def get(tx: Transaction, tenant: str, case_id: str) -> Case:
@@ -123,6 +130,7 @@ def open_or_find(tx: Transaction, scope: Scope, matter: Matter) -> tuple[str, bo
     for place, pair in enumerate(matter.keys):
         tx.insert(KEYS, (scope.tenant, case_id, place, *pair, 1))
     subjects.link(tx, scope.tenant, "case", case_id, matter.subject or scope.subject)
+    feed.note(tx, scope.tenant, "case.opened", case_id, scope.now)
     return case_id, True
 
 
@@ -152,7 +160,8 @@ def put_state(tx: Transaction, tenant: str, case_id: str, state: bytes, version:
     )
 
 
-def set_status(tx: Transaction, tenant: str, case_id: str, status: CaseStatus) -> None:
+def set_status(tx: Transaction, scope: Scope, case_id: str, status: CaseStatus) -> None:
+    tenant = scope.tenant
     keys = _keys(tx, tenant, case_id)
     # Closing too, or an opening could find the case by its key and then read it as closed.
     tx.lock_names(key_locks(tenant, keys))
@@ -167,12 +176,21 @@ def set_status(tx: Transaction, tenant: str, case_id: str, status: CaseStatus) -
             if holder(tx, tenant, (pair,)) is None:
                 sql = "UPDATE case_keys SET held = 1 WHERE tenant = ? AND case_id = ? AND place = ?"
                 tx.execute(sql, tenant, case_id, place)
-    write_status(tx, tenant, case_id, status)
+    write_status(tx, scope, case_id, status)
 
 
-def write_status(tx: Transaction, tenant: str, case_id: str, status: CaseStatus) -> None:
-    sql = "UPDATE cases SET status = ? WHERE tenant = ? AND id = ?"
-    tx.execute(sql, str(status), tenant, case_id)
+def write_status(tx: Transaction, scope: Scope, case_id: str, status: CaseStatus) -> None:
+    sql = "UPDATE cases SET status = ?, closed_at = ? WHERE tenant = ? AND id = ?"
+    closed_at = scope.real_now if status is CaseStatus.CLOSED else None
+    if tx.one(
+        f"{sql} AND status || '' <> ? RETURNING 1",
+        str(status),
+        closed_at,
+        scope.tenant,
+        case_id,
+        str(status),
+    ):
+        feed.note(tx, scope.tenant, f"case.{status}", case_id, scope.now)
 
 
 def _keys(tx: Transaction, tenant: str, case_id: str) -> Pairs:

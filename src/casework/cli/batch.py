@@ -9,12 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from casework.batches.records import BatchReport
-from casework.cli import values
 from casework.cli.commands import Invocation
 from casework.cli.import_log import DateOrder, Encoding, Zone
 from casework.cli.options import AppName
 from casework.cli.output import Output, note
 from casework.cli.progress import progress_bar
+from casework.codec import values
 from casework.errors import Invalid
 from casework.names import check_count
 from casework.tabular.dates import Dates

@@ -6,10 +6,11 @@ from datetime import datetime
 from functools import partial
 
 from casework.cases.records import Case, LoggedEvent
-from casework.cli import timeline, values
+from casework.cli import timeline
 from casework.cli.commands import Invocation
 from casework.cli.output import Aside, inline, shown
 from casework.cli.timeline import Spelling, every
+from casework.codec import values
 from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import Corrupt, NotFound
 from casework.journal.calls import CallStatus

@@ -11,10 +11,11 @@ import typer
 from casework import codec
 from casework.cases.files import CaseFile
 from casework.cases.records import Case
-from casework.cli import case_timeline, import_log, options, values
+from casework.cli import case_timeline, import_log, options
 from casework.cli.commands import Invocation, command, group
 from casework.cli.options import After, Keys, Limit
 from casework.cli.output import note
+from casework.codec import values
 from casework.codec.encoding import MAX_VALUE_BYTES
 from casework.errors import Corrupt, Invalid, NotFound
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import values
+from casework.codec import values
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 

@@ -11,7 +11,8 @@ from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from casework.cli import passwords, values
+from casework.cli import passwords
+from casework.codec import values
 from casework.paging import Page
 
 if TYPE_CHECKING:

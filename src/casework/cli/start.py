@@ -4,11 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import options, values
+from casework.cli import options
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 from casework.cli.output import inline, note
 from casework.clock import from_duration
+from casework.codec import values
 from casework.errors import TimedOut
 
 

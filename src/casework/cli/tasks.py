@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from casework.cli import instants, options, values
+from casework.cli import instants, options
 from casework.cli.commands import Invocation, command, group
 from casework.cli.options import After, By, Limit, Reason
 from casework.cli.output import inline, shown
+from casework.codec import values
 from casework.runs.control import Account
 from casework.tasks.records import Actor, Task
 

@@ -5,9 +5,10 @@ from datetime import datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from casework.cli import repairs, values
+from casework.cli import repairs
 from casework.cli.commands import Invocation
 from casework.cli.output import Aside, Output, inline, shown
+from casework.codec import values
 from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import options, values
+from casework.cli import options
 from casework.cli.commands import Invocation, command, group
 from casework.cli.options import After, Limit
+from casework.codec import values
 from casework.tasks.records import Actor
 from casework.tokens.records import Token
 

@@ -11,10 +11,11 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import options, values
+from casework.cli import options
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 from casework.cli.output import shown
+from casework.codec import values
 
 logger = logging.getLogger("casework.worker")
 

@@ -12,6 +12,7 @@ from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from casework.errors import AlreadyFinal, Conflict, Corrupt, NotFound
+from casework.feed import log as feed
 from casework.journal import watches
 from casework.journal.entries import Kind
 from casework.paging import Page, make_page, read_cursor
@@ -131,8 +132,9 @@ def end(tx: Transaction, scope: Scope, case_id: str, name: str, wanted: Deadline
 
 def _change(tx: Transaction, scope: Scope, deadline: Deadline) -> Deadline:
     tx.update(_DEADLINES, _row(scope.tenant, deadline))
+    feed.note(tx, scope.tenant, f"deadline.{deadline.state}", deadline.case_id, scope.now)
     if deadline.state is DeadlineState.BREACHED:
-        cases.write_status(tx, scope.tenant, deadline.case_id, CaseStatus.ESCALATED)
+        cases.write_status(tx, scope, deadline.case_id, CaseStatus.ESCALATED)
     for warning in (True, False):
         if _is_news(deadline, warning=warning):
             body = codec.store(deadline, DEADLINE, "the deadline")

@@ -15,12 +15,13 @@ from casework import codec
 from casework.clock import SECOND, Clock
 from casework.codec import failures
 from casework.engine.definitions import Landed, NotLanded, Registry
+from casework.engine.outbox import Outbox, PostOffice
 from casework.engine.requests import FunctionRequest
 from casework.engine.timeouts import Timeouts
 from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
-from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind
-from casework.names import check_amount
+from casework.journal.entries import MUTATING, Answer, CallKind, Cause, Entry, Kind
+from casework.names import check_amount, check_name
 
 _UNWIND_SECONDS = 1.0
 # An error caused by one of these says that the attempt was interrupted, not that it was refused.
@@ -36,11 +37,20 @@ class CurrentCall:
     run_id: str
     tenant: str
     _registry: Registry = field(repr=False, compare=False)
+    _outbox: Outbox = field(repr=False, compare=False)
     _spent: list[Decimal] = field(default_factory=list, repr=False, compare=False)
 
     def spend(self, amount: Decimal | float) -> None:
         """Adds to the run's `spent`, in a unit of your own, when the attempt ends."""
         self._spent.append(check_amount(amount, "the amount"))
+
+    def emit(self, value: Any) -> None:
+        """Gives a value to whoever reads `app.runs.stream`. It is stored before the result."""
+        self._outbox.emit(codec.store(value, None, "the emitted value"))
+
+    def link(self, external_id: str) -> None:
+        """Ties this attempt to its id in the outside system, for `app.runs.linked`."""
+        self._outbox.link(check_name(external_id, "the external id"))
 
 
 current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("call", default=None)
@@ -62,6 +72,7 @@ class Bench:
     threads: Executor
     timeouts: Timeouts
     context: contextvars.Context
+    office: PostOffice
     #: False when the lease is in question, or the worker is stopping.
     may_start: Callable[[], bool]
 
@@ -76,7 +87,7 @@ class Finding(NamedTuple):
     error: bytes | None = None
 
     def entry(self, call: CallState, request: FunctionRequest, now: int) -> Entry | None:
-        if call.ending or len(call.attempts) != self.attempts or not call.doubted:
+        if call.ending or call.receipt or len(call.attempts) != self.attempts or not call.doubted:
             return None
         if self.result is not None:
             return Entry(Kind.SUCCEEDED, now, call.id, {"checked": True}, self.result)
@@ -122,7 +133,7 @@ class Job(ABC):
         self._bench, self._request, self._report = bench, request, report
         self._definition = request.definition
         self._failures = call.failures
-        self._spent = about._spent
+        self._spent, self._outbox = about._spent, about._outbox
         self._sent = self._in_thread = False
         context = bench.context.copy()
         context.run(current.set, about)
@@ -148,7 +159,10 @@ class Job(ABC):
                 self._bench.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
             if self._spent and isinstance(news, Entry):
                 news.facts["spent"] = str(sum(self._spent))
-            self._report(self, news)
+            if self._outbox.is_busy:
+                self._outbox.when_empty(lambda: self._report(self, news))
+            else:
+                self._report(self, news)
 
     async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
         args, kwargs = self._definition.unbind(self._request.given)
@@ -226,7 +240,7 @@ class Attempt(Job):
             return self._unsent()
         name = self._request.name
         failure = failures.capture(CallFailed(f"{name}: {problem}", name=name, reason=problem))
-        kind = Kind.DOUBTED if self._definition.kind is CallKind.EFFECT else Kind.MISSED
+        kind = Kind.DOUBTED if self._definition.kind in MUTATING else Kind.MISSED
         return self._entry(kind, Cause.ERROR, failure)
 
     def _success(self, body: bytes) -> Entry:
@@ -243,7 +257,8 @@ class StepAttempt(Attempt):
             self.stop()
             raise
         except BaseException as error:
-            self._end(self._entry(Kind.MISSED, Cause.ERROR, self._failure(error)))
+            cause = self._definition.meaning(error) or Cause.ERROR
+            self._end(self._entry(Kind.MISSED, cause, self._failure(error)))
         else:
             try:
                 self._end(self._success(self._stored(result)))
@@ -350,4 +365,8 @@ class Check(Job):
         self._end(self._finding._replace(error=self._timed_out()))
 
 
-ATTEMPTS: dict[CallKind, type[Job]] = {CallKind.STEP: StepAttempt, CallKind.EFFECT: EffectAttempt}
+ATTEMPTS: dict[CallKind, type[Job]] = {
+    CallKind.STEP: StepAttempt,
+    CallKind.EFFECT: EffectAttempt,
+    CallKind.OPERATION: EffectAttempt,
+}

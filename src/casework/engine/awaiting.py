@@ -89,3 +89,9 @@ def is_mere_wake_up(task: asyncio.Task[Any]) -> bool:
         frame = getattr(waiter_of(task), "made_by", None)
         return frame is not None and frame.f_locals.get("self") is sys._getframe(2).f_locals["self"]
     return False
+
+
+def unretrieved_error(task: Any) -> BaseException | None:
+    """A finished task's exception. Asking the task would silence asyncio's warning."""
+    error: BaseException | None = task._exception
+    return error

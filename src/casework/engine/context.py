@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
 
 from casework import codec
@@ -12,7 +13,7 @@ from casework.clock import Duration, from_datetime, from_duration, to_datetime
 from casework.deadlines.part import Deadlines, check_deadline
 from casework.deadlines.records import Deadline
 from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
-from casework.engine.instance import Instance
+from casework.engine.instance import Instance, Restarting
 from casework.engine.loop import running_run_loop
 from casework.engine.requests import ChildRequest, TimerRequest, WaitRequest
 from casework.erasure.parts import RunCases
@@ -20,7 +21,9 @@ from casework.errors import Invalid
 from casework.events.part import Events
 from casework.events.records import Event
 from casework.memory.part import Memories
-from casework.names import Keys, check_keys, check_name
+from casework.names import Keys, check_choice, check_keys, check_name
+from casework.runs.history import RECORD
+from casework.runs.limits import Limits, check_limits
 from casework.session import Operation
 from casework.tasks.drafts import Draft, TaskOptions
 from casework.tasks.part import Tasks
@@ -142,12 +145,10 @@ class Context:
 
         Raises `TimedOut`, or `Invalid` if the event does not fit the type in `payload`.
         """
-        if match not in ("any", "all"):
-            raise Invalid(f"match must be 'any' or 'all', not {match!r}")
         request = WaitRequest(
             check_name(kind, "the event's kind"),
             check_keys(keys),
-            match,
+            check_choice(match, ("any", "all"), "match"),
             None if timeout is None else from_duration(timeout, "timeout", allow_past=True),
             codec.ANY if payload is Any else codec.Shape(payload),
         )
@@ -177,18 +178,52 @@ class Context:
         return decision
 
     @overload
-    async def child(self, workflow: Callable[["Context"], Coroutine[Any, Any, T]]) -> T: ...
-    @overload
     async def child(
-        self, workflow: Callable[["Context", Given], Coroutine[Any, Any, T]], input: Given
+        self,
+        workflow: Callable[["Context"], Coroutine[Any, Any, T]],
+        *,
+        limits: Limits | None = None,
     ) -> T: ...
     @overload
-    async def child(self, workflow: str, input: Any = None) -> Any: ...
-    async def child(self, workflow: Callable[..., Any] | str, input: Any = None) -> Any:
-        """Runs another workflow and returns its result, or raises `RunFailed` or `RunCancelled`."""
+    async def child(
+        self,
+        workflow: Callable[["Context", Given], Coroutine[Any, Any, T]],
+        input: Given,
+        *,
+        limits: Limits | None = None,
+    ) -> T: ...
+    @overload
+    async def child(
+        self, workflow: str, input: Any = None, *, limits: Limits | None = None
+    ) -> Any: ...
+    async def child(
+        self, workflow: Callable[..., Any] | str, input: Any = None, *, limits: Limits | None = None
+    ) -> Any:
+        """Runs another workflow and returns its result, or raises `RunFailed` or `RunCancelled`.
+
+        It inherits this run's limits, which `limits` can only tighten.
+        """
         definition = self._run.registry.workflow(workflow)
-        request = ChildRequest(definition, definition.prepare(input))
+        request = ChildRequest(definition.launch(input, check_limits(limits)), definition.returns)
         return await self._instance.call(request)
+
+    async def restart(self, input: Any = None) -> NoReturn:
+        """Ends this run, and in the same commit starts the workflow again with a fresh journal."""
+        raise Restarting(self._instance.workflow.launch(input))
+
+    async def record(self, name: str, value: Any) -> None:
+        """Keeps a decision and its grounds with the run, for `app.runs.decisions`."""
+        arguments = {"name": check_name(name, "the decision's name"), "value": value}
+        codec.store(value, None, "the decision's grounds")  # for its size
+        operation = Operation(RECORD, arguments, codec.ANY, lambda tx, scope: None)
+        await self._instance.call(DataRequest(operation))
+
+    async def spent(self) -> Decimal:
+        """What this run's finished attempts and children have spent so far."""
+        ledger = self._instance.ledger
+        operation = Operation("spent", {}, codec.ANY, lambda tx, scope: ledger.spent)
+        spent: Decimal = await self._instance.call(DataRequest(operation))
+        return spent
 
 
 class _Journaled:

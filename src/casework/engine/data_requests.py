@@ -13,6 +13,7 @@ from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.journal import mailbox, watches
 from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.runs.turns import Action
 from casework.session import Direct, Operation, Scope
@@ -57,7 +58,7 @@ class DataRequest(Request):
     def locks(self, tenant: str) -> Sequence[str]:
         return self._operation.locks(tenant) if self._operation.locks else ()
 
-    def action(self, call: int) -> Action:
+    def action(self, call: int, state: Ledger) -> Action:
         def work(tx: Transaction, scope: Scope) -> Entry:
             if self._unprepared:
                 return Entry(Kind.FAILED, scope.now, call, {}, self._unprepared)
@@ -98,7 +99,7 @@ class AskRequest(Request):
     def facts(self) -> dict[str, Any]:
         return {"task": self.derived_id}
 
-    def action(self, call: int) -> Action:
+    def action(self, call: int, state: Ledger) -> Action:
         def work(tx: Transaction, scope: Scope) -> None:
             self._draft.open(tx, scope, self.derived_id)
             watches.begin(tx, scope.tenant, self.run_id, call, tasks.topic(self.derived_id))
@@ -128,7 +129,7 @@ class DeadlineRequest(Request):
     def returns(self) -> codec.Shape:
         return deadlines.DEADLINE
 
-    def action(self, call: int) -> Action:
+    def action(self, call: int, state: Ledger) -> Action:
         def work(tx: Transaction, scope: Scope) -> None:
             deadlines.watch(tx, scope, call, self._case_id, self.name, warning=self._warning)
 

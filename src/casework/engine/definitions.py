@@ -1,7 +1,8 @@
 """What the decorators record about steps, effects and workflows."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,11 +10,18 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from casework import codec
 from casework.cases.store import Matter
+from casework.engine.permissions import Approval, Locks
 from casework.errors import Conflict, Invalid, NotFound
+from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Cause
+from casework.journal.rows import queue_of
 from casework.memory.meaning import Embed
 from casework.names import Keys, check_keys, check_name
-from casework.runs.starting import Input
+from casework.runs.claiming import Slots
+from casework.runs.limits import Limits
+from casework.runs.locks import check_locks
+from casework.runs.schedules import Schedule
+from casework.runs.starting import Input, Launch
 
 T_co = TypeVar("T_co", covariant=True)
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
@@ -93,6 +101,8 @@ class CallDefinition(Definition):
     raise_on_doubt: bool = False
     fails_on: tuple[type[BaseException], ...] = ()
     retry_on: tuple[type[BaseException], ...] = ()
+    locks: Locks = ()
+    approval: Approval | None = None
 
     def __post_init__(self) -> None:
         self.use_body(self.function)
@@ -104,6 +114,35 @@ class CallDefinition(Definition):
             raise Invalid(f"{both.pop().__name__} cannot be in both fails_on and retry_on")
         if self.check is not None:
             self._try_check(self.check)
+        if not callable(self.locks):
+            self.locks = tuple(self.locks) if isinstance(self.locks, Iterator) else self.locks
+            check_locks(self.locks)
+        if not isinstance(self.approval, Approval | None):
+            raise Invalid(f"approval must be an Approval(...), not {type(self.approval).__name__}")
+
+    @property
+    def gives(self) -> codec.Shape:
+        """What the workflow gets from the call."""
+        return self.returns
+
+    def awaited_from(self, call: CallState) -> codec.Shape:
+        """What an operator gives as its result: before an operation has a receipt, that."""
+        return self.gives if call.receipt else self.returns
+
+    def consult(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        """Calls a function of the arguments: by name if it names some, else with them all."""
+        args, kwargs = self.unbind(arguments)
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        wanted = inspect.signature(function).parameters
+        plain = all(
+            each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in wanted.values()
+        )
+        if plain and wanted.keys() <= bound.arguments.keys():
+            return function(**{name: bound.arguments[name] for name in wanted})
+        if plain and len(wanted) < len(bound.arguments):
+            return function(*list(bound.arguments.values())[: len(wanted)])
+        return function(*bound.args, **bound.kwargs)
 
     def _try_check(self, check: Callable[..., Any]) -> None:
         """A check is rarely called, so a mistake in it would otherwise show at the worst time."""
@@ -196,6 +235,8 @@ class CallDefinition(Definition):
 class WorkflowDefinition(Definition):
     case: CaseOf | None
     trust_task: str | None = None
+    version: str | None = None
+    concurrency: int | None = None
     parameter: inspect.Parameter | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -206,6 +247,13 @@ class WorkflowDefinition(Definition):
         if not positional or not 1 <= len(parameters) <= 2:
             raise Invalid(f"the workflow {self.name} must take `ctx` and at most one input")
         self.parameter = parameters[1] if len(parameters) == 2 else None
+
+    @cached_property
+    def queue(self) -> str:
+        return queue_of(self.name, self.version)
+
+    def launch(self, value: Any, limits: Limits | None = None) -> Launch:
+        return Launch(self.name, self.queue, self.prepare(value), limits)
 
     def prepare(self, value: Any) -> Input:
         what = f"the input of {self.name}"
@@ -236,26 +284,43 @@ class Registry:
 
     def __init__(self, embed: Embed | None) -> None:
         self.embed = embed
+        #: By queue.
         self.workflows: dict[str, WorkflowDefinition] = {}
+        self.slots: dict[str, Slots] = {}
+        self.schedules: list[Schedule] = []
+        #: By name. `app.inbox.webhook` adds them, and the HTTP API serves them.
+        self.webhooks: dict[str, Any] = {}
+        self._newest: dict[str, WorkflowDefinition] = {}
         self.calls: dict[str, CallDefinition] = {}
         self._by_function: dict[object, WorkflowDefinition] = {}
 
     def add_call(self, definition: CallDefinition) -> None:
-        _refuse_clash(self.calls, definition, "a step or effect")
+        _refuse_clash(self.calls, definition.name, "a step or effect")
         self.calls[definition.name] = definition
 
     def add_workflow(self, definition: WorkflowDefinition) -> None:
-        _refuse_clash(self.workflows, definition, "a workflow")
-        self.workflows[definition.name] = self._by_function[definition.function] = definition
+        name, queue = definition.name, definition.queue
+        _refuse_clash(self.workflows, queue, "a workflow")
+        self.workflows[queue] = self._by_function[definition.function] = definition
+        self._newest[name] = max(definition, self._newest.get(name, definition), key=_recency)
+        if definition.concurrency is not None:
+            self.slots[queue] = Slots(name, definition.concurrency)
+
+    def serve(self, queue: str, definition: WorkflowDefinition) -> None:
+        """Has workers take a queue's runs, which cannot be started by the definition's name."""
+        self.workflows.setdefault(queue, definition)
+
+    def has(self, workflow: str) -> bool:
+        return workflow in self._newest
 
     def workflow(self, wanted: Callable[..., Any] | str) -> WorkflowDefinition:
         if isinstance(wanted, str):
-            name, found = wanted, self.workflows.get(wanted)
+            name, found = wanted, self._newest.get(wanted)
         else:
             name = getattr(wanted, "__name__", type(wanted).__name__)
             found = self._by_function.get(wanted) if callable(wanted) else None
         if found is None:
-            known = ", ".join(sorted(self.workflows)[:20]) or "none"
+            known = ", ".join(sorted(self._newest)[:20]) or "none"
             problem = f"this app has no workflow {name!r:.600}; it has: {known}"
             raise NotFound(problem, what="workflow", id=name)
         return found
@@ -268,17 +333,27 @@ class Registry:
         name = getattr(decorated, "__name__", repr(decorated))
         raise NotFound(f"{name} is not a step or effect of this app", what="call", id=name)
 
-    def workflow_result(self, name: str) -> codec.Shape | None:
-        return self.workflows[name].returns if name in self.workflows else None
+    def workflow_result(self, queue: str) -> codec.Shape | None:
+        return self.workflows[queue].returns if queue in self.workflows else None
 
-    def call_result(self, name: str) -> codec.Shape | None:
-        return self.calls[name].returns if name in self.calls else None
+    def call_result(self, call: CallState) -> codec.Shape | None:
+        return self.calls[call.name].awaited_from(call) if call.name in self.calls else None
+
+    def approver_roles(self, effect: str) -> tuple[str, ...]:
+        approval = self.calls[effect].approval if effect in self.calls else None
+        return approval.roles if approval else ()
 
 
-def _refuse_clash(known: Mapping[str, Definition], new: Definition, what: str) -> None:
-    if other := known.get(new.name):
+def _recency(definition: WorkflowDefinition) -> list[int | str]:
+    """Numbers in a version count as numbers, so 10 comes after 9."""
+    parts = re.split(r"([0-9]+)", definition.version or "")
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _refuse_clash(known: Mapping[str, Definition], name: str, what: str) -> None:
+    if other := known.get(name):
         raise Conflict(
-            f"{what} named {new.name!r} is already registered, in {other.function.__module__}:"
+            f"{what} named {name!r} is already registered, in {other.function.__module__}:"
             " give one of them another name=",
-            name=new.name,
+            name=name,
         )

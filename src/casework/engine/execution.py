@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from casework.clock import SECOND
 from casework.db import Database, Transaction
 from casework.engine import attempts
 from casework.engine.attempts import Bench, Check, CurrentCall, EffectAttempt, Finding, Job
 from casework.engine.definitions import Registry
+from casework.engine.outbox import Outbox
+from casework.engine.patience import persistently
 from casework.engine.planner import Desk, Plan, Planner
 from casework.engine.replica import Replica
 from casework.engine.requests import FunctionRequest, Request
@@ -26,13 +28,12 @@ from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
 from casework.memory import references
 from casework.runs import ownership, repair, turns
+from casework.runs.outputs import Origin
 from casework.runs.ownership import Claim, Lost
 from casework.runs.turns import Overruled, Parking, Receipt
 from casework.session import Direct
 
 logger = logging.getLogger("casework.worker")
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -78,19 +79,6 @@ def _completed(tx: Transaction, row: RunRow, records: list[Entry], *, with_mail:
         if "refers" in entry.facts and entry.body:
             entry.resolved = references.resolve(tx, row.tenant, entry.body)
     return Loaded(row, records, mailbox.read(tx, row) if with_mail else [])
-
-
-async def persistently(attempt: Callable[[], Awaitable[T]], what: str) -> T:
-    """Waits out a database that is away, full or locked."""
-    delay = 0.05
-    while True:
-        try:
-            return await attempt()
-        except Unavailable as error:
-            if delay == 0.05:
-                logger.warning("%s: %s; trying again", what, error)
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, 1.0)
 
 
 class Execution:
@@ -140,6 +128,8 @@ class Execution:
         row, records, mail = loaded
         if self._replica is None:
             self._replica = Replica(row, self._host.registry, records[0])
+        elif not self._replica.can_take(row, records):
+            raise Overruled
         self._replica.replay(records)
         self._replica.position = (row.length, row.head)
         self._planner = Planner(self.claim, self._replica, self.desk)
@@ -183,14 +173,17 @@ class Execution:
             host.bench.clock(), may_start=not self._held_back, handing_back=host.stopping()
         )
         turn = plan.turn
-        for call in plan.checks:
-            self._start(Check, call)
         if plan.preparations or self._preparing:
             self._keep_preparing(plan.preparations)
         turn.moves_run = bool(turn.leave or self._must_commit or self._standing != turn.standing)
         if not (
-            turn.entries or turn.intents or turn.consumed or turn.abandoned_waits or turn.moves_run
+            turn.entries
+            or turn.intents
+            or turn.consumed
+            or turn.moves_run
+            or turn.touches_other_rows
         ):
+            self._start_checks(plan)
             self._rest(again=plan.more)
             return
         self._busy, self._must_commit = True, False
@@ -211,10 +204,15 @@ class Execution:
     def _answered(self, plan: Plan, answer: Receipt | Exception | None) -> None:
         if isinstance(answer, Exception) or self._over:
             self.desk.reports.extendleft(reversed(plan.reports))
-            self._unsent = plan.turn.intents
+            self._unsent = plan.turn.intents + plan.applications
         if self._over:
             if isinstance(answer, Receipt) and answer.started:
                 self.desk.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts)
+                self.desk.reports += (
+                    _unsent(entry.call or 0, entry.facts["number"], entry.at)
+                    for entry in answer.results
+                    if entry.kind is Kind.ATTEMPTED
+                )
             self._report_late()
         elif isinstance(answer, Exception):
             self._fail(answer)
@@ -236,6 +234,10 @@ class Execution:
                     self._start(attempts.ATTEMPTS[call.kind], call)
         for entry in receipt.results:
             replica.apply(entry)
+            if entry.kind is Kind.ATTEMPTED:
+                call = replica.ledger.calls[entry.call or 0]
+                self._start(attempts.ATTEMPTS[call.kind], call)
+        self._start_checks(plan)
         self._busy = False
         if receipt.mail is not None:
             self._planner.take_mail(receipt.mail)
@@ -248,7 +250,7 @@ class Execution:
                 logger.warning("%s needs repair: %s", self._name, turn.leave.problem)
             self._leave(keep=isinstance(turn.leave, Parking) and replica.problem is None)
         else:
-            only_attempts = all(request is None or request.attempted for request in plan.requests)
+            only_attempts = len(plan.attempts) == len(plan.requests) and not plan.applications
             self._rest(again=plan.more or not only_attempts or not self.desk.jobs)
 
     def _log_standing(self, standing: Standing) -> None:
@@ -275,12 +277,19 @@ class Execution:
 
     # Jobs
 
+    def _start_checks(self, plan: Plan) -> None:
+        """Only once the doubt is on record, where an operator can see it and rule on it."""
+        for call in plan.checks:
+            self._start(Check, call)
+
     def _start(self, job: type[Job], call: CallState) -> None:
         request = self._replica.instance.recorded[call.id] if self._replica else None
         if isinstance(request, FunctionRequest):
             claim, host = self.claim, self._host
+            origin = Origin(claim.tenant, claim.run_id, call.id, len(call.attempts))
+            outbox = Outbox(host.bench.office, origin)
             about = CurrentCall(
-                request.key, len(call.attempts), claim.run_id, claim.tenant, host.registry
+                request.key, origin.attempt, claim.run_id, claim.tenant, host.registry, outbox
             )
             self.desk.jobs[job(host.bench, call, request, about, self._heard)] = None
 

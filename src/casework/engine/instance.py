@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -13,16 +14,20 @@ from typing import Any
 
 from casework import codec
 from casework.codec import failures
-from casework.engine import requests
-from casework.engine.definitions import Registry, WorkflowDefinition
+from casework.db import Transaction
+from casework.engine import labels, requests
+from casework.engine.definitions import Registry
 from casework.engine.loop import RunLoop, Spinning
 from casework.engine.requests import Request, TimerRequest
 from casework.engine.tasks import RunFuture, RunTask
 from casework.errors import Invalid
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Entry
+from casework.journal.entries import MUTATING, Entry
+from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow, RunStatus
+from casework.runs import starting
 from casework.runs.ending import Ending
+from casework.runs.starting import Launch
 
 logger = logging.getLogger("casework.worker")
 
@@ -41,12 +46,18 @@ class CannotReplay(Exception):
         self.problem, self.detail = problem, detail
 
 
+class Restarting(BaseException):
+    """Unwinds a workflow that has called `ctx.restart`. `except Exception` lets it pass."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+
+
 class Instance:
-    def __init__(
-        self, row: RunRow, workflow: WorkflowDefinition, registry: Registry, start: Entry
-    ) -> None:
+    def __init__(self, row: RunRow, registry: Registry, start: Entry, ledger: Ledger) -> None:
         self.run_id, self.tenant, self.case_id = row.id, row.tenant, start.facts.get("case")
-        self.workflow = workflow
+        self.workflow = registry.workflows[row.queue]
+        self.queue, self.started_by, self.ledger = row.queue, row.started_by, ledger
         self.registry = registry
         self._start = codec.parse(start.body, f"run {row.id}")
         self._secret = bytes.fromhex(self._start["secret"])
@@ -66,6 +77,8 @@ class Instance:
         self.unwanted: list[Request] = []
         self.patches: dict[str, bool] = {}
         self.new_patches: list[str] = []
+        self.notes: list[Entry] = []
+        self.on_note: Callable[[Entry], None] | None = None
         self._unmatched: dict[Identity, Queue] = {}
         self._occurrences: dict[Identity, int] = {}
         self._main: RunTask | None = None
@@ -100,11 +113,19 @@ class Instance:
         request.branch, request.made_at = self.loop.branch().number, self.loop.now
         request.order = self._made = self._made + 1
         future.on_cancel = partial(self._cancelled_by_code, request)
+        if (label := labels.current.get()) is not None:
+            request.label = label
+            request.identity = requests.identity(request.kind, request.name, request.digest, label)
+        if handled := sys.exception():  # so this call may be a compensation
+            self.loop.surfacing.note(handled)
+        self._enqueue(request)
+        return future
+
+    def _enqueue(self, request: Request) -> None:
         self._queue_of(request)[request] = None
         if request.identity not in self._unmatched:
             self._unmatched[request.identity] = OrderedDict()
         self._unmatched[request.identity][request] = None
-        return future
 
     def _queue_of(self, request: Request) -> Queue:
         if request.prepare:
@@ -153,11 +174,15 @@ class Instance:
     def _give_token(self, request: Request, occurrence: int) -> None:
         request.token = self.derive(*request.identity, occurrence)
 
-    def match(self, call: CallState) -> Request:
+    def match(self, call: CallState, *, optional: bool) -> Request | None:
         """The earliest request like the recorded call, preferring one from the same task."""
         made = codec.parse(call.made.body, str(call))
-        alike = self._unmatched.get(requests.identity(call.kind, call.name, made["digest"]))
-        if not alike:
+        label = call.made.facts.get("label")
+        identity = requests.identity(call.kind, call.name, made["digest"], label)
+        if not (alike := self._unmatched.get(identity)):
+            if optional:  # its token is spent all the same
+                self._occurrences[identity] = self._occurrences.get(identity, 0) + 1
+                return None
             raise self._divergence(call, made)
         request = next(iter(alike))
         if "branch" in made:
@@ -170,9 +195,22 @@ class Instance:
         self._occurrences[request.identity] = self._occurrences.get(request.identity, 0) + 1
         request.call, self.recorded[call.id] = call.id, request
         if request.attempted:
-            request.shields = call.kind is CallKind.EFFECT  # as it was when it first ran
+            request.shields = call.kind in MUTATING  # as it was when it first ran
         if request.shields and request.task:
             request.task.shield = partial(self.unwanted.append, request)
+
+    def reissue(self, call: CallState, now: int, *, adopt: bool) -> None:
+        """After a retry: the code still awaits the call, and it is to be recorded anew."""
+        request = self.recorded.pop(call.id, None)
+        if request is None or request.future.done():
+            return
+        request.call, request.adopts = None, call if adopt else None
+        if call.outcome is not CallStatus.CANCELLED:  # a wait that ran out gets its time again
+            request.made_at = max(self.loop.now, now)
+        self._enqueue(request)
+        if request.shields and request.task:
+            request.task.shield = None
+            request.task.release()
 
     def _divergence(self, call: CallState, made: dict[str, Any]) -> CannotReplay:
         def instead() -> Iterator[Request]:
@@ -198,20 +236,26 @@ class Instance:
 
     # What records do to the code
 
+    def misfit(self) -> CannotReplay | None:
+        try:
+            self.workflow.arguments(self._start["input"])
+        except Invalid as misfit:
+            return CannotReplay("the run's input no longer fits its annotation", str(misfit))
+        return None
+
     def begin(self, at: int, make_context: Callable[["Instance"], Any]) -> None:
         try:
             arguments = self.workflow.arguments(self._start["input"])
         except Invalid as misfit:
-            raise CannotReplay(
-                "the run's input no longer fits its annotation", str(misfit)
-            ) from None
+            raise self.misfit() or misfit from None
         coroutine = self.workflow.function(make_context(self), *arguments)
         self._main = self.loop.create_task(coroutine, context=contextvars.Context())
         self._main.add_done_callback(self._wind_down)
-        self._advance(at)
+        self.advance(at)
 
     def finish(self, call: CallState, ending: Entry, at: int) -> None:
-        request = self.recorded.pop(call.id)
+        if (request := self.recorded.pop(call.id, None)) is None:
+            return  # it was made after a failure that has since been retried
         task = request.task if request.shields else None
         request.future.on_cancel = None  # a cycle would leave each call to the garbage collector
         if request.future.done():
@@ -225,21 +269,30 @@ class Instance:
             raise CannotReplay(f"the code has diverged: it still awaits {call}, which it had left")
         else:
             try:
-                request.future.set_result(request.outcome(call, ending))
+                outcome = request.outcome(call, ending)
             except Invalid as misfit:
                 raise CannotReplay(
                     f"the outcome of {call} cannot be rebuilt", str(misfit)
                 ) from None
+            if outcome[1] is not None:
+                self.loop.surfacing.note(outcome[1], call.id)
+            request.future.set_result(outcome)
             if task and task.owed:
                 self.loop.call_soon(task.release)  # after it has run on to its next await
-        self._advance(at)
+        self.advance(at)
+
+    def note(self, entry: Entry, at: int) -> None:
+        self.notes.append(entry)
+        if self.on_note:
+            self.loop.call_soon(self.on_note, entry, context=contextvars.Context())
+            self.advance(at)
 
     def cancel(self, at: int) -> None:
         if self._main and not self._cancelled:
             self._cancelled = self._main.cancel()
-            self._advance(at)
+            self.advance(at)
 
-    def _advance(self, at: int) -> None:
+    def advance(self, at: int) -> None:
         self.loop.now = max(self.loop.now, at)
         try:
             self.loop.drain()
@@ -282,7 +335,19 @@ class Instance:
         except BaseException as error:
             if self._cancelled and isinstance(error, asyncio.CancelledError):
                 return Ending(RunStatus.CANCELLED)
-            return Ending(RunStatus.FAILED, failures.capture(error))
+            if restart := _restart_in(error):
+                return Ending(RunStatus.CANCELLED) if self._cancelled else self._restart(restart)
+            facts = self.loop.surfacing.facts(error)
+            return Ending(RunStatus.FAILED, failures.capture(error), facts=facts)
+
+    def _restart(self, launch: Launch) -> Ending:
+        token = self.derive("successor")
+
+        def start(tx: Transaction, row: RunRow, now: int) -> str:
+            successor = starting.after(row, launch, row.id[:13] + token[:8].hex(), token[8:], now)
+            return starting.succeed(tx, row, successor, self.ledger)
+
+        return Ending(RunStatus.COMPLETED, b"null", successor=start)
 
     def drop(self) -> None:
         """Frees the code's memory without making any call. From a plain callback only."""
@@ -305,3 +370,11 @@ class Instance:
                 self.run_id,
                 len(self.loop.tasks),
             )
+
+
+def _restart_in(error: BaseException) -> Launch | None:
+    """A task group wraps it. Beside a real error, the run has failed."""
+    if isinstance(error, BaseExceptionGroup):
+        launches = [_restart_in(member) for member in error.exceptions]
+        return launches[0] if all(launches) else None
+    return error.launch if isinstance(error, Restarting) else None

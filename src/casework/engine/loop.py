@@ -7,10 +7,12 @@ import math
 import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
+from concurrent.futures import Executor
 from typing import Any, NoReturn
 
 from casework.clock import LONGEST, SECOND
 from casework.engine import awaiting
+from casework.engine.surfacing import Surfacing
 from casework.engine.tasks import Branch, RunFuture, RunTask
 from casework.errors import Invalid
 
@@ -18,6 +20,9 @@ logger = logging.getLogger("casework.worker")
 
 MAX_ROUNDS = 200_000
 _MAX_CANCEL_REPEATS = 20
+
+#: For a framework that hands its synchronous hooks to an executor: this runs them on the spot.
+INLINE = Executor()
 
 
 class Spinning(Exception):
@@ -42,6 +47,7 @@ class RunLoop(asyncio.AbstractEventLoop):
         self.name = name
         self.host = host
         self.now = 0
+        self.surfacing = Surfacing()
         #: Strong references, so that the garbage collector never decides when code runs.
         self.tasks: dict[RunTask, None] = {}
         self.generators: list[AsyncGenerator[Any, Any]] = []
@@ -110,11 +116,26 @@ class RunLoop(asyncio.AbstractEventLoop):
             **options,
         )
         self.tasks[task] = None
-        task.add_done_callback(self.tasks.pop)
+        task.add_done_callback(self._forget)
         if isinstance(parent := asyncio.current_task(self), RunTask):
             parent.offspring[task] = None
             task.add_done_callback(parent.offspring.pop)
         return task
+
+    def _forget(self, task: Any) -> None:
+        del self.tasks[task]
+        if error := awaiting.unretrieved_error(task):
+            self.surfacing.note(error)
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> RunFuture:  # type: ignore[override]
+        if executor is not INLINE:
+            raise not_in_a_workflow("threads")
+        future = self.bare_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
     def create_future(self) -> RunFuture:
         future = self.bare_future()
@@ -191,7 +212,7 @@ class RunLoop(asyncio.AbstractEventLoop):
     def is_closed(self) -> bool:
         return False
 
-    run_in_executor = call_soon_threadsafe = set_default_executor = _refuse("threads")
+    call_soon_threadsafe = set_default_executor = _refuse("threads")
     subprocess_exec = subprocess_shell = _refuse("subprocesses")
     add_signal_handler = remove_signal_handler = _refuse("signals")
     connect_read_pipe = connect_write_pipe = _refuse("pipes")

@@ -6,29 +6,30 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from casework import codec
-from casework.db import Transaction
-from casework.engine import policy, requests
+from casework.codec import failures
+from casework.engine import admission, aftermath, policy, requests
+from casework.engine.admission import Admission
 from casework.engine.attempts import Check, EffectAttempt, Finding, Job
 from casework.engine.instance import CannotReplay, Identity
 from casework.engine.policy import Do, Move
 from casework.engine.replica import Replica
 from casework.engine.requests import FunctionRequest, Request
-from casework.errors import Invalid
-from casework.journal import ledger, rows
+from casework.errors import Invalid, TimedOut
+from casework.journal import ledger
 from casework.journal.calls import CallState
-from casework.journal.entries import CallKind, Entry, Kind, Verdict
+from casework.journal.entries import FUNCTIONS, MUTATING, CallKind, Entry, Gate, Kind, Verdict
 from casework.journal.mailbox import Letter
-from casework.journal.rows import RunRow, RunStatus
+from casework.journal.rows import RunStatus
 from casework.names import storable
-from casework.runs import control
+from casework.runs import locks
 from casework.runs.ending import Ending
 from casework.runs.ownership import Claim
 from casework.runs.turns import Parking, Turn
 
-MAX_CALLS_AT_ONCE = 100
 # These bound one transaction, and how long one run keeps the worker's loop to itself.
 MAX_NEWS_A_TURN = 500
 MAX_INTENTS_A_TURN = 500
+MAX_PREPARATIONS = 100
 MAX_LOCKS_A_TURN = 200  # PostgreSQL keeps all sessions' locks in one small table
 
 
@@ -47,6 +48,8 @@ class Plan:
     requests: list[Request | None] = field(default_factory=list)
     #: The attempts that its intents begin, each by call and number.
     attempts: list[tuple[int, int]] = field(default_factory=list)
+    #: Attempts that the database is to decide on. Those that may go come back as results.
+    applications: list[Entry] = field(default_factory=list)
     checks: list[CallState] = field(default_factory=list)
     preparations: list[Request] = field(default_factory=list)
     #: The reports that it used, which are needed again if the commit fails.
@@ -83,7 +86,9 @@ class Planner:
         else:
             plan.more = True
             self._decide()
-        if may_start and not self._orders:
+        if self._is_overdue:
+            turn.consequences.append(aftermath.cancel_as_overdue)
+        elif may_start and not self._orders:
             self._start_work()
         turn.standing = self._ledger.standing
         if not (plan.more or plan.checks or plan.preparations or self._keeps_worker()):
@@ -112,7 +117,19 @@ class Planner:
 
     @property
     def _open_to_news(self) -> bool:
-        return self._replica.runs_code and not self._ledger.blocked
+        return self._replica.runs_code and not (self._ledger.blocked or self._is_overdue)
+
+    @property
+    def _deadline(self) -> int | None:
+        state = self._ledger
+        if state.terms.deadline is None or state.cancelling or self._replica.problem:
+            return None
+        return None if self._instance.done and not state.paused else state.terms.deadline
+
+    @property
+    def _is_overdue(self) -> bool:
+        deadline = self._deadline
+        return deadline is not None and deadline <= self._now and not self._orders
 
     def _next_news_is_due(self) -> bool:
         if self._orders or self._desk.reports:
@@ -148,7 +165,7 @@ class Planner:
         request = self._function_request(repair.call or 0)
         if request and repair.facts["verdict"] == Verdict.SUCCEEDED:
             try:
-                request.ruled_result(repair)
+                request.ruled_result(self._ledger.calls[repair.call or 0], repair)
             except Invalid as misfit:
                 body = codec.parse(repair.body, "a repair") | {"rejected": storable(str(misfit))}
                 return replace(
@@ -168,8 +185,17 @@ class Planner:
 
     def _record(self, entry: Entry) -> None:
         if self._ledger.accepts(entry):
-            self._plan.turn.entries.append(entry)
+            turn, call = self._plan.turn, self._ledger.calls.get(entry.call or 0)
+            turn.entries.append(entry)
+            if call and call.gate == Gate.APPROVAL and entry.kind is Kind.WITHDRAWN:
+                turn.abandoned_waits.add(call.id)
+            if call and call.locks and (request := self._function_request(call.id)):
+                turn.locks += locks.guards(
+                    self._claim.tenant, vars(request).get("wanted_locks", {})
+                )
             self._replica.apply(entry)
+            if call:
+                aftermath.add(turn, entry, call, self._ledger.terms)
             self._follow_code()
 
     def _follow_code(self) -> None:
@@ -225,7 +251,7 @@ class Planner:
                 job.stop()
 
     def _decide_on(self, call: CallState) -> None:
-        if call.attempts:
+        if call.kind in FUNCTIONS:
             move = self._next_move(call)
             if isinstance(move, Entry):
                 self._record(move)
@@ -235,27 +261,25 @@ class Planner:
                 heapq.heappush(self._attempt_alarms, (move.not_before, call.id))
         elif call.due is not None:
             heapq.heappush(self._alarms, (call.due, call.id))
-        elif call.kind is CallKind.CHILD and not call.child_cancelled and self._is_unwanted(call):
-            self._cancel_child(call)
+        elif call.kind is CallKind.CHILD and not call.given_up and self._is_unwanted(call):
+            self._record(Entry(Kind.GIVEN_UP, self._now, call.id))
 
     def _next_move(self, call: CallState) -> Move | Entry | None:
         if call.doubted and any(job.call == call.id for job in self._checks()):
             return None
         request = self._function_request(call.id)
         definition = request.definition if request else None
-        return policy.next_move(call, definition, self._now, unwanted=self._is_unwanted(call))
+        move = policy.next_move(call, definition, self._now, unwanted=self._is_unwanted(call))
+        if request and isinstance(move, Move) and move.what is Do.ATTEMPT:
+            objection, copied_at = admission.objection(call, request), self._ledger.copied_at
+            return (
+                policy.before_attempt(call, request.definition, self._now, objection, copied_at)
+                or move
+            )
+        return move
 
     def _checks(self) -> list[Job]:
         return [job for job in self._desk.jobs if isinstance(job, Check)]
-
-    def _cancel_child(self, call: CallState) -> None:
-        def cancel(tx: Transaction, row: RunRow, now: int) -> None:
-            order = control.Order(f"run {row.id}", "its parent no longer waits for it", now)
-            child = rows.lock(tx, row.tenant, call.made.facts["child"])
-            control.cancel_tree(tx, child, order, force=False)
-
-        self._record(Entry(Kind.CHILD_CANCELLED, self._now, call.id))
-        self._plan.turn.consequences.append(cancel)
 
     def _first_alarm(self) -> int | None:
         while self._alarms:
@@ -267,13 +291,14 @@ class Planner:
 
     def wake_at(self) -> int | None:
         if not (self._alarms or self._attempt_alarms):
-            return None
+            return self._deadline
         attempts = self._attempt_alarms
         while attempts and attempts[0][1] not in self._ledger.open:
             heapq.heappop(attempts)
         times = [
             self._first_alarm() if self._open_to_news else None,
             attempts[0][0] if attempts else None,
+            self._deadline,
         ]
         return min((time for time in times if time is not None), default=None)
 
@@ -282,7 +307,8 @@ class Planner:
     def _start_work(self) -> None:
         if self._replica.problem and not self._ledger.forced:
             return
-        room = MAX_CALLS_AT_ONCE - self._jobs_that_count()
+        room = self._ledger.terms.concurrency - self._jobs_that_count()
+        gate = Admission(self._ledger, self._plan.turn, self._instance.started_by)
         blocked = self._ledger.blocked
         startable = (
             call_id for call_id, what in self._due.items() if what is Do.CHECK or not blocked
@@ -294,16 +320,31 @@ class Planner:
             elif self._due[call_id] is Do.CHECK:
                 self._plan.checks.append(call)
                 del self._due[call_id]
-            else:
-                request = self._instance.recorded[call_id]
-                self._intend(Entry(Kind.ATTEMPTED, self._now, call_id, self._lent(request)), None)
+            elif self._has_room_for_locks() and gate.has_budget():
+                self._attempt_again(call, gate)
             room -= 1
         if self._open_to_news and not self._instance.done:
-            self._start_calls(max(room, 0))
+            self._start_calls(max(room, 0), gate)
 
-    def _start_calls(self, room: int) -> None:
+    def _has_room_for_locks(self) -> bool:
+        if len(self._plan.turn.locks) > MAX_LOCKS_A_TURN:
+            self._plan.more = True
+            return False
+        return True
+
+    def _attempt_again(self, call: CallState, gate: Admission) -> None:
+        if request := self._function_request(call.id):
+            gate.count_attempt()
+            attempt = Entry(Kind.ATTEMPTED, self._now, call.id, self._lent(request))
+            if gate.takes_over(request, attempt):
+                attempt.facts["number"] = len(call.attempts) + 1
+                self._plan.applications.append(attempt)
+            else:
+                self._intend(attempt, None)
+
+    def _start_calls(self, room: int, gate: Admission) -> None:
         instance, turn = self._instance, self._plan.turn
-        self._plan.preparations += islice(instance.unprepared, MAX_CALLS_AT_ONCE)
+        self._plan.preparations += islice(instance.unprepared, MAX_PREPARATIONS)
         self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
         wanted = [
             *islice(instance.unstarted_others, MAX_INTENTS_A_TURN),
@@ -313,14 +354,22 @@ class Planner:
             wanted.sort(key=lambda request: request.order)
         earlier: dict[Identity, int] = {}
         for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
-            if len(turn.locks) > MAX_LOCKS_A_TURN:
-                self._plan.more = True
+            costs = request.attempted or request.kind is CallKind.CHILD
+            if not self._has_room_for_locks() or (costs and not gate.has_budget()):
                 return
             body = instance.payload(request, earlier)
             facts: dict[str, object] = {"kind": request.kind, "name": request.name}
-            facts |= self._lent(request) if request.attempted else request.facts()
+            if request.label is not None:
+                facts["label"] = request.label
+            if not isinstance(request, FunctionRequest):
+                facts |= request.facts()
+            elif (conditions := gate.conditions(request, call_id)) is not None:
+                facts |= conditions
+            else:
+                gate.count_attempt()
+                facts |= self._lent(request)
             self._intend(Entry(Kind.CALLED, self._now, call_id, facts, body), request)
-            if action := request.action(call_id):
+            if action := request.action(call_id, self._ledger):
                 turn.actions.append(action)
                 turn.locks += request.locks(self._claim.tenant)
 
@@ -329,7 +378,7 @@ class Planner:
             "worker": self._claim.worker,
             "generation": self._claim.generation,
         }
-        if isinstance(request, FunctionRequest) and request.kind is CallKind.EFFECT:
+        if isinstance(request, FunctionRequest) and request.kind in MUTATING:
             facts["timeout"] = request.definition.timeout  # for whoever finds this worker gone
         return facts
 
@@ -347,6 +396,8 @@ class Planner:
         return sum(not job.overdue or job.call in self._ledger.open for job in self._desk.jobs)
 
     def _keeps_worker(self) -> bool:
+        if self._plan.applications:
+            return True
         for request in self._plan.requests:
             if request is None or request.attempted or request.kind is CallKind.DATA:
                 return True
@@ -358,6 +409,8 @@ class Planner:
         if not over or state.unsettled or self._plan.turn.intents:
             return None
         ending = self._instance.ending() if done else Ending(RunStatus.CANCELLED)
+        if state.overdue and not state.forced and ending.status is RunStatus.CANCELLED:
+            ending = Ending(RunStatus.FAILED, failures.capture(TimedOut("its deadline has passed")))
         return replace(ending, loose_ends=bool(state.open))
 
     def _parking(self, may_start: bool, handing_back: bool) -> Parking | None:

@@ -4,9 +4,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from casework import codec
+from casework.codec import failures
 from casework.engine.definitions import CallDefinition
 from casework.journal.calls import CallState
-from casework.journal.entries import CallKind, Cause, Entry, Kind
+from casework.journal.entries import MUTATING, CallKind, Cause, Entry, Kind
 
 MAX_CRASHES = 20
 CHECK_RETRIES = 3
@@ -16,6 +17,7 @@ _CAUSES = {
     Cause.TIMEOUT: "it timed out",
     Cause.CRASH: "its worker died or lost its lease",
     Cause.STOPPED: "its worker shut down before it returned",
+    Cause.COPY: "this store is a copy, and the original may have made it",
 }
 
 
@@ -35,6 +37,8 @@ def next_move(
     """Something to start, something to record, or `None` while news is awaited."""
     if unwanted and call.kind is CallKind.STEP:
         return Entry(Kind.WITHDRAWN, now, call.id)
+    if call.receipt:
+        return Entry(Kind.GIVEN_UP, now, call.id) if unwanted and not call.given_up else None
     if call.in_flight:
         return None
     if call.doubted:
@@ -43,10 +47,29 @@ def next_move(
         return Entry(Kind.FAILED, now, call.id)
     if unwanted:
         return Entry(Kind.WITHDRAWN, now, call.id)
+    if call.gate:
+        return None
     if call.crashes >= MAX_CRASHES:
         why = f"{MAX_CRASHES} workers have died under it"
         return None if call.stuck else _stuck(call, definition, now, why)
     return Move(Do.ATTEMPT, call.due or 0)
+
+
+def before_attempt(
+    call: CallState,
+    definition: CallDefinition,
+    now: int,
+    objection: Exception | None,
+    copied_at: int | None,
+) -> Entry | None:
+    """What has to be recorded in place of the attempt that is next."""
+    if objection and call.doubted:
+        return _stuck(call, definition, now, "the code has changed, so it cannot be made again")
+    if objection:
+        return Entry(Kind.FAILED, now, call.id, {}, failures.capture(objection))
+    if copied_at is not None and call.kind in MUTATING and not (call.vetted or call.doubted):
+        return Entry(Kind.SUSPECTED, now, call.id, {"cause": Cause.COPY, "taken_at": copied_at})
+    return None
 
 
 def _settle(call: CallState, definition: CallDefinition | None, now: int) -> Move | Entry | None:
@@ -60,7 +83,8 @@ def _settle(call: CallState, definition: CallDefinition | None, now: int) -> Mov
         why += ", and its check keeps failing"
     if call.crashes >= MAX_CRASHES:
         return _stuck(call, definition, now, f"{MAX_CRASHES} workers have died under it")
-    key_expires = call.attempts[0].start.at + definition.idempotent_for
+    first = call.attempts[0].start
+    key_expires = first.facts.get("taken_at", first.at) + definition.idempotent_for
     may_retry = not call.refused and call.failures <= definition.retries
     if definition.idempotent_for and may_retry and max(now, call.due or 0) < key_expires:
         return Move(Do.ATTEMPT, call.due or 0)

@@ -19,7 +19,7 @@ from casework.runs.starting import ENGINE
 class Replica:
     def __init__(self, row: RunRow, registry: Registry, start: Entry) -> None:
         self.ledger = Ledger()
-        self.instance = Instance(row, registry.workflows[row.workflow], registry, start)
+        self.instance = Instance(row, registry, start, self.ledger)
         #: The length and head of the journal that it has taken in.
         self.position = chain.START
         self.problem: CannotReplay | None = None
@@ -33,6 +33,14 @@ class Replica:
         self.attempt_alarms: list[tuple[int, int]] = []
         self.due: dict[int, Do] = {}
         self._held_by_pause: list[Callable[[int], None]] = []
+        # Of retries: calls whose outcome the code must not see, and calls that it may not make.
+        self._again: set[int] = set()
+        self._loose: set[int] = set()
+
+    def can_take(self, row: RunRow, tail: list[Entry]) -> bool:
+        """False if the records would change what the code has already been told."""
+        retried = self.position != chain.START and any(each.kind is Kind.RETRIED for each in tail)
+        return row.queue == self.instance.queue and not retried
 
     @property
     def runs_code(self) -> bool:
@@ -43,6 +51,10 @@ class Replica:
         for entry in records:
             if entry.kind is Kind.PATCHED:
                 instance.patches.setdefault(entry.facts["name"], True)
+            elif entry.kind is Kind.RETRIED:
+                first, last = entry.facts["loose"] or (1, 0)
+                self._again.update(entry.facts["again"])
+                self._loose.update(range(first, last + 1))
         instance.replaying, unseen = True, _first_unseen(records)
         try:
             for index, entry in enumerate(records):
@@ -58,7 +70,8 @@ class Replica:
     def apply(self, entry: Entry, request: Request | None = None) -> None:
         """`request` is the one that a new `called` record was made from."""
         was_forced, ended = self.ledger.forced, self.ledger.apply(entry)
-        if self.ledger.forced and not was_forced:
+        self.instance.loop.surfacing.position += 1
+        if (self.ledger.forced and not was_forced) or entry.kind is Kind.TRUSTED:
             self.changed.update(dict.fromkeys(self.ledger.open))
         if entry.call is not None:
             self.changed[entry.call] = None
@@ -76,12 +89,22 @@ class Replica:
             raise CannotReplay(SPOILED)
         if entry.kind is Kind.CALLED:
             call = self.ledger.calls[entry.call or 0]
-            instance.bind(request or instance.match(call), call)
+            if request := request or instance.match(call, optional=call.id in self._loose):
+                instance.bind(request, call)
         elif ended is not None:
+            if ended.id in self._again:
+                return
             if self.ledger.paused:
                 self._held_by_pause.append(partial(instance.finish, ended, entry))
             else:
                 instance.finish(ended, entry, at)
+        elif entry.kind is Kind.NOTED:
+            instance.note(entry, at)
+        elif entry.kind is Kind.RETRIED:
+            adopted = set(entry.facts["adopt"])
+            for call_id in entry.facts["again"]:
+                instance.reissue(self.ledger.calls[call_id], at, adopt=call_id in adopted)
+            instance.advance(at)
         elif entry.kind is Kind.BEGAN:
             instance.begin(at, Context)
         elif entry.kind in (Kind.RESUMED, Kind.CANCEL_REQUESTED):

@@ -1,7 +1,9 @@
 """The calls that workflow code makes. Each kind says what to record, and what an outcome means."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from decimal import Decimal
+from functools import cached_property
 from typing import Any, ClassVar
 
 from casework import codec
@@ -9,19 +11,21 @@ from casework.cases import store as cases
 from casework.clock import SECOND, to_datetime
 from casework.codec import failures
 from casework.db import Transaction
-from casework.engine.definitions import Arguments, CallDefinition, WorkflowDefinition
+from casework.engine.definitions import Arguments, CallDefinition
 from casework.engine.tasks import RunFuture, RunTask
-from casework.errors import CallFailed, Corrupt, InDoubt, Invalid, TimedOut
+from casework.errors import CallFailed, CaseworkError, Corrupt, InDoubt, Invalid, TimedOut
 from casework.events import matching
 from casework.events.records import Event
+from casework.journal import mailbox
 from casework.journal.calls import CallState
-from casework.journal.entries import CallKind, Entry, Kind, Verdict
+from casework.journal.entries import MUTATING, CallKind, Entry, Gate, Kind, Seen, Verdict
+from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.names import Pairs
-from casework.runs import starting
-from casework.runs.starting import Input, Start
+from casework.runs import history, locks, retrying, starting, tallies
+from casework.runs.starting import Heritage, Launch
 from casework.runs.turns import Action
-from casework.session import Direct, Scope
+from casework.session import Direct
 
 #: A value to return, or an exception to raise.
 Outcome = tuple[Any, BaseException | None]
@@ -50,6 +54,9 @@ class Request:
     call: int | None = None
     #: Set with `call`: a secret that is this call's alone.
     token = b""
+    label: str | None = None
+    #: After a retry, the failed child that this goes on with.
+    adopts: CallState | None = None
 
     def __init__(self, name: str, digest: str, arguments: dict[str, Any]) -> None:
         self.name = name
@@ -71,7 +78,7 @@ class Request:
     def locks(self, tenant: str) -> Sequence[str]:
         return ()
 
-    def action(self, call: int) -> Action | None:
+    def action(self, call: int, state: Ledger) -> Action | None:
         """What must commit together with the record of this call."""
         return None
 
@@ -87,9 +94,15 @@ class Request:
         return codec.ANY
 
 
-def identity(kind: CallKind, name: str, digest: str) -> tuple[str, str, str]:
+def identity(
+    kind: CallKind, name: str, digest: str, label: str | None = None
+) -> tuple[str, str, str]:
     # A finished call still matches when a step has since become an effect, or the reverse.
-    return "step" if kind == "effect" else kind, name, digest
+    return (
+        "step" if kind == "effect" else kind,
+        name,
+        digest if label is None else f"{digest} {label}",
+    )
 
 
 def described(name: str, arguments: dict[str, Any]) -> tuple[str, str, dict[str, Any]]:
@@ -105,7 +118,7 @@ class FunctionRequest(Request):
     def __init__(self, definition: CallDefinition, arguments: Arguments) -> None:
         self.kind = definition.kind
         super().__init__(definition.name, arguments.digest, arguments.trees)
-        self.shields = definition.kind is CallKind.EFFECT
+        self.shields = definition.kind in MUTATING
         self.definition = definition
         self.given = arguments
 
@@ -115,10 +128,18 @@ class FunctionRequest(Request):
 
     @property
     def returns(self) -> codec.Shape:
-        return self.definition.returns
+        return self.definition.gives
+
+    def evaluate(self, option: Any) -> Any:
+        """An option that may be a function of the call's arguments."""
+        return self.definition.consult(option, self.given) if callable(option) else option
+
+    @cached_property
+    def wanted_locks(self) -> locks.Wanted:
+        return locks.check_locks(self.evaluate(self.definition.locks))
 
     def payload(self) -> dict[str, Any]:
-        if self.kind is CallKind.EFFECT:
+        if self.kind in MUTATING:
             arguments = (
                 self.arguments | self.definition.defaults | self.arguments
             )  # given ones first
@@ -127,18 +148,24 @@ class FunctionRequest(Request):
         small = len(codec.dump(self.arguments)) <= _SHOWN_STEP_BYTES
         return {"arguments": self.arguments} if small else {}
 
-    def ruled_result(self, repair: Entry) -> Any:
+    def ruled_result(self, call: CallState, repair: Entry) -> Any:
         what = f"the result for {self.name}"
-        return codec.adopt(codec.parse(repair.body, what)["result"], self.returns, what)
+        return codec.adopt(
+            codec.parse(repair.body, what)["result"], self.definition.awaited_from(call), what
+        )
 
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         if ending.kind is Kind.UNKNOWN:
             problem = f"nobody knows whether {call} happened; its key is {self.key}"
             return None, InDoubt(problem, call=call.id, name=self.name, key=self.key)
+        if ending.facts.get("gate") == Gate.APPROVAL:
+            return None, history.denial(call, ending)
+        if ending.kind is Kind.OBSERVED and ending.facts["state"] != Seen.SUCCEEDED:
+            return None, failures.rebuild(ending.body or b"", str(call))
         if ending.kind is not Kind.REPAIRED:
             return super().outcome(call, ending)
         if ending.facts["verdict"] == Verdict.SUCCEEDED:
-            return self.ruled_result(ending), None
+            return self.ruled_result(call, ending), None
         by, reason = ending.facts["by"], codec.parse(ending.body, str(call))["reason"]
         problem = f"{by} ruled that {call} failed: {reason}"
         return None, CallFailed(problem, name=self.name, by=by, reason=reason)
@@ -179,7 +206,7 @@ class WaitRequest(Request):
     def locks(self, tenant: str) -> Sequence[str]:
         return matching.routes(tenant, self.name, self._keys)
 
-    def action(self, call: int) -> Action:
+    def action(self, call: int, state: Ledger) -> Action:
         def begin(tx: Transaction, row: RunRow, now: int) -> None:
             wait = matching.Wait(row.id, call, self._keys, self._match == "all", self._until)
             matching.begin_wait(tx, row, self.name, wait, now)
@@ -211,29 +238,46 @@ class ChildRequest(Request):
     kind = CallKind.CHILD
     shields = True
 
-    def __init__(self, workflow: WorkflowDefinition, given: Input) -> None:
-        super().__init__(workflow.name, given.digest, {"input": codec.parse(given.data, "input")})
-        self._workflow, self._input = workflow, given
+    def __init__(self, launch: Launch, returns: codec.Shape) -> None:
+        given = launch.input
+        super().__init__(launch.workflow, given.digest, {"input": codec.parse(given.data, "input")})
+        self._launch, self._returns = launch, returns
 
     def locks(self, tenant: str) -> Sequence[str]:
-        return cases.key_locks(tenant, self._input.matter.keys) if self._input.matter else ()
+        matter = self._launch.input.matter
+        return cases.key_locks(tenant, matter.keys) if matter else ()
 
     @property
     def returns(self) -> codec.Shape:
-        return self._workflow.returns
+        return self._returns
 
     def facts(self) -> dict[str, Any]:
-        return {"child": self.derived_id}
+        if self.adopts is None:
+            return {"child": self.derived_id}
+        facts = {"child": self.adopts.made.facts["child"], "adopted": True}
+        if self.adopts.ending and (spent := self.adopts.ending.facts.get("spent")):
+            facts["spent"] = str(-Decimal(spent))  # its next ending reports all of it again
+        return facts
 
-    def action(self, call: int) -> Action:
+    def action(self, call: int, state: Ledger) -> Action:
         def start(tx: Transaction, row: RunRow, now: int) -> None:
-            # A derived secret gives the child's effects the same keys after a restore, too.
-            child = Start(Scope.at(row.tenant, now), self.name, self._input, case_id=row.case_id)
-            child.subject = row.subject
-            child.id, child.secret = self.derived_id, self.token[8:]
-            starting.create(tx, child, row, call)
+            if self.adopts:
+                retrying.adopt(tx, row, call, self.adopts.made.facts["child"], now)
+                return
+            terms = tallies.count_child(tx, row, state.terms)
+            child = starting.after(row, self._launch, self.derived_id, self.token[8:], now)
+            starting.create(tx, child, Heritage(terms, row.id, call, state.copied_at))
 
-        return start
+        def start_or_refuse(tx: Transaction, row: RunRow, now: int) -> None:
+            try:
+                # A limit refuses before anything is written, and needs no savepoint.
+                with tx.savepoint() if self.adopts or self._launch.along else nullcontext():
+                    start(tx, row, now)
+            except CaseworkError as refusal:
+                failure = failures.capture(refusal)
+                mailbox.post(tx, row, Entry(Kind.FAILED, now, call, {"refused": True}, failure))
+
+        return start_or_refuse
 
 
 def show(name: str, arguments: dict[str, Any] | None, digest: str) -> str:

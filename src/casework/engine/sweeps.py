@@ -3,14 +3,18 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 
-from casework.clock import Clock
+from casework.clock import SECOND, Clock
 from casework.db import Database, Transaction
 from casework.deadlines.part import Deadlines
 from casework.deadlines.records import DeadlineSweep
+from casework.engine.definitions import Registry
 from casework.erasure import receipts
+from casework.errors import CaseworkError, Unavailable
 from casework.memory.part import Memories
 from casework.memory.records import MemorySweep
+from casework.runs import exclusives, locks, schedules
 from casework.session import Direct
 from casework.tasks.part import Tasks
 from casework.tasks.records import TaskSweep
@@ -43,19 +47,44 @@ def _due(tx: Transaction, now: int) -> list[tuple[str, str]]:
 
 
 class Sweeper:
-    def __init__(self, database: Database, clock: Clock) -> None:
-        self._database, self._clock = database, clock
+    def __init__(self, database: Database, clock: Clock, registry: Registry) -> None:
+        self._database, self._clock, self._registry = database, clock, registry
+        #: For each schedule that it has looked at, by its place, when to look again.
+        self.slots: dict[int, int | None] = {}
         self._reported: set[tuple[str, str]] = set()
         self._next_scrub = 0.0
 
     async def sweep(self) -> None:
         now = self._clock()
-        for table, tenant in await self._database.read(lambda tx: _due(tx, now)):
+        due, waiters, queued = await self._database.read(
+            lambda tx: (_due(tx, now), locks.overlooked(tx), exclusives.overlooked(tx))
+        )
+        for tenant, name in waiters:
+            await self._database.write(
+                partial(locks.tell_waiters, tenant=tenant, name=name, now=now)
+            )
+        for key in queued:
+            await self._database.write(partial(exclusives.let_in, key=key, now=now))
+        for table, tenant in due:
             report = await _SWEEPS[table](Direct(self._database, tenant.__str__, self._clock))
             for row in report.unreadable:
                 if (tenant, row) not in self._reported:
                     self._reported.add((tenant, row))
                     logger.error("the sweep cannot read %s, of tenant %r", row, tenant)
+
+    async def keep_schedules(self) -> None:
+        for place, schedule in enumerate(self._registry.schedules):
+            while (slot := self.slots.get(place, 0)) is not None and slot <= (now := self._clock()):
+                try:
+                    advance = partial(schedules.advance, schedule=schedule, now=now)
+                    self.slots[place] = await self._database.write(advance)
+                except Unavailable:
+                    raise
+                except CaseworkError as error:  # it must not hold up the others
+                    logger.error(
+                        "the schedule of %s fails: %s", schedule.workflow, type(error).__name__
+                    )
+                    self.slots[place] = now + 60 * SECOND
 
     async def scrub(self) -> None:
         """Finishes erasures that a reader, a crash, a run or a sweep has left unfinished."""

@@ -5,7 +5,7 @@ import contextvars
 import logging
 import weakref
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Set
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -18,6 +18,8 @@ from casework.engine.attempts import Bench, start_task
 from casework.engine.definitions import Registry
 from casework.engine.execution import Execution, Host, Loaded
 from casework.engine.lease import Lease
+from casework.engine.observer import Observer
+from casework.engine.outbox import PostOffice
 from casework.engine.replica import Replica
 from casework.engine.rounds import Rounds
 from casework.engine.sweeps import Sweeper
@@ -25,8 +27,10 @@ from casework.engine.timeouts import Timeouts
 from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.journal import chain
 from casework.journal.rows import WORK, RunKey
-from casework.runs import ownership
-from casework.runs.ownership import Claim, Queue
+from casework.runs import claiming, ownership
+from casework.runs.claiming import Queue
+from casework.runs.operations import LOOK
+from casework.runs.ownership import Claim
 
 logger = logging.getLogger("casework.worker")
 
@@ -39,6 +43,8 @@ _MAX_CACHED = 1000
 _LAST_WORDS_SECONDS = 5.0
 # Never reached: a call must not queue for a thread while its timeout runs.
 _MAX_THREADS = 100_000
+
+Chore = Callable[[], Awaitable[object]]
 
 
 class Worker:
@@ -53,7 +59,13 @@ class Worker:
         concurrency: int,
         lease: int,
         grace: int,
+        discover: Chore,
+        chores: Mapping[Chore, float],
     ) -> None:
+        """`discover` finds queues that no code names. `chores` come each with its interval."""
+        self._discover, self._further_chores = discover, chores
+        self._last_tenant = ""
+        self._jobs_due = asyncio.Event()
         self._database, self._registry, self._clock = database, registry, clock
         self._concurrency, self._lease_duration, self._grace = concurrency, lease, grace
         self._poll_seconds = _POLL_SECONDS if clock is system_clock else _MOVABLE_CLOCK_POLL_SECONDS
@@ -68,7 +80,7 @@ class Worker:
         self._may_have_strays = False
         self._wake = asyncio.Event()
         self._timeouts = Timeouts()
-        self._sweeper = Sweeper(database, clock)
+        self._sweeper = Sweeper(database, clock, registry)
         self._does_chores = True  # not for the conformance kit, which must touch no other tenant
         self._died = False  # only ever in a test's simulated crash
 
@@ -80,7 +92,11 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "casework-call")
         self._context = contextvars.copy_context()
+        if self._does_chores:
+            await self._discover()
+            await self._sweeper.keep_schedules()  # so that they count from before the block begins
         await self._take_lease()
+        self._observer = Observer(self._host.bench, self._registry)
         self._resources = ExitStack()
         self._resources.enter_context(self._database.listening(self._heard))
         self._poller = start_task(self._poll_for_ever(), self._context.copy())
@@ -89,9 +105,13 @@ class Worker:
             self._patrol: patrol_seconds,
             self._sweeper.sweep: 2 * self._poll_seconds,
             self._sweeper.scrub: _SCRUB_SECONDS,
+            self._sweeper.keep_schedules: self._poll_seconds,
+            self._discover: 2 * self._poll_seconds,
+            **self._further_chores,
         }
         wanted = chores.items() if self._does_chores else ()
         self._chores = [asyncio.create_task(_repeat(*chore)) for chore in wanted]
+        self._chores.append(asyncio.create_task(_repeat(self._observe, 0)))
         return self
 
     async def _take_lease(self) -> None:
@@ -107,6 +127,7 @@ class Worker:
             self._threads,
             self._timeouts,
             self._context,
+            PostOffice(self._database, self._clock, self._loop, self._spawn),
             lambda: new.is_valid() and not self._stopping,
         )
         self._host = Host(
@@ -135,6 +156,17 @@ class Worker:
     def _heard(self, topics: Set[Hashable] | None) -> None:
         if topics is None or WORK in topics:
             self._wake.set()
+        if topics and LOOK in topics:
+            self._jobs_due.set()
+
+    async def _observe(self) -> None:
+        alarm = self._loop.call_later(self._poll_seconds, self._jobs_due.set)
+        try:
+            await self._jobs_due.wait()
+        finally:
+            alarm.cancel()
+        self._jobs_due.clear()
+        await self._observer.start_due()
 
     def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
         task = start_task(errand, self._context.copy())
@@ -171,7 +203,7 @@ class Worker:
             keep, now = {each.claim.key for each in self._executions}, self._clock()
             await self._database.write(lambda tx: ownership.free_strays(tx, worker, now, keep))
             self._may_have_strays = False
-        outlook = await self._database.read(lambda tx: ownership.look(tx, worker))
+        outlook = await self._database.read(lambda tx: claiming.look(tx, worker))
         if with_mail := set(outlook.with_mail):
             for each in self._executions:
                 if each.claim.key in with_mail:
@@ -194,8 +226,10 @@ class Worker:
     async def _claim(self, due: list[Queue], now: int, room: int) -> bool:
         host, worker = self._host, self._lease.worker
         self._may_have_strays, busy = True, {each.claim.key for each in self._executions}
-        claimed = await self._database.write(
-            lambda tx: ownership.claim(tx, worker, due, now, room, busy)
+        slots = self._registry.slots
+        request = claiming.Request(worker, due, now, room, busy, slots, self._last_tenant)
+        claimed, self._last_tenant = await self._database.write(
+            lambda tx: claiming.claim(tx, request)
         )
         self._may_have_strays = False
         begun, wanted = [], []
@@ -212,7 +246,7 @@ class Worker:
             loaded = [error] * len(begun)
         for each, found in zip(begun, loaded, strict=True):
             each.begin(found)
-        return bool(claimed)
+        return bool(claimed or self._last_tenant)
 
     def _left(self, gone: Execution, replica: Replica | None) -> None:
         del self._executions[gone]
@@ -261,6 +295,7 @@ class Worker:
         self._wake.set()
         for chore in self._chores:
             chore.cancel()
+        self._observer.stop()
         try:
             self._stop_jobs(effects=False)
             await self._until(self._has_let_go, self._grace / SECOND)
@@ -308,7 +343,7 @@ class Worker:
             logger.warning("the worker could not sign off; others take over when its lease ends")
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+async def _repeat(chore: Chore, seconds: float) -> None:
     while True:
         try:
             await chore()

@@ -19,7 +19,7 @@ from casework.events import part as events_part
 from casework.journal import rows
 from casework.names import check_name
 from casework.paging import Page, check_limit
-from casework.runs import listing
+from casework.runs import listing, steering
 from casework.runs import part as runs_part
 from casework.runs.control import Account
 from casework.runs.results import Results
@@ -78,8 +78,8 @@ class _Holdable:
         return await self._direct.change(work)
 
 
-class Runs(runs_part.Runs, _Holdable):
-    __doc__ = runs_part.Runs.__doc__
+class Runs(steering.Runs, _Holdable):
+    __doc__ = steering.Runs.__doc__
     _kind, _lock = "run", rows.lock
 
     def __init__(
@@ -211,7 +211,7 @@ async def erase_subject(
         plan = Plan(tx, scope)
         plan.add_subject(subject)
         live, staff = plan.cancel_live(account.at(scope.now)), listing.Staff(tx)
-        return [(row.tenant, row.id) for row in live if row.workflow in staff.workflows]
+        return [(row.tenant, row.id) for row in live if row.queue in staff.queues]
 
     if cancel_live:
         # They get a moment to compensate while the memories that they need still exist.

@@ -5,6 +5,7 @@ from casework.db import Transaction
 from casework.events import matching
 from casework.journal import rows
 from casework.journal.rows import RunRow
+from casework.runs import outputs
 from casework.session import Scope
 from casework.tasks import rows as task_rows
 from casework.tasks import store as task_store
@@ -18,6 +19,7 @@ def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
     ids = [row.id for row in runs]
     tx.among("DELETE FROM payloads WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
     tx.among("UPDATE mailbox SET body = NULL WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
+    outputs.erase(tx, tenant, ids)
     for row in runs:
         rows.erase(tx, row)
 

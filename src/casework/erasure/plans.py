@@ -228,8 +228,8 @@ class Plan:
         )
         tx.among(
             "UPDATE memories SET subject = NULL, purpose = NULL, untrusted = NULL,"
-            " sensitivity = NULL, created_at = NULL, ends_at = NULL, sweep_at = NULL"
-            " WHERE position IN ({})",
+            " sensitivity = NULL, created_at = NULL, ends_at = NULL, sweep_at = NULL,"
+            " folder = NULL, name = NULL WHERE position IN ({})",
             (),
             [head.position for head in whole],
         )

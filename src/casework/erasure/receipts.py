@@ -8,6 +8,7 @@ from casework.db import Database, Transaction
 from casework.db.transaction import Row
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Unavailable
+from casework.feed import log as feed
 from casework.names import new_id
 from casework.paging import Page, make_page, read_cursor
 from casework.runs.control import Order
@@ -29,6 +30,7 @@ def issue(tx: Transaction, tenant: str, order: Order, erased: Erased) -> Erasure
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
         *(tenant, *columns, traces),
     )
+    feed.note(tx, tenant, "erasure.done", columns[0], order.now)
     return _receipt((0, *columns, traces))
 
 

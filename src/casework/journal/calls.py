@@ -3,7 +3,17 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from casework.journal.entries import Answer, CallKind, Cause, Entry, Kind, Verdict
+from casework.journal.entries import (
+    MUTATING,
+    Answer,
+    CallKind,
+    Cause,
+    Entry,
+    Gate,
+    Kind,
+    Seen,
+    Verdict,
+)
 
 
 class CallStatus(StrEnum):
@@ -70,7 +80,18 @@ class CallState:
     error: bytes | None = None
     stuck: Entry | None = None
     repair: Entry | None = None
-    child_cancelled: bool = False
+    given_up: bool = False
+    #: What it waits for before its next attempt.
+    gate: str | None = None
+    approved_by: str | None = None
+    #: Whether it has ever held a lock or waited for one.
+    locks: bool = False
+    #: Whether evidence has shown, since the store was last copied, that it has not happened.
+    vetted: bool = False
+    #: An operation's: the record with its job's receipt, how many it has had, and the last news.
+    receipt: Entry | None = None
+    receipts: int = 0
+    seen: Entry | None = None
     contradicted: bool = False
     ending: Entry | None = None
     outcome: CallStatus | None = None
@@ -79,7 +100,8 @@ class CallState:
     def of(cls, made: Entry) -> "CallState":
         facts = made.facts
         call = cls(made.call or 0, _CALL_KINDS[facts["kind"]], facts["name"], made)
-        call.due = facts.get("due")
+        call.due, call.gate = facts.get("due"), facts.get("gate")
+        call.approved_by = facts.get("approved_by")
         if "worker" in facts:
             call.attempts.append(AttemptState(made))
         return call
@@ -99,14 +121,22 @@ class CallState:
     def status(self) -> CallStatus:
         if self.outcome:
             return self.outcome
-        if self.in_flight:
+        if self.in_flight or (self.receipt and not self.stuck):
             return CallStatus.RUNNING
         return CallStatus.IN_DOUBT if self.stuck or self.doubted else CallStatus.WAITING
 
     @property
+    def succeeded(self) -> bool:
+        return self.outcome is CallStatus.SUCCEEDED
+
+    @property
+    def engaged(self) -> bool:
+        """Whether it is, or may be, acting on the outside world."""
+        return self.status in (CallStatus.RUNNING, CallStatus.IN_DOUBT)
+
+    @property
     def unsettled(self) -> bool:
-        busy = self.status in (CallStatus.RUNNING, CallStatus.IN_DOUBT)
-        return busy and self.kind is CallKind.EFFECT
+        return self.kind in MUTATING and self.engaged
 
     def quiet_at(self) -> int | None:
         """When the last attempt in doubt stopped sending, if they all have."""
@@ -117,11 +147,17 @@ class CallState:
         """False for a record that has been overtaken, and would add nothing."""
         if "attempt" in entry.facts:
             number = entry.facts["attempt"]
-            late_counts = self.kind is CallKind.EFFECT or (
+            late_counts = self.kind in MUTATING or (
                 self.in_flight and number == len(self.attempts) and not self.ending
             )
             return late_counts and not self.attempts[number - 1].reported
-        return self.ending is None
+        if self.ending is not None:
+            return False
+        if "gate" in entry.facts:
+            return bool(entry.facts["gate"] == self.gate)
+        if entry.kind is Kind.OBSERVED:
+            return bool(self.receipt and not self.stuck and entry.facts["job"] == self.receipts)
+        return True
 
     def apply(self, entry: Entry) -> None:
         if "attempt" in entry.facts:
@@ -129,19 +165,38 @@ class CallState:
         elif entry.kind is Kind.ATTEMPTED:
             self.attempts.append(AttemptState(entry))
             self.due = None
+            self.locks |= "locks" in entry.facts
+        elif entry.kind is Kind.GATED:
+            self.gate, self.locks = Gate.LOCKS, True
+        elif entry.kind is Kind.CLEARED:
+            self.gate, self.approved_by = None, entry.facts.get("approved_by", self.approved_by)
+        elif entry.kind is Kind.SUSPECTED:
+            self.attempts.append(AttemptState(entry, CallStatus.IN_DOUBT, entry, True, entry.at))
+            self.due, self.check_at, self.check_errors = None, 0, 0
+        elif entry.kind is Kind.OBSERVED:
+            self._observed(entry)
         elif entry.kind is Kind.CHECKED:
             self._checked(entry)
         elif entry.kind is Kind.STUCK:
             self.stuck = entry
         elif entry.kind is Kind.REPAIRED:
             self._repaired(entry)
-        elif entry.kind is Kind.CHILD_CANCELLED:
-            self.child_cancelled = True
+        elif entry.kind is Kind.GIVEN_UP:
+            self.given_up = True
         else:
             self._end(entry, _ENDINGS[entry.kind])
 
     def _end(self, entry: Entry, outcome: CallStatus) -> None:
-        self.ending, self.outcome, self.stuck = entry, outcome, None
+        if self.kind is CallKind.OPERATION and outcome is CallStatus.SUCCEEDED and not self.receipt:
+            # Only its submit has succeeded.
+            self.receipt, self.receipts, self.stuck, self.seen = (
+                entry,
+                self.receipts + 1,
+                None,
+                None,
+            )
+            return
+        self.ending, self.outcome, self.stuck, self.gate = entry, outcome, None, None
         if self.in_flight and self.kind is CallKind.STEP:
             self.attempts[-1].status, self.attempts[-1].end = CallStatus.CANCELLED, entry
 
@@ -152,7 +207,7 @@ class CallState:
             attempt.status = CallStatus.SUCCEEDED
             if attempt.ruled_out or self.outcome not in (None, CallStatus.SUCCEEDED):
                 self.contradicted = True
-            if self.ending is None:
+            if self.ending is None and self.receipt is None:
                 self._end(entry, CallStatus.SUCCEEDED)
             return
         cause = entry.facts["cause"]
@@ -165,7 +220,7 @@ class CallState:
             self.refused = cause == Cause.REFUSED and not attempt.ruled_out
         if entry.kind is Kind.MISSED:
             attempt.status = CallStatus.FAILED
-            if self.stuck and not self.doubted:
+            if self.stuck and not (self.doubted or self.receipt):
                 self.stuck = None
             possible = any(other.status is not CallStatus.FAILED for other in self.attempts)
             self.contradicted |= self.outcome is CallStatus.SUCCEEDED and not possible
@@ -176,6 +231,32 @@ class CallState:
             attempt.status, attempt.ruled_out = CallStatus.IN_DOUBT, None
             attempt.quiet_at = entry.facts.get("quiet")
             self.check_at = self.check_errors = 0
+
+    def _observed(self, entry: Entry) -> None:
+        self.seen, state = entry, entry.facts["state"]
+        if state == Seen.UNKNOWN:
+            self.stuck = entry
+        elif state == Seen.RETRYABLE:
+            self._drop_job(entry)
+            self.failures, self.error, self.due = self.failures + 1, entry.body, entry.facts["due"]
+        elif state == Seen.SUCCEEDED:
+            self._end(entry, CallStatus.SUCCEEDED)
+        elif state in (Seen.FAILED, Seen.CANCELLED):
+            self._end(entry, CallStatus.CANCELLED if "wished" in entry.facts else CallStatus.FAILED)
+
+    def _drop_job(self, entry: Entry) -> None:
+        self.receipt = None
+        self._rule_out(entry)
+        for attempt in self.attempts:
+            if attempt.status is CallStatus.SUCCEEDED:
+                attempt.status = CallStatus.FAILED
+
+    def trust(self, entry: Entry) -> None:
+        """Drops the doubt that came only from the store's being a copy."""
+        doubted = self.doubted
+        if doubted and not self.receipt and all(a.start.kind is Kind.SUSPECTED for a in doubted):
+            self._rule_out(entry)
+            self.stuck = None
 
     def _checked(self, entry: Entry) -> None:
         self.check_at = entry.facts.get("due")
@@ -192,12 +273,14 @@ class CallState:
         if verdict in (Verdict.FAILED, Verdict.RETRY):
             self._rule_out(entry)
         if verdict is Verdict.RETRY:
+            self._drop_job(entry)
             self.failures = self.crashes = self.check_errors = 0
             self.refused, self.due = False, None
         else:
             self._end(entry, _RULINGS[verdict])
 
     def _rule_out(self, entry: Entry) -> None:
+        self.vetted = True
         for attempt in self.doubted:
             attempt.status, attempt.ruled_out = CallStatus.FAILED, entry
 

@@ -18,16 +18,29 @@ class Kind(StrEnum):
     RESUMED = "resumed"
     CANCEL_REQUESTED = "cancel_requested"
     SPOILED = "spoiled"  # a memory that its replay needs has been erased
+    LIMITED = "limited"  # a limit was raised
+    GRANTED = "granted"
+    REVOKED = "revoked"
+    MOVED = "moved"
+    DETACHED = "detached"
+    COPIED = "copied"
+    TRUSTED = "trusted"  # its copy is known to be up to date
+    NOTED = "noted"  # a message for its code, such as an edit to its graph
     ENDED = "ended"
+    RETRIED = "retried"
     # A call on its way
     CALLED = "called"
+    GATED = "gated"
+    CLEARED = "cleared"
     ATTEMPTED = "attempted"
+    SUSPECTED = "suspected"  # the original of a copy may have made an attempt
     MISSED = "missed"  # an attempt did not happen, or a step's attempt failed
     DOUBTED = "doubted"
     CHECKED = "checked"
     STUCK = "stuck"
     REPAIRED = "repaired"
-    CHILD_CANCELLED = "child_cancelled"
+    OBSERVED = "observed"
+    GIVEN_UP = "given_up"  # a child or an operation is to be cancelled
     # How a call ended
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -40,12 +53,41 @@ class CallKind(StrEnum):
 
     STEP = "step"
     EFFECT = "effect"
+    OPERATION = "operation"
     TIMER = "timer"
     WAIT = "wait"
     CHILD = "child"
     TASK = "task"
     DEADLINE = "deadline"
     DATA = "data"  # casework's own data, through `ctx`
+
+
+#: Those that change the outside world, and those that run a function in attempts.
+MUTATING = frozenset({CallKind.EFFECT, CallKind.OPERATION})
+FUNCTIONS = MUTATING | {CallKind.STEP}
+
+
+class Gate(StrEnum):
+    """What a call waits for before an attempt."""
+
+    APPROVAL = "approval"
+    LOCKS = "locks"
+
+
+class Seen(StrEnum):
+    """What a look at an operation's job found. The first three are no verdict."""
+
+    RUNNING = "running"
+    PAUSED = "paused"
+    ERROR = "error"  # the look itself failed
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    RETRYABLE = "retryable"
+    CANCELLED = "cancelled"
+    UNKNOWN = "unknown"
+
+
+NO_VERDICT = frozenset({Seen.RUNNING, Seen.PAUSED, Seen.ERROR})
 
 
 class Cause(StrEnum):
@@ -57,6 +99,7 @@ class Cause(StrEnum):
     CRASH = "crash"  # its worker died or lost its lease
     STOPPED = "stopped"  # its worker shut down
     UNSENT = "unsent"  # the intent was committed, and the function was never called
+    COPY = "copy"  # the run is from a copy of the store
 
 
 class Answer(StrEnum):
@@ -90,8 +133,8 @@ class Entry:
 
     @property
     def ends_wait(self) -> bool:
-        """Whether this is the outcome of a wait or a child, and not of an attempt."""
-        return self.kind in (Kind.SUCCEEDED, Kind.FAILED) and "attempt" not in self.facts
+        """Whether this is the outcome of a wait, a gate or a child, and not of an attempt."""
+        return self.kind in _OUTCOMES and "attempt" not in self.facts
 
 
 def from_columns(
@@ -104,3 +147,4 @@ def from_columns(
 
 
 _KINDS = {kind.value: kind for kind in Kind}
+_OUTCOMES = frozenset({Kind.SUCCEEDED, Kind.FAILED, Kind.CLEARED})

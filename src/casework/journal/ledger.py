@@ -9,10 +9,13 @@ from casework.db import Transaction
 from casework.errors import Corrupt
 from casework.journal import chain, mailbox
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.entries import CallKind, Entry, Gate, Kind, Seen
+from casework.journal.grants import GrantState
 from casework.journal.rows import RunRow
+from casework.journal.terms import USUAL, Terms
 
 SPOILED = "a memory that it used has been erased, so it can only be cancelled"
+_JOB_NEWS = {Seen.PAUSED: ": its job is paused", Seen.ERROR: ": its job cannot be observed"}
 
 
 class Standing(NamedTuple):
@@ -39,6 +42,12 @@ class Ledger:
         self.flag: str | None = None
         self.spent = Decimal(0)
         self.last_repaired: CallState | None = None
+        self.terms = USUAL
+        self.attempts = 0
+        self.overdue = False
+        self.grants: dict[int, GrantState] = {}
+        #: When the copy that this run is in was taken, until an operator has cleared it.
+        self.copied_at: int | None = None
 
     @property
     def blocked(self) -> bool:
@@ -75,16 +84,20 @@ class Ledger:
 
     def apply(self, entry: Entry) -> CallState | None:
         """Returns the call that this record ended, if it ended one."""
+        facts = entry.facts
+        if "spent" in facts:
+            self.spent += Decimal(facts["spent"])
         if entry.call is None:
             self._apply_to_run(entry)
             return None
+        self.attempts += "generation" in facts
         if entry.kind is Kind.CALLED:
             call = CallState.of(entry)
             self.calls[call.id] = self.open[call.id] = call
+            if "grant" in facts:
+                self.grants[facts["grant"]].used += 1
             return None
         call = self.calls[entry.call]
-        if "spent" in entry.facts:
-            self.spent += Decimal(entry.facts["spent"])
         was_contradicted = call.contradicted
         call.apply(entry)
         if call.contradicted and not was_contradicted:
@@ -109,6 +122,7 @@ class Ledger:
         elif entry.kind is Kind.CANCEL_REQUESTED:
             self.paused, self.cancelling = False, True
             self.forced |= self.spoiled or entry.facts.get("force", False)
+            self.overdue |= "overdue" in entry.facts
         elif entry.kind is Kind.SPOILED:
             self.spoiled = True
             self.forced |= self.cancelling
@@ -116,6 +130,29 @@ class Ledger:
             for call in self.open.values():
                 call.apply(entry)
             self.open, self.stuck = {}, {}
+        else:
+            self._apply_to_terms(entry.kind, entry)
+
+    def _apply_to_terms(self, kind: Kind, entry: Entry) -> None:
+        facts = entry.facts
+        if kind is Kind.STARTED:
+            self.terms = Terms.of(facts["limits"]) if "limits" in facts else USUAL
+            self.copied_at = facts.get("taken_at")
+        elif kind is Kind.LIMITED:
+            self.terms = self.terms._replace(**{facts["limit"]: facts["new"]})
+        elif kind is Kind.GRANTED:
+            self.grants[facts["grant"]] = GrantState(entry)
+        elif kind is Kind.REVOKED:
+            self.grants[facts["grant"]].revoked = True
+        elif kind is Kind.COPIED:
+            self.copied_at = min(self.copied_at or facts["taken_at"], facts["taken_at"])
+            for call in self.open.values():
+                call.vetted = False
+        elif kind is Kind.TRUSTED:
+            self.copied_at = None
+            for call in self.open.values():
+                call.trust(entry)
+            self.stuck = {call.id: call for call in self.stuck.values() if call.stuck}
 
     def interrupted(self, now: int, *, died: bool) -> list[Entry]:
         return [entry for call in self.open.values() for entry in call.interrupted(now, died=died)]
@@ -157,6 +194,13 @@ def waiting_for(calls: Iterable[CallState], count: int) -> str | None:
             return f"waiting for a person to decide task {call.made.facts['task']}"
         if call.kind is CallKind.DEADLINE:
             return f"waiting for the deadline {call.name}"
+        if call.gate == Gate.APPROVAL:
+            return f"waiting for a person to approve {call} in task {call.made.facts['task']}"
+        if call.gate == Gate.LOCKS:
+            return f"{call} is waiting for a lock"
+        if call.receipt:
+            news = _JOB_NEWS.get(call.seen.facts["state"], "") if call.seen else ""
+            return f"waiting for {call} to {'stop' if call.given_up else 'end'}{news}"
         if call.doubted and call.check_at:
             return f"{call} is in doubt, and will be checked at {describe(call.check_at)}"
         if call.doubted and call.check_at is None:

@@ -10,6 +10,7 @@ from casework.clock import is_instant
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt, Forgotten, NotFound
+from casework.feed import log as feed
 
 RunKey = tuple[str, str]
 
@@ -32,6 +33,7 @@ class RunStatus(StrEnum):
 
 FINAL = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
 LIVE = tuple(status for status in RunStatus if status not in FINAL)
+_HALTED = (RunStatus.PAUSED, RunStatus.NEEDS_REPAIR)
 _STATUSES = {status.value: status for status in RunStatus}
 
 
@@ -39,6 +41,22 @@ class Cancel(IntEnum):
     NO = 0
     ASKED = 1
     FORCED = 2
+
+
+class Naming(IntEnum):
+    """Where a run stands with its exclusive name."""
+
+    NONE = 0
+    CLAIMS = 1
+    DETACHED = 2
+
+
+def queue_of(workflow: str, version: str | None) -> str:
+    return workflow if version is None else f"{workflow}@{version}"
+
+
+def version_of(workflow: str, queue: str) -> str | None:
+    return queue[len(workflow) + 1 :] if queue.startswith(f"{workflow}@") else None
 
 
 @dataclass
@@ -65,6 +83,8 @@ class RunRow(Tip):
     parent_call: int | None = None
     case_id: str | None = None
     started_by: str | None = None
+    priority: int = 0
+    exclusive: str | None = None
     subject: str | None = None
     erased: int = 0
     status: RunStatus = RunStatus.QUEUED
@@ -80,6 +100,16 @@ class RunRow(Tip):
     flag: str | None = None
     spent: str = "0"
     spoiled: int = 0
+    queue: str = ""
+    naming: int = 0
+    behind: str | None = None
+    successor_id: str | None = None
+    exhausted: str | None = None
+    copied: int = 0
+
+    @property
+    def version(self) -> str | None:
+        return version_of(self.workflow, self.queue)
 
     @property
     def is_final(self) -> bool:
@@ -87,7 +117,7 @@ class RunRow(Tip):
 
     def wake(self, now: int) -> None:
         """Makes a run that nobody owns claimable, unless replaying it is known to be in vain."""
-        if self.owner is None and not self.ready and not self.is_final and not self.problem:
+        if not (self.owner or self.ready or self.is_final or self.problem or self.behind):
             self.ready, self.wake_at = 1, now
 
 
@@ -129,6 +159,13 @@ def get(tx: Transaction, tenant: str, run_id: str, lock: str = "") -> RunRow:
     if found is None:
         raise missing(run_id)
     return from_columns(found)
+
+
+def latest(tx: Transaction, row: RunRow) -> RunRow:
+    """The run that this one has become by restarting."""
+    while row.successor_id is not None:
+        row = get(tx, row.tenant, row.successor_id)
+    return row
 
 
 def lock(tx: Transaction, tenant: str, run_id: str) -> RunRow:
@@ -181,9 +218,11 @@ def insert(tx: Transaction, row: RunRow) -> None:
     tx.insert(_NEW, (*_whole(row), _search_text(row)))
     tx.locked[row.tenant, row.id] = row
     tx.signal(WORK)
+    feed.note(tx, row.tenant, "run.started", row.id, row.created_at)
 
 
 def save(tx: Transaction, row: RunRow) -> None:
+    before = row.status
     if row.is_final:
         pass
     elif row.problem or row.doubt:
@@ -193,7 +232,10 @@ def save(tx: Transaction, row: RunRow) -> None:
     elif row.owner:
         row.status = RunStatus.RUNNING
     else:
-        row.status = RunStatus.QUEUED if row.ready else RunStatus.WAITING
+        row.status = RunStatus.QUEUED if row.ready or row.behind else RunStatus.WAITING
+    if row.status is not before and (row.status in _HALTED or before in _HALTED):
+        kind = f"run.{row.status}" if row.status in _HALTED else "run.resumed"
+        feed.note(tx, row.tenant, kind, row.id, row.updated_at)
     tx.update(_STATE, _state(row))
     if row.ready or row.unread:
         tx.signal(WORK)

@@ -6,34 +6,52 @@ Whoever changes the thing locks its watchers first, since runs are locked before
 from collections.abc import Iterable, Sequence
 
 from casework.db import Table, Transaction
-from casework.db.transaction import marks
+from casework.db.transaction import Row, marks
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal.entries import Entry, Gate, Kind
 
-_WATCHES = Table.of("watches", "tenant run_id call topic")
+_WATCHES = Table.of("watches", "tenant run_id call topic gate")
 
 
-def begin(tx: Transaction, tenant: str, run_id: str, call: int, topic: str) -> None:
+def begin(
+    tx: Transaction, tenant: str, run_id: str, call: int, topic: str, gate: Gate | None = None
+) -> None:
     """The caller holds the lock of the thing that it watches."""
-    tx.insert(_WATCHES, (tenant, run_id, call, topic))
+    tx.insert(_WATCHES, (tenant, run_id, call, topic, gate and str(gate)))
 
 
-def _watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> list[tuple[str, int]]:
-    sql = f"SELECT run_id, call FROM watches WHERE tenant = ? AND topic IN ({marks(topics)})"
-    return sorted((run_id, call) for run_id, call in tx.all(sql, tenant, *topics)) if topics else []
+def _watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> list[Row]:
+    sql = f"SELECT run_id, call, gate FROM watches WHERE tenant = ? AND topic IN ({marks(topics)})"
+    return sorted(tx.all(sql, tenant, *topics)) if topics else []
 
 
 def lock_watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> None:
-    for run_id, _ in _watchers(tx, tenant, topics):
+    for run_id, _, _ in _watchers(tx, tenant, topics):
         rows.lock(tx, tenant, run_id)
 
 
-def tell(tx: Transaction, tenant: str, topic: str, kind: Kind, body: bytes, at: int) -> None:
-    """Ends every watch on the topic with this outcome."""
-    for run_id, call in _watchers(tx, tenant, [topic]):
+def tell(
+    tx: Transaction,
+    tenant: str,
+    topic: str,
+    kind: Kind,
+    body: bytes,
+    at: int,
+    approved_by: str | None = None,
+) -> None:
+    """Ends every watch on the topic with this outcome. A gate opens only for an approval."""
+    for run_id, call, gate in _watchers(tx, tenant, [topic]):
         row = rows.lock(tx, tenant, run_id)
-        if end(tx, tenant, run_id, [call]):
+        if not end(tx, tenant, run_id, [call]):
+            continue
+        if gate is None:
             mailbox.post(tx, row, Entry(kind, at, call, {}, body))
+        elif approved_by is not None:
+            facts = {"gate": gate, "approved_by": approved_by}
+            mailbox.post(tx, row, Entry(Kind.CLEARED, at, call, facts, body))
+        else:
+            facts = {"gate": gate, "decided": kind is Kind.SUCCEEDED}
+            mailbox.post(tx, row, Entry(Kind.FAILED, at, call, facts, body))
 
 
 def end(tx: Transaction, tenant: str, run_id: str, calls: Iterable[int] | None) -> list[str]:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from casework import codec
 from casework.db import Transaction
-from casework.errors import AlreadyFinal, Corrupt, Forgotten, Invalid
+from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten, Invalid
 from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.ledger import SPOILED
-from casework.journal.rows import Cancel, RunRow, RunStatus
+from casework.journal.rows import Cancel, Naming, RunRow, RunStatus
 from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
-from casework.runs import ending
+from casework.runs import ending, exclusives, operations
 from casework.session import Scope
 from casework.tasks import store as tasks
 
@@ -50,15 +50,26 @@ class Account(NamedTuple):
 
 
 def _already_final(row: RunRow, verb: str) -> AlreadyFinal:
-    problem = f"run {row.id} cannot be {verb}: it has ended as {row.status}"
-    return AlreadyFinal(problem, status=row.status)
+    how = f"restarted as run {row.successor_id}" if row.successor_id else f"ended as {row.status}"
+    return AlreadyFinal(f"run {row.id} cannot be {verb}: it has {how}", status=row.status)
+
+
+def require_live(row: RunRow, verb: str) -> None:
+    if row.is_final:
+        raise _already_final(row, verb)
+
+
+def lock_latest(tx: Transaction, tenant: str, run_id: str) -> RunRow:
+    """The run that this one has become by restarting."""
+    while (row := rows.lock(tx, tenant, run_id)).successor_id is not None:
+        run_id = row.successor_id
+    return row
 
 
 def pause(tx: Transaction, row: RunRow, order: Order) -> None:
-    if row.is_final:
-        raise _already_final(row, "paused")
-    if not row.paused_by:
-        row.paused_by, row.pause_reason = order.by, order.reason
+    require_live(row, "paused")
+    if row.paused_by is None or row.exhausted:
+        row.paused_by, row.pause_reason, row.exhausted = order.by, order.reason, None
         mailbox.post(tx, row, order.entry(Kind.PAUSED), wake=False)
 
 
@@ -74,7 +85,18 @@ def resume(tx: Transaction, row: RunRow, order: Order) -> None:
 
 
 def _unblock(row: RunRow) -> None:
-    row.paused_by = row.pause_reason = row.problem = row.detail = None
+    row.paused_by = row.pause_reason = row.problem = row.detail = row.exhausted = None
+
+
+def detach(tx: Transaction, row: RunRow, order: Order) -> None:
+    if row.naming == Naming.DETACHED:
+        return
+    if row.exclusive is None or row.status is not RunStatus.NEEDS_REPAIR:
+        why = f"it is {row.status}, and needs no repair" if row.exclusive else "it has no name"
+        raise Conflict(f"run {row.id} cannot give up an exclusive name: {why}", run_id=row.id)
+    row.naming = int(Naming.DETACHED)
+    mailbox.post(tx, row, order.entry(Kind.DETACHED), wake=False)
+    exclusives.let_in_next(tx, row, order.now)
 
 
 def cancel(tx: Transaction, row: RunRow, order: Order, *, force: bool) -> None:
@@ -83,7 +105,8 @@ def cancel(tx: Transaction, row: RunRow, order: Order, *, force: bool) -> None:
     cancel_tree(tx, row, order, force=force)
 
 
-def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool) -> None:
+def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool, **facts: bool) -> None:
+    """`facts` go into the record of the top run alone."""
     level = Cancel.FORCED if force else Cancel.ASKED
     remaining = [top]
     while remaining:
@@ -93,16 +116,29 @@ def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool) -> N
             continue
         row.cancel = int(Cancel.FORCED if row.spoiled else level)  # its code cannot be replayed
         _unblock(row)
-        mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force))
+        mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force, **facts))
+        facts = {}
+        if row.cancel == Cancel.FORCED:  # its jobs must stop, even if no worker has its workflow
+            operations.wish_to_cancel(tx, row, None, order.now)
         tasks.cancel_for_run(tx, Scope.at(row.tenant, order.now), row.id, order.by)
-        # The lock is held, so no child can be added that this does not see.
-        children = tx.all(
-            f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND parent_id = ?"
-            " AND status || '' NOT IN ('completed', 'failed', 'cancelled')"
-            " ORDER BY created_at, id FOR UPDATE",
-            row.tenant,
-            row.id,
-        )
-        remaining += [rows.hold(tx, columns) for columns in children]
+        remaining += _live_children(tx, row)
         with suppress(Corrupt):  # a worker will find the damage too, and stop the run for repair
             ending.end_without_a_worker(tx, row, order.now)
+
+
+def _live_children(tx: Transaction, row: RunRow) -> list[RunRow]:
+    # The run's lock is held, so no child can be added that this does not see.
+    children = tx.all(
+        f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND parent_id = ?"
+        " AND status || '' NOT IN ('completed', 'failed', 'cancelled')"
+        " ORDER BY created_at, id FOR UPDATE",
+        *(row.tenant, row.id),
+    )
+    return [rows.hold(tx, columns) for columns in children]
+
+
+def live_descendants(tx: Transaction, top: RunRow) -> list[RunRow]:
+    found = _live_children(tx, top)
+    for row in found:
+        found += _live_children(tx, row)
+    return found

@@ -1,15 +1,18 @@
 """Ending a run: its last record, what it still waited for, and the word to its parent."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
 
 from casework.codec import failures
 from casework.db import Transaction
 from casework.errors import CaseworkError, RunCancelled, RunFailed
+from casework.feed import log as feed
 from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.entries import Entry, Kind
-from casework.journal.rows import RunRow, RunStatus
+from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.names import storable
-from casework.runs import waits
+from casework.runs import exclusives, waits
 
 
 @dataclass(frozen=True)
@@ -19,21 +22,33 @@ class Ending:
     body: bytes | None = None
     #: Whether waits or children were left open, as after a cancel by force.
     loose_ends: bool = False
+    #: Of a failure: where in the journal it began, for a retry.
+    facts: dict[str, Any] = field(default_factory=dict)
+    #: Starts the run that goes on in this one's place, and returns its id.
+    successor: Callable[[Transaction, RunRow, int], str] | None = None
 
 
 def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
     if ending.loose_ends:
         waits.abandon(tx, row, None, now)
         mailbox.remove(tx, [position for position, _ in mailbox.read(tx, row)])
-    chain.append(tx, row, [Entry(Kind.ENDED, now, None, {"status": ending.status}, ending.body)])
+    facts = {"status": ending.status, **ending.facts}
+    if ending.successor:
+        facts["successor"] = row.successor_id = ending.successor(tx, row, now)
+    chain.append(tx, row, [Entry(Kind.ENDED, now, None, facts, ending.body)])
     row.status, row.ready, row.unread = ending.status, 0, 0
     row.owner = row.wake_at = row.paused_by = row.pause_reason = row.waiting_for = None
-    row.doubt = row.problem = row.detail = None
+    row.doubt = row.problem = row.detail = row.behind = row.exhausted = None
     if ending.status is RunStatus.FAILED and ending.body:
         row.problem, message, _ = failures.summary(ending.body, f"run {row.id}")
         row.detail = storable(message) or None
+    if had_name := row.naming == Naming.CLAIMS:
+        row.naming = int(Naming.NONE)
     rows.save(tx, row)
-    if row.parent_id is not None:
+    feed.note(tx, row.tenant, f"run.{'restarted' if row.successor_id else row.status}", row.id, now)
+    if had_name:
+        exclusives.let_in_next(tx, row, now)
+    if row.parent_id is not None and not row.successor_id:
         _tell_parent(tx, row, rows.lock(tx, row.tenant, row.parent_id), ending, now)
 
 

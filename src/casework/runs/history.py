@@ -1,33 +1,75 @@
 """A run's calls and its operators' actions, read from its records without any user code."""
 
+from decimal import Decimal
 from typing import Any
 
 from casework import codec
-from casework.clock import to_datetime
+from casework.clock import describe, to_datetime
 from casework.codec import failures
 from casework.db import Transaction
-from casework.journal import ledger
+from casework.errors import Denied
+from casework.journal import ledger, rows
 from casework.journal.calls import AttemptState, CallState, CallStatus
-from casework.journal.entries import CallKind, Cause, Kind
+from casework.journal.entries import CallKind, Cause, Entry, Gate, Kind, Seen
 from casework.journal.rows import RunRow
-from casework.runs.records import Attempt, Call, Intervention
+from casework.runs import outputs
+from casework.runs.records import Attempt, Call, Grounds, Intervention
+
+#: The name of the call that `ctx.record` makes.
+RECORD = "record"
 
 _ACTIONS = {
     Kind.PAUSED: "pause",
     Kind.RESUMED: "resume",
     Kind.CANCEL_REQUESTED: "cancel",
     Kind.REPAIRED: "repair",
+    Kind.RETRIED: "retry",
+    Kind.LIMITED: "raise_limit",
+    Kind.GRANTED: "grant",
+    Kind.REVOKED: "revoke",
+    Kind.MOVED: "move",
+    Kind.DETACHED: "detach",
+    Kind.COPIED: "copy",
+    Kind.TRUSTED: "clear_copy",
+    Kind.NOTED: "edit",
+}
+_DETAILS = {
+    Kind.LIMITED: "{limit} from {old} to {new}",
+    Kind.GRANTED: "grant {grant}, for {effect}",
+    Kind.REVOKED: "grant {grant}",
+    Kind.MOVED: "from version {old} to {new}",
 }
 _CAUSES = {
     Cause.CRASH: "its worker died or lost its lease",
     Cause.STOPPED: "its worker shut down",
     Cause.UNSENT: "its worker never made it",
+    Cause.COPY: "the store is a copy, and the original may have made it",
 }
 
 
 def calls(tx: Transaction, row: RunRow) -> list[Call]:
     state, _ = ledger.load(tx, row, payloads=True)
-    return [_call(call, f"call {call.id} of run {row.id}") for call in state.calls.values()]
+    links = outputs.external_ids(tx, row)
+    return [_call(call, f"call {call.id} of run {row.id}", links) for call in state.calls.values()]
+
+
+def decisions(tx: Transaction, row: RunRow) -> list[Grounds]:
+    if row.erased:
+        raise rows.forgotten(row.id)
+    found = []
+    for call in ledger.load(tx, row, payloads=True)[0].calls.values():
+        if (call.kind, call.name) == (CallKind.DATA, RECORD):
+            given = codec.parse(call.made.body, str(call))["arguments"]
+            name, value = (codec.plain(given.get(key), str(call)) for key in ("name", "value"))
+            found.append(Grounds(name, value, to_datetime(call.made.at), call.id))
+    return found
+
+
+def _detail(entry: Entry) -> str | None:
+    facts = entry.facts
+    if facts.get("limit") == "deadline":
+        facts = {**facts, "old": describe(facts["old"]), "new": describe(facts["new"])}
+    return _DETAILS[entry.kind].format(**facts) if entry.kind in _DETAILS else None
 
 
 def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
@@ -46,17 +88,38 @@ def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
                     verdict=entry.facts.get("verdict"),
                     force=entry.facts.get("force", False),
                     rejected=body.get("rejected"),
+                    detail=_detail(entry),
                 )
             )
     return found
 
 
-def _call(call: CallState, name: str) -> Call:
+def denial(call: CallState, ending: Entry) -> Denied:
+    """Of a call whose approval was denied, has expired or was withdrawn."""
+    task_id = call.made.facts["task"]
+    if not (ending.facts["decided"] and ending.body):
+        return Denied(f"{call.name} was not approved: task {task_id} is closed", task_id=task_id)
+    verdict = codec.parse(ending.body, str(call))
+    by, reason = verdict["by"], verdict["reason"]
+    what = f"nobody approved {call.name} in time" if by is None else f"{by} denied {call.name}"
+    problem = f"{what}: {reason}" if reason else what
+    return Denied(problem, task_id=task_id, by=by, reason=reason, expired=by is None)
+
+
+def _failure(call: CallState) -> bytes | None:
+    ending, seen = call.ending, call.seen
+    if call.status in (CallStatus.SUCCEEDED, CallStatus.CANCELLED):
+        return None
+    if ending and ending.facts.get("gate") == Gate.APPROVAL:
+        return failures.capture(denial(call, ending))
+    if seen and call.receipt and seen.facts["state"] != Seen.SUCCEEDED:
+        return seen.body
+    return ending.body or call.error if ending and ending.kind is Kind.FAILED else call.error
+
+
+def _call(call: CallState, name: str, links: dict[tuple[int, int], str]) -> Call:
     made = codec.parse(call.made.body, name) if call.made.body else {}  # none once erased
-    ending = call.ending
-    failure = None
-    if call.status not in (CallStatus.SUCCEEDED, CallStatus.CANCELLED):
-        failure = ending.body or call.error if ending and ending.kind is Kind.FAILED else call.error
+    ending, failure = call.ending, _failure(call)
     arguments = None
     if call.kind is not CallKind.STEP and "arguments" in made:
         arguments = {key: codec.plain(tree, name) for key, tree in made["arguments"].items()}
@@ -68,23 +131,28 @@ def _call(call: CallState, name: str) -> Call:
         arguments=arguments,
         digest=made.get("digest"),
         key=made.get("key"),
-        attempts=tuple(_attempt(n, attempt, name) for n, attempt in enumerate(call.attempts, 1)),
+        attempts=tuple(
+            _attempt(n, attempt, name, links.get((call.id, n)))
+            for n, attempt in enumerate(call.attempts, 1)
+        ),
         started_at=to_datetime(call.made.at),
         ended_at=to_datetime(ending.at) if ending else None,
         due=to_datetime(call.due) if call.due else None,
-        result=_result(call, name),
+        result=_value(ending, name) if call.succeeded else None,
         error=failures.one_line(failure, name) if failure else None,
         traceback=failures.summary(failure, name)[2] if failure else None,
         child_id=call.made.facts.get("child"),
         task_id=call.made.facts.get("task"),
         settled_by=_settled_by(call),
         contradicted=call.contradicted,
+        receipt=_value(call.receipt, name),
+        label=call.made.facts.get("label"),
+        approved_by=call.approved_by,
     )
 
 
-def _result(call: CallState, name: str) -> Any:
-    ending = call.ending
-    if ending is None or ending.body is None or call.status is not CallStatus.SUCCEEDED:
+def _value(ending: Entry | None, name: str) -> Any:
+    if ending is None or ending.body is None:
         return None
     tree = codec.parse(ending.body, name)
     if ending.kind is Kind.REPAIRED:
@@ -95,19 +163,22 @@ def _result(call: CallState, name: str) -> Any:
 def _settled_by(call: CallState) -> str | None:
     if call.repair:
         return "repair"
-    landed = call.ending and call.ending.facts.get("checked")
+    first = call.receipt or call.ending
+    landed = first and first.facts.get("checked")
     return "check" if landed or any(attempt.ruled_out for attempt in call.attempts) else None
 
 
-def _attempt(number: int, attempt: AttemptState, name: str) -> Attempt:
+def _attempt(number: int, attempt: AttemptState, name: str, external_id: str | None) -> Attempt:
     end, error = attempt.end, None
     if end is not None and "cause" in end.facts:
         error = failures.one_line(end.body, name) if end.body else _CAUSES.get(end.facts["cause"])
     return Attempt(
         number=number,
         status=attempt.status,
-        worker=attempt.start.facts["worker"],
+        worker=attempt.start.facts.get("worker", ""),
         started_at=to_datetime(attempt.start.at),
         ended_at=to_datetime(end.at) if end else None,
         error=error,
+        spent=Decimal(end.facts.get("spent", 0) if end else 0),
+        external_id=external_id,
     )

@@ -7,10 +7,11 @@ from typing import Any, Literal
 
 from casework.clock import to_datetime
 from casework.db import Transaction
-from casework.errors import Invalid
 from casework.journal import rows
 from casework.journal.rows import LIVE, RunRow, RunStatus
+from casework.names import check_choice
 from casework.paging import Page, make_page, read_cursor
+from casework.runs import exclusives
 from casework.runs.records import Run
 from casework.session import Scope
 
@@ -18,7 +19,7 @@ Order = Literal["newest", "updated"]
 Condition = tuple[str, tuple[Any, ...]]
 
 _SERVED = (
-    "SELECT w.id, f.workflow FROM workers w JOIN worker_workflows f ON f.worker = w.id"
+    "SELECT w.id, f.queue FROM workers w JOIN worker_queues f ON f.worker = w.id"
     " WHERE w.expires_at >= ?"
 )
 # When a run was last updated before a given time, which later writes do not change.
@@ -47,12 +48,12 @@ class Filter:
 
 
 class Staff:
-    """The workers that hold a lease, and the workflows that they have."""
+    """The workers that hold a lease, and the queues that they serve."""
 
     def __init__(self, tx: Transaction) -> None:
         served = tx.all(_SERVED, tx.lease_time())
         self.workers = {worker for worker, _ in served}
-        self.workflows = {workflow for _, workflow in served}
+        self.queues = {queue for _, queue in served}
 
 
 def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
@@ -66,7 +67,20 @@ def find(tx: Transaction, scope: Scope, key: str) -> Run | None:
         scope.tenant,
         key,
     )
-    return get(tx, scope, found[0]) if found else None
+    return _latest(tx, scope, found[0]) if found else None
+
+
+def find_by_name(tx: Transaction, scope: Scope, name: str) -> Run | None:
+    found = exclusives.claimants(tx, scope.tenant, name)[-1:] or tx.one(
+        "SELECT id FROM runs WHERE tenant = ? AND exclusive = ?"
+        " ORDER BY created_at DESC, id DESC LIMIT 1",
+        *(scope.tenant, name),
+    )
+    return _latest(tx, scope, found[0]) if found else None
+
+
+def _latest(tx: Transaction, scope: Scope, run_id: str) -> Run:
+    return get(tx, scope, rows.latest(tx, rows.get(tx, scope.tenant, run_id)).id)
 
 
 def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
@@ -85,6 +99,10 @@ def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
         flag=row.flag,
         spent=Decimal(row.spent),
         erased=bool(row.erased),
+        version=row.version,
+        priority=row.priority,
+        exclusive=row.exclusive,
+        successor_id=row.successor_id,
     )
 
 
@@ -102,19 +120,21 @@ def trouble(row: RunRow, *, detailed: bool) -> str | None:
 def _delay(row: RunRow, staff: Staff, now: int) -> str | None:
     if row.status is RunStatus.RUNNING and row.owner not in staff.workers:
         return f"its worker, {row.owner}, has stopped answering, and no other has taken over"
+    if row.behind is not None:
+        return f"waiting for run {row.behind}, which it replaces, and its descendants to end"
     if row.status in (RunStatus.QUEUED, RunStatus.WAITING):
         due = row.ready or (row.wake_at is not None and row.wake_at <= now)
-        if due and row.workflow not in staff.workflows:
-            return f"no worker has this workflow: start one that registers {row.workflow}"
-        return "waiting for a worker to be free" if row.ready else row.waiting_for
+        if due and row.queue not in staff.queues:
+            wanted = f"version {row.version} of {row.workflow}" if row.version else row.workflow
+            return f"no worker has this workflow: start one that registers {wanted}"
+        return "waiting for a worker to be free, or a slot" if row.ready else row.waiting_for
     return None
 
 
 def page(
     tx: Transaction, scope: Scope, wanted: Filter, order: Order, limit: int, after: str | None
 ) -> Page[Run]:
-    if order not in ("newest", "updated"):
-        raise Invalid(f"order must be 'newest' or 'updated', not {order!r}")
+    check_choice(order, ("newest", "updated"), "order")
     cursor = read_cursor(after, int, str, int) if after is not None else None
     found: dict[str, tuple[int, RunRow]] = {}
     # One index range for each status, so that finished history is never walked for live runs.
@@ -178,26 +198,28 @@ def _branches(
         return [(False, [])]
     if wanted.status == "active":
         return [(True, [status(live)]) for live in LIVE]
-    if wanted.status == "needs_attention":
+    if wanted.status in ("needs_attention", "stalled"):
         lease_time = (tx.lease_time(),)
-        unserved = (f"workflow NOT IN (SELECT workflow FROM ({_SERVED}) served)", lease_time)
+        unserved = (f"queue NOT IN (SELECT queue FROM ({_SERVED}) served)", lease_time)
         deserted = (f"owner NOT IN (SELECT id FROM ({_SERVED}) served)", lease_time)
         asking = (
             "EXISTS (SELECT 1 FROM watches w"
             " WHERE w.tenant = runs.tenant AND w.run_id = runs.id AND w.topic LIKE 'task %')",
             (),
         )
-        return [
+        for_a_person = [
             (True, [status(RunStatus.NEEDS_REPAIR)]),
             *((True, [status(each), asking]) for each in (RunStatus.WAITING, RunStatus.RUNNING)),
+        ]
+        return [
+            *(for_a_person if wanted.status == "needs_attention" else ()),
+            (True, [status(RunStatus.PAUSED), ("(exhausted IS NOT NULL OR copied = 1)", ())]),
             (True, [("flag IS NOT NULL", ())]),
             (True, [status(RunStatus.QUEUED), unserved]),
             (True, [status(RunStatus.WAITING), ("wake_at + 0 <= ?", (scope.now,)), unserved]),
             (True, [status(RunStatus.RUNNING), deserted]),
         ]
-    if wanted.status not in list(RunStatus):
-        choices = ", ".join([*RunStatus, "active", "needs_attention"])
-        raise Invalid(f"{wanted.status!r} is not a status: choose from {choices}")
+    check_choice(wanted.status, [*RunStatus, "active", "needs_attention", "stalled"], "the status")
     if wanted.status != RunStatus.COMPLETED:
         return [(True, [status(wanted.status)])]
     # Most runs are completed, so the index of the order finds a page of them soonest.

@@ -1,8 +1,9 @@
-"""`app.runs`, and the handle that `app.start` returns."""
+"""Looking at runs through `app.runs`, and the handle that `app.start` returns."""
 
 import asyncio
 import builtins
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Hashable, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,30 +12,31 @@ from casework.clock import SECOND, Duration, from_duration
 from casework.db import Transaction
 from casework.errors import Invalid, NotFound, TimedOut
 from casework.journal import chain, rows
-from casework.journal.entries import Verdict
+from casework.journal.calls import CallState
 from casework.journal.rows import RunRow
 from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
-from casework.runs import control, history, listing, repair, results
-from casework.runs.control import Account, Order
-from casework.runs.records import Call, Intervention, Run
+from casework.runs import grants, history, limits, listing, outputs, results, versions
+from casework.runs.limits import Limits
+from casework.runs.records import Call, Chunk, Grant, Grounds, Intervention, Link, Run, VersionInUse
 from casework.runs.results import Results
-from casework.session import Direct, Scope
+from casework.session import Direct
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+_POLL_SECONDS = 0.25
+
 
 class Annotations(Protocol):
-    """The result annotations of whatever this process has registered."""
+    """What this process knows of the functions that it has registered."""
 
-    def workflow_result(self, name: str, /) -> codec.Shape | None: ...
-    def call_result(self, name: str, /) -> codec.Shape | None: ...
+    def workflow_result(self, queue: str, /) -> codec.Shape | None: ...
+    def call_result(self, call: CallState, /) -> codec.Shape | None: ...
+    def approver_roles(self, effect: str, /) -> tuple[str, ...]: ...
 
 
-class Runs:
-    """Looks at runs and steers them. `by` defaults to the name of the system user."""
-
+class Looking:
     def __init__(self, session: Direct, annotations: Annotations, waiting: Results) -> None:
         self._session = session
         self._annotations = annotations
@@ -44,10 +46,13 @@ class Runs:
         run_id = check_name(id, "the run id")
         return await self._session.query(lambda tx, scope: listing.get(tx, scope, run_id))
 
-    async def find(self, *, key: str) -> Run | None:
-        """The run that was started with this key."""
-        key = check_name(key, "the key")
-        return await self._session.query(lambda tx, scope: listing.find(tx, scope, key))
+    async def find(self, *, key: str | None = None, exclusive: str | None = None) -> Run | None:
+        """The newest run with this key, or with this exclusive name."""
+        if (key is None) == (exclusive is None):
+            raise Invalid("give either key= or exclusive=")
+        find = listing.find_by_name if key is None else listing.find
+        name = check_name(exclusive or "" if key is None else key, "the key or name")
+        return await self._session.query(lambda tx, scope: find(tx, scope, name))
 
     async def list(
         self,
@@ -62,7 +67,8 @@ class Runs:
         limit: int = 100,
         after: str | None = None,
     ) -> Page[Run]:
-        """Runs, children among them. `status` may also be `"active"` or `"needs_attention"`.
+        """Runs, children among them. `status` may also be `"active"`, `"needs_attention"`, or
+        `"stalled"`: those among the latter that wait for neither a repair nor a decision.
 
         `parent` gives a run's children and `ancestor` all its descendants. `search` looks for
         text in the id, key, workflow and label, in any letter case.
@@ -91,17 +97,22 @@ class Runs:
         seconds = None if timeout is None else from_duration(timeout, "timeout") / SECOND
         try:
             async with asyncio.timeout(seconds):
-                found = await self._waiting.wait((tenant, run_id))
+                while (found := await self._waiting.wait((tenant, run_id))).successor_id:
+                    run_id = found.successor_id
         except TimeoutError:
             # One look is always made, so that even a timeout of zero finds a finished run.
-            last = await self._session.database.read(lambda tx: results.outcome(tx, tenant, run_id))
+            last = await self._session.database.read(
+                lambda tx: results.outcome(
+                    tx, tenant, rows.latest(tx, rows.get(tx, tenant, run_id)).id
+                )
+            )
             if not isinstance(last, results.Result):
                 problem = f"run {run_id} has not ended after {seconds:g} seconds; it goes on"
                 raise last or TimedOut(problem, run_id=run_id) from None
             found = last
         name = f"the result of run {run_id}"
         tree = codec.parse(found.body, name)
-        shape = self._annotations.workflow_result(found.workflow)
+        shape = self._annotations.workflow_result(found.queue)
         return codec.decode(tree, shape, name) if shape else codec.plain(tree, name)
 
     async def history(self, id: str) -> builtins.list[Call]:
@@ -121,73 +132,75 @@ class Runs:
 
         return await self._read(id, check)
 
-    async def pause(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Starts no new attempt. Results and events still land, and are used on resuming."""
-        return await self._steer(id, by, reason, control.pause)
+    async def decisions(self, id: str) -> builtins.list[Grounds]:
+        """What the workflow has recorded with `ctx.record`, oldest first."""
+        return await self._read(id, history.decisions)
 
-    async def resume(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Lifts a pause, replays a run whose code has been put right, or acknowledges a flag."""
-        return await self._steer(id, by, reason, control.resume)
+    async def limits(self, id: str) -> Limits:
+        """The limits that are in force for the run."""
+        return await self._read(id, limits.of_run)
 
-    async def cancel(
-        self, id: str, *, by: str | None = None, reason: str | None = None, force: bool = False
-    ) -> Run:
-        """Cancels the run and its descendants. With `force`, no more workflow code runs."""
-        return await self._steer(
-            id, by, reason, lambda tx, row, order: control.cancel(tx, row, order, force=bool(force))
+    async def grants(self, id: str) -> builtins.list[Grant]:
+        return await self._read(id, grants.of_run)
+
+    async def versions(self) -> builtins.list[VersionInUse]:
+        """The workflows and versions that live runs still need."""
+        return await self._session.query(lambda tx, scope: versions.in_use(tx, scope.tenant))
+
+    async def linked(self, external_id: str) -> Link | None:
+        """The attempt that was given this id with `current_call().link`."""
+        check_name(external_id, "the external id")
+        return await self._session.query(
+            lambda tx, scope: outputs.linked(tx, scope.tenant, external_id)
         )
 
-    async def repair(
-        self,
-        id: str,
-        verdict: str,
-        *,
-        by: str | None = None,
-        reason: str | None = None,
-        result: Any = None,
-        call: int | None = None,
-    ) -> Run:
-        """Settles a call in doubt as `"succeeded"` (with `result`), `"failed"`, `"retry"` or
-        `"cancel"`. It needs a `reason`, and `call` if several are in doubt.
-        """
-        if verdict not in list(Verdict):
-            raise Invalid(f"{verdict!r} is not a verdict: choose from {', '.join(Verdict)}")
-        if reason is None:
-            raise Invalid("a repair needs a reason: say how you know")
-        if result is not None and verdict != Verdict.SUCCEEDED:
-            raise Invalid(f"only the verdict 'succeeded' takes a result, not '{verdict}'")
-        if call is not None:
-            check_count(call, "call", 1, 2**62)
+    async def input(self, id: str) -> Any:
+        """What the run was started with, as plain data."""
 
-        def work(tx: Transaction, row: RunRow, order: Order) -> None:
-            shape_of = self._annotations.call_result
-            repair.repair(
-                tx, row, order, Verdict(verdict), call_id=call, result=result, shape_of=shape_of
-            )
+        def read(tx: Transaction, row: RunRow) -> Any:
+            if row.erased:
+                raise rows.forgotten(row.id)
+            name = f"the input of run {row.id}"
+            return codec.plain(codec.parse(chain.payload(tx, row, 1), name)["input"], name)
 
-        return await self._steer(id, by, reason, work)
+        return await self._read(id, read)
+
+    async def chunks(self, id: str, *, after: int = 0, limit: int = 100) -> builtins.list[Chunk]:
+        """What the run's calls have emitted after a position, without waiting for more."""
+        check_count(after, "after", 0, 2**62)
+        check_limit(limit)
+        return await self._read(id, lambda tx, row: outputs.read(tx, row, after, limit))
+
+    async def stream(self, id: str, *, after: int = 0) -> AsyncIterator[Chunk]:
+        """What the run's calls emit, from after a position until the run has ended."""
+        check_count(after, "after", 0, 2**62)
+        key, news = (self._session.tenant(), check_name(id, "the run id")), asyncio.Event()
+
+        def heard(topics: Set[Hashable] | None) -> None:
+            if topics is None or key in topics or outputs.topic(*key) in topics:
+                news.set()
+
+        def look(tx: Transaction, row: RunRow) -> tuple[builtins.list[Chunk], bool]:
+            return outputs.read(tx, row, after, 200), row.is_final
+
+        while True:
+            with self._session.database.listening(heard):
+                news.clear()
+                chunks, ended = await self._read(id, look)
+                if not (chunks or ended):
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+            for chunk in chunks:
+                yield chunk
+                after = chunk.position
+            if ended and not chunks:
+                return
 
     async def _read(self, run_id: str, work: Callable[[Transaction, RunRow], T]) -> T:
         run_id = check_name(run_id, "the run id")
         return await self._session.query(
             lambda tx, scope: work(tx, rows.get(tx, scope.tenant, run_id))
         )
-
-    async def _steer(
-        self,
-        run_id: str,
-        by: str | None,
-        reason: str | None,
-        work: Callable[[Transaction, RunRow, Order], None],
-    ) -> Run:
-        run_id = check_name(run_id, "the run id")
-        account = Account.of(by, reason)
-
-        def steer(tx: Transaction, scope: Scope) -> Run:
-            work(tx, rows.lock_with_parent(tx, scope.tenant, run_id), account.at(scope.now))
-            return listing.get(tx, scope, run_id)
-
-        return await self._session.change(steer)
 
 
 @dataclass(frozen=True)
@@ -197,7 +210,7 @@ class RunHandle(Generic[T_co]):
     id: str
     created: bool
     _tenant: str = field(repr=False)
-    _runs: Runs = field(repr=False, compare=False)
+    _runs: Looking = field(repr=False, compare=False)
 
     async def result(self, timeout: Duration | None = None) -> T_co:
         """Waits for the result. Raises `RunFailed`, `RunCancelled`, `NeedsRepair` or `TimedOut`."""

@@ -30,6 +30,11 @@ class Run:
     #: What its calls and its finished children have reported with `current_call().spend`.
     spent: Decimal
     erased: bool
+    version: str | None
+    priority: int
+    exclusive: str | None
+    #: The run that goes on in its place, if it ended with `ctx.restart`.
+    successor_id: str | None
 
 
 @dataclass(frozen=True)
@@ -42,11 +47,14 @@ class Attempt:
     started_at: datetime
     ended_at: datetime | None
     error: str | None
+    spent: Decimal
+    #: As given to `current_call().link`.
+    external_id: str | None
 
 
 @dataclass(frozen=True)
 class Call:
-    """One use of a step, effect, timer, wait or child. Values come as plain data."""
+    """One use of a step, effect, operation, timer, wait or child. Values come as plain data."""
 
     id: int
     kind: CallKind
@@ -72,11 +80,17 @@ class Call:
     settled_by: str | None
     #: Whether an attempt reported late, and otherwise than a check or a repair had ruled.
     contradicted: bool
+    #: An operation's, once it has been submitted.
+    receipt: Any
+    #: In a graph, the node that made it.
+    label: str | None
+    #: Who approved it, in a task or by a grant.
+    approved_by: str | None
 
 
 @dataclass(frozen=True)
 class Intervention:
-    """Something an operator did to a run: `pause`, `resume`, `cancel` or `repair`."""
+    """Something an operator did to a run, such as `pause`, `repair`, `retry` or `grant`."""
 
     action: str
     at: datetime
@@ -87,3 +101,62 @@ class Intervention:
     force: bool = False
     #: Why the worker turned down a repair's result.
     rejected: str | None = None
+    #: What a raised limit, a move or a grant changed.
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Grant:
+    """An approval given in advance. It covers calls that have at least these `arguments`."""
+
+    id: int
+    effect: str
+    by: str
+    at: datetime
+    arguments: dict[str, Any]
+    #: `None` for any number.
+    uses: int | None
+    used: int
+    expires: datetime | None
+    revoked: bool
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """A decision that the workflow recorded with `ctx.record`."""
+
+    name: str
+    value: Any
+    at: datetime
+    call: int
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Something that a call emitted. Drop those of an attempt once a later one has begun."""
+
+    position: int
+    call: int
+    attempt: int
+    value: Any
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Link:
+    """The attempt that an external id belongs to."""
+
+    external_id: str
+    run_id: str
+    call: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class VersionInUse:
+    """A version that live runs need, and whether any worker has it."""
+
+    workflow: str
+    version: str | None
+    runs: int
+    served: bool

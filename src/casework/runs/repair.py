@@ -1,4 +1,4 @@
-"""Settling a call in doubt from outside the run: by an operator, or by the worker that lost it."""
+"""Settling a call in doubt from outside the run: by an operator, or by a worker that has news."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,14 +10,14 @@ from casework.db import Transaction
 from casework.errors import Conflict, Invalid, NotFound
 from casework.journal import ledger, mailbox, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Entry, Kind, Verdict
+from casework.journal.entries import MUTATING, NO_VERDICT, Entry, Kind, Seen, Verdict
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
-from casework.runs import control, ending
+from casework.runs import control, ending, operations
 from casework.runs.control import Order
 
-#: The result annotation of a step or effect, if this process has it.
-ShapeOf = Callable[[str], codec.Shape | None]
+#: The annotation that a call's result must fit, if this process has it.
+ShapeOf = Callable[[CallState], codec.Shape | None]
 
 
 def repair(
@@ -38,12 +38,12 @@ def repair(
     if verdict is Verdict.SUCCEEDED and (
         call.status is CallStatus.IN_DOUBT or _ruled(call, verdict)
     ):
-        body["result"] = _fitting(call, result, shape_of(call.name))
+        body["result"] = _fitting(call, result, shape_of(call))
     if call.status is not CallStatus.IN_DOUBT:
         _require_repeat(row, call, verdict, body.get("result"))
         return
     facts = {"verdict": verdict, "by": order.by}
-    _post(
+    post(
         tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
     )
     if verdict is Verdict.CANCEL:
@@ -101,18 +101,40 @@ def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str 
     """How an effect ended, from a worker that no longer owns the run. Returns a flag it raised."""
     row = rows.lock(tx, tenant, run_id)
     state, _ = ledger.load(tx, row, payloads=False)
-    if not state.accepts(entry) or state.calls[entry.call or 0].kind is not CallKind.EFFECT:
+    if not state.accepts(entry) or state.calls[entry.call or 0].kind not in MUTATING:
         return None
     if entry.kind is Kind.DOUBTED and "quiet" not in entry.facts:
         # Its thread still runs, and if its process dies no dismissal will speak for it.
         attempt = state.calls[entry.call or 0].attempts[entry.facts["attempt"] - 1]
         entry = replace(entry, facts={**entry.facts, "quiet": entry.at + attempt.timeout})
     before = state.flag
-    _post(tx, row, state, entry)
+    post(tx, row, state, entry)
     return row.flag if row.flag != before else None
 
 
-def _post(tx: Transaction, row: RunRow, state: Ledger, entry: Entry) -> None:
+def report_look(tx: Transaction, job: operations.Job, entry: Entry, look_at: int | None) -> None:
+    """What a worker saw of an operation's job. The first verdict stands."""
+    row = rows.lock_with_parent(tx, job.tenant, job.run_id)
+    stored, seen = operations.current(tx, job), str(entry.facts["state"])
+    if stored is None:
+        return
+    if seen in NO_VERDICT:
+        wished_since = stored.cancel and not job.cancel
+        look_at = stored.look_at if look_at is None or wished_since else look_at
+        operations.save(tx, stored._replace(state=seen, look_at=look_at))
+        if seen == stored.state and "spent" not in entry.facts:
+            return
+    else:
+        operations.forget(tx, job)
+    if stored.cancel and seen == Seen.CANCELLED:
+        entry = replace(entry, facts={**entry.facts, "wished": True})
+    state, _ = ledger.load(tx, row, payloads=False)
+    if state.accepts(entry):
+        post(tx, row, state, entry)
+        ending.end_without_a_worker(tx, row, entry.at)
+
+
+def post(tx: Transaction, row: RunRow, state: Ledger, entry: Entry) -> None:
     state.apply(entry)
     row.doubt, row.flag, row.spent = state.standing
     mailbox.post(tx, row, entry)

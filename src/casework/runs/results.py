@@ -14,13 +14,15 @@ from casework.runs import ending, listing
 _POLL_SECONDS = 0.25
 _FEW = 200
 _PAUSE_A_RUN_SECONDS = 0.0001
-_STATUS = Table.of("runs", "tenant id status erased workflow length", key=2)
+_STATUS = Table.of("runs", "tenant id status erased queue length successor_id", key=2)
 _MOVING = {RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING, RunStatus.PAUSED}
 
 
 class Result(NamedTuple):
-    workflow: str
+    queue: str
     body: bytes
+    #: Set if the run restarted, and its result is that one's.
+    successor_id: str | None
 
 
 def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError | None:
@@ -40,7 +42,9 @@ def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError
     except CaseworkError as error:
         return error
     return (
-        ending.error_of(row, body) if row.status is RunStatus.FAILED else Result(row.workflow, body)
+        ending.error_of(row, body)
+        if row.status is RunStatus.FAILED
+        else Result(row.queue, body, row.successor_id)
     )
 
 
@@ -50,9 +54,9 @@ def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | Case
     completed = [columns for columns in found if columns[2:4] == (RunStatus.COMPLETED, 0)]
     payload = chain.fetch_payloads(tx, [(*columns[:2], columns[5]) for columns in completed])
     outcomes: dict[RunKey, Result | CaseworkError | None] = {}
-    for tenant, run_id, _, _, workflow, length in completed:
+    for tenant, run_id, _, _, queue, length, successor_id in completed:
         with suppress(Corrupt):  # which `outcome` finds again
-            outcomes[tenant, run_id] = Result(workflow, payload(tenant, run_id, length))
+            outcomes[tenant, run_id] = Result(queue, payload(tenant, run_id, length), successor_id)
     others = {*keys} - outcomes.keys() - {columns[:2] for columns in found if columns[2] in _MOVING}
     return outcomes | {key: outcome(tx, *key) for key in others}
 

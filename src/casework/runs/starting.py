@@ -1,19 +1,24 @@
 """Starting a run, at most once for each key."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from casework import codec, subjects
 from casework.cases import links
 from casework.cases import store as cases
 from casework.cases.store import Matter
 from casework.db import Transaction
-from casework.errors import CaseworkError, Conflict, NotFound
+from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.journal import chain, rows
 from casework.journal.entries import Entry, Kind
-from casework.journal.rows import RunRow
-from casework.names import new_id
+from casework.journal.ledger import Ledger
+from casework.journal.rows import Naming, RunRow
+from casework.journal.terms import Terms
+from casework.names import check_count, check_optional_name, new_id
+from casework.runs import control, exclusives, limits, tallies
+from casework.runs.limits import Limits
 from casework.session import Scope
 
 #: The version of the argument digest and of the scheduler. A replay must use the run's own.
@@ -34,19 +39,85 @@ class Input(NamedTuple):
         return cls(data, codec.digest(codec.canonical(value, shape, what)))
 
 
+class Launch(NamedTuple):
+    """What to start."""
+
+    workflow: str
+    #: Only workers that have this take the run.
+    queue: str
+    input: Input
+    limits: Limits | None = None
+    #: Commits with a new run, and may refuse it.
+    along: Callable[[Transaction, RunRow], None] | None = None
+
+
+class Heritage(NamedTuple):
+    """What a run takes from its parent, or from the run that it succeeds."""
+
+    terms: Terms
+    parent_id: str | None
+    parent_call: int | None
+    copied_at: int | None
+    spent: str = "0"
+
+
+class StartOptions(TypedDict, total=False):
+    key: str | None
+    exclusive: str | None
+    replace: bool
+    case: str | None
+    subject: str | None
+    label: str | None
+    priority: int
+    limits: Limits | None
+    by: str | None
+
+
 @dataclass
 class Start:
     scope: Scope
-    workflow: str
-    input: Input
+    launch: Launch
     key: str | None = None
     label: str | None = None
     by: str | None = None
     case_id: str | None = None
     subject: str | None = None
+    exclusive: str | None = None
+    replace: bool = False
+    priority: int = 0
+    limits: Limits | None = None
     id: str = field(default_factory=new_id)
     #: Effect keys and `ctx.uuid()` derive from it. It is payload, so it goes when they do.
     secret: bytes = field(default_factory=lambda: os.urandom(32))
+
+    @classmethod
+    def of(cls, scope: Scope, launch: Launch, **options: Any) -> "Start":
+        if unknown := options.keys() - StartOptions.__optional_keys__:
+            raise TypeError(f"start has no option {min(unknown)!r}")
+        get = options.get
+        if get("replace", False) is not False and (
+            get("replace") is not True or get("exclusive") is None
+        ):
+            raise Invalid("replace must be True or False, and needs an exclusive name")
+        return cls(
+            scope,
+            launch,
+            key=check_optional_name(get("key"), "the key"),
+            label=check_optional_name(get("label"), "the label"),
+            by=check_optional_name(get("by"), "by"),
+            case_id=check_optional_name(get("case"), "the case id"),
+            subject=check_optional_name(get("subject"), "the subject"),
+            exclusive=check_optional_name(get("exclusive"), "the exclusive name"),
+            replace=get("replace", False),
+            priority=check_count(get("priority", 0), "priority", -(10**9), 10**9),
+            limits=limits.check_limits(get("limits")),
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it takes no lock and refuses before it writes, so that it can go in bulk."""
+        launch = self.launch
+        return not (self.case_id or self.exclusive or launch.input.matter or launch.along)
 
 
 class Started(NamedTuple):
@@ -55,14 +126,16 @@ class Started(NamedTuple):
 
 
 def start_one(tx: Transaction, start: Start) -> Started:
+    if start.exclusive is not None:
+        exclusives.guard(tx, start.scope.tenant, start.exclusive)
     if start.key is not None and not _take_key(tx, start):
         return Started(_holder(tx, start), created=False)
-    create(tx, start)
+    create(tx, start, None, start.exclusive and _make_way(tx, start, start.exclusive))
     return Started(start.id, created=True)
 
 
 def start_all(tx: Transaction, starts: list[Start]) -> list[Started | Exception]:
-    """For starts without a case: they take no locks, and refuse before they write."""
+    """For starts that are plain."""
     results: dict[int, Started | Exception] = {}
     # In key order, so that two groups with the same keys cannot deadlock.
     for index, start in sorted(
@@ -82,7 +155,7 @@ def _take_key(tx: Transaction, start: Start) -> bool:
         start.scope.tenant,
         start.key,
         start.id,
-        start.workflow,
+        start.launch.workflow,
     )
     return taken is not None
 
@@ -91,7 +164,7 @@ def _holder(tx: Transaction, start: Start) -> str:
     tenant, key = start.scope.tenant, start.key
     sql = "SELECT run_id, workflow FROM run_keys WHERE tenant = ? AND key = ?"
     run_id, workflow = tx.all(sql, tenant, key)[0]
-    if workflow != start.workflow:
+    if workflow != start.launch.workflow:
         problem = f"the key {key!r} belongs to run {run_id} of another workflow, {workflow}"
         raise Conflict(problem, key=key, run_id=run_id)
     try:
@@ -100,44 +173,107 @@ def _holder(tx: Transaction, start: Start) -> str:
         return str(run_id)
     if (
         not row.erased
-        and codec.parse(chain.payload(tx, row, 1), f"run {run_id}")["digest"] != start.input.digest
+        and codec.parse(chain.payload(tx, row, 1), f"run {run_id}")["digest"]
+        != start.launch.input.digest
     ):
         problem = f"the key {key!r} belongs to run {run_id}, which was started with another input"
         raise Conflict(problem, key=key, run_id=run_id)
     return str(run_id)
 
 
+def run_of_key(tx: Transaction, tenant: str, key: str) -> str | None:
+    found = tx.one("SELECT run_id FROM run_keys WHERE tenant = ? AND key = ?", tenant, key)
+    return found[0] if found else None
+
+
+def _make_way(tx: Transaction, start: Start, name: str) -> str | None:
+    """The run to queue behind, if the exclusive name is not free."""
+    claimants = exclusives.lock_claimants(tx, start.scope.tenant, name)
+    if not claimants:
+        return None
+    holder = claimants[0]
+    if not start.replace:
+        raise Conflict(
+            f"run {holder.id} has the exclusive name {name!r}, and is {holder.status}",
+            run_id=holder.id,
+            status=holder.status,
+        )
+    ahead = holder.behind or holder.id
+    order = control.Order(
+        start.by or f"run {start.id}", f"run {start.id} replaces it", start.scope.now
+    )
+    for row in reversed(claimants):
+        control.cancel_tree(tx, row, order, force=False)
+    return ahead if exclusives.is_at_work(tx, holder.tenant, ahead) else None
+
+
 def create(
-    tx: Transaction, start: Start, parent: RunRow | None = None, call: int | None = None
+    tx: Transaction, start: Start, heritage: Heritage | None = None, behind: str | None = None
 ) -> None:
-    tenant, now = start.scope.tenant, start.scope.now
-    row = RunRow(tenant, start.id, now, workflow=start.workflow, created_at=now)
+    tenant, now, launch = start.scope.tenant, start.scope.now, start.launch
+    row = RunRow(tenant, start.id, now, workflow=launch.workflow, created_at=now)
     row.key, row.label, row.started_by = start.key, start.label, start.by
-    if parent is not None:
-        row.parent_id, row.parent_call = parent.id, call
-        row.started_by = parent.started_by
+    row.queue, row.priority, row.behind = launch.queue, start.priority, behind
+    if start.exclusive is not None:
+        row.exclusive, row.naming = start.exclusive, int(Naming.CLAIMS)
     row.case_id, row.subject = _case_for(tx, start), start.subject
     subjects.link(tx, tenant, "run", row.id, row.subject)
     row.wake(now)
     body = b'{"secret":"%b","digest":"%b","input":%b}' % (
         start.secret.hex().encode(),
-        start.input.digest.encode(),
-        start.input.data,
+        launch.input.digest.encode(),
+        launch.input.data,
     )
-    facts = {"workflow": start.workflow, "engine": ENGINE}
+    facts = {"workflow": launch.workflow, "engine": ENGINE}
+    if launch.queue != launch.workflow:
+        facts["queue"] = launch.queue
     if row.case_id is not None:
         facts["case"] = row.case_id  # for `ctx.case_id`, which attaching must not change
         tx.insert(links.RUNS, (tenant, row.case_id, row.id))
+    if heritage or start.limits or launch.limits:
+        facts |= _terms(tx, row, start, heritage)
     chain.write(tx, row, [Entry(Kind.STARTED, now, None, facts, body)])
     rows.insert(tx, row)
+    if launch.along:
+        launch.along(tx, row)
+
+
+def _terms(tx: Transaction, row: RunRow, start: Start, heritage: Heritage | None) -> dict[str, Any]:
+    wishes = [start.launch.limits, start.limits]
+    facts: dict[str, Any] = {
+        "limits": limits.settle(tx, row, wishes, heritage.terms if heritage else None).facts()
+    }
+    if heritage:
+        row.parent_id, row.parent_call = heritage.parent_id, heritage.parent_call
+        if heritage.spent != "0":
+            facts["spent"] = row.spent = heritage.spent
+        if heritage.copied_at is not None:
+            facts["taken_at"], row.copied = heritage.copied_at, 1
+    return facts
+
+
+def after(row: RunRow, launch: Launch, run_id: str, secret: bytes, now: int) -> Start:
+    """The start of a child or a successor. A derived secret keeps its keys over a restore."""
+    start = Start(Scope.at(row.tenant, now), launch, by=row.started_by, id=run_id, secret=secret)
+    start.case_id, start.subject, start.priority = row.case_id, row.subject, row.priority
+    return start
+
+
+def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
+    """Starts the run that goes on in place of one that is ending."""
+    start.key, start.label = row.key, row.label
+    start.exclusive = row.exclusive if row.naming == Naming.CLAIMS else None
+    terms = tallies.hand_on(tx, row, start.id, state.terms)
+    create(tx, start, Heritage(terms, row.parent_id, row.parent_call, state.copied_at, row.spent))
+    return start.id
 
 
 def _case_for(tx: Transaction, start: Start) -> str | None:
     if start.case_id is not None:
-        cases.status_of(tx, start.scope.tenant, start.case_id)
+        cases.require(tx, start.scope.tenant, start.case_id)
         return start.case_id
-    if start.input.matter is not None:
+    if start.launch.input.matter is not None:
         return cases.open_or_find(
-            tx, start.scope._replace(subject=start.subject), start.input.matter
+            tx, start.scope._replace(subject=start.subject), start.launch.input.matter
         )[0]
     return None

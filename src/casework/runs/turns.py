@@ -54,7 +54,7 @@ class Turn:
             self.actions
             or self.consequences
             or self.abandoned_waits
-            or (ends and (ends.loose_ends or self.claim.parent_id))
+            or (ends and (ends.loose_ends or ends.successor or self.claim.parent_id))
         )
 
 
@@ -68,7 +68,7 @@ class Receipt(NamedTuple):
 
 
 class Overruled(Exception):
-    """A repair was accepted for a call that this turn decides otherwise. Nothing was written."""
+    """What the owner has in memory was overtaken, as by a repair. Nothing was written."""
 
 
 def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception | None]:

@@ -4,6 +4,7 @@ from casework.db import Transaction
 from casework.events import matching
 from casework.journal import watches
 from casework.journal.rows import RunRow
+from casework.runs import locks
 from casework.session import Scope
 from casework.tasks import store as tasks
 
@@ -13,3 +14,5 @@ def abandon(tx: Transaction, row: RunRow, calls: set[int] | None, now: int) -> N
     matching.abandon_waits(tx, row, calls, now)
     topics = watches.end(tx, row.tenant, row.id, calls)
     tasks.cancel_unwatched(tx, Scope.at(row.tenant, now), topics)
+    if calls is None:
+        locks.free(tx, row, None, now)

@@ -89,9 +89,13 @@ class Draft:
             "proposal": codec.digest(codec.canonical(self.proposal.copy(), self.shape, "proposal")),
         }
 
+    def bind_to(self, digest: str) -> None:
+        """Makes it the approval of one call's arguments, which nobody can amend."""
+        self._content["bound"] = digest
+
     def open(self, tx: Transaction, scope: Scope, task_id: str) -> TaskRow:
         if self._case_id is not None:
-            cases.status_of(tx, scope.tenant, self._case_id)
+            cases.require(tx, scope.tenant, self._case_id)
         content = {**self._content, "type": fitting.describe_type(self.proposal.copy())}
         row = TaskRow(
             position=0,

@@ -37,7 +37,7 @@ def _on_task(
     )
 
 
-def _check_actor(actor: Actor) -> Actor:
+def check_actor(actor: Actor) -> Actor:
     if not isinstance(actor, Actor):
         raise Invalid(f"the actor must be an Actor(name, roles=[...]), not {type(actor).__name__}")
     return actor
@@ -80,11 +80,11 @@ class Tasks:
         return await self._session.read(_on_task("get", id, work, at))
 
     async def claim(self, id: str, actor: Actor, *, at: datetime | None = None) -> Task:
-        work = partial(store.claim, actor=_check_actor(actor))
+        work = partial(store.claim, actor=check_actor(actor))
         return await self._session.write(_on_task("claim", id, work, at, actor=actor))
 
     async def release(self, id: str, actor: Actor, *, at: datetime | None = None) -> Task:
-        work = partial(store.release, actor=_check_actor(actor))
+        work = partial(store.release, actor=check_actor(actor))
         return await self._session.write(_on_task("release", id, work, at, actor=actor))
 
     async def take_over(
@@ -92,7 +92,7 @@ class Tasks:
     ) -> Task:
         """Takes the task from `holder`. Raises `Conflict` if that person no longer has it."""
         displacing = check_name(holder, "the holder")
-        work = partial(store.claim, actor=_check_actor(actor), displacing=displacing)
+        work = partial(store.claim, actor=check_actor(actor), displacing=displacing)
         operation = _on_task("take_over", id, work, at, actor=actor, holder=holder)
         return await self._session.write(operation)
 
@@ -115,7 +115,7 @@ class Tasks:
         }
         if amendment is not None:
             verdict["amendment"] = codec.Snapshot(amendment, "the amendment").copy()
-        work = partial(store.decide, actor=_check_actor(actor), verdict=verdict)
+        work = partial(store.decide, actor=check_actor(actor), verdict=verdict)
         return await self._session.write(_on_task("decide", id, work, at, actor=actor, **verdict))
 
     async def cancel(self, id: str, *, by: str | None = None, at: datetime | None = None) -> Task:
@@ -143,7 +143,7 @@ class Tasks:
         elif actor is not None or (run is None and case is None):
             state = "pending"
         wanted = listing.Filter(
-            None if actor is None else _check_actor(actor),
+            None if actor is None else check_actor(actor),
             check_optional_name(run, "the run id"),
             check_optional_name(case, "the case id"),
             state,

@@ -93,6 +93,10 @@ class Task:
     state: TaskState
     holder: str | None
     decision: Decision[Any] | None
+    #: False with no proposal, and for an effect's approval, which is bound to its arguments.
+    amendable: bool
+    #: For a graph's input gate, the JSON Schema of the answer, which is given as the amendment.
+    answer_schema: dict[str, Any] | None
 
 
 @dataclass(frozen=True)

@@ -159,6 +159,9 @@ def describe(row: TaskRow) -> Task:
             state=TaskState(row.state),
             holder=row.holder,
             decision=decision,
+            amendable="answer" in content
+            or (content["proposal"] is not None and "bound" not in content),
+            answer_schema=content.get("answer", {}).get("schema"),
         )
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise Corrupt(f"{row.name} is unreadable", row=row.name) from None

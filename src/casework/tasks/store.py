@@ -16,6 +16,7 @@ from casework.errors import (
     NotPending,
     WrongRole,
 )
+from casework.feed import log as feed
 from casework.journal import watches
 from casework.journal.entries import Kind
 from casework.session import Scope
@@ -45,6 +46,7 @@ def log(
         " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING position",
         *(row.tenant, row.id, action, scope.now, scope.real_now, by, displaced),
     )
+    feed.note(tx, row.tenant, f"task.{action}", row.id, scope.now)
     return int(position)
 
 
@@ -67,7 +69,9 @@ def _lock(tx: Transaction, scope: Scope, task_id: str) -> tuple[TaskRow, bool]:
 def _save(tx: Transaction, row: TaskRow, at: int) -> TaskRow:
     rows.save(tx, row)
     if row.decision is not None:
-        watches.tell(tx, row.tenant, topic(row.id), Kind.SUCCEEDED, row.decision, at)
+        decision = rows.describe(row).decision
+        approved_by = decision.by if decision and decision.approved else None
+        watches.tell(tx, row.tenant, topic(row.id), Kind.SUCCEEDED, row.decision, at, approved_by)
     elif not row.is_pending:
         failure = failures.capture(_not_pending(row))
         watches.tell(tx, row.tenant, topic(row.id), Kind.FAILED, failure, at)
@@ -136,10 +140,17 @@ def decide(
 
 def _fitted(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> dict[str, Any]:
     fitted = {**verdict, "by": actor.name}
-    if "amendment" in verdict:
-        content = codec.parse(row.content, row.name)
+    content = codec.parse(row.content, row.name)
+    if "answer" in content and verdict["approved"]:
+        if "amendment" not in verdict:
+            raise Invalid(f"{row.name} asks for an answer: give it as the amendment")
+        schema = content["answer"]["schema"]
+        fitted["amendment"] = fitting.fit(verdict["amendment"], None, schema, "the answer")
+    elif "amendment" in verdict:
         if content["proposal"] is None:
             raise Invalid(f"{row.name} has no proposal to amend")
+        if content.get("bound"):
+            raise Invalid(f"{row.name} approves exactly these arguments: to change them, deny it")
         fitted["amendment"] = fitting.fit_type(
             verdict["amendment"], content["type"], "the amendment"
         )

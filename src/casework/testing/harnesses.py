@@ -15,7 +15,7 @@ from casework.engine import sweeps
 from casework.engine.definitions import CallDefinition
 from casework.engine.worker import Worker
 from casework.errors import Invalid, TimedOut
-from casework.runs import ownership
+from casework.runs import claiming, operations
 
 _PATIENCE_SECONDS = 30
 
@@ -50,24 +50,32 @@ class _TestWorker(Worker):
         while True:
             self._wake.set()
             await self._until(self._is_at_rest, _PATIENCE_SECONDS)
-            await self._sweeper.sweep()
+            for chore in (self._discover, self._sweeper.keep_schedules, self._sweeper.sweep):
+                await chore()
+            await self._observer.start_due()
             now, worker = self._clock(), self._lease.worker
-            outlook, owned, sweep = await self._database.read(
+            await self._until(self._is_at_rest, _PATIENCE_SECONDS)
+            # A look that ends during the read could have news that the read has missed.
+            takes = self._observer.takes
+            outlook, owned, *chores = await self._database.read(
                 lambda tx, now=now, worker=worker: (  # type: ignore[misc]
-                    ownership.look(tx, worker),
+                    claiming.look(tx, worker),
                     tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1"),
                     sweeps.next_due(tx, now),
+                    operations.next_look(tx, self._observer.known),
                 )
             )
             times = [now if queue.ready else queue.first for queue in outlook.queues]
-            first = min([*times, *([] if sweep is None else [sweep])], default=None)
-            if not (owned or self._errands) and (first is None or first > now):
+            chores += self._sweeper.slots.values()
+            first = min([*times, *(time for time in chores if time is not None)], default=None)
+            still = self._is_at_rest() and takes == self._observer.takes
+            if still and not owned and (first is None or first > now):
                 return first
 
     def _is_at_rest(self) -> bool:
         # It cannot see the runs of a workflow that was registered since its last poll.
         informed = self._died or self._advertised == len(self._registry.workflows)
-        return informed and not (self._executions or self._errands)
+        return informed and not (self._executions or self._errands or self._observer.is_busy)
 
     def die(self) -> None:
         """From this instant, nothing more of this worker reaches the database."""
@@ -189,6 +197,8 @@ class Harness:
             concurrency=100,
             lease=60 * SECOND,
             grace=0,
+            discover=self._app._discover,
+            chores={},
         )
         self._worker = await worker.__aenter__()
 

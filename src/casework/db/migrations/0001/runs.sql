@@ -14,6 +14,8 @@ CREATE TABLE runs (
     parent_call  BIGINT,
     case_id      TEXT,
     started_by   TEXT,
+    priority     BIGINT NOT NULL,
+    exclusive    TEXT,
     subject      TEXT,              -- content: passed on to what the run creates
     erased       BIGINT NOT NULL DEFAULT 0,
     created_at   BIGINT NOT NULL,
@@ -36,6 +38,12 @@ CREATE TABLE runs (
     spoiled      BIGINT NOT NULL DEFAULT 0,  -- 1: a memory that its replay needs is erased
     spent        TEXT NOT NULL DEFAULT '0',  -- a decimal: by its calls and finished children
     flag         TEXT,              -- a late result contradicted a verdict
+    queue        TEXT NOT NULL,     -- what a worker must have: the workflow, with its version
+    naming       BIGINT NOT NULL,   -- 1: has its exclusive name, or is next. 2: detached
+    behind       TEXT,              -- the run that it replaces, until that one's tree is final
+    successor_id TEXT,              -- the run that it restarted as
+    exhausted    TEXT,              -- the limit that has paused it
+    copied       BIGINT NOT NULL,   -- 1: from a copy, so its new effects start in doubt
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX runs_newest ON runs (tenant, created_at, id);
@@ -44,8 +52,12 @@ CREATE INDEX runs_by_status ON runs (tenant, status, created_at, id);
 CREATE INDEX runs_by_workflow ON runs (tenant, workflow, created_at, id);
 CREATE INDEX runs_by_parent ON runs (tenant, parent_id, created_at, id) WHERE parent_id IS NOT NULL;
 CREATE INDEX runs_flagged ON runs (tenant, created_at, id) WHERE flag IS NOT NULL;
--- Workers serve all tenants, so these two cannot lead with one.
-CREATE INDEX runs_due ON runs (workflow, ready, wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX runs_by_name ON runs (tenant, exclusive, created_at, id) WHERE exclusive IS NOT NULL;
+CREATE INDEX runs_claiming_name ON runs (tenant, exclusive) WHERE naming = 1;
+-- Workers serve all tenants, so these cannot lead with one.
+CREATE INDEX runs_ready ON runs (queue, tenant, priority DESC, wake_at) WHERE ready = 1;
+CREATE INDEX runs_asleep ON runs (queue, wake_at) WHERE ready = 0 AND wake_at IS NOT NULL;
+CREATE INDEX runs_behind ON runs (behind) WHERE behind IS NOT NULL;
 CREATE INDEX runs_owned ON runs (owner, unread) WHERE owner IS NOT NULL;
 
 -- Apart from runs, because a key outlives its run.
@@ -98,6 +110,7 @@ CREATE TABLE watches (
     run_id TEXT NOT NULL,
     call   BIGINT NOT NULL,
     topic  TEXT NOT NULL,
+    gate   TEXT,                    -- if the outcome only lets the call go on
     PRIMARY KEY (tenant, run_id, call)
 );
 CREATE INDEX watches_by_topic ON watches (tenant, topic);
@@ -107,8 +120,8 @@ CREATE TABLE workers (
     expires_at BIGINT NOT NULL
 );
 
-CREATE TABLE worker_workflows (
-    worker   TEXT NOT NULL,
-    workflow TEXT NOT NULL,
-    PRIMARY KEY (worker, workflow)
+CREATE TABLE worker_queues (
+    worker TEXT NOT NULL,
+    queue  TEXT NOT NULL,
+    PRIMARY KEY (worker, queue)
 );

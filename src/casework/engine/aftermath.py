@@ -1,0 +1,39 @@
+"""What must commit with a record, beyond the journal: a lock freed, a job followed or cancelled."""
+
+from contextlib import suppress
+
+from casework.db import Transaction
+from casework.errors import NotFound
+from casework.journal.calls import CallState
+from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.rows import RunRow
+from casework.journal.terms import Terms
+from casework.runs import control, locks, operations, tallies
+from casework.runs.turns import Turn
+
+
+def add(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> None:
+    """`call` has taken the record in."""
+    claim, then = turn.claim, turn.consequences.append
+    if call.locks and not call.engaged and (call.ending or entry.kind is not Kind.CLEARED):
+        then(lambda tx, row, now: locks.free(tx, row, call.id, now))
+    if terms.metered and "spent" in entry.facts and call.kind is not CallKind.CHILD:
+        then(lambda tx, row, now: tallies.add(tx, row.tenant, terms.trees, 0, entry.facts["spent"]))
+    if call.receipt is entry:
+        job = operations.describe(claim.tenant, claim.run_id, call, turn.now)
+        then(lambda tx, row, now: operations.follow(tx, job))
+    elif entry.kind is Kind.GIVEN_UP and call.kind is CallKind.OPERATION:
+        then(lambda tx, row, now: operations.wish_to_cancel(tx, row, call.id, now))
+    elif entry.kind is Kind.GIVEN_UP:
+        then(lambda tx, row, now: _cancel_child(tx, row, call.made.facts["child"], now))
+
+
+def _cancel_child(tx: Transaction, row: RunRow, child_id: str, now: int) -> None:
+    order = control.Order(f"run {row.id}", "its parent no longer waits for it", now)
+    with suppress(NotFound):  # a limit kept it from starting
+        control.cancel_tree(tx, control.lock_latest(tx, row.tenant, child_id), order, force=False)
+
+
+def cancel_as_overdue(tx: Transaction, row: RunRow, now: int) -> None:
+    order = control.Order("its deadline", None, now)
+    control.cancel_tree(tx, row, order, force=False, overdue=True)

@@ -1,0 +1,106 @@
+"""Replays live runs against the code at hand, and writes nothing."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from casework.db import Database, Transaction
+from casework.engine.definitions import Registry
+from casework.engine.execution import Loaded, load_all
+from casework.engine.replica import Replica
+from casework.errors import Corrupt
+from casework.journal import chain, rows
+from casework.journal.rows import LIVE, Cancel, RunRow
+
+
+@dataclass(frozen=True)
+class Stranded:
+    """A live run that this code could not carry on."""
+
+    tenant: str
+    run_id: str
+    workflow: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """True if no run is stranded. `foreign` counts runs of workflows that this app lacks."""
+
+    checked: int
+    stranded: tuple[Stranded, ...]
+    foreign: dict[str, int]
+
+    def __bool__(self) -> bool:
+        return not self.stranded
+
+
+def _next_tenant(tx: Transaction, after: str) -> str | None:
+    tenant: str | None = tx.all("SELECT min(tenant) FROM runs WHERE tenant > ?", after)[0][0]
+    return tenant
+
+
+def _live_runs(tx: Transaction) -> list[tuple[str, str]]:
+    """In one snapshot, so that a run which changes its status meanwhile is not missed."""
+    keys, tenant = [], _next_tenant(tx, "")
+    while tenant is not None:
+        for status in LIVE:
+            sql = "SELECT tenant, id FROM runs WHERE tenant = ? AND status = ?"
+            keys += [(tenant, id) for _, id in tx.all(sql, tenant, str(status))]
+        tenant = _next_tenant(tx, tenant)
+    return keys
+
+
+def _load(tx: Transaction, key: tuple[str, str], registry: Registry) -> RunRow | Loaded | Exception:
+    row = rows.get(tx, *key)
+    if row.is_final or row.spoiled or row.queue not in registry.workflows:
+        return row
+    return load_all([(row, chain.START, False)], tx)[0]
+
+
+def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | None]) -> None:
+    """From a plain callback, since a run's loop cannot be drained inside a task."""
+    try:
+        replica = Replica(loaded.row, registry, loaded.records[0])
+        try:
+            replica.replay(loaded.records)
+            problem = replica.problem or replica.instance.misfit()
+        finally:
+            replica.instance.drop()
+        answer.set_result(problem and ": ".join(filter(None, [problem.problem, problem.detail])))
+    except Exception as error:
+        answer.set_exception(error)
+
+
+async def check(
+    database: Database, registry: Registry, progress: Callable[[int, int], None]
+) -> CheckReport:
+    loop = asyncio.get_running_loop()
+    checked, stranded, foreign = 0, [], dict[str, int]()
+    keys = await database.read(_live_runs)
+    for done, key in enumerate(keys):
+        progress(done, len(keys))
+        found = await database.read(partial(_load, key=key, registry=registry))
+        if isinstance(found, Exception):
+            if not isinstance(found, Corrupt):
+                raise found
+            found, reason = (
+                await database.read(partial(rows.get, tenant=key[0], run_id=key[1])),
+                str(found),
+            )
+        elif isinstance(found, Loaded):
+            loop.call_soon(_replay, found, registry, answer := loop.create_future())
+            found, reason = found.row, await answer
+        elif found.is_final or found.spoiled or found.cancel == Cancel.FORCED:
+            continue
+        elif registry.has(found.workflow):
+            version = f"version {found.version}" if found.version else "the unversioned one"
+            reason = f"it needs {version}, which this app no longer has"
+        else:
+            foreign[found.workflow] = foreign.get(found.workflow, 0) + 1
+            continue
+        checked += 1
+        if reason:
+            stranded.append(Stranded(found.tenant, found.id, found.workflow, reason))
+    return CheckReport(checked, tuple(stranded), foreign)

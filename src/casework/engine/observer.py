@@ -1,0 +1,141 @@
+"""A worker's looks at the jobs of operations. No run is loaded or owned for them."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from casework import codec
+from casework.clock import SECOND, from_duration
+from casework.codec import failures
+from casework.engine import attempts
+from casework.engine.attempts import Bench, CurrentCall
+from casework.engine.definitions import Registry
+from casework.engine.operations import Observation, OperationDefinition
+from casework.engine.outbox import Outbox
+from casework.engine.patience import persistently
+from casework.errors import CallFailed, Invalid
+from casework.journal.entries import Entry, Kind, Seen
+from casework.runs import operations, repair
+from casework.runs.operations import Job
+from casework.runs.outputs import Origin
+
+_LOOKS_AT_ONCE = 100
+
+
+class Observer:
+    def __init__(self, bench: Bench, registry: Registry) -> None:
+        self._bench, self._registry = bench, registry
+        self._database = bench.office.database
+        self.looks: dict[tuple[str, str, int], asyncio.Task[None]] = {}
+        #: How often it has set out to take jobs. The test harness waits for this to stand still.
+        self.takes = 0
+        self._is_taking, self._one_at_a_time = False, asyncio.Lock()
+
+    @property
+    def known(self) -> dict[str, OperationDefinition]:
+        calls = self._registry.calls.items()
+        return {name: each for name, each in calls if isinstance(each, OperationDefinition)}
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.looks) or self._is_taking
+
+    async def start_due(self) -> None:
+        async with self._one_at_a_time:
+            try:
+                await self._start_due()
+            finally:
+                self._is_taking = False
+
+    async def _start_due(self) -> None:
+        known, now, room = self.known, self._bench.clock(), _LOOKS_AT_ONCE - len(self.looks)
+        if not (known and room):
+            return
+        first = await self._database.read(lambda tx: operations.next_look(tx, known))
+        if first is None or first > now:
+            return
+        self.takes, self._is_taking = self.takes + 1, True
+        every = {name: definition.every for name, definition in known.items()}
+        for job in await self._database.write(lambda tx: operations.take_due(tx, every, now, room)):
+            if job[:3] not in self.looks:
+                work = self._look(job, known[job.name])
+                self.looks[job[:3]] = task = attempts.start_task(work, self._bench.context.copy())
+                task.add_done_callback(partial(self.looks.pop, job[:3]))
+
+    def stop(self) -> None:
+        for task in self.looks.values():
+            task.cancel()
+
+    async def _look(self, job: Job, definition: OperationDefinition) -> None:
+        name, bench = f"the job of call {job.call} of run {job.run_id}", self._bench
+        content = codec.parse(job.content, name)
+        outbox = Outbox(bench.office, Origin(*job[:3], job.attempt))
+        about = CurrentCall(content["key"], job.attempt, *job[1::-1], self._registry, outbox)
+        attempts.current.set(about)
+        try:
+            receipt = codec.adopt(content["receipt"], definition.returns, "the receipt")
+            seen = await self._observe(job, definition, receipt)
+            entry, look_at = self._news(job, definition, seen)
+        except Exception as error:
+            facts = {"state": Seen.ERROR, "job": job.job}
+            entry = Entry(Kind.OBSERVED, bench.clock(), job.call, facts, failures.capture(error))
+            look_at = None
+        if about._spent:
+            entry.facts["spent"] = str(sum(about._spent))
+        if outbox.is_busy:
+            outbox.when_empty((stored := asyncio.Event()).set)
+            await stored.wait()
+        await persistently(
+            lambda: self._database.write(lambda tx: repair.report_look(tx, job, entry, look_at)),
+            name,
+        )
+
+    async def _observe(self, job: Job, definition: OperationDefinition, receipt: Any) -> Any:
+        refusal = None
+        if job.cancel:
+            try:
+                await self._invoke(definition, definition.cancel, receipt)
+            except Exception as error:  # as many systems do for a job that has ended
+                refusal = error
+        seen = await self._invoke(definition, definition.observe, receipt)
+        if not isinstance(seen, Observation):
+            raise Invalid(f"observe must return an Observation, not {type(seen).__name__}")
+        if refusal and seen.state in (Seen.RUNNING, Seen.PAUSED):
+            raise refusal
+        return seen
+
+    async def _invoke(
+        self, definition: OperationDefinition, function: Callable[..., Any], receipt: Any
+    ) -> Any:
+        async with asyncio.timeout((definition.timeout or 0) / SECOND):
+            if inspect.iscoroutinefunction(function):
+                return await function(receipt)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._bench.threads, contextvars.copy_context().run, function, receipt
+            )
+
+    def _news(
+        self, job: Job, definition: OperationDefinition, seen: Observation[Any]
+    ) -> tuple[Entry, int | None]:
+        """The record of what was seen, and when to look again."""
+        now, state, reason = self._bench.clock(), Seen(seen.state), str(seen.reason)
+        entry = Entry(Kind.OBSERVED, now, job.call, {"state": state, "job": job.job})
+        failure = CallFailed(f"{job.name} failed: {reason}", name=job.name, reason=reason)
+        if state is Seen.SUCCEEDED:
+            what = f"the result of {job.name}"
+            result = definition.gives.conform(seen.result, what)
+            entry.body = codec.store(result, definition.gives, what)
+        elif state is Seen.UNKNOWN:
+            entry.facts["why"] = "nobody can tell what became of its job"
+            told = codec.parse(failures.capture(failure), job.name)
+            entry.body = codec.dump(told | {"schema": definition.gives.json_schema()})
+        elif state not in (Seen.RUNNING, Seen.PAUSED):
+            entry.body = failures.capture(failure)
+        if state is Seen.RETRYABLE:
+            entry.facts["due"] = now + definition.delay(job.job - 1)
+        if seen.after is None:
+            return entry, now + definition.every
+        return entry, now + from_duration(seen.after, "after", allow_zero=False)

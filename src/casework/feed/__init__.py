@@ -1,0 +1,1 @@
+"""A tenant's changes, in one order, for other systems to follow."""

@@ -1,0 +1,65 @@
+"""`app.feed`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+
+from casework.feed import log
+from casework.feed.records import Change, Changes, Checkpoint
+from casework.names import check_count, check_name, check_names
+from casework.paging import check_limit
+from casework.session import Direct
+
+_POLL_SECONDS = 0.1
+_LAST = 2**62
+
+
+class Feed:
+    """The tenant's changes in one order, as ids and no content."""
+
+    def __init__(self, session: Direct) -> None:
+        self._session = session
+
+    async def read(self, *, after: int = 0, kinds: Iterable[str] = (), limit: int = 100) -> Changes:
+        """The next changes after a position; with `kinds`, only those. Empty if there are none."""
+        check_count(after, "after", 0, _LAST)
+        wanted, session = check_names(kinds or (), "kinds"), self._session
+        check_limit(limit)
+        while True:
+            if behind := await session.query(lambda tx, scope: log.has_news(tx, scope.tenant)):
+                await session.change(lambda tx, scope: log.number(tx, scope.tenant))
+            found = await session.query(
+                lambda tx, scope, after=after: log.read(tx, scope.tenant, after, wanted, limit)  # type: ignore[misc]
+            )
+            if found or not behind:
+                return found
+            after = found.cursor
+
+    async def checkpoint(self, name: str) -> Checkpoint:
+        check_name(name, "the checkpoint's name")
+        return await self._session.query(lambda tx, scope: log.checkpoint(tx, scope.tenant, name))
+
+    async def save(self, name: str, position: int, *, version: int) -> Checkpoint:
+        """Moves a checkpoint forward. `version` is the one that was read, or it is a `Conflict`."""
+        check_name(name, "the checkpoint's name")
+        check_count(position, "the position", 0, _LAST)
+        check_count(version, "the version", 0, _LAST)
+        return await self._session.change(
+            lambda tx, scope: log.save(tx, scope.tenant, name, position, version)
+        )
+
+    async def follow(self, name: str, *, kinds: Iterable[str] = ()) -> AsyncIterator[Change]:
+        """Every change from the checkpoint on, for ever.
+
+        The checkpoint passes a change when you ask for the next, so after a crash or a `break`
+        the last one comes again.
+        """
+        wanted, saved = check_names(kinds or (), "kinds"), await self.checkpoint(name)
+        while True:
+            changes = await self.read(after=saved.position, kinds=wanted)
+            for change in changes:
+                yield change
+                saved = await self.save(name, change.position, version=saved.version)
+            if changes.cursor > saved.position:
+                saved = await self.save(name, changes.cursor, version=saved.version)
+            if not changes:
+                await asyncio.sleep(_POLL_SECONDS)

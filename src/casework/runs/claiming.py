@@ -1,0 +1,163 @@
+"""Which runs a worker takes next: tenants in turn, then by priority, and within free slots."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from casework.db import Transaction
+from casework.journal import rows
+from casework.journal.rows import RunKey, RunRow
+from casework.runs import ownership
+
+_WOKEN_AT_ONCE = 500
+# Steps from one tenant to the next in the index, so that no backlog is ever read through.
+_NEXT_TENANT = (
+    "SELECT min(r.tenant) FROM runs r WHERE r.queue = ? AND r.ready = 1 AND r.tenant > {}"
+)
+_TENANTS = (
+    f"WITH RECURSIVE waiting (tenant) AS (SELECT ({_NEXT_TENANT.format('?')}) UNION ALL"
+    f" SELECT ({_NEXT_TENANT.format('waiting.tenant')}) FROM waiting WHERE tenant IS NOT NULL)"
+    " SELECT tenant FROM waiting WHERE tenant IS NOT NULL LIMIT ?"
+)
+
+
+class Queue(NamedTuple):
+    """The runs of one queue that are ready (1) or asleep (0), and when the first sleeper is due."""
+
+    name: str
+    ready: int
+    first: int
+
+
+class Outlook(NamedTuple):
+    with_mail: list[RunKey]
+    queues: list[Queue]
+
+
+class Slots(NamedTuple):
+    """How many runs of a workflow one tenant may have at work."""
+
+    workflow: str
+    count: int  # type: ignore[assignment]
+
+
+class Request(NamedTuple):
+    worker: str
+    due: Sequence[Queue]
+    now: int
+    room: int
+    #: The runs that the worker has not heard it has let go of. One tenure at a time is what lets
+    #: `reclaim` and `free_strays` go by the owner alone.
+    busy: Collection[RunKey]
+    slots: Mapping[str, Slots]
+    #: The tenant that was served last.
+    after: str
+
+
+class Claimed(NamedTuple):
+    #: Each with whether it may have mail.
+    runs: list[tuple[RunRow, bool]]
+    after: str
+
+
+def look(tx: Transaction, worker: str) -> Outlook:
+    """All that a poll needs, in one query whose cost ignores how many runs wait."""
+    found = tx.all(
+        "SELECT NULL, w.queue, (SELECT min(wake_at) FROM runs r"
+        " WHERE r.queue = w.queue AND r.ready = 0 AND r.wake_at IS NOT NULL),"
+        " (SELECT wake_at FROM runs r WHERE r.queue = w.queue AND r.ready = 1"
+        " ORDER BY r.tenant LIMIT 1) FROM worker_queues w WHERE w.worker = ?"
+        " UNION ALL SELECT tenant, id, NULL, NULL FROM runs WHERE owner = ? AND unread = 1",
+        worker,
+        worker,
+    )
+    return Outlook(
+        [(tenant, name) for tenant, name, _, _ in found if tenant is not None],
+        [
+            Queue(name, ready, first)
+            for _, name, *firsts in found
+            for ready, first in enumerate(firsts)
+            if first is not None
+        ],
+    )
+
+
+def claim(tx: Transaction, request: Request) -> Claimed:
+    if not ownership.hold_worker(tx, request.worker, "FOR KEY SHARE"):
+        return Claimed([], request.after)
+    for queue in request.due:
+        if not queue.ready:
+            _wake_sleepers(tx, queue.name, request.now)
+    lanes = _lanes(tx, request, request.after) or (request.after and _lanes(tx, request, "")) or {}
+    tenants = sorted(lanes)[: request.room]
+    tx.lock_names(
+        f"slots\0{tenant}\0{request.slots[queue].workflow}"
+        for tenant in tenants
+        for queue in lanes[tenant]
+        if queue in request.slots
+    )
+    claimed: list[tuple[RunRow, bool]] = []
+    for served, tenant in enumerate(tenants):
+        share = -((len(claimed) - request.room) // (len(tenants) - served))
+        for row in _first_in_line(tx, request, tenant, lanes[tenant], share):
+            claimed.append((row, bool(row.unread) or row.length > 1))
+            row.owner, row.generation = request.worker, row.generation + 1
+            row.ready, row.wake_at, row.unread, row.waiting_for = 0, None, 0, None
+            rows.save(tx, row)
+    return Claimed(claimed, tenants[-1] if len(lanes) > len(tenants) else "")
+
+
+def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
+    found = tx.all(
+        f"SELECT {rows.COLUMNS} FROM runs WHERE queue = ? AND ready = 0 AND wake_at <= ?"
+        " ORDER BY wake_at LIMIT ? FOR UPDATE SKIP LOCKED",
+        *(queue, now, _WOKEN_AT_ONCE),
+    )
+    for row in ownership.readable(tx, found):
+        row.ready = 1
+        rows.save(tx, row)
+
+
+def _lanes(tx: Transaction, request: Request, after: str) -> dict[str, list[str]]:
+    """The next tenants that have ready runs, each with the queues that those are in."""
+    lanes: dict[str, list[str]] = {}
+    for queue in dict.fromkeys(queue.name for queue in request.due):
+        for (tenant,) in tx.all(_TENANTS, queue, after, queue, request.room + 1):
+            lanes.setdefault(tenant, []).append(queue)
+    return lanes
+
+
+def _first_in_line(
+    tx: Transaction, request: Request, tenant: str, queues: list[str], share: int
+) -> list[RunRow]:
+    candidates: list[RunRow] = []
+    free: dict[str, int] = {}
+    for queue in queues:
+        limit = share
+        if slots := request.slots.get(queue):
+            free[queue] = slots.count - _at_work(tx, tenant, slots.workflow)
+            limit = min(share, free[queue])
+        if limit > 0:
+            found = tx.all(
+                f"SELECT {rows.COLUMNS} FROM runs WHERE queue = ? AND ready = 1 AND tenant = ?"
+                " ORDER BY priority DESC, wake_at LIMIT ? FOR UPDATE SKIP LOCKED",
+                *(queue, tenant, limit),
+            )
+            candidates += ownership.readable(
+                tx, [columns for columns in found if columns[:2] not in request.busy]
+            )
+    candidates.sort(key=lambda row: (-row.priority, row.wake_at or 0))
+    if not free:
+        return candidates[:share]
+    chosen: list[RunRow] = []
+    taken: dict[str, int] = {}  # a workflow's versions share its slots
+    for row in candidates:
+        if taken.get(row.workflow, 0) < free.get(row.queue, share):
+            taken[row.workflow] = taken.get(row.workflow, 0) + 1
+            chosen.append(row)
+    return chosen[:share]
+
+
+def _at_work(tx: Transaction, tenant: str, workflow: str) -> int:
+    # By owner, so that the count never walks the workflow's history.
+    sql = "SELECT count(*) FROM runs WHERE owner > '' AND tenant || '' = ? AND workflow || '' = ?"
+    return int(tx.all(sql, tenant, workflow)[0][0])

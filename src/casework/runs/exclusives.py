@@ -1,0 +1,59 @@
+"""Exclusive names: one live run has each, and at most one more is queued behind it."""
+
+from casework.db import Transaction
+from casework.journal import rows
+from casework.journal.rows import Naming, RunKey, RunRow
+
+_STILL_AT_WORK = (
+    "WITH RECURSIVE tree AS (SELECT tenant, id, status FROM runs"
+    " WHERE tenant = ? AND id = ? AND naming <> 2"
+    " UNION ALL SELECT r.tenant, r.id, r.status FROM tree CROSS JOIN runs r"
+    " WHERE r.tenant = tree.tenant AND r.parent_id = tree.id)"
+    " SELECT 1 FROM tree WHERE status NOT IN ('completed', 'failed', 'cancelled') LIMIT 1"
+)
+
+
+def guard(tx: Transaction, tenant: str, name: str) -> None:
+    tx.lock_names([f"exclusive\0{tenant}\0{name}"])
+
+
+def claimants(tx: Transaction, tenant: str, name: str) -> list[str]:
+    """The holder, and then whoever is queued behind it."""
+    sql = "SELECT behind, id FROM runs WHERE tenant = ? AND exclusive = ? AND naming = 1"
+    found = sorted(tx.all(sql, tenant, name), key=lambda each: each[0] is not None)
+    return [run_id for _, run_id in found]
+
+
+def lock_claimants(tx: Transaction, tenant: str, name: str) -> list[RunRow]:
+    """The caller has taken the guard. A holder may yet end, or pass the name on by restarting."""
+    while True:
+        found = [rows.lock(tx, tenant, run_id) for run_id in claimants(tx, tenant, name)]
+        if all(row.naming == Naming.CLAIMS for row in found):
+            return found
+
+
+def is_at_work(tx: Transaction, tenant: str, run_id: str) -> bool:
+    return tx.one(_STILL_AT_WORK, tenant, run_id) is not None
+
+
+def let_in_next(tx: Transaction, gone: RunRow, now: int) -> None:
+    for run_id in claimants(tx, gone.tenant, gone.exclusive or ""):
+        let_in(tx, (gone.tenant, run_id), now)
+
+
+def let_in(tx: Transaction, key: RunKey, now: int) -> None:
+    """Never waits for a lock: the sweep comes back to a run that is passed over."""
+    for row in rows.lock_those_free(tx, [key]).values():
+        if row.behind and not row.is_final and not is_at_work(tx, row.tenant, row.behind):
+            row.behind = row.waiting_for = None
+            row.wake(now)
+            rows.save(tx, row)
+
+
+def overlooked(tx: Transaction) -> list[RunKey]:
+    """Queued runs whose way is clear, as when a descendant was the last to end."""
+    queued = tx.all(
+        "SELECT q.tenant, q.id, q.behind FROM runs q WHERE q.behind IS NOT NULL AND NOT EXISTS"
+        " (SELECT 1 FROM runs h WHERE h.tenant = q.tenant AND h.id = q.behind AND h.naming = 1)"
+    )
+    return [(tenant, id) for tenant, id, behind in queued if not is_at_work(tx, tenant, behind)]

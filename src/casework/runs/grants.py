@@ -1,0 +1,83 @@
+"""Approvals given in advance. They are records of the run, so only its owner can spend them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from casework import codec
+from casework.clock import to_datetime
+from casework.db import Transaction
+from casework.errors import Excluded, Invalid, NotFound
+from casework.journal import ledger, mailbox
+from casework.journal.entries import Entry, Kind
+from casework.journal.grants import GrantState
+from casework.journal.rows import RunRow
+from casework.runs import control
+from casework.runs.control import Order
+from casework.runs.records import Grant
+
+
+def nobody_named(run_id: str) -> Invalid:
+    return Invalid(
+        f"an approval needs a second person, and nobody is named as having started run {run_id}:"
+        " start it with by="
+    )
+
+
+def give(
+    tx: Transaction, row: RunRow, order: Order, facts: dict[str, Any], arguments: dict[str, Any]
+) -> Grant:
+    control.require_live(row, "given a grant")
+    if row.started_by is None:
+        raise nobody_named(row.id)
+    if order.by == row.started_by:
+        problem = f"{order.by} started run {row.id}, so its grants need a second person"
+        raise Excluded(problem, actor=order.by)
+    number = len(ledger.load(tx, row, payloads=False)[0].grants) + 1
+    body = codec.dump({"reason": order.reason, "arguments": arguments}, "the grant")
+    entry = Entry(Kind.GRANTED, order.now, None, {"by": order.by, "grant": number, **facts}, body)
+    mailbox.post(tx, row, entry, wake=False)
+    return _describe(GrantState(entry))
+
+
+def revoke(tx: Transaction, row: RunRow, order: Order, number: int) -> None:
+    grant = ledger.load(tx, row, payloads=False)[0].grants.get(number)
+    if grant is None:
+        raise NotFound(f"run {row.id} has no grant {number}", what="grant", id=str(number))
+    if not (grant.revoked or row.is_final):
+        mailbox.post(tx, row, order.entry(Kind.REVOKED, grant=number), wake=False)
+
+
+def of_run(tx: Transaction, row: RunRow) -> list[Grant]:
+    return [_describe(grant) for grant in ledger.load(tx, row, payloads=True)[0].grants.values()]
+
+
+def _arguments(grant: GrantState) -> dict[str, Any]:
+    trees = codec.parse(grant.given.body, "a grant")["arguments"] if grant.given.body else {}
+    return {name: codec.plain(tree, "a grant") for name, tree in trees.items()}
+
+
+def covers(
+    grant: GrantState, effect: str, roles: tuple[str, ...], trees: Mapping[str, Any]
+) -> bool:
+    facts = grant.given.facts
+    if facts["effect"] != effect or (roles and set(roles).isdisjoint(facts["roles"])):
+        return False
+    return all(
+        name in trees and codec.plain(trees[name], effect) == value
+        for name, value in _arguments(grant).items()
+    )
+
+
+def _describe(grant: GrantState) -> Grant:
+    facts = grant.given.facts
+    return Grant(
+        id=facts["grant"],
+        effect=facts["effect"],
+        by=facts["by"],
+        at=to_datetime(grant.given.at),
+        arguments=_arguments(grant),
+        uses=facts.get("uses"),
+        used=grant.used,
+        expires=to_datetime(facts["expires"]) if "expires" in facts else None,
+        revoked=grant.revoked,
+    )

@@ -1,0 +1,127 @@
+"""Named resources that calls lock, all or none, across a tenant's runs.
+
+Nothing is ever reserved for a waiter, whose run might be paused or have no worker. It is only told
+to try again: by whoever frees a lock, or else by the sweep.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from hashlib import sha256
+
+from casework.clock import system_clock
+from casework.db import Table, Transaction
+from casework.db.transaction import marks
+from casework.errors import Invalid
+from casework.journal import mailbox, rows
+from casework.journal.entries import Entry, Gate, Kind
+from casework.journal.rows import RunRow
+from casework.names import check_name
+
+MAX_LOCKS = 100
+
+#: For the digest of each name, whether it is shared.
+Wanted = Mapping[str, bool]
+
+_LOCKS = Table.of("locks", "tenant run_id call name shared state since")
+_MINE = "tenant = ? AND run_id = ? AND call = ?"
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A lock that any number of calls can hold together, while none holds it exclusively."""
+
+    name: str
+
+
+class _State(IntEnum):
+    WAITS = 0
+    TOLD = 1
+    STEP = 2
+    EFFECT = 3
+
+
+def check_locks(given: str | Shared | Iterable[str | Shared]) -> Wanted:
+    if not isinstance(given, Shared | Iterable):
+        raise Invalid(f"locks must be a list of names, not {type(given).__name__}")
+    wanted: dict[str, bool] = {}
+    for count, each in enumerate([given] if isinstance(given, str | Shared) else given):
+        if count == MAX_LOCKS:
+            raise Invalid(f"a call can take at most {MAX_LOCKS} locks")
+        name = check_name(each.name if isinstance(each, Shared) else each, "a lock's name")
+        digest = sha256(name.encode()).hexdigest()[:32]
+        wanted[digest] = isinstance(each, Shared) and wanted.get(digest, True)
+    return wanted
+
+
+def guards(tenant: str, wanted: Wanted) -> list[str]:
+    """What a transaction locks, before its run, in order to take or free these."""
+    return [f"lock\0{tenant}\0{name}" for name in wanted]
+
+
+def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: bool) -> bool:
+    """Takes them all, or joins the waiters."""
+    mine = (row.tenant, row.id, call)
+    earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING since, state", *mine)
+    held = tx.all(
+        f"SELECT name, min(shared) FROM locks WHERE tenant = ? AND name IN ({marks(list(wanted))})"
+        " AND state >= 2 GROUP BY name",
+        *(row.tenant, *wanted),
+    )
+    free = all(shared and wanted[name] for name, shared in held)
+    had_them = any(state >= _State.STEP for _, state in earlier)  # in doubt, and tried again
+    state = (_State.STEP if for_step else _State.EFFECT) if free or had_them else _State.WAITS
+    since = earlier[0][0] if earlier else system_clock()
+    for name, shared in wanted.items():
+        tx.insert(_LOCKS, (*mine, name, int(shared), int(state), since))
+    return state is not _State.WAITS
+
+
+def free(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
+    """The locks of one call, or of all."""
+    sql = "DELETE FROM locks WHERE tenant = ? AND run_id = ? {} RETURNING name"
+    only = ("", ()) if call is None else ("AND call = ?", (call,))
+    for (name,) in set(tx.all(sql.format(only[0]), row.tenant, row.id, *only[1])):
+        tell_waiters(tx, row.tenant, name, now)
+
+
+def free_steps(tx: Transaction, row: RunRow) -> None:
+    """For a run whose worker is gone. Its effects are in doubt, and keep theirs."""
+    tx.execute(
+        "DELETE FROM locks WHERE tenant = ? AND run_id = ? AND state = 2", row.tenant, row.id
+    )
+
+
+_COULD_GO = (
+    "w.state = 0 AND NOT EXISTS (SELECT 1 FROM locks mine CROSS JOIN locks other"
+    " WHERE mine.tenant = w.tenant AND mine.run_id = w.run_id AND mine.call = w.call"
+    " AND other.tenant = mine.tenant AND other.name = mine.name AND other.state >= 2"
+    " AND (mine.shared = 0 OR other.shared = 0))"
+)
+
+
+def overlooked(tx: Transaction) -> list[tuple[str, str]]:
+    """The tenants and names with a waiter that could go."""
+    sql = f"SELECT DISTINCT w.tenant, w.name FROM locks w WHERE {_COULD_GO} LIMIT 1000"
+    return [(tenant, name) for tenant, name in tx.all(sql)]
+
+
+def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
+    """Tells the oldest that could go, and if that one shares, the others that share."""
+    waiters = tx.all(
+        "SELECT w.run_id, w.call, w.shared FROM locks w WHERE w.tenant = ? AND w.name = ?"
+        f" AND {_COULD_GO} ORDER BY w.since LIMIT 100",
+        *(tenant, name),
+    )
+    sharing = False
+    for run_id, call, shared in waiters:
+        if sharing and not shared:
+            continue
+        for row in rows.lock_those_free(tx, [(tenant, run_id)]).values():
+            sql = f"UPDATE locks SET state = 1 WHERE {_MINE} AND state = 0 RETURNING 1"
+            if tx.all(sql, tenant, run_id, call):
+                mailbox.post(tx, row, Entry(Kind.CLEARED, now, call, {"gate": Gate.LOCKS}))
+                if not (row.paused_by or row.doubt or row.problem):
+                    if not shared:
+                        return
+                    sharing = True

@@ -1,0 +1,88 @@
+"""Jobs that run elsewhere. Any worker with the operation looks at them, without owning the run."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from casework import codec
+from casework.db import Table, Transaction
+from casework.db.transaction import marks
+from casework.journal.calls import CallState
+from casework.journal.entries import Kind, Seen
+from casework.journal.rows import RunRow
+
+#: The signal that a job is due for a look.
+LOOK = "look"
+
+
+class Job(NamedTuple):
+    tenant: str
+    run_id: str
+    call: int
+    name: str
+    job: int
+    attempt: int
+    content: bytes
+    state: str
+    cancel: int
+    look_at: int
+
+
+_JOBS = Table("operations", Job._fields, key=3)
+_ONE = "tenant = ? AND run_id = ? AND call = ?"
+
+
+def describe(tenant: str, run_id: str, call: CallState, now: int) -> Job:
+    """Of a call that has just got its receipt."""
+    receipt = codec.parse(call.receipt and call.receipt.body, str(call))
+    if call.receipt and call.receipt.kind is Kind.REPAIRED:
+        receipt = receipt["result"]
+    content = codec.dump({"receipt": receipt, "key": codec.parse(call.made.body, str(call))["key"]})
+    about = (call.id, call.name, call.receipts, len(call.attempts), content)
+    return Job(tenant, run_id, *about, str(Seen.RUNNING), int(call.given_up), now)
+
+
+def follow(tx: Transaction, job: Job) -> None:
+    forget(tx, job)
+    tx.insert(_JOBS, job)
+    tx.signal(LOOK)
+
+
+def forget(tx: Transaction, job: Job) -> None:
+    tx.execute(f"DELETE FROM operations WHERE {_ONE}", *job[:3])
+
+
+def wish_to_cancel(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
+    """One call's job, or all."""
+    sql = "UPDATE operations SET cancel = 1, look_at = ? WHERE tenant = ? AND run_id = ?"
+    only = ("", ()) if call is None else (" AND call = ?", (call,))
+    tx.execute(sql + only[0], now, row.tenant, row.id, *only[1])
+    tx.signal(LOOK)
+
+
+def next_look(tx: Transaction, names: Collection[str]) -> int | None:
+    sql = "SELECT min(look_at) FROM operations WHERE name = ?"
+    firsts = [tx.all(sql, name)[0][0] for name in names]
+    return min((first for first in firsts if first is not None), default=None)
+
+
+def take_due(tx: Transaction, every: dict[str, int], now: int, limit: int) -> list[Job]:
+    """Puts off each one's next look, so that other workers leave it alone meanwhile."""
+    found = tx.all(
+        f"SELECT {', '.join(Job._fields)} FROM operations WHERE name IN ({marks(list(every))})"
+        " AND look_at <= ? ORDER BY look_at LIMIT ? FOR UPDATE SKIP LOCKED",
+        *(*every, now, limit),
+    )
+    jobs = [Job(*columns) for columns in found]
+    for job in jobs:
+        tx.update(_JOBS, job._replace(look_at=now + every[job.name]))
+    return jobs
+
+
+def current(tx: Transaction, job: Job) -> Job | None:
+    """`None` once a verdict has come."""
+    found = [Job(*columns) for columns in tx.fetch(_JOBS, [job[:3]], "FOR UPDATE")]
+    return found[0] if found and found[0].job == job.job else None
+
+
+def save(tx: Transaction, job: Job) -> None:
+    tx.update(_JOBS, job)

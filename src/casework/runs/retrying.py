@@ -1,0 +1,122 @@
+"""The way out of `failed`. The journal stays whole, and a record says which calls to make again."""
+
+from typing import Any
+
+from casework.db import Transaction
+from casework.errors import AlreadyFinal, Conflict, Forgotten
+from casework.feed import log as feed
+from casework.journal import chain, ledger, mailbox, rows
+from casework.journal.calls import CallState, CallStatus
+from casework.journal.entries import MUTATING, CallKind, Entry, Kind
+from casework.journal.rows import Naming, RunRow, RunStatus
+from casework.runs import control, exclusives
+from casework.runs.control import Order
+
+
+def _refused(row: RunRow, why: str) -> Conflict:
+    return Conflict(f"run {row.id} cannot be retried: {why}", run_id=row.id)
+
+
+def retry(tx: Transaction, row: RunRow, order: Order) -> None:
+    if not row.is_final and any(
+        entry.kind is Kind.RETRIED for entry in chain.read(tx, row, payloads=False)
+    ):
+        return
+    facts = _plan(tx, row)
+    if row.parent_id is not None:
+        _take_back_failure(tx, row, rows.lock(tx, row.tenant, row.parent_id))
+    _revive(tx, row, order, facts)
+
+
+def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -> None:
+    """A retried parent goes on with its failed child. A new one would repeat its effects."""
+    child = control.lock_latest(tx, parent.tenant, child_id)
+    facts = _plan(tx, child)
+    child.parent_call = call
+    sql = "UPDATE runs SET parent_call = ? WHERE tenant = ? AND id = ?"
+    tx.execute(sql, call, child.tenant, child.id)
+    _revive(tx, child, Order(f"run {parent.id}", "its parent was retried", now), facts)
+
+
+def _revive(tx: Transaction, row: RunRow, order: Order, facts: dict[str, Any]) -> None:
+    if row.exclusive is not None and row.naming != Naming.DETACHED:
+        if holders := exclusives.claimants(tx, row.tenant, row.exclusive):
+            raise _refused(row, f"run {holders[0]} has its exclusive name now")
+        row.naming = int(Naming.CLAIMS)
+    chain.append(tx, row, [order.entry(Kind.RETRIED, **facts)])
+    row.status, row.problem, row.detail, row.unread = RunStatus.QUEUED, None, None, 1
+    row.wake(order.now)
+    rows.save(tx, row)
+    feed.note(tx, row.tenant, "run.retried", row.id, order.now)
+
+
+def _take_back_failure(tx: Transaction, row: RunRow, parent: RunRow) -> None:
+    word = [each for each in mailbox.read(tx, parent) if each.entry.call == row.parent_call]
+    if parent.is_final or parent.owner or parent.cancel or not word:
+        raise _refused(row, f"its parent has seen it fail. Retry that one, run {parent.id}")
+    if ledger.load(tx, parent, payloads=False)[0].calls[row.parent_call or 0].given_up:
+        raise _refused(row, f"its parent, run {parent.id}, no longer waits for it")
+    mailbox.remove(tx, [letter.position for letter in word])
+
+
+def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
+    """The calls to make again, and those made since the failure, which a replay may not meet."""
+    if row.status is not RunStatus.FAILED:
+        problem = f"only a failed run can be retried, and run {row.id} is {row.status}"
+        raise AlreadyFinal(problem, status=row.status) if row.is_final else Conflict(problem)
+    if row.erased or row.spoiled:
+        problem = f"run {row.id} cannot be retried: content that it needs has been erased"
+        raise Forgotten(problem, what="run", id=row.id)
+    if row.cancel:
+        raise _refused(row, "it was cancelled, or its deadline passed")
+    if row.flag:
+        raise _refused(row, f"{row.flag}, and then resume it to acknowledge that")
+    state, records = ledger.load(tx, row, payloads=False)
+    ended = records[row.length - 1].facts
+    since = ended.get("since", row.length)
+    after = {id(entry) for entry in records[since:]}
+    failed = set(ended.get("failed", ()))
+    if row.problem == "TimeoutError" and _is_timer(records[since - 1], state):
+        failed.add(records[since - 1].call)
+    later = [call for call in state.calls.values() if id(call.made) in after]
+    for call in later:
+        if call.kind is CallKind.CHILD or (call.kind in MUTATING and call.attempts):
+            raise _refused(row, f"{call} was started after the failure, perhaps to compensate")
+    again = [
+        call
+        for call in state.calls.values()
+        if call.outcome is not CallStatus.UNKNOWN
+        and (call.id in failed or (id(call.ending) in after and not call.succeeded))
+    ]
+    return {
+        "again": [call.id for call in again],
+        "adopt": [call.id for call in again if _is_adopted(tx, row, call)],
+        "loose": [later[0].id, later[-1].id] if later else None,
+    }
+
+
+def _is_timer(entry: Entry, state: ledger.Ledger) -> bool:
+    return entry.ends_wait and state.calls[entry.call or 0].kind is CallKind.TIMER
+
+
+def _is_adopted(tx: Transaction, row: RunRow, call: CallState) -> bool:
+    """Raises if the call cannot be made again without repeating work."""
+    if call.kind is CallKind.OPERATION and call.given_up:
+        raise _refused(row, f"{call} was cancelled after the failure, and may be half done")
+    if call.kind is not CallKind.CHILD or (call.ending and "refused" in call.ending.facts):
+        return "adopted" in call.made.facts
+    child = control.lock_latest(tx, row.tenant, call.made.facts["child"])
+    if child.status is RunStatus.FAILED:
+        _plan(tx, child)
+        return True
+    if child.id != call.made.facts["child"] or _has_acted(tx, child):
+        raise _refused(row, f"its child, run {child.id}, was cancelled after it had begun to act")
+    return False
+
+
+def _has_acted(tx: Transaction, row: RunRow) -> bool:
+    calls = ledger.load(tx, row, payloads=False)[0].calls.values()
+    return not row.is_final or any(
+        call.kind in (CallKind.CHILD, CallKind.DATA) or (call.kind in MUTATING and call.attempts)
+        for call in calls
+    )

@@ -1,0 +1,185 @@
+"""What an operator does to runs through `app.runs`."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from casework import codec
+from casework.clock import Duration, check_when
+from casework.db import Transaction
+from casework.errors import Invalid, WrongRole
+from casework.journal import rows
+from casework.journal.entries import Verdict
+from casework.journal.rows import RunRow
+from casework.names import check_choice, check_count, check_name
+from casework.runs import (
+    control,
+    copies,
+    exclusives,
+    grants,
+    limits,
+    listing,
+    repair,
+    retrying,
+    versions,
+)
+from casework.runs.control import Account, Order
+from casework.runs.part import Looking
+from casework.runs.records import Grant, Run
+from casework.session import Scope
+from casework.tasks.part import check_actor
+from casework.tasks.records import Actor
+
+
+class Runs(Looking):
+    """Looks at runs and steers them. `by` defaults to the name of the system user."""
+
+    async def pause(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+        """Starts no new attempt. Results and events still land, and are used on resuming."""
+        return await self._steer(id, by, reason, control.pause)
+
+    async def resume(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+        """Lifts a pause, replays a run whose code has been put right, or acknowledges a flag."""
+        return await self._steer(id, by, reason, control.resume)
+
+    async def cancel(
+        self, id: str, *, by: str | None = None, reason: str | None = None, force: bool = False
+    ) -> Run:
+        """Cancels the run and its descendants. With `force`, no more workflow code runs."""
+        return await self._steer(
+            id, by, reason, lambda tx, row, order: control.cancel(tx, row, order, force=bool(force))
+        )
+
+    async def repair(
+        self,
+        id: str,
+        verdict: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        result: Any = None,
+        call: int | None = None,
+    ) -> Run:
+        """Settles a call in doubt as `"succeeded"` (with `result`), `"failed"`, `"retry"` or
+        `"cancel"`. It needs a `reason`, and `call` if several are in doubt.
+        """
+        check_choice(verdict, Verdict, "the verdict")
+        if reason is None:
+            raise Invalid("a repair needs a reason: say how you know")
+        if result is not None and verdict != Verdict.SUCCEEDED:
+            raise Invalid(f"only the verdict 'succeeded' takes a result, not '{verdict}'")
+        if call is not None:
+            check_count(call, "call", 1, 2**62)
+
+        def work(tx: Transaction, row: RunRow, order: Order) -> None:
+            shape_of = self._annotations.call_result
+            repair.repair(
+                tx, row, order, Verdict(verdict), call_id=call, result=result, shape_of=shape_of
+            )
+
+        return await self._steer(id, by, reason, work)
+
+    async def retry(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+        """Lets a failed run go on from where it failed. Finished calls are not made again."""
+        return await self._steer(id, by, reason, retrying.retry, takes_name=True)
+
+    async def detach(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+        """Frees the exclusive name of a run that needs repair."""
+        return await self._steer(id, by, reason, control.detach)
+
+    async def move(
+        self,
+        id: str,
+        version: int | str | None,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Run:
+        """Hands the run to another version of its workflow, which must be able to replay it."""
+        work = partial(versions.move, version=versions.check_version(version))
+        return await self._steer(id, by, reason, work)
+
+    async def raise_limit(
+        self,
+        id: str,
+        name: str,
+        *,
+        old: Any,
+        new: Any,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Run:
+        """Raises one of the run's `Limits` if it is still `old`, and ends the pause it caused."""
+        check_choice(name, limits.NAMES, "the limit")
+        work = partial(limits.raise_limit, name=name, old=old, new=new)
+        return await self._steer(id, by, reason, work)
+
+    async def clear_copy(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+        """Vouches that a restored run went no further elsewhere, so its effects are in no doubt."""
+        return await self._steer(id, by, reason, copies.clear)
+
+    async def grant(
+        self,
+        id: str,
+        effect: Callable[..., Any] | str,
+        actor: Actor,
+        *,
+        uses: int | None = 1,
+        expires: datetime | Duration | None = None,
+        arguments: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+    ) -> Grant:
+        """Approves the run's next calls of an effect: `uses` of them, or with `None` any number.
+
+        With `arguments`, it covers only calls that have those values.
+        """
+        check_name(id, "the run id")
+        account = Account.of(check_actor(actor).name, reason)
+        name = effect if isinstance(effect, str) else getattr(effect, "_casework_name", None)
+        facts: dict[str, Any] = {"effect": check_name(name, "the effect"), "roles": actor.roles}  # type: ignore[arg-type]
+        roles = self._annotations.approver_roles(facts["effect"])
+        if roles and set(roles).isdisjoint(actor.roles):
+            raise WrongRole(f"{name} needs one of the roles {', '.join(roles)}", roles=roles)
+        if uses is not None:
+            facts["uses"] = check_count(uses, "uses", 1, 10**9)
+        if expires is not None:
+            facts["expires"] = check_when(expires, "expires")(self._session.clock())
+        if not isinstance(arguments, Mapping | None):
+            raise Invalid("arguments must be a mapping from names to values")
+        trees = {
+            check_name(key, "an argument's name"): codec.encode(value, None, f"the argument {key}")
+            for key, value in (arguments or {}).items()
+        }
+        return await self._session.change(
+            lambda tx, scope: grants.give(
+                tx, rows.lock(tx, scope.tenant, id), account.at(scope.now), facts, trees
+            )
+        )
+
+    async def revoke(
+        self, id: str, grant: int, *, by: str | None = None, reason: str | None = None
+    ) -> Run:
+        """Ends a grant. Calls that have used it already go on."""
+        work = partial(grants.revoke, number=check_count(grant, "the grant", 1, 2**62))
+        return await self._steer(id, by, reason, work)
+
+    async def _steer(
+        self,
+        run_id: str,
+        by: str | None,
+        reason: str | None,
+        work: Callable[[Transaction, RunRow, Order], None],
+        *,
+        takes_name: bool = False,
+    ) -> Run:
+        run_id = check_name(run_id, "the run id")
+        account = Account.of(by, reason)
+
+        def steer(tx: Transaction, scope: Scope) -> Run:
+            if takes_name and (name := rows.get(tx, scope.tenant, run_id).exclusive):
+                exclusives.guard(tx, scope.tenant, name)
+            work(tx, rows.lock_with_parent(tx, scope.tenant, run_id), account.at(scope.now))
+            return listing.get(tx, scope, run_id)
+
+        return await self._session.change(steer)

@@ -1,0 +1,53 @@
+"""Which versions of workflows live runs need, and moving a run to another."""
+
+from casework.db import Transaction
+from casework.errors import Conflict, Invalid
+from casework.journal import ledger, mailbox, rows
+from casework.journal.entries import Kind
+from casework.journal.rows import LIVE, RunRow
+from casework.names import check_name
+from casework.runs import control, ownership
+from casework.runs.control import Order
+from casework.runs.listing import Staff
+from casework.runs.records import VersionInUse
+
+
+def check_version(version: int | str | None) -> str | None:
+    if version is None:
+        return None
+    return check_name(str(version) if type(version) is int else version, "the version", 64)  # type: ignore[arg-type]
+
+
+def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
+    counts: dict[tuple[str, str], int] = {}
+    sql = "SELECT workflow, queue, count(*) FROM runs WHERE tenant = ? AND status = ? GROUP BY 1, 2"
+    for status in LIVE:
+        for workflow, queue, count in tx.all(sql, tenant, str(status)):
+            counts[workflow, queue] = counts.get((workflow, queue), 0) + count
+    served = Staff(tx).queues
+    return [
+        VersionInUse(workflow, rows.version_of(workflow, queue), count, queue in served)
+        for (workflow, queue), count in sorted(counts.items())
+    ]
+
+
+def move(tx: Transaction, row: RunRow, order: Order, version: str | None) -> None:
+    control.require_live(row, "moved")
+    queue = rows.queue_of(row.workflow, version)
+    if row.queue != rows.queue_of(row.workflow, row.version):
+        raise Invalid(f"run {row.id} is not of a Python workflow, and has no version to change")
+    if row.queue == queue:
+        return
+    if row.owner is not None:
+        if row.owner in Staff(tx).workers:
+            problem = f"run {row.id} is at work on {row.owner}: pause it, and then move it"
+            raise Conflict(problem, run_id=row.id)
+        ownership.set_free(tx, row, order.now, died=False)
+    if ledger.load(tx, row, payloads=False)[0].unsettled:
+        problem = f"run {row.id} has an effect or operation that is not settled yet"
+        raise Conflict(problem, run_id=row.id)
+    entry = order.entry(Kind.MOVED, old=row.version, new=version)
+    row.queue = queue
+    if not row.spoiled:
+        row.problem = row.detail = None
+    mailbox.post(tx, row, entry)
