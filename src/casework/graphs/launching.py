@@ -1,0 +1,87 @@
+"""How the app and its workers find graphs. This imports without the extra.
+
+A run's queue stands for the handlers that its graph needs, so only workers with all of them take it.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from hashlib import sha256
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from casework import codec
+from casework.db import Database, Transaction
+from casework.engine.definitions import Registry
+from casework.errors import Corrupt
+from casework.extras import needs
+from casework.runs.starting import Launch
+from casework.session import Direct, Scope
+
+_PREFIX = "graph:"
+
+
+class Needs(NamedTuple):
+    tasks: list[str]
+    workflows: list[str]
+
+    @property
+    def queue(self) -> str:
+        return _PREFIX + sha256(codec.dump(self)).hexdigest()[:24]
+
+    def unmet(self, registry: Registry) -> list[str]:
+        workflows = workflow_names(registry) if self.workflows else set()
+        return [
+            *(name for name in self.tasks if name not in registry.calls),
+            *(name for name in self.workflows if name not in workflows),
+        ]
+
+    def announce(self, tx: Transaction, tenant: str) -> None:
+        """Commits with each run that enters the queue, for workers elsewhere to find."""
+        tx.execute(
+            "INSERT INTO graph_queues (tenant, queue, needs) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            *(tenant, self.queue, codec.dump(self).decode()),
+        )
+
+    def serve(self, registry: Registry) -> None:
+        if self.queue not in registry.workflows and not self.unmet(registry) and _has_extra():
+            from casework.graphs.interpreter import DEFINITION
+
+            registry.serve(self.queue, DEFINITION)
+
+
+def is_graph(queue: str) -> bool:
+    return queue.startswith(_PREFIX)
+
+
+def workflow_names(registry: Registry) -> set[str]:
+    known: Iterable[tuple[str, Any]] = list(registry.workflows.items())
+    return {definition.name for queue, definition in known if not is_graph(queue)}
+
+
+@cache
+def _has_extra() -> bool:
+    return all(map(find_spec, ("cel_expr_python", "ruamel")))
+
+
+async def serve_known(database: Database, registry: Registry) -> None:
+    if not _has_extra():
+        return
+    sql = "SELECT DISTINCT queue, needs FROM graph_queues"
+    for queue, stored in await database.read(lambda tx: tx.all(sql)):
+        if queue not in registry.workflows:
+            try:
+                codec.typed(stored, Needs, f"the queue {queue}").serve(registry)
+            except Corrupt:
+                continue  # its runs say that no worker has them
+
+
+async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:
+    def is_active(tx: Transaction, scope: Scope) -> bool:
+        sql = "SELECT 1 FROM graphs WHERE tenant = ? AND name = ? AND active IS NOT NULL"
+        return tx.one(sql, scope.tenant, name) is not None
+
+    if not await session.query(is_active):
+        return None
+    with needs("graphs", f"the graph {name}"):
+        from casework.graphs import starting
+    return await starting.launch(session, registry, name, input, None, None)
