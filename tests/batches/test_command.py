@@ -19,6 +19,8 @@ from datetime import date
 from decimal import Decimal
 from casework import App
 
+pytestmark = pytest.mark.slow
+
 app = App()
 
 @dataclass
@@ -127,9 +129,7 @@ def test_a_terminal_gets_a_progress_bar(small_office):
     assert b"items" in shown
 
 
-@pytest.mark.parametrize(
-    "how", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 async def test_the_same_command_resumes_after_an_interruption(office, how):
     text = HEADER + "".join(f"{number},1,2024-01-31\n" for number in ("a", "held", "z"))
     process = office.start(text, "--concurrency", "1")

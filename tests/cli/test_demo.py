@@ -11,6 +11,8 @@ from casework.demo.bank import Bank
 
 from support import PATIENCE, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def temporary(folder, monkeypatch):

@@ -9,6 +9,8 @@ import pytest
 
 from support import PATIENCE, reaches, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def log(folder):

@@ -57,6 +57,7 @@ async def test_cancelling_removes_the_tenants_even_from_a_table_added_later(db, 
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 async def test_a_signal_leaves_no_row_behind(sqlite_db, number):
     await conformance.run(sqlite_db, only=[FINDING])
     command = [sys.executable, "-m", "casework", "conformance", sqlite_db, "--only", "events"]

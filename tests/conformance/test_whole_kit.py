@@ -52,6 +52,7 @@ async def passes_and_changes_nothing(db, url, **options):
     assert every_row(db) == before
 
 
+@pytest.mark.slow
 async def test_any_object_with_the_public_methods_passes_on_sqlite(sqlite_db):
     await passes_and_changes_nothing(
         sqlite_db, sqlite_db, connect=lambda: OnlyPublic(App(sqlite_db))

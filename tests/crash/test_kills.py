@@ -100,6 +100,7 @@ async def test_a_request_that_lands_after_its_sender_died_is_not_sent_again(app,
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.slow
 async def test_a_worker_that_dies_while_firing_a_timer_does_not_lose_it(app, world, spawn, when):
     async with app.worker():
         run = await app.start("pay_tomorrow", "INV-1")
@@ -120,6 +121,7 @@ async def test_a_worker_that_dies_while_firing_a_timer_does_not_lose_it(app, wor
 
 
 @pytest.mark.parametrize(("when", "answer"), [("before", "delivered"), ("after", "duplicate")])
+@pytest.mark.slow
 async def test_an_addressed_event_sent_again_after_its_sender_died_arrives_once(
     app, spawn, when, answer
 ):

@@ -12,6 +12,8 @@ from casework.engine.lease import Lease
 
 from support import PATIENCE, connect, is_postgres, payments, postgres, reaches, sql, until
 
+pytestmark = pytest.mark.slow
+
 RECEIPT = "receipt for INV-1"
 
 only_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
@@ -167,7 +169,6 @@ class TestPostgresCrashes:
             await assert_paid_at_the_first_attempt(app, world, run)
             assert await (await app.start("unchecked", "INV-2")).result() == "receipt for INV-2"
 
-    @pytest.mark.slow
     async def test_busy_workers_leave_nothing_in_doubt(self, app, world, server, spawn):
         invoices = [f"INV-{number}" for number in range(1500)]
         runs = await asyncio.gather(*(app.start("unchecked", invoice) for invoice in invoices))

@@ -83,6 +83,7 @@ async def test_an_effect_that_outlasts_the_grace_is_in_doubt(app, world):
     assert world.count("sending") == 1
 
 
+@pytest.mark.slow
 async def test_a_thread_that_outlasts_the_grace_holds_up_neither_the_exit_nor_its_run(
     app, world, command_line_worker
 ):

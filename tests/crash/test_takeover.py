@@ -21,6 +21,7 @@ def assert_each_was_paid_once(world, invoices):
     assert sorted(note.about for note in world.notes("paid")) == sorted(invoices)
 
 
+@pytest.mark.slow
 async def test_a_blocked_event_loop_keeps_its_lease(app, db, world, spawn):
     def lease_end():
         return sql(db, "SELECT expires_at FROM workers WHERE id LIKE ?", blocked.worker_pattern)
@@ -60,6 +61,7 @@ async def test_the_proof_of_a_death_outlives_a_worker_that_dies_while_taking_ove
         await reaches(app, run, "completed")
 
 
+@pytest.mark.slow
 async def test_racing_workers_take_each_of_a_dead_workers_runs_once(app, db, world, spawn):
     world.hold("archiving")
     runs = [await app.start("archive_first", invoice) for invoice in INVOICES]

@@ -143,6 +143,7 @@ async def test_racing_importers_make_each_case_once(app, db, race, tmp_path):
     assert len(await app.cases.list()) == 9
 
 
+@pytest.mark.slow
 async def test_a_real_log_gives_its_known_totals_twice(db, public_data, capsys):
     command = ["cases", "import-log", str(public_data / "receipt.csv"), "--db", db, "--json"]
     command += ["--deadline", "case:deadline", "--closed", "case:enddate"]

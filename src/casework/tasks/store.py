@@ -70,7 +70,7 @@ def _save(tx: Transaction, row: TaskRow, at: int) -> TaskRow:
     rows.save(tx, row)
     if row.decision is not None:
         decision = rows.describe(row).decision
-        approved_by = decision.by if decision and decision.approved else None
+        approved_by = decision.by if decision is not None and decision.approved else None
         watches.tell(tx, row.tenant, topic(row.id), Kind.SUCCEEDED, row.decision, at, approved_by)
     elif not row.is_pending:
         failure = failures.capture(_not_pending(row))
