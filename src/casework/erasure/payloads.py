@@ -2,6 +2,7 @@
 
 from casework import codec, subjects
 from casework.db import Transaction
+from casework.erasure import responses
 from casework.events import matching
 from casework.journal import rows
 from casework.journal.rows import RunRow
@@ -20,6 +21,7 @@ def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
     tx.among("DELETE FROM payloads WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
     tx.among("UPDATE mailbox SET body = NULL WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
     outputs.erase(tx, tenant, ids)
+    responses.erase(tx, tenant, "run", ids)
     for row in runs:
         rows.erase(tx, row)
 
@@ -32,6 +34,7 @@ def erase_case(tx: Transaction, tenant: str, case_id: str) -> None:
     sql = "UPDATE cases SET state = ?, version = version + 1 WHERE tenant = ? AND id = ?"
     tx.execute(sql, b"null", tenant, case_id)
     subjects.unlink(tx, tenant, "case", [case_id])
+    responses.erase(tx, tenant, "case", [case_id])
 
 
 def erase_event(tx: Transaction, event: matching.EventRow) -> None:
@@ -42,6 +45,7 @@ def erase_event(tx: Transaction, event: matching.EventRow) -> None:
         *(b"[]", b"null", event.position),
     )
     subjects.unlink(tx, event.tenant, "event", [str(event.position)])
+    responses.erase(tx, event.tenant, "event", [responses.event_name(event.source, event.id)])
 
 
 def unerased_tasks(tx: Transaction, tenant: str, column: str, values: list[str]) -> list[str]:
@@ -61,3 +65,4 @@ def erase_tasks(tx: Transaction, scope: Scope, ids: list[str], by: str) -> None:
         sql = "UPDATE tasks SET content = ?, decision = ? WHERE position = ?"
         tx.execute(sql, _NO_CONTENT, decision, row.position)
     subjects.unlink(tx, scope.tenant, "task", ids)
+    responses.erase(tx, scope.tenant, "task", ids)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from casework import subjects
 from casework.cases import store as cases
 from casework.db import Transaction
-from casework.erasure import holds, payloads, receipts
+from casework.erasure import holds, payloads, receipts, responses
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Outstanding
 from casework.events import matching
@@ -218,6 +218,7 @@ class Plan:
 
     def _erase_memories(self, losses: dict[str, tuple[int, ...]]) -> None:
         tx, tenant = self._tx, self._tenant
+        responses.erase(tx, tenant, "memory", list(losses))
         heads = memories.heads(tx, tenant, losses).values()
         whole = [head for head in heads if head.version in losses[head.id]]
         tx.among(

@@ -19,8 +19,9 @@ from casework.tasks.records import Actor
 from casework.tokens.records import Token, TokenScope
 
 # The prefix lets secret scanners know one, and keeps a shell from taking it for an option.
-_SECRET = re.compile(r"cw_[0-9a-f]{64}")
+SECRET = re.compile(r"cw_[0-9a-f]{64}")
 _COLUMNS = "position, tenant, id, actor, grants, created_at, expires_at, revoked_at"
+_VALID = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?)"
 
 
 class Tokens:
@@ -91,18 +92,21 @@ class Tokens:
 
     async def authenticate(self, secret: str) -> Token | None:
         """The token with this secret, whatever its tenant, unless it has expired or was revoked."""
-        if not isinstance(secret, str) or not _SECRET.fullmatch(secret := secret.strip()):
+        if not isinstance(secret, str) or not SECRET.fullmatch(secret := secret.strip()):
             return None
 
         def work(tx: Transaction, scope: Scope) -> Token | None:
-            row = tx.one(
-                f"SELECT {_COLUMNS} FROM tokens WHERE digest = ? AND revoked_at IS NULL"
-                " AND (expires_at IS NULL OR expires_at > ?)",
-                *(_digest(secret), scope.now),
-            )
+            sql = f"SELECT {_COLUMNS} FROM tokens WHERE digest = ? AND {_VALID}"
+            row = tx.one(sql, _digest(secret), scope.now)
             return None if row is None else _read(row)
 
         return await self._session.query(work)
+
+
+def is_permitted(tx: Transaction, scope: Scope, actor: str, wanted: TokenScope) -> bool:
+    """Whether somebody who was identified in another way has a valid token with this scope."""
+    sql = f"SELECT {_COLUMNS} FROM tokens WHERE tenant = ? AND actor = ? AND {_VALID}"
+    return any(wanted in _read(row).scopes for row in tx.all(sql, scope.tenant, actor, scope.now))
 
 
 def _check_scopes(scopes: Iterable[str] | None) -> list[TokenScope]:

@@ -13,3 +13,4 @@ CREATE UNIQUE INDEX tokens_identity ON tokens (tenant, id);
 CREATE INDEX tokens_in_order ON tokens (tenant, position);
 -- Across tenants, since it is the token that says which tenant a request is for.
 CREATE UNIQUE INDEX tokens_by_secret ON tokens (digest);
+CREATE INDEX tokens_by_actor ON tokens (tenant, actor) WHERE revoked_at IS NULL;

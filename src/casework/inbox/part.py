@@ -1,0 +1,126 @@
+"""`app.inbox`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from casework import codec
+from casework.clock import SECOND, Duration, from_datetime, from_duration
+from casework.db import Transaction
+from casework.engine.definitions import Registry
+from casework.erasure.responses import Quote
+from casework.errors import Conflict
+from casework.inbox import content as contents
+from casework.inbox import store, upkeep
+from casework.inbox.records import Claim, ClaimState, Reply
+from casework.inbox.store import Key, Ticket
+from casework.inbox.trust_tasks import Sender, TrustTasks
+from casework.inbox.webhooks import Endpoint
+from casework.names import Keys, check_name, check_optional_name
+from casework.runs.part import Looking
+from casework.session import Direct
+
+
+class Inbox:
+    """Remembers which requests were accepted, so that a retry or a replay does no work twice."""
+
+    def __init__(
+        self, session: Direct, registry: Registry, runs: Looking, identity: str | None
+    ) -> None:
+        self._session, self._registry = session, registry
+        self._documents = TrustTasks(session, registry, runs, identity)
+
+    async def claim(
+        self,
+        id: str,
+        content: Any,
+        *,
+        scope: str = "default",
+        keep_for: Duration = store.KEEP_FOR / SECOND,
+        at: datetime | None = None,
+    ) -> Claim:
+        """Claims an id for some JSON content. Check the request first, and do the work if `fresh`.
+
+        A fresh claim must be completed or released. `keep_for` should cover all the time in which
+        the request could come again.
+        """
+        acting = self._session.scope()
+        now = acting.now if at is None else from_datetime(at, "at")
+        ticket = Ticket(
+            Key(acting.tenant, check_name(scope, "the scope"), check_name(id, "the id")),
+            contents.digest(content, "the content"),
+            now + from_duration(keep_for, "keep_for", allow_zero=False),
+        )
+        quotes: list[Quote] = [("run", acting.caller)] if acting.caller else []
+
+        def work(tx: Transaction) -> store.Entry:
+            return store.look(tx, ticket.key, now) or store.put(tx, ticket, store.IN_FLIGHT, quotes)
+
+        with store.failing_closed():
+            entry = await self._session.database.write(work)
+            if entry.holder == ticket.holder:
+                holding = _Holding(self._session, ticket, now - acting.now)
+                return Claim(id, scope, ClaimState.FRESH, holding=holding)
+            if (state := entry.means(ticket.digest)) is not ClaimState.DUPLICATE:
+                return Claim(id, scope, state)
+            return Claim(id, scope, state, response=entry.saved, erased=entry.state == store.ERASED)
+
+    async def accept(
+        self, document: Any, *, sender: str | None = None, wait: Duration = 30
+    ) -> Reply:
+        """Checks a Trust Task document, given as JSON text or a dict, and runs its workflow once.
+
+        `sender` is who the transport has shown the sender to be; without one, the document needs a
+        proof. Either way that name needs a token with the scope `start`. After `wait`, the reply
+        is 202 and the run goes on. A refusal is a reply too, and is not raised.
+        """
+        who = Sender(check_optional_name(sender, "the sender"))
+        return await self._documents.accept(document, who, from_duration(wait, "wait"))
+
+    async def sweep(self, *, at: datetime | None = None) -> int:
+        """Frees the space of expired entries, as workers do, and returns how many there were."""
+        acting = self._session.scope()
+        now = acting.now if at is None else from_datetime(at, "at")
+        return await upkeep.sweep(self._session.database, lambda: now, acting.tenant)
+
+    def webhook(
+        self,
+        name: str,
+        secrets: str | Iterable[str],
+        *,
+        kind: str | None = None,
+        keys: Callable[[Any], Keys] | None = None,
+        subject: Callable[[Any], str | None] | None = None,
+    ) -> None:
+        """Has the HTTP API turn signed webhooks to `/v1/webhooks/{name}` into this tenant's events.
+
+        Any of the `secrets` may sign. The event's kind is `kind`, else the body's `type`, else the
+        name. `keys` gives its business keys from the body, and `subject` whom it is about.
+        """
+        endpoint = Endpoint.of(name, self._session.tenant(), secrets, kind, keys, subject)
+        if self._registry.webhooks.setdefault(name, endpoint) is not endpoint:
+            raise Conflict(f"a webhook named {name!r} is already registered", name=name)
+
+
+@dataclass(frozen=True)
+class _Holding:
+    session: Direct
+    ticket: Ticket
+    #: How far the claim's `at` was from the clock. Its own time runs on from there.
+    offset: int
+
+    async def complete(self, response: Any, at: datetime | None) -> bool:
+        saved, now = codec.store(response, None, "the response"), self._now(at)
+        return await self._write(lambda tx: store.complete(tx, self.ticket, now, saved))
+
+    async def release(self, at: datetime | None) -> bool:
+        now = self._now(at)
+        return await self._write(lambda tx: store.release(tx, self.ticket, now))
+
+    def _now(self, at: datetime | None) -> int:
+        return self.session.scope().now + self.offset if at is None else from_datetime(at, "at")
+
+    async def _write(self, work: Callable[[Transaction], bool]) -> bool:
+        with store.failing_closed():
+            return await self.session.database.write(work)

@@ -1,0 +1,235 @@
+"""The entries of the inbox.
+
+Whoever looks at an id in order to claim it holds that id's lock. Runs are locked after it, and
+an entry's row last, as an erasure does.
+"""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from casework import codec
+from casework.clock import SECOND
+from casework.db import Transaction
+from casework.db.transaction import Row
+from casework.erasure.responses import Quote
+from casework.errors import CaseworkError, Corrupt, Unavailable
+from casework.inbox import outcomes
+from casework.inbox.records import ClaimState
+from casework.sweeping import Portion
+
+logger = logging.getLogger("casework.inbox")
+
+#: Ten minutes in which a request is accepted, and one for clocks that differ.
+KEEP_FOR = 11 * 60 * SECOND
+IN_FLIGHT, COMPLETED, ERASED = "in_flight", "completed", "erased"
+
+_COLUMNS = "tenant, scope, id, holder, state, digest, response, run_id, expires_at"
+_KEY = "tenant = ? AND scope = ? AND id = ?"
+_SWEEP_BATCH = 200
+
+
+class Key(NamedTuple):
+    tenant: str
+    scope: str
+    id: str
+
+    @property
+    def lock(self) -> str:
+        return "\0".join(("inbox", *self))
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """What one attempt at a request asks of the inbox."""
+
+    key: Key
+    digest: str
+    expires_at: int
+    holder: str = field(default_factory=lambda: os.urandom(16).hex())
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: Key
+    holder: str
+    state: str
+    digest: str | None
+    #: With `run_id`, the envelope that the run's result will go into.
+    response: bytes | None
+    run_id: str | None
+    expires_at: int
+
+    @property
+    def name(self) -> str:
+        return f"inbox entry {self.key.id!r} in scope {self.key.scope!r}"
+
+    @property
+    def saved(self) -> Any:
+        if self.state != COMPLETED:
+            return None
+        return codec.plain(codec.parse(self.response, self.name), self.name)
+
+    def means(self, digest: str) -> ClaimState:
+        """An erased entry has no digest left to compare, and its work is never done again."""
+        if self.digest not in (None, digest):
+            return ClaimState.CONFLICT
+        return ClaimState.IN_FLIGHT if self.state == IN_FLIGHT else ClaimState.DUPLICATE
+
+
+class _Unrecorded(Unavailable):
+    """Its cause has been logged."""
+
+
+class _Unreadable(Corrupt, _Unrecorded):
+    """Damage names its row, and still tells a sender no more than to try again."""
+
+
+@contextmanager
+def failing_closed() -> Iterator[None]:
+    """Around work on the record alone. The cause goes to the log, and not to the caller."""
+    try:
+        yield
+    except CaseworkError as error:
+        raise unavailable(error) from None
+
+
+def unavailable(cause: CaseworkError) -> Unavailable:
+    if isinstance(cause, _Unrecorded):
+        return cause
+    logger.error("a request was refused, since the store cannot be used: %s", cause)
+    problem = "the request cannot be recorded now: send it again later"
+    if isinstance(cause, Corrupt):
+        return _Unreadable(problem, row=cause.row)
+    unsure = isinstance(cause, Unavailable) and cause.may_have_committed
+    return _Unrecorded(problem, may_have_committed=unsure)
+
+
+def _read(columns: Row) -> Entry:
+    entry = Entry(Key(*columns[:3]), *columns[3:])
+    has_digest = isinstance(entry.digest, str) and re.fullmatch("[0-9a-f]{64}", entry.digest)
+    whole = entry.state == ERASED or (entry.state in (IN_FLIGHT, COMPLETED) and has_digest)
+    if not whole or type(entry.expires_at) is not int:
+        raise Corrupt(f"{entry.name} is unreadable", row=entry.name)
+    if entry.state == COMPLETED:
+        codec.parse(entry.response, entry.name)
+    return entry
+
+
+def look(tx: Transaction, key: Key, now: int) -> Entry | None:
+    """The live entry, with the id locked until the transaction ends."""
+    tx.lock_names([key.lock])
+    columns = tx.one(f"SELECT {_COLUMNS} FROM inbox WHERE {_KEY}", *key)
+    if columns is None:
+        return None
+    entry = _read(columns)
+    if entry.state == IN_FLIGHT and entry.run_id is not None:
+        outcome = outcomes.of(tx, key.tenant, entry.run_id, entry.response, entry.name)
+        if outcome is None:
+            return entry  # however long its run takes
+        if not outcome.changed_nothing and now < entry.expires_at:
+            return _conclude(tx, entry, outcome)
+    elif now < entry.expires_at:
+        return entry
+    _remove(tx, key, entry.holder)
+    return None
+
+
+def _conclude(tx: Transaction, entry: Entry, outcome: outcomes.Outcome) -> Entry:
+    if outcome.response is None:
+        ended = replace(entry, state=ERASED, digest=None, response=None)
+    else:
+        ended = replace(entry, state=COMPLETED, response=outcome.response)
+    tx.execute(
+        f"UPDATE inbox SET state = ?, digest = ?, response = ? WHERE {_KEY} AND state = ?",
+        *(ended.state, ended.digest, ended.response, *entry.key, IN_FLIGHT),
+    )
+    _quote(tx, entry.key, [("run", outcome.run_id)])
+    return ended
+
+
+def put(
+    tx: Transaction,
+    ticket: Ticket,
+    state: str,
+    quotes: Iterable[Quote] = (),
+    response: bytes | None = None,
+    run_id: str | None = None,
+) -> Entry:
+    """Makes the ticket's entry or moves it on, after a `look` that found nobody else's."""
+    digest = None if state == ERASED else ticket.digest
+    entry = Entry(ticket.key, ticket.holder, state, digest, response, run_id, ticket.expires_at)
+    tx.execute(
+        f"INSERT INTO inbox ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (tenant, scope, id) DO UPDATE SET expires_at = excluded.expires_at,"
+        # What was erased in the meantime stays so.
+        " state = CASE inbox.state WHEN 'erased' THEN 'erased' ELSE excluded.state END,"
+        " digest = CASE inbox.state WHEN 'erased' THEN NULL ELSE excluded.digest END,"
+        " response = CASE inbox.state WHEN 'erased' THEN NULL ELSE excluded.response END",
+        *(*ticket.key, ticket.holder, state, digest, response, run_id, ticket.expires_at),
+    )
+    _quote(tx, ticket.key, quotes)
+    return entry
+
+
+def _quote(tx: Transaction, key: Key, quotes: Iterable[Quote]) -> None:
+    for kind, thing in quotes:
+        tx.execute(
+            "INSERT INTO inbox_quotes (tenant, scope, id, kind, thing) VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (tenant, scope, id, kind, thing) DO NOTHING",
+            *(*key, kind, thing),
+        )
+
+
+def _is_held(tx: Transaction, ticket: Ticket, now: int) -> bool:
+    entry = look(tx, ticket.key, now)
+    return entry is not None and (entry.holder, entry.state) == (ticket.holder, IN_FLIGHT)
+
+
+def complete(tx: Transaction, ticket: Ticket, now: int, response: bytes) -> bool:
+    if held := _is_held(tx, ticket, now):
+        put(tx, ticket, COMPLETED, response=response)
+    return held
+
+
+def release(tx: Transaction, ticket: Ticket, now: int) -> bool:
+    if held := _is_held(tx, ticket, now):
+        _remove(tx, ticket.key, ticket.holder)
+    return held
+
+
+def _remove(tx: Transaction, key: Key, holder: str) -> None:
+    tx.execute(f"DELETE FROM inbox WHERE {_KEY} AND holder = ?", *key, holder)
+    tx.execute(f"DELETE FROM inbox_quotes WHERE {_KEY}", *key)
+
+
+def probe(tx: Transaction) -> None:
+    """A write that reaches the disk and leaves no row. An idle one would be skipped."""
+    ticket = Ticket(Key("casework", "health", os.urandom(16).hex()), "0" * 64, 0)
+    put(tx, ticket, IN_FLIGHT)
+    _remove(tx, ticket.key, ticket.holder)
+
+
+def sweep(
+    tx: Transaction, tenant: str | None, now: int, after: tuple[Any, ...] | None
+) -> Portion[int]:
+    """Removes some expired entries, of one tenant or of all, and counts them."""
+    found = tx.all(
+        "SELECT expires_at, holder, tenant, scope, id FROM inbox"
+        " WHERE expires_at <= ? AND (expires_at, holder) > (?, ?)"
+        " ORDER BY expires_at, holder LIMIT ?",
+        *(now, *(after or (-(2**62), "")), _SWEEP_BATCH),
+    )
+    keys = [Key(*columns[2:]) for columns in found if tenant in (None, columns[2])]
+    removed = 0
+    tx.lock_names(key.lock for key in keys)
+    for key in keys:
+        try:
+            removed += look(tx, key, now) is None
+        except Corrupt as damage:
+            logger.error("the sweep cannot read %s, of tenant %r", damage.row, key.tenant)
+    return Portion(removed, found[-1][:2] if len(found) == _SWEEP_BATCH else None)
