@@ -1,5 +1,6 @@
 """`app.memory` and `ctx.memory`."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
@@ -46,6 +47,21 @@ class Memories:
     def __init__(self, session: Session, embed: Embed | None) -> None:
         self._session = session
         self._embed = embed
+        # An app's is kept only on request, since a program may hold on to it for ever.
+        self._tracked = not isinstance(session, Direct)
+        self._handed_out: defaultdict[str, dict[Source, None]] = defaultdict(dict)
+
+    def _track(self) -> Callable[[str], list[Source]]:
+        """What this object has handed out about a subject: all that a model may be drawing on."""
+        self._tracked = True
+        return lambda subject: list(self._handed_out.get(subject, ()))
+
+    async def _hand_out(self, operation: Operation[Found]) -> Found:
+        found = await self._session.read(operation)
+        if self._tracked:
+            for each in found if isinstance(found, list) else [found]:
+                self._handed_out[each.subject][each.id, each.version, each.digest] = None
+        return found
 
     async def remember(
         self,
@@ -160,7 +176,7 @@ class Memories:
             return found
 
         prepare = partial(self._prepare_meaning, wish, at) if by_meaning else None
-        return await self._session.read(
+        return await self._hand_out(
             Operation(
                 "memory.recall", identity, MEMORIES, work, locks, at, prepare, references.refer
             )
@@ -189,11 +205,11 @@ class Memories:
             head = rows.require_live(found, id, scope.now)
             return rows.get(tx, scope.tenant, head, version or head.version)
 
-        return await self._session.read(_reading("get", id, look, at, version=version))
+        return await self._hand_out(_reading("get", id, look, at, version=version))
 
     async def derivatives(self, id: str, *, at: datetime | None = None) -> list[Memory]:
         """The memories whose current version was derived directly from any version of this one."""
-        return await self._session.read(_reading("derivatives", id, lineage.derivatives, at))
+        return await self._hand_out(_reading("derivatives", id, lineage.derivatives, at))
 
     async def ids(self, subject: str) -> list[str]:
         """All of a subject's ids, under every purpose, expired ones that are still stored too."""

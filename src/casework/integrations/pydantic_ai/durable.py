@@ -1,0 +1,280 @@
+"""The capability that makes an agent's run part of the workflow that awaits it."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from pydantic_ai import (
+    AbstractToolset,
+    Agent,
+    AgentRunResult,
+    AgentStreamEvent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    FunctionToolset,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    RunContext,
+    TextPart,
+    TextPartDelta,
+    ThinkingPart,
+    ThinkingPartDelta,
+    Tool,
+    ToolApproved,
+    ToolCallPart,
+    ToolDefinition,
+    ToolDenied,
+)
+from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.capabilities import (
+    ValidatedToolArgs,
+    WrapModelRequestHandler,
+    WrapRunHandler,
+    WrapToolExecuteHandler,
+)
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    EventStreamHandlerId,
+    conversation_id_from_run_id,
+    replay_scope,
+)
+from pydantic_ai.models import Model, ModelRequestContext
+
+from casework.app import App
+from casework.clock import Duration, from_duration, to_datetime
+from casework.engine import attempts
+from casework.engine.context import Context
+from casework.engine.labels import labelled
+from casework.engine.loop import INLINE, running_run_loop
+from casework.errors import Denied, Invalid, NotFound
+from casework.integrations.pydantic_ai.steps import Operation, Steps, this_run
+from casework.names import check_count, check_names
+from casework.tasks.records import Decision
+
+_MAX_RETRIES = 1_000_000
+
+
+class Durable(BaseDurabilityCapability[Any]):
+    """Inside a workflow, makes each model request and each plain tool a step.
+
+    A tool that is one of the app's steps or effects stays what it is. A tool that Pydantic AI wants
+    approved opens a task for `approvers`, which is denied after `approve_within`. `price` gives
+    what a response adds to the run's spend, in place of Pydantic AI's estimate in US dollars.
+    With `stream`, the model's output goes to `app.runs.stream` as it comes.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="casework",
+        durable_unit_noun="step",
+        durable_container_noun="workflow",
+        codec=JSON_CODEC,
+        # Workflow code has no sockets, so each step connects to an MCP server for itself.
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-outside-durable",
+            "dynamic": "enter-never",
+        },
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        thread_wakeable_loop=False,
+    )
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        retries: int = 3,
+        price: Callable[[ModelResponse], Decimal | float] | None = None,
+        stream: bool = False,
+        approvers: Iterable[str] = (),
+        approve_within: Duration | None = None,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[Any] | None = None,
+    ) -> None:
+        if not isinstance(app, App):
+            raise Invalid(f"Durable takes the App, not {type(app).__name__}")
+        if price is not None and not callable(price):
+            raise Invalid("price must be a function from a ModelResponse to an amount")
+        if approve_within is not None:
+            from_duration(approve_within, "approve_within", allow_zero=False)
+        self._app, self._price, self._listener = app, price, event_stream_handler
+        self._retries = check_count(retries, "retries", 0, _MAX_RETRIES)
+        self._approvers, self._approve_within = check_names(approvers, "approvers"), approve_within
+        handler = self._emit_chunks if stream else event_stream_handler
+        super().__init__(models=models, event_stream_handler=handler)
+
+    @property
+    def in_durable_context(self) -> bool:
+        return running_run_loop() is not None
+
+    def get_durable_operation_backend(self) -> Steps:
+        return Steps(self.name, self._retries, self._charge, self._is_ours, self._goes_unheard)
+
+    def get_default_run_id(self) -> str | None:
+        return str(Context(this_run()).uuid()) if self.in_durable_context else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
+    def get_run_clock(self) -> Callable[[], datetime] | None:
+        if (loop := running_run_loop()) is None:
+            return None
+        return lambda: to_datetime(loop.now)  # not `ctx.now`, since tools read it from their steps
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        if not self.in_durable_context:
+            return await super().wrap_run(ctx, handler=handler)
+        run = this_run()
+        with (
+            labelled(f"agent:{self.name}"),
+            Agent.using_thread_executor(INLINE),
+            replay_scope(is_replaying=lambda: run.replaying or run.dropped),
+        ):
+            return await super().wrap_run(ctx, handler=handler)
+
+    # Tools
+
+    def _is_ours(self, toolset_id: str, tool: Any) -> bool:
+        found = self._function_tools(toolset_id).get(getattr(tool, "original_name", ""))
+        if found is None:
+            return False
+        try:
+            definition = self._app._registry.call(found.function)
+        except NotFound:
+            return False
+        first = next(iter(definition.signature.parameters), None)
+        if found.takes_ctx and first not in definition.ignore:
+            raise Invalid(
+                f"the {definition.kind} {definition.name} takes a RunContext, which cannot be"
+                f" stored: give it ignore={first!r}"
+            )
+        return True
+
+    def _function_tools(self, toolset_id: str) -> Mapping[str, Tool[Any]]:
+        leaves: list[AbstractToolset[Any]] = []
+        for toolset in self.agent.toolsets if self.agent else ():
+            toolset.apply(leaves.append)
+        functions = (leaf for leaf in leaves if isinstance(leaf, FunctionToolset))
+        return next((leaf.tools for leaf in functions if leaf.id == toolset_id), {})
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: ValidatedToolArgs,
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        try:
+            return await super().wrap_tool_execute(
+                ctx, call=call, tool_def=tool_def, args=args, handler=handler
+            )
+        except Denied as denial:
+            return ToolDenied(str(denial))
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not (self.in_durable_context and requests.approvals):
+            return None
+        results = DeferredToolResults()
+        await asyncio.gather(*(self._ask(call, requests, results) for call in requests.approvals))
+        return results
+
+    async def _ask(
+        self, call: ToolCallPart, requests: DeferredToolRequests, results: DeferredToolResults
+    ) -> None:
+        run, call_id = this_run(), call.tool_call_id
+        proposal = requests.validated_args.get(call_id, call.args_as_dict())
+        decision = await Context(run).ask(
+            f"May the agent {self.name} call {call.tool_name}?",
+            kind="tool_approval",
+            proposal=proposal,
+            evidence=requests.metadata.get(call_id),
+            roles=self._approvers,
+            exclude=[run.started_by] if run.started_by else [],
+            due=self._approve_within,
+        )
+        results.approvals[call_id] = _verdict(decision, proposal)
+        if decision.by:
+            results.answered_by[call_id] = decision.by
+
+    # Spend
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        response = await super().wrap_model_request(
+            ctx, request_context=request_context, handler=handler
+        )
+        if attempts.current.get():  # the whole agent runs inside a step, or inside a tool
+            self._charge(response)
+        return response
+
+    def _charge(self, response: ModelResponse) -> None:
+        if response.usage.cost is None and response.model_name:
+            # Stored with the response, so that a replay with newer prices sees the same cost.
+            with suppress(LookupError, ValueError):  # it has no price for this model
+                response.usage.cost = response.cost().total_price
+        rejected = [attempt.usage for attempt in response.failed_attempts or () if attempt.usage]
+        estimate = sum((usage.cost or 0 for usage in (response.usage, *rejected)), Decimal())
+        if amount := self._price(response) if self._price else estimate:
+            attempts.current_call().spend(amount)
+
+    # Streaming
+
+    def _goes_unheard(self, operation: Operation) -> bool:
+        return isinstance(operation.operation_id, EventStreamHandlerId) and not self._listener
+
+    async def _emit_chunks(
+        self, ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]
+    ) -> None:
+        async def emitted() -> AsyncIterator[AgentStreamEvent]:
+            async for event in events:
+                if (chunk := _chunk(event)) and (call := attempts.current.get()):
+                    call.emit(chunk)
+                yield event
+
+        passing = emitted()
+        if self._listener:
+            await self._listener(ctx, passing)
+        async for _ in passing:
+            pass
+
+
+def _verdict(decision: Decision[Any], proposal: dict[str, Any]) -> ToolApproved | ToolDenied:
+    if decision.approved:
+        amended = decision.proposal != proposal
+        return ToolApproved(override_args=decision.proposal if amended else None)
+    if decision.expired:
+        return ToolDenied("Nobody approved this call in time.")
+    return ToolDenied(f"{decision.by} denied this call: {decision.reason or 'no reason given'}")
+
+
+def _chunk(event: AgentStreamEvent) -> dict[str, str] | None:
+    match event:
+        case (
+            PartStartEvent(part=TextPart(content=str(text)))
+            | PartDeltaEvent(delta=TextPartDelta(content_delta=str(text)))
+        ) if text:
+            return {"text": text}
+        case (
+            PartStartEvent(part=ThinkingPart(content=str(text)))
+            | PartDeltaEvent(delta=ThinkingPartDelta(content_delta=str(text)))
+        ) if text:
+            return {"thinking": text}
+        case PartStartEvent(part=ToolCallPart(tool_name=name)):
+            return {"tool": name}
+    return None

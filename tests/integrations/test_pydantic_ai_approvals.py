@@ -1,0 +1,212 @@
+"""Tools that are effects, and tools that wait for a person."""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, RunContext, Tool, ToolFailed
+
+from casework import Actor, Approval, Excluded, Limits, RunFailed, WrongRole
+from casework.integrations.pydantic_ai import Durable
+
+from support import PATIENCE, reaches, sql, until
+from support.agents import script, serve
+from support.replay import finish, force_rebuilds, has_call, keep_nothing_cached
+
+FIONA = Actor("fiona", roles=["finance"])
+
+
+async def open_tasks(app, count):
+    async def all_there():
+        tasks = await app.tasks.list()
+        return len(tasks) == count and sorted(tasks, key=lambda task: task.proposal["amount"])
+
+    return await until(all_there)
+
+
+def refunds(*amounts):
+    return script([("refund", {"amount": amount}) for amount in amounts])
+
+
+async def test_an_effect_waits_as_a_row_for_its_approval_and_a_denial_goes_to_the_model(
+    app, db, monkeypatch
+):
+    keep_nothing_cached(monkeypatch)
+    paid = []
+
+    @app.effect(approval=Approval(roles=["finance"], when=lambda amount: amount > 100))
+    def refund(amount: Decimal) -> str:
+        paid.append(amount)
+        return f"refunded {amount}"
+
+    serve(app, refunds("19.90", 200, 900), refund)
+    async with app.worker():
+        run = await app.start("chat", by="sam")
+        modest, large = await open_tasks(app, 2)
+        await until(lambda: paid and sql(db, "SELECT owner FROM runs") == [(None,)])
+    assert paid == [Decimal("19.90")]
+    await app.tasks.decide(modest.id, FIONA, approved=True)
+    await app.tasks.decide(large.id, FIONA, approved=False, reason="over the order's total")
+    async with app.worker():
+        *made, (outcome, why) = await run.result(timeout=PATIENCE)
+    assert made == [["success", "refunded 19.90"], ["success", "refunded 200"]]
+    assert outcome == "denied"
+    assert "over the order's total" in why
+    assert paid == [Decimal("19.90"), 200]
+
+
+async def test_an_effect_in_doubt_stops_the_agent_until_it_is_repaired(app):
+    asked, tried = [], []
+
+    @app.effect(fails_on=ToolFailed, ignore="ctx")
+    async def refund(ctx: RunContext, amount: int) -> str:
+        tried.append((ctx.tool_name, amount))
+        raise ToolFailed("The card has expired.") if amount == 1 else ConnectionError()
+
+    turns = [[("refund", {"amount": amount})] for amount in (1, 2)]
+    serve(app, script(*turns, asked=asked.append), refund)
+    async with app.worker():
+        run = await app.start("chat")
+        await reaches(app, run, "needs_repair")
+        assert asked == [0, 1]
+        await app.runs.repair(run.id, "succeeded", result="refunded", reason="on the statement")
+        answers = await run.result(timeout=PATIENCE)
+    assert answers == [["failed", "The card has expired."], ["success", "refunded"]]
+    assert tried == [("refund", 1), ("refund", 2)]
+
+
+async def test_parallel_calls_of_an_effect_keep_to_its_lock(app):
+    gate, entered = asyncio.Event(), []
+
+    @app.effect(locks=["ledger"])
+    async def refund(amount: int) -> int:
+        entered.append(amount)
+        await gate.wait()
+        return len(entered)
+
+    serve(app, refunds(1, 2, 3), refund)
+    async with app.worker():
+        run = await app.start("chat")
+        await until(lambda: entered)
+        await has_call(app, run, "refund", "running")
+        gate.set()
+        assert sorted(count for _, count in await run.result(timeout=PATIENCE)) == [1, 2, 3]
+
+
+async def test_a_tools_timeout_cannot_hide_that_its_effect_happened(app, clock):
+    gate, entered = asyncio.Event(), []
+
+    @app.effect
+    async def refund(amount: int) -> str:
+        entered.append(amount)
+        await gate.wait()
+        return "refunded"
+
+    serve(app, refunds(1), Tool(refund, timeout=5))
+    async with app.worker():
+        run = await app.start("chat")
+        await until(lambda: entered)
+        clock.advance(seconds=6)
+        await has_call(app, run, "timer", "succeeded")
+        gate.set()
+        assert await run.result(timeout=PATIENCE) == [["success", "refunded"]]
+
+
+async def test_an_effect_above_the_runs_ceiling_is_denied_to_the_model(app):
+    @app.effect
+    def refund(amount: int) -> None:
+        pytest.fail("a read-only run made an effect")
+
+    serve(app, refunds(1), refund)
+    async with app.worker():
+        run = await app.start("chat", limits=Limits(ceiling="read_only"))
+        [(outcome, _)] = await run.result(timeout=PATIENCE)
+    assert outcome == "denied"
+
+
+async def test_an_effect_that_would_store_the_run_context_says_what_to_do(app):
+    @app.effect
+    def refund(context: RunContext, amount: int) -> None: ...
+
+    serve(app, refunds(1), refund)
+    with pytest.raises(RunFailed, match="give it ignore='context'"):
+        await finish(app, "chat")
+
+
+@pytest.mark.parametrize("marked", ["always", "by the tool"])
+async def test_tools_that_the_framework_wants_approved_become_tasks(
+    app, clock, monkeypatch, marked
+):
+    force_rebuilds(monkeypatch)
+    paid = []
+
+    async def refund(ctx: RunContext, amount: int) -> int:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired({"why": "large"})
+        paid.append(amount)
+        return amount
+
+    tool = Tool(refund, requires_approval=marked == "always")
+    serve(app, refunds("1", 2, 3, 4), tool, approvers=["finance"], approve_within=3600)
+    async with app.worker():
+        run = await app.start("chat", by="sam")
+        approved, amended, denied, _ = await open_tasks(app, 4)
+        assert (approved.kind, approved.proposal, paid) == ("tool_approval", {"amount": 1}, [])
+        assert approved.evidence == (None if marked == "always" else {"why": "large"})
+        with pytest.raises(Excluded):
+            await app.tasks.decide(approved.id, Actor("sam", roles=["finance"]), approved=True)
+        with pytest.raises(WrongRole):
+            await app.tasks.decide(approved.id, Actor("tom"), approved=True)
+        await app.tasks.decide(approved.id, FIONA, approved=True)
+        await app.tasks.decide(amended.id, FIONA, approved=True, amendment={"amount": 20})
+        await app.tasks.decide(denied.id, FIONA, approved=False, reason="a duplicate")
+        clock.advance(hours=1)
+        assert await run.result(timeout=PATIENCE) == [
+            ["success", 1],
+            ["success", 20],
+            ["denied", "fiona denied this call: a duplicate"],
+            ["denied", "Nobody approved this call in time."],
+        ]
+    assert sorted(paid) == [1, 20]
+
+
+async def test_an_effect_stays_one_in_a_toolset_under_another_name_or_behind_a_tool(app):
+    @app.effect
+    def pay(amount: int) -> int:
+        return amount
+
+    async def pay_in_halves(amount: int) -> int:
+        return await pay(amount // 2) + await pay(amount - amount // 2)
+
+    tools = FunctionToolset([Tool(pay, name="send"), Tool(pay_in_halves, durable=False)], id="bank")
+    model = script([("bank_send", {"amount": 1})], [("bank_pay_in_halves", {"amount": 5})])
+    agent = Agent(model, name="a", toolsets=[tools.prefixed("bank")], capabilities=[Durable(app)])
+
+    @app.workflow
+    async def chat(ctx):
+        return (await agent.run("Hello")).output
+
+    assert await finish(app, chat) == '[["success", 1], ["success", 5]]'
+    [run] = await app.runs.list()
+    effects = [call for call in await app.runs.history(run.id) if call.kind == "effect"]
+    assert [call.arguments for call in effects] == [{"amount": n} for n in (1, 2, 3)]
+
+
+async def test_an_approver_amends_the_arguments_of_a_tool_that_takes_one_model(app):
+    class Claim(BaseModel):
+        order: str
+        amount: Decimal
+
+    def refund(claim: Claim) -> Claim:
+        return claim
+
+    model = script([("refund", {"order": "A", "amount": "19.90"})])
+    serve(app, model, Tool(refund, requires_approval=True))
+    async with app.worker():
+        run = await app.start("chat")
+        [task] = await until(app.tasks.list)
+        assert task.proposal == {"claim": {"order": "A", "amount": "19.90"}}
+        less = {"order": "A", "amount": "9.90"}
+        await app.tasks.decide(task.id, FIONA, approved=True, amendment={"claim": less})
+        assert await run.result(timeout=PATIENCE) == [["success", less]]

@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+
+@pytest.mark.slow
+def test_the_example_runs_with_its_scripted_model(db):
+    command = [sys.executable, ROOT / "examples" / "support_agent.py", "--db", db]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    lines = done.stdout.splitlines()
+    assert [line for line in lines if "fiona" in line] == ["[fiona approves 480.00 for A-2]"]
+    assert lines[-7:] == [
+        "Both orders are refunded, and we will only write.",
+        "",
+        "refunded 19.90 for A-1",
+        "refunded 480.00 for A-2",
+        "trusted: Has been a customer since 2019 (0 source(s))",
+        "untrusted: Does not want to be phoned (1 source(s))",
+        "spent: $0",
+    ]
