@@ -126,6 +126,9 @@ class PostgresTransaction(Transaction):
         self.execute("SET LOCAL enable_bitmapscan = off")
         return list({position for (position,) in found})
 
+    def with_values(self, sql: str, values: Row) -> str:
+        return self._cursor.mogrify(_with_psycopg_marks(sql), values) if values else sql
+
     def send(self) -> None:
         script, self._unsent = ";\n".join(self._unsent), []
         self._cursor.execute(script.encode())
@@ -137,9 +140,7 @@ class PostgresTransaction(Transaction):
         return last.fetchall() if last.rownumber is not None else []
 
     def _execute(self, sql: str, values: Row) -> None:
-        self._unsent.append(
-            self._cursor.mogrify(_with_psycopg_marks(sql), values) if values else sql
-        )
+        self._unsent.append(self.with_values(sql, values))
 
     def _insert(self, table: Table, rows: Sequence[Row]) -> None:
         columns = ", ".join(table.columns)

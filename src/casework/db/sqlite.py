@@ -122,16 +122,16 @@ class Sqlite(driver.Driver):
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):
             raise Invalid("casework needs a database file: work in memory would not survive")
-        self._path = Path(path).resolve()
+        self.path = Path(path).resolve()
         self._looked = False
-        self.lock_folder = self._path.with_name(self._path.name + "-workers")
+        self.lock_folder = self.path.with_name(self.path.name + "-workers")
 
     def connect(self) -> sqlite3.Connection:
         if not self._looked:
             self._look_without_touching()
             self._looked = True
         connection = sqlite3.connect(
-            self._path,
+            self.path,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
@@ -144,8 +144,15 @@ class Sqlite(driver.Driver):
             raise
         return connection
 
+    def patient_connection(self) -> sqlite3.Connection:
+        """The same, waiting for whoever is setting the database up or writing to it."""
+        pool = Pool(self.connect)
+        self._patiently(pool, lambda _: None)
+        connection: sqlite3.Connection = pool.take()
+        return connection
+
     def check_path(self) -> None:
-        path = self._path
+        path = self.path
         if not path.parent.is_dir():
             raise Invalid(f"cannot open {path}: its folder does not exist")
         if path.is_dir():
@@ -155,7 +162,7 @@ class Sqlite(driver.Driver):
 
     def _look_without_touching(self) -> None:
         self.check_path()
-        path = self._path
+        path = self.path
         # Closing a connection that can write would fold a log left by a crash into the file.
         if path.exists() and path.with_name(path.name + "-wal").exists():
             uri = f"{path.as_uri()}?mode=ro"
@@ -167,7 +174,7 @@ class Sqlite(driver.Driver):
         ready, _ = self._once(connection, self._is_set_up, write=False)
         (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
         if mode != "wal":
-            raise Unavailable(f"{self._path} cannot be put in WAL mode: use a local disk")
+            raise Unavailable(f"{self.path} cannot be put in WAL mode: use a local disk")
         for setting in SETTINGS:
             connection.execute(f"PRAGMA {setting}")
         if not ready:
@@ -175,7 +182,7 @@ class Sqlite(driver.Driver):
 
     def _is_set_up(self, tx: Transaction) -> bool:
         tables = [name for (name,) in tx.all("SELECT name FROM sqlite_master")]
-        return schema.is_set_up(tx, tables, str(self._path))
+        return schema.is_set_up(tx, tables, str(self.path))
 
     def _set_up(self, tx: Transaction) -> None:
         if not self._is_set_up(tx):
@@ -221,20 +228,20 @@ class Sqlite(driver.Driver):
             connection.execute("COMMIT")
         except sqlite3.Error as error:
             if write and _code(error) == sqlite3.SQLITE_IOERR:
-                problem = f"{self._path} failed during a commit: {error}"
+                problem = f"{self.path} failed during a commit: {error}"
                 raise Unavailable(problem, may_have_committed=True) from error
             raise
 
     def explain(self, error: sqlite3.Error) -> CaseworkError:
         if _code(error) == sqlite3.SQLITE_NOTADB:
-            return Invalid(f"{self._path} is not a SQLite database")
+            return Invalid(f"{self.path} is not a SQLite database")
         if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CONSTRAINT):
-            return Corrupt(f"{self._path} is damaged: {error}", row=str(self._path))
+            return Corrupt(f"{self.path} is damaged: {error}", row=str(self.path))
         if is_contention(error):
             return Unavailable(
-                f"another program has held {self._path} for {driver.PATIENCE_SECONDS:g} seconds"
+                f"another program has held {self.path} for {driver.PATIENCE_SECONDS:g} seconds"
             )
-        return Unavailable(f"cannot use {self._path}: {error}")
+        return Unavailable(f"cannot use {self.path}: {error}")
 
     def rebuild_file(self, writer: Pool) -> None:
         def rebuild(connection: sqlite3.Connection) -> None:

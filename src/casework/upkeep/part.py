@@ -1,0 +1,215 @@
+"""`app.db`."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from casework.clock import Duration, from_duration
+from casework.db import Database, raw
+from casework.db.raw import Access
+from casework.erasure.parts import check_switches
+from casework.errors import Invalid
+from casework.names import check_optional_name
+from casework.runs.control import Account
+from casework.session import Direct
+from casework.upkeep import adopting, backups, doctor, pruning, renewing, tenants, transfers
+from casework.upkeep.records import Backup, Checkup, Migration, Progress, Pruned, Transfer
+
+T = TypeVar("T")
+File = str | os.PathLike[str]
+
+
+class _Abandoned(Exception):
+    """Unwinds work whose caller was cancelled."""
+
+
+def _silent(done: int, total: int) -> None: ...
+
+
+class Upkeep:
+    """Looks after the store. `progress` may be called from another thread.
+
+    `export`, `prune`, `doctor`, `resume_copies` and `clear_copies` act for the app's tenant, and
+    the rest on the whole store. `migrate`, `move`, `reset` and `mark_copies` raise `Conflict` while
+    it is in use.
+    """
+
+    def __init__(self, session: Direct) -> None:
+        self._session = session
+        self._database = session.database
+
+    async def migrate(
+        self, *, backup: File | None = None, progress: Progress = _silent
+    ) -> Migration | None:
+        """Brings the store to this release's format. `None` if it had that, or was empty."""
+        path = None if backup is None else _path(backup)
+        receipt = await self._run(
+            lambda now, step: renewing.migrate(self._database, path, now, step), progress
+        )
+        if receipt is None:
+            await self._database.read(lambda tx: None)  # sets up an empty one, refuses a sealed one
+        return receipt
+
+    async def migrations(self) -> list[Migration]:
+        """The receipts of this store's migrations, oldest first."""
+        return await self._session.query(lambda tx, _: renewing.migrations(tx))
+
+    async def backup(self, path: File, *, progress: Progress = _silent) -> Backup:
+        """Writes all tenants to a new SQLite file, as of one instant, while workers go on."""
+        file = _path(path)
+
+        def work(now: int, step: Progress) -> Backup:
+            with raw.opened(self._database.url, Access.READ) as store:
+                _require_data(store)
+                return backups.back_up(store, file, now, step)
+
+        return await self._run(work, progress)
+
+    async def export(self, path: File, *, progress: Progress = _silent) -> Backup:
+        """Writes this tenant to a new file for `import_`, as of one instant."""
+        file, tenant = _path(path), self._session.tenant()
+
+        def work(now: int, step: Progress) -> Backup:
+            with raw.opened(self._database.url, Access.READ) as store:
+                _require_data(store)
+                store.state().require_current()
+                return backups.export(store, tenant, file, now, step)
+
+        return await self._run(work, progress)
+
+    async def import_(
+        self, path: File, *, tenant: str | None = None, progress: Progress = _silent
+    ) -> Transfer:
+        """Loads an export or a backup, or one `tenant` of it: all of that or nothing.
+
+        Tenants keep their names, and must be new here. Their live runs are marked as copies.
+        """
+        file, only = _path(path), check_optional_name(tenant, "the tenant")
+        return await self._run(
+            lambda now, step: transfers.import_file(self._database, file, only, now, step),
+            progress,
+        )
+
+    async def move(self, to: File, *, progress: Progress = _silent) -> Transfer:
+        """Copies every tenant into an empty database and seals this one. Runs go on there."""
+        if not isinstance(to, str | os.PathLike):
+            raise Invalid(f"the target must be a path or a URL, not {type(to).__name__}")
+        url = Database(os.fspath(to)).url
+        return await self._run(
+            lambda now, step: transfers.move(self._database, url, now, step), progress
+        )
+
+    async def reset(
+        self, *, confirm: str, backup: File | None = None, progress: Progress = _silent
+    ) -> Backup:
+        """Backs the store up and empties it. `confirm` must be its `name()`."""
+        path = None if backup is None else _path(backup)
+        return await self._run(
+            lambda now, step: renewing.reset(self._database, confirm, path, now, step),
+            progress,
+        )
+
+    async def name(self) -> str:
+        """The name of the SQLite file, or of the PostgreSQL database."""
+
+        def work(now: int, step: Progress) -> str:
+            with raw.opened(self._database.url, Access.READ) as store:
+                return store.name
+
+        return await self._run(work, _silent)
+
+    async def mark_copies(self) -> int:
+        """For a store that was restored by other means than casework's. Counts its live runs."""
+        return await self._run(lambda now, _: renewing.mark_copies(self._database, now), _silent)
+
+    async def resume_copies(
+        self, *, by: str | None = None, reason: str | None = None, all_tenants: bool = False
+    ) -> int:
+        """Resumes the runs that were paused as copies. Their effects still start in doubt."""
+        return await self._release(Account.of(by, reason), all_tenants, trusted=False)
+
+    async def clear_copies(
+        self, *, by: str | None = None, reason: str | None = None, all_tenants: bool = False
+    ) -> int:
+        """Resumes them too, and vouches that none has made an effect since its copy was taken."""
+        if reason is None:
+            raise Invalid("clearing copies needs a reason: say how you know that nothing ran since")
+        return await self._release(Account.of(by, reason), all_tenants, trusted=True)
+
+    async def _release(self, account: Account, all_tenants: bool, *, trusted: bool) -> int:
+        order, count = account.at(self._session.clock()), 0
+        for tenant in await self._tenants(all_tenants):
+            count += await adopting.release(self._database, tenant, order, trusted=trusted)
+        return count
+
+    async def doctor(self, *, all_tenants: bool = False, progress: Progress = _silent) -> Checkup:
+        """Reads every record and reports what is wrong. It changes nothing."""
+        check_switches(all_tenants=all_tenants)
+        tenant = None if all_tenants else self._session.tenant()
+        return await self._run(
+            lambda now, step: doctor.examine(self._database, tenant, now, step), progress
+        )
+
+    async def prune(
+        self,
+        older_than: Duration,
+        *,
+        all_tenants: bool = False,
+        dry_run: bool = False,
+        progress: Progress = _silent,
+    ) -> Pruned:
+        """Removes what finished longer ago than this, in small transactions."""
+        check_switches(dry_run=dry_run)
+        retain = from_duration(older_than, "older_than")
+        return await pruning.prune(
+            self._database,
+            await self._tenants(all_tenants),
+            self._session.clock(),
+            retain,
+            dry_run=dry_run,
+            progress=None if progress is _silent else progress,
+        )
+
+    async def _tenants(self, all_tenants: bool) -> list[str]:
+        check_switches(all_tenants=all_tenants)
+        own = self._session.tenant()
+        return await self._database.read(lambda tx: [*tenants.every(tx)]) if all_tenants else [own]
+
+    async def _run(self, work: Callable[[int, Progress], T], progress: Progress) -> T:
+        """In a thread. Cancelling stops it at its next step, and waits until it has tidied up."""
+        abandoned = threading.Event()
+
+        def step(done: int, total: int) -> None:
+            if abandoned.is_set():
+                raise _Abandoned
+            progress(done, total)
+
+        running = asyncio.get_running_loop().run_in_executor(
+            None, work, self._session.scope().now, step
+        )
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            abandoned.set()
+            with suppress(Exception):
+                await running
+            raise
+
+
+def _path(given: File) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise Invalid(f"a file's name must be text or a path, not {type(given).__name__}")
+    if "://" in (name := os.fspath(given)) or "\0" in name or name == "-":
+        raise Invalid("name a file here, and not a URL or a stream")
+    return Path(os.path.abspath(os.path.expanduser(name)))
+
+
+def _require_data(store: raw.RawStore) -> None:
+    found = store.state()
+    found.require_unsealed()
+    if not found.format:
+        raise Invalid(f"{store.address} is empty: casework has never used it")

@@ -1,0 +1,226 @@
+"""Removing what finished long ago.
+
+Candidates are found by reading. Each small transaction then locks them, looks again, and deletes.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from casework import codec
+from casework.clock import Clock
+from casework.db import Database, Transaction
+from casework.db.transaction import Row
+from casework.erasure import payloads, responses
+from casework.errors import Corrupt
+from casework.events import matching
+from casework.upkeep import tables, tenants, trees
+from casework.upkeep.felling import Feller
+from casework.upkeep.records import Progress, Pruned
+from casework.upkeep.trees import Reach
+
+logger = logging.getLogger("casework.upkeep")
+
+_PAGE = 200
+_CHANGES_A_PAGE = 1000
+
+
+class _Candidates(NamedTuple):
+    table: str
+    #: Takes the cutoff.
+    where: str
+    #: A time and a key.
+    order: str
+    least_key: str | int = ""
+
+
+_OLD_ROOTS = f"parent_id || '' IS NULL AND {trees.FINISHED} AND updated_at < ?"
+_RESTARTED = "(SELECT 1 FROM runs o WHERE o.tenant = runs.tenant AND o.successor_id = runs.id) = 1"
+# In this order: a chain ends only when its middle has gone, and a case only when its runs have.
+_CANDIDATES = (
+    _Candidates(
+        "runs", f"{_OLD_ROOTS} AND successor_id || '' <> '' AND {_RESTARTED}", "updated_at, id"
+    ),
+    _Candidates("runs", f"{_OLD_ROOTS} AND successor_id IS NULL", "updated_at, id"),
+    _Candidates("cases", "closed_at < ?", "closed_at, id"),
+    _Candidates(
+        "tasks",
+        "run_id IS NULL AND case_id IS NULL AND queue_due IS NULL AND opened_at < ?",
+        "opened_at, id",
+    ),
+    _Candidates("events", "erased = 0 AND sent_at < ?", "sent_at, position", 0),
+)
+
+
+async def prune_all_tenants(database: Database, clock: Clock, retain: int) -> None:
+    """A worker's chore. Any number of them may do it at once."""
+    names = await database.read(lambda tx: [*tenants.every(tx)])
+    pruned = await prune(database, names, clock(), retain)
+    if pruned != Pruned():
+        logger.info("pruned %s", ", ".join(f"{n} {kind}" for kind, n in vars(pruned).items() if n))
+
+
+async def prune(
+    database: Database,
+    names: Sequence[str],
+    now: int,
+    retain: int,
+    *,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Pruned:
+    total = await database.read(partial(_count, names, now - retain)) if progress else 0
+    seen, counts = 0, Counter[str]()
+    for tenant in names:
+        pruner = _Pruner(database, Reach(tenant, now - retain, now), dry_run=dry_run)
+        for candidates in _CANDIDATES:
+            async for page in pruner.pages(candidates):
+                counts[candidates.table] += await pruner.ways[candidates.table](page)
+                if progress:
+                    progress(min(seen := seen + len(page), total), total)
+        counts["changes"] += await pruner.trim_feed()
+    return Pruned(**counts)
+
+
+def _count(names: Sequence[str], cutoff: int, tx: Transaction) -> int:
+    return sum(
+        tx.all(f"SELECT count(*) FROM {table} WHERE {where} AND tenant = ?", cutoff, tenant)[0][0]
+        for tenant in names
+        for table, where, _, _ in _CANDIDATES
+    )
+
+
+class _Pruner:
+    def __init__(self, database: Database, reach: Reach, *, dry_run: bool) -> None:
+        self._database, self._reach, self._tenant = database, reach, reach.tenant
+        self._dry_run = dry_run
+        self.ways: dict[str, Callable[[list[Any]], Awaitable[int]]] = {
+            "runs": Feller(database, reach, dry_run=dry_run).remove,
+            "cases": partial(self._sifted, self._old_cases, partial(self._delete, "cases")),
+            "tasks": partial(self._sifted, self._old_tasks, partial(self._delete, "tasks")),
+            "events": partial(self._sifted, self._old_events, self._empty_events),
+        }
+
+    async def pages(self, candidates: _Candidates) -> AsyncIterator[list[Any]]:
+        table, where, order, least_key = candidates
+        sql = (
+            f"SELECT {order} FROM {table} WHERE {where} AND tenant = ? AND ({order}) > (?, ?)"
+            f" ORDER BY {order} LIMIT {_PAGE}"
+        )
+
+        def read(after: Row, tx: Transaction) -> list[Row]:
+            return tx.all(sql, self._reach.cutoff, self._tenant, *after)
+
+        after: Row = (-(2**62), least_key)
+        while found := await self._database.read(partial(read, after)):
+            yield [key for _, key in found]
+            after = found[-1]
+
+    async def _sifted(
+        self,
+        sift: Callable[[Transaction, list[Any], bool], list[Any]],
+        remove: Callable[[Transaction, list[Any]], None],
+        keys: list[Any],
+    ) -> int:
+        def work(tx: Transaction) -> int:
+            remove(tx, sure := sift(tx, keys, True))
+            return len(sure)
+
+        likely = await self._database.read(lambda tx: sift(tx, keys, False))
+        return await self._database.write(work) if likely and not self._dry_run else len(likely)
+
+    def _delete(self, table: str, tx: Transaction, ids: list[str]) -> None:
+        tables.delete(tx, self._tenant, table, ids)
+
+    def _old_cases(self, tx: Transaction, ids: list[str], lock: bool) -> list[str]:
+        kept = trees.kept_cases(tx, self._reach, ids, lock=lock)
+        for case_id, run_id in trees.runs_of_cases(tx, self._tenant, sorted({*ids} - kept)):
+            if case_id not in kept and not (self._dry_run and self._would_have_gone(tx, run_id)):
+                kept.add(case_id)
+        return [each for each in ids if each not in kept]
+
+    def _would_have_gone(self, tx: Transaction, run_id: str) -> bool:
+        root = trees.root_of(tx, self._tenant, run_id)
+        return bool(
+            root and not trees.kept_trees(tx, self._reach, trees.tree(tx, self._tenant, root))
+        )
+
+    def _old_tasks(self, tx: Transaction, ids: list[str], lock: bool) -> list[str]:
+        found = tx.among(
+            "SELECT id FROM tasks t WHERE tenant = ? AND (SELECT max(recorded_at) FROM task_log l"
+            " WHERE l.tenant = t.tenant AND l.task_id = t.id) < ? AND id IN ({})"
+            + trees.locking(lock),
+            (self._tenant, self._reach.cutoff),
+            ids,
+        )
+        needed = trees.quoted(tx, self._reach, "task", ids)
+        return [task_id for (task_id,) in found if task_id not in needed]
+
+    def _old_events(
+        self, tx: Transaction, positions: list[int], lock: bool
+    ) -> list[matching.EventRow]:
+        """Those that expired long ago, and those that their one run has journaled."""
+        columns = matching.EVENT_COLUMNS.replace("payload", "NULL")
+        found = tx.among(
+            f"SELECT {columns} FROM events WHERE erased + 0 = 0"
+            " AND (expires_at < ? OR (claimed > 0 AND broadcast = 0)) AND position IN ({})"
+            + trees.locking(lock),
+            (self._reach.cutoff,),
+            positions,
+        )
+        # One that lies in a mailbox is offered again if its wait is abandoned.
+        sql = "SELECT facts FROM mailbox WHERE tenant = ? AND facts LIKE '%\"event\":%'"
+        unread = set()
+        for (facts,) in tx.all(sql, self._tenant) if found else ():
+            with suppress(Corrupt):
+                unread.add(tuple(codec.typed(facts, dict[str, Any], "a message").get("event", ())))
+        events = []
+        for event in (matching.EventRow(*each) for each in found):
+            with suppress(Corrupt):  # its keys are unreadable, which the doctor reports
+                if event.routes and (event.source, event.id) not in unread:
+                    events.append(event)
+        names = {responses.event_name(event.source, event.id): event for event in events}
+        needed = trees.quoted(tx, self._reach, "event", list(names))
+        return [event for name, event in names.items() if name not in needed]
+
+    def _empty_events(self, tx: Transaction, events: list[matching.EventRow]) -> None:
+        for event in events:
+            payloads.erase_event(tx, event)
+
+    async def trim_feed(self) -> int:
+        """From its beginning up to the first change that is young, or ahead of a checkpoint."""
+
+        def old(numbered: bool, after: Row, tx: Transaction) -> list[Row]:
+            sql = "SELECT min(position) FROM feed_checkpoints WHERE tenant = ?"
+            [(read_until,)] = tx.all(sql, self._tenant)
+            if read_until is not None and not numbered:
+                return []
+            # Changes have the position 0 until somebody reads the feed.
+            where, values = ("position = 0 AND arrival > ?", after[1:2])
+            if numbered:
+                last = 2**62 if read_until is None else read_until
+                where, values = "position > ? AND position <= ?", (after[0], last)
+            found = tx.all(
+                f"SELECT position, arrival, at FROM changes WHERE tenant = ? AND {where}"
+                f" ORDER BY position, arrival LIMIT {_CHANGES_A_PAGE}",
+                *(self._tenant, *values),
+            )
+            return list(takewhile(lambda change: change[2] < self._reach.cutoff, found))
+
+        def remove(changes: list[Row], tx: Transaction) -> None:
+            tx.lock_names([f"feed\0{self._tenant}"])  # as whoever numbers them does
+            sql = "DELETE FROM changes WHERE tenant || '' = ? AND at < ? AND arrival IN ({})"
+            tx.among(sql, (self._tenant, self._reach.cutoff), [change[1] for change in changes])
+
+        count = 0
+        for numbered in (True, False):
+            after: Row = (0, 0)
+            while changes := await self._database.read(partial(old, numbered, after)):
+                if not self._dry_run:
+                    await self._database.write(partial(remove, changes))
+                count, after = count + len(changes), changes[-1]
+        return count

@@ -1,0 +1,96 @@
+"""Migrating and resetting: each has the store to itself, and changes it in one transaction."""
+
+from itertools import count
+from pathlib import Path
+
+from casework.clock import describe, to_datetime
+from casework.db import Database, Transaction, raw, schema
+from casework.db.raw import Access, RawStore
+from casework.db.raw_sqlite import RawSqlite
+from casework.db.schema import Sealed
+from casework.errors import Invalid
+from casework.names import new_id
+from casework.upkeep import adopting, alone, backups
+from casework.upkeep.records import Backup, Migration, Progress
+
+_COPIES = (Sealed.BACKUP, Sealed.MOVING, Sealed.MOVED)
+
+
+def migrate(
+    database: Database, path: Path | None, now: int, progress: Progress
+) -> Migration | None:
+    with raw.opened(database.url, Access.READ) as look:
+        # So that a deploy may always run this, also beside workers.
+        if not 0 < look.state().format < schema.FORMAT:
+            return None
+    with alone.taken(database) as store:
+        found = store.state()
+        if found.format == schema.FORMAT:
+            return None
+        found.require_unsealed(but=_COPIES)
+        backup = None
+        if isinstance(store, RawSqlite):
+            path = path or _beside(store, f"format-{found.format}", now)
+            backup = backups.back_up(store, path, now, progress)
+        elif path is not None:
+            raise Invalid("casework cannot back up an older format on PostgreSQL: use pg_dump")
+        store.upgrade(found.format, progress)
+        if found.seal and found.seal.kind is Sealed.BACKUP:
+            store.unseal()
+            reason = f"this is a backup of {describe(found.seal.at)}"
+            adopting.mark_store(store.tx, reason, now, found.seal.at)
+        kept = (backup.path, backup.sha256) if backup else (None, None)
+        store.tx.execute(
+            "INSERT INTO casework_receipts (id, kind, at, old_format, new_format, backup, sha256)"
+            " VALUES (?, 'migration', ?, ?, ?, ?, ?)",
+            *(new_id(), now, found.format, schema.FORMAT, *kept),
+        )
+        store.commit()
+    return Migration(found.format, schema.FORMAT, to_datetime(now), *kept)
+
+
+def migrations(tx: Transaction) -> list[Migration]:
+    found = tx.all(
+        "SELECT old_format, new_format, at, backup, sha256 FROM casework_receipts"
+        " WHERE kind = 'migration' ORDER BY new_format"
+    )
+    return [Migration(old, new, to_datetime(at), *kept) for old, new, at, *kept in found]
+
+
+def reset(
+    database: Database, confirm: str, path: Path | None, now: int, progress: Progress
+) -> Backup:
+    with raw.opened(database.url, Access.READ) as look:
+        if not look.state().format:
+            raise Invalid(f"{look.address} is empty: there is nothing to reset")
+        if confirm != look.name:
+            raise Invalid(f"nothing was reset: confirm with the database's name, {look.name}")
+    with alone.taken(database) as store:
+        # Until its move has finished, this may be the only store that there is.
+        store.state().require_unsealed(but=[Sealed.BACKUP, Sealed.MOVED])
+        backup = backups.back_up(store, path or _beside(store, "reset", now), now, progress)
+        store.clear()
+        store.commit()
+    return backup
+
+
+def mark_copies(database: Database, now: int) -> int:
+    with alone.taken(database) as store:
+        found = store.state()
+        if not found.format:
+            return 0
+        found.require_unsealed(but=_COPIES)
+        found.require_current()
+        store.unseal()
+        taken_at = found.seal.at if found.seal else None
+        marked = adopting.mark_store(store.tx, "this store was restored from a copy", now, taken_at)
+        store.commit()
+    return marked
+
+
+def _beside(store: RawStore, occasion: str, now: int) -> Path:
+    """A new name beside a SQLite file, or else in the current folder."""
+    place = store.path if isinstance(store, RawSqlite) else Path.cwd() / "casework"
+    stem = f"{place.stem}.{occasion}.{to_datetime(now):%Y%m%dT%H%M%SZ}"
+    names = (place.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in count(1))
+    return next(name for name in names if not name.exists())

@@ -1,0 +1,133 @@
+"""Which run trees and cases pruning must leave alone, and why."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from casework.db import Transaction
+from casework.erasure import holds
+
+FINISHED = "status || '' IN ('completed', 'failed', 'cancelled')"
+
+
+class Reach(NamedTuple):
+    """Whose rows are pruned, and if they finished before when."""
+
+    tenant: str
+    cutoff: int
+    now: int
+
+
+class Node(NamedTuple):
+    id: str
+    #: The run that must not go before this one: its parent, or the last of its restarts.
+    parent: str | None
+    root: str
+    length: int
+
+
+def tree(tx: Transaction, tenant: str, top: Node) -> list[Node]:
+    """Each run comes after its parent."""
+    nodes, level = [top], [top]
+    sql = "SELECT id, parent_id, length FROM runs WHERE tenant = ? AND parent_id IN ({})"
+    while level:
+        found = tx.among(sql, (tenant,), [node.id for node in level])
+        level = [Node(run_id, parent, top.root, length) for run_id, parent, length in found]
+        nodes += level
+    return nodes
+
+
+def predecessors(tx: Transaction, tenant: str, last: Node) -> Iterable[Node]:
+    """The runs that restarted until they became this one, latest first."""
+    sql, at = "SELECT id, length FROM runs WHERE tenant = ? AND successor_id = ?", last.id
+    while found := tx.one(sql, tenant, at):
+        yield Node(at := found[0], last.id, last.root, found[1])
+
+
+def root_of(tx: Transaction, tenant: str, run_id: str) -> Node | None:
+    """The run with whose tree this one would go."""
+    sql = "SELECT coalesce(parent_id, successor_id), length FROM runs WHERE tenant = ? AND id = ?"
+    while found := tx.one(sql, tenant, run_id):
+        if found[0] is None:
+            return Node(run_id, None, run_id, found[1])
+        run_id = found[0]
+    return None
+
+
+def kept_trees(
+    tx: Transaction, reach: Reach, nodes: Collection[Node], *, lock: bool = False
+) -> set[str]:
+    """The roots that these runs keep. With `lock`, the answer stands until the commit."""
+    ids, tenant = [node.id for node in nodes], reach.tenant
+    found = tx.among(
+        f"SELECT id, length FROM runs WHERE tenant = ? AND {FINISHED} AND flag || '' IS NULL"
+        " AND updated_at + 0 < ? AND id IN ({})" + locking(lock),
+        (tenant, reach.cutoff),
+        ids,
+    )
+    # The same length means that it has not been retried, and so has no new child.
+    kept = {run_id for run_id, _ in {(node.id, node.length) for node in nodes} - {*found}}
+    kept.update(run_id for run_id, _ in holds.among(tx, tenant, "run", ids))
+    kept.update(quoted(tx, reach, "run", ids))
+    of_runs = "WHERE tenant = ? AND run_id IN ({})"
+    observed = tx.among(f"SELECT run_id FROM operations {of_runs}", (tenant,), ids)
+    kept.update(run_id for (run_id,) in observed)
+    tasks = tx.among(f"SELECT run_id, case_id, id, queue_due FROM tasks {of_runs}", (tenant,), ids)
+    needed = quoted(tx, reach, "task", [task[2] for task in tasks])
+    kept.update(run_id for run_id, _, task, due in tasks if due is not None or task in needed)
+    links = tx.among(f"SELECT run_id, case_id FROM case_runs {of_runs}", (tenant,), ids)
+    links += [task[:2] for task in tasks if task[1]]
+    cases = kept_cases(tx, reach, sorted({case_id for _, case_id in links}), lock=lock)
+    kept.update(run_id for run_id, case_id in links if case_id in cases)
+    return {node.root for node in nodes if node.id in kept}
+
+
+def kept_cases(tx: Transaction, reach: Reach, ids: list[str], *, lock: bool = False) -> set[str]:
+    """Those that stay, and keep their runs, whatever those runs are."""
+    tenant = reach.tenant
+    closed = tx.among(
+        "SELECT id FROM cases WHERE tenant = ? AND status || '' = 'closed' AND closed_at + 0 < ?"
+        " AND id IN ({})" + locking(lock),
+        (tenant, reach.cutoff),
+        ids,
+    )
+    kept = {*ids} - {case_id for (case_id,) in closed}
+    kept.update(case_id for case_id, _ in holds.among(tx, tenant, "case", ids))
+    kept.update(quoted(tx, reach, "case", ids))
+    for unfinished in (
+        "deadlines WHERE state || '' NOT IN ('met', 'cancelled') AND acknowledged_by IS NULL",
+        "tasks WHERE queue_due + 0 IS NOT NULL",
+    ):
+        sql = f"SELECT DISTINCT case_id FROM {unfinished} AND tenant = ? AND case_id IN ({{}})"
+        kept.update(case_id for (case_id,) in tx.among(sql, (tenant,), ids))
+    return kept
+
+
+def quoted(tx: Transaction, reach: Reach, kind: str, things: Sequence[str]) -> set[str]:
+    """Those in a saved response that is still valid. An erasure finds that through them."""
+    found = tx.among(
+        "SELECT thing FROM inbox_quotes q WHERE tenant = ? AND kind = ? AND (SELECT expires_at"
+        " FROM inbox i WHERE i.tenant = q.tenant AND i.scope = q.scope AND i.id = q.id) > ?"
+        " AND thing IN ({})",
+        (reach.tenant, kind, reach.now),
+        things,
+    )
+    return {thing for (thing,) in found}
+
+
+def runs_of_cases(tx: Transaction, tenant: str, ids: list[str]) -> list[tuple[str, str]]:
+    """Cases with the runs that still exist and are attached to them, or opened their tasks."""
+    return [
+        (case_id, run_id)
+        for table in ("case_runs", "tasks")
+        for case_id, run_id in tx.among(
+            f"SELECT case_id, run_id FROM {table} t WHERE tenant = ? AND case_id IN ({{}})"
+            " AND (SELECT 1 FROM runs r WHERE r.tenant = t.tenant AND r.id = t.run_id) = 1",
+            (tenant,),
+            ids,
+        )
+    ]
+
+
+def locking(lock: bool) -> str:
+    """No lock is waited for: what somebody is using is left for another time."""
+    return " FOR UPDATE SKIP LOCKED" if lock else ""
