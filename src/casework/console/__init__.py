@@ -1,0 +1,51 @@
+"""The console: pages for approvers and operators, drawn on the server, with no script."""
+
+from fastapi import FastAPI
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse
+from starlette.routing import Route
+
+from casework.app import App
+from casework.console import login, problems, rendering
+from casework.console.pages import (
+    cases,
+    deadlines,
+    erasing,
+    events,
+    graphs,
+    memory,
+    overview,
+    run,
+    runs,
+    tasks,
+)
+from casework.errors import CaseworkError
+
+__all__ = ["mount"]
+
+_MAX_FORM_BYTES = 1024 * 1024
+_PAGES = (overview, runs, run, tasks, cases, deadlines, events, memory, erasing, graphs)
+
+
+def mount(api: FastAPI, app: App) -> None:
+    """Adds the pages under /console, and a redirect to them from /."""
+    console = Starlette(
+        routes=[
+            Route("/console.css", rendering.asset("console.css", "text/css")),
+            Route("/icon.svg", rendering.asset("icon.svg", "image/svg+xml")),
+            *login.routes,
+            *(route for page in _PAGES for route in page.routes),
+        ],
+        exception_handlers=dict.fromkeys([CaseworkError, HTTPException, Exception], problems.page),
+        max_body_size=_MAX_FORM_BYTES,
+    )
+    console.state.casework = app
+    for path in ("/", "/console"):
+        api.add_route(path, _to_overview, include_in_schema=False)
+    api.mount("/console", console)
+
+
+async def _to_overview(request: Request) -> RedirectResponse:
+    return RedirectResponse(rendering.link(request, "/console/"))

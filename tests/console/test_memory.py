@@ -1,0 +1,81 @@
+from functools import partial
+
+import pytest
+
+from support import reaches
+
+
+@pytest.fixture
+def remember(app):
+    return partial(app.memory.remember, subject="amara/..", purpose="support")
+
+
+@pytest.fixture
+async def chain(remember):
+    source = await remember("Works nights", id="../hours?")
+    derived = await remember("Call late", id="advice", derived_from=[source])
+    await remember("Likes tea", id="tea")
+    return source, derived
+
+
+async def test_a_subject_shows_its_memories_and_a_lineage_that_passes_through_the_erased(
+    app, alice, remember, chain
+):
+    await remember("Evening slots", id="slots", derived_from=[chain[1]])
+    page = await alice.open("/memory", subject=" amara/.. ")
+    assert (
+        "4 memories" in page.text,
+        len(page.all("g", "box")),
+        len(page.all("path", "arrow")),
+    ) == (True, 3, 2)
+    assert "Works nights" not in (await alice.open("/memory", subject="amara/..", query="tea")).text
+    assert "Nothing is remembered" in (await alice.open("/memory", subject="Amara")).text
+    await app.memory.forget("advice")
+    page = await alice.open("/memory/item", id=chain[0].id)
+    assert [len(page.all("g", kind)) for kind in ("box", "faint", "marked")] == [3, 1, 1]
+    assert ("Evening slots" in page.text, "Call late" in page.text) == (True, False)
+
+
+@pytest.mark.parametrize(("cascade", "left"), [(1, ["tea"]), (0, ["advice", "tea"])])
+async def test_erasing_takes_what_the_preview_showed_and_leaves_a_receipt(
+    app, alice, chain, cascade, left
+):
+    page = await alice.open("/memory/erase", id=chain[0].id, cascade=cascade)
+    assert ("Call late" in page.text, "Likes tea" in page.text) == (bool(cascade), False)
+    assert len(await app.memory.ids("amara/..")) == 3
+    page = await alice.press(page, "erase", reason="Request 7")
+    assert await app.memory.ids("amara/..") == left
+    [receipt] = await app.erasures.list()
+    assert (receipt.by, receipt.reason, receipt.id in page.text) == ("alice", "Request 7", True)
+    assert "Works nights" not in page.text
+
+
+async def test_a_preview_that_is_out_of_date_erases_nothing(app, alice, remember, chain):
+    page = await alice.open("/memory/erase", id=chain[0].id, cascade=1)
+    await remember("Evening slots", derived_from=[chain[1]])
+    page = await alice.press(page, "erase")
+    assert (page.status, "has changed" in page.text, "Evening slots" in page.text) == (
+        409,
+        True,
+        True,
+    )
+    await app.memory.hold("advice", by="legal", reason="Claim 9")
+    page = await alice.press(page, "erase")
+    assert (page.status, "Nothing can be erased" in page.text, page.actions) == (409, True, [])
+    assert len(await app.memory.ids("amara/..")) == 4
+    assert "Claim 9" in (await alice.open("/memory")).text
+
+
+async def test_a_subject_with_a_live_run_is_erased_only_when_told_to_cancel_it(app, alice, chain):
+    @app.workflow
+    async def linger(ctx):
+        await ctx.wait_for("never")
+
+    async with app.worker():
+        run = await reaches(app, await app.start(linger, subject="amara/.."), "waiting")
+        page = await alice.open("/memory/erase", subject="amara/..")
+        assert f"/console/runs/{run.id}" in page.links
+        assert (await alice.press(page, "erase")).status == 409
+        assert "Receipt" in (await alice.press(page, "erase", cancel_live="on")).text
+        await reaches(app, run, "cancelled")
+    assert await app.memory.ids("amara/..") == []

@@ -1,0 +1,52 @@
+from datetime import timedelta
+
+from casework import Actor
+
+from support import reaches, sql
+from support.browsing import add_payments
+from support.plans import multiply, scans
+
+
+async def test_no_page_reads_through_finished_history(app, alice, db, clock, costs):
+    _, settle = add_payments(app)
+    case = (await app.cases.open("claim", {"claim": "C-1"})).case
+    await app.deadlines.add(case.id, "answer", timedelta(hours=1))
+    await app.graphs.deploy({"name": "gate", "nodes": {"a": {"approval": {}}}})
+    async with app.worker():
+        done = await reaches(app, await app.start(settle, "fine"), "completed")
+        doubted = await app.start(settle, "INV-7", key="INV-7", case=case.id, subject="amara")
+        await reaches(app, doubted, "needs_repair")
+    decided, task = await app.tasks.open("Old?"), await app.tasks.open("Pay?", case=case.id)
+    await app.tasks.decide(decided.id, Actor("bob"), approved=True)
+    closed = await app.cases.close((await app.cases.open("claim")).case.id)
+    tea = await app.memory.remember("Likes tea", subject="amara", purpose="support", id="tea")
+    await app.memory.remember("Offer tea", subject="amara", purpose="support", derived_from=[tea])
+    clock.advance(days=1)
+    await app.deadlines.sweep()
+    older = "created_at - i"
+    multiply(db, "runs", f"id = '{done.id}'", id="id || i", created_at=older, updated_at=older)
+    for table in ("journal", "payloads"):
+        multiply(db, table, f"run_id = '{done.id}'", run_id="run_id || i")
+    multiply(db, "tasks", f"id = '{decided.id}'", id="id || i")
+    multiply(db, "task_log", f"task_id = '{decided.id}'", task_id="task_id || i")
+    multiply(db, "cases", f"id = '{closed.id}'", id="id || i", opened_at="opened_at - i")
+    for table, changes in [("memories", {"subject": "subject || i"}), ("memory_versions", {})]:
+        multiply(db, table, "id = 'tea'", id="id || i", **changes)
+    sql(db, "ANALYZE")
+    costs.clear()
+    for path in [
+        *["/", "/runs", "/runs?search=INV-7", "/runs?workflow=gate", f"/runs?case={case.id}"],
+        *(
+            f"/runs?status={status}"
+            for status in ("active", "needs_attention", "completed", "failed")
+        ),
+        *[f"/runs/{done.id}", f"/runs/{doubted.id}", "/tasks", "/tasks?view=decided"],
+        *[f"/tasks/{task.id}", "/cases", "/cases?status=open", "/cases?key=claim=C-1"],
+        *[f"/cases/{case.id}", "/deadlines", "/deadlines?view=due", "/dead-letters", "/memory"],
+        *["/memory?subject=amara", "/memory/item?id=tea", "/memory/erase?id=tea&cascade=1&runs=1"],
+        *["/memory/erase?subject=amara", "/graphs", "/graphs?name=gate"],
+    ]:
+        assert (await alice.open(path)).status == 200
+        assert scans(costs) == [], path
+    await alice.open("/runs?search=nowhere")
+    assert scans(costs), "the one page that does, as the docs say, shows that this test can see it"

@@ -1,0 +1,185 @@
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+from casework import Actor, Approval, Invalid
+from casework.console import amendments
+
+from support import until
+
+
+@dataclass
+class Payment:
+    payee: str
+    amount: Decimal
+    note: str
+
+
+async def test_the_queue_shows_what_a_person_may_decide_most_urgent_first(app, alice):
+    assert "Nothing for you to decide" in (await alice.open("/tasks")).text
+    low = await app.tasks.open("Low", priority="low")
+    urgent = await app.tasks.open("Urgent", priority="urgent", roles=["finance"])
+    others = [
+        await app.tasks.open("Legal", roles=["legal"]),
+        await app.tasks.open("Own", exclude=["alice"]),
+    ]
+
+    async def listed(**query):
+        links = (await alice.open("/tasks", **query)).links
+        return [link.removeprefix("/console/tasks/") for link in links if "/tasks/" in link]
+
+    assert await listed() == [urgent.id, low.id]
+    assert await listed(view="pending") == [urgent.id, *(task.id for task in others), low.id]
+
+
+async def test_an_amendment_reaches_the_workflow_with_its_types_and_a_slip_loses_nothing(
+    app, alice
+):
+    @app.workflow
+    async def ask(ctx) -> Payment:
+        payment = Payment("Mill", Decimal("1250.00"), "\nfirst\r\nsecond\u202e")
+        return (await ctx.ask("Pay?", proposal=payment, evidence={"order": "PO-1"})).proposal
+
+    async with app.worker():
+        run = await app.start(ask)
+        [task] = await until(app.tasks.list)
+        page = await alice.open(f"/tasks/{task.id}")
+        for shown in ["amount 1250.00", "order PO-1", r"second\u202e"]:
+            assert shown in page.text
+        page = await alice.press(page, "approve", **{"field-1": "1,100", "reason": "Discount"})
+        assert (page.status, "amount must be a number" in page.text) == (422, True)
+        page = await alice.press(page, "approve", **{"field-1": " 1100.10 "})
+        assert "Approved as amended by alice" in page.text
+        assert await run.result() == Payment("Mill", Decimal("1100.10"), "\nfirst\r\nsecond\u202e")
+    assert (await app.tasks.get(task.id)).decision.reason == "Discount"
+
+
+async def test_an_untouched_form_amends_nothing_and_a_denial_ignores_edits(app, alice):
+    proposal = {"lines": [1, 2.5, None, True, []], "text": " a\nb ", "on": date(2030, 1, 1)}
+    for action, query, typed in [
+        ("approve", {}, {}),
+        ("approve", {"json": 1}, {}),
+        ("deny", {}, {"field-0": "nonsense"}),
+    ]:
+        task = await app.tasks.open("Pay?", proposal=proposal)
+        page = await alice.press(await alice.open(f"/tasks/{task.id}", **query), action, **typed)
+        decision = (await app.tasks.get(task.id)).decision
+        assert (decision.approved, decision.amended, decision.by) == (
+            action == "approve",
+            False,
+            "alice",
+        )
+        assert page.actions == []
+
+
+async def test_four_eyes_and_roles_hold_against_a_forged_form_and_hide_the_holder(app, person):
+    task = await app.tasks.open("Pay?", roles=["finance"], exclude=["bob"])
+    await app.tasks.claim(task.id, Actor("carol", ["finance"]))
+    for browser, told in [
+        (await person("bob"), "bob is excluded"),
+        (await person("dan", ["legal"]), "needs one of the roles finance"),
+    ]:
+        page = await browser.forge(f"/tasks/{task.id}", "approve", by="carol", actor="carol")
+        assert (page.status, told in page.text, page.actions) == (403, True, [])
+        assert "carol" not in page.text
+    assert (await app.tasks.get(task.id)).decision is None
+
+
+async def test_whoever_comes_second_is_told_and_can_take_over(app, alice, person):
+    bob, task = await person("bob"), await app.tasks.open("Pay?")
+    alices, bobs = [await each.open(f"/tasks/{task.id}") for each in (alice, bob)]
+    alices = await alice.press(alices, "claim")
+    bobs = await bob.press(bobs, "deny")
+    assert (bobs.status, "alice holds" in bobs.text, bobs.actions) == (409, True, ["take_over"])
+    await bob.press(await bob.press(bobs, "take_over"), "release")
+    assert "Approved." in (await alice.press(alices, "approve")).text
+    assert "Approved." not in (await alice.open("/tasks")).text
+    changes = [(change.action, change.by) for change in await app.tasks.history(task.id)]
+    assert changes[1:] == [
+        ("claimed", "alice"),
+        ("taken_over", "bob"),
+        ("released", "bob"),
+        ("approved", "alice"),
+    ]
+
+
+async def test_the_approval_of_an_effect_shows_its_arguments_and_offers_no_amendment(app, alice):
+    @app.effect(approval=Approval(roles=["finance"]))
+    async def pay(amount: int) -> int:
+        return amount
+
+    @app.workflow
+    async def settle(ctx) -> int:
+        return await pay(10)
+
+    async with app.worker():
+        run = await app.start(settle, by="bob")
+        [task] = await until(app.tasks.list)
+        page = await alice.open(f"/tasks/{task.id}")
+        assert ("amount 10" in page.text, "Amend" in page.text) == (True, False)
+        assert (await alice.press(page, "approve", **{"field-0": "900"})).status == 422
+        await alice.press(page, "approve")
+        assert await run.result() == 10
+
+
+@pytest.mark.parametrize(
+    ("original", "typed", "meant"),
+    [
+        (3, "4", 4),
+        (3, "4.5", 4.5),
+        (1.5, "2", 2.0),
+        (Decimal("1.00"), "19.90", Decimal("19.90")),
+        ("007", "008", "008"),
+        (True, "false", False),
+        (None, '"now set"', "now set"),
+        (date(2030, 1, 1), "2030-02-03", date(2030, 2, 3)),
+        (3, "1_000", Invalid),
+        (Decimal(1), "NaN", Invalid),
+        (date(2030, 1, 1), "03/02/2030", Invalid),
+        (datetime(2030, 1, 1, tzinfo=UTC), "2030-01-02T10:00", Invalid),
+        (None, "unquoted", Invalid),
+    ],
+)
+def test_a_field_is_read_as_the_kind_of_value_that_it_held(original, typed, meant):
+    def amend():
+        return amendments.amended({"a": [original]}, {"field-0": typed}, as_json=False)
+
+    if meant is Invalid:
+        with pytest.raises(Invalid, match=r"a\[0\]"):
+            amend()
+    else:
+        assert repr(amend()) == repr({"a": [meant]})
+
+
+def test_amending_to_null_is_refused_rather_than_approving_the_original():
+    with pytest.raises(Invalid, match="deny it instead"):
+        amendments.amended({"amount": 900}, {"proposal": "null"}, as_json=True)
+
+
+async def test_an_input_gate_asks_for_each_property_and_stays_open_after_a_bad_answer(app, alice):
+    members = {
+        "code": {"type": "string"},
+        "days": {"type": "integer", "maximum": 30},
+        "urgent": {"type": "boolean"},
+        "way": {"enum": ["post", "email"]},
+    }
+    schema = {"type": "object", "properties": members, "required": ["days"]}
+    await app.graphs.deploy({"name": "ask", "nodes": {"gate": {"input": {"schema": schema}}}})
+    async with app.worker():
+        run = await app.start("ask")
+        [task] = await until(app.tasks.list)
+        page = await alice.open(f"/tasks/{task.id}")
+        choices = [each["value"] for each in page.all("option") if each]
+        assert choices == ["true", "false", '"post"', '"email"']
+        numbered = {member: f"answer-{number}" for number, member in enumerate(members)}
+        page = await alice.press(
+            page, "approve", **{numbered["code"]: "007", numbered["days"]: "31"}
+        )
+        assert (page.status, "maximum of 30" in page.text) == (422, True)
+        page = await alice.press(
+            page, "approve", **{numbered["days"]: "3", numbered["way"]: '"post"'}
+        )
+        assert "Answered by alice" in page.text
+        assert await run.result() == {"code": "007", "days": 3, "way": "post"}
