@@ -1,9 +1,8 @@
 """How the app and its workers find graphs. This imports without the extra.
 
-A run's queue stands for the handlers that its graph needs, so only workers with all of them take it.
+A run's queue stands for the handlers that its graph needs, so only workers that have them take it.
 """
 
-from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
@@ -29,16 +28,16 @@ class Needs(NamedTuple):
         return _PREFIX + sha256(codec.dump(self)).hexdigest()[:24]
 
     def unmet(self, registry: Registry) -> list[str]:
-        workflows = workflow_names(registry) if self.workflows else set()
         return [
             *(name for name in self.tasks if name not in registry.calls),
-            *(name for name in self.workflows if name not in workflows),
+            *(name for name in self.workflows if not registry.has(name)),
         ]
 
     def announce(self, tx: Transaction, tenant: str) -> None:
         """Commits with each run that enters the queue, for workers elsewhere to find."""
         tx.execute(
-            "INSERT INTO graph_queues (tenant, queue, needs) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            "INSERT INTO graph_queues (tenant, queue, needs) VALUES (?, ?, ?)"
+            " ON CONFLICT DO NOTHING",
             *(tenant, self.queue, codec.dump(self).decode()),
         )
 
@@ -51,11 +50,6 @@ class Needs(NamedTuple):
 
 def is_graph(queue: str) -> bool:
     return queue.startswith(_PREFIX)
-
-
-def workflow_names(registry: Registry) -> set[str]:
-    known: Iterable[tuple[str, Any]] = list(registry.workflows.items())
-    return {definition.name for queue, definition in known if not is_graph(queue)}
 
 
 @cache

@@ -33,7 +33,9 @@ def flowchart(diagram: "Diagram") -> str:
     lines = []
     for node in diagram.nodes:
         left, right = _BRACKETS[node.kind]
-        text = "<br>".join(map(_text, filter(None, [node.title or node.id, node.detail, node.state])))
+        text = "<br>".join(
+            map(_text, filter(None, [node.title or node.id, node.detail, node.state]))
+        )
         style = f":::{node.state}" if node.state in _STYLES else ""
         lines.append(f'{names[node.id]}{left}"{text}"{right}{style}')
     lines += [f"{names[edge.source]} {_arrow(edge)} {names[edge.target]}" for edge in diagram.edges]

@@ -4,22 +4,22 @@ import builtins
 import copy
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from casework.db import Transaction
 from casework.engine.definitions import Registry
 from casework.graphs import (
-    continuing,
     drafts,
     editing,
     exchange,
-    launching,
     packages,
+    plans,
     presets,
     progress,
     publishing,
     reading,
     revisions,
+    starting,
     structure,
 )
 from casework.graphs.publishing import Publisher
@@ -41,6 +41,7 @@ from casework.paging import Page, check_limit
 from casework.runs.control import Account
 from casework.runs.limits import Limits
 from casework.runs.part import RunHandle
+from casework.runs.starting import StartOptions
 from casework.session import Direct, Scope
 
 P = ParamSpec("P")
@@ -100,7 +101,7 @@ class Graphs:
     async def preview(self, document: Document) -> Diagram:
         """The nodes, edges and digest that publishing would give. Writes nothing."""
         [ready] = await self._publisher.prepare([document])
-        return ready.plan.diagram(ready.source.data)
+        return ready.plan.diagram(plans.titles_of(ready.source.data))
 
     # Drafts
 
@@ -285,11 +286,11 @@ class Graphs:
         *,
         revision: int | None = None,
         preset: str | None = None,
-        **options: Any,
+        **options: Unpack[StartOptions],
     ) -> RunHandle[Any]:
         """As `app.start`, with its options, but from a numbered revision or a preset if given."""
         chosen = _optional(revision), check_optional_name(preset, "the preset")
-        launch = await launching.chosen(self._session, self._registry, _name(name), input, *chosen)
+        launch = await starting.launch(self._session, self._registry, _name(name), input, *chosen)
         return await self._launch(launch, **options)
 
     async def of_run(self, run_id: str) -> RunGraph | None:
@@ -328,7 +329,9 @@ class Graphs:
         """
         passes = check_count(passes, "passes", 1, structure.MAX_PASSES)
         run_id, who = check_name(run_id, "the run id"), _who(by)
-        launch, options = await self._query(continuing.successor, self._registry, run_id, passes, who)
+        launch, options = await self._query(
+            starting.continuation, self._registry, run_id, passes, who
+        )
         return await self._launch(launch, **options)
 
     def _read_draft(self, id: str, generation: int) -> tuple[str, int]:

@@ -1,0 +1,77 @@
+"""The commands on a graph's runs: `runs edit`, `runs continue` and `graphs start`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from casework.cli import options, runs
+from casework.cli.commands import Invocation, command
+from casework.cli.graph_options import GraphName, Handlers, graphs_of, reporting
+from casework.cli.options import By, Reason, RunId
+from casework.codec import values
+from casework.runs.part import RunHandle
+
+
+async def edit(
+    cli: Invocation,
+    id: RunId,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="YAML or JSON with nodes, edges and remove.")
+    ],
+    revision: Annotated[
+        int,
+        typer.Option(metavar="N", help="Of the run's graph: 1, and one more for each edit so far."),
+    ],
+    edit_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Repeating it then changes nothing.")
+    ] = None,
+    app_name: Handlers = None,
+    by: By = None,
+    reason: Reason = None,
+) -> None:
+    """Change the graph of one live run, and print its new revision."""
+    with reporting(cli):
+        new = await graphs_of(cli, app_name).edit(
+            id, file, revision=revision, id=edit_id, by=by, reason=reason
+        )
+    cli.out.answer(str(new), {"id": id, "revision": new})
+
+
+async def continue_run(
+    cli: Invocation,
+    id: RunId,
+    passes: Annotated[int, typer.Option(metavar="N", help="How many more the loop may make.")],
+    by: By = None,
+) -> None:
+    """Take a graph's exhausted loop up again in a new run, and print its id."""
+    await _print_run(cli, await cli.app.graphs.continue_run(id, passes=passes, by=by))
+
+
+async def start(
+    cli: Invocation,
+    name: GraphName,
+    input: Annotated[Any, options.json_value("The graph's input.")] = None,
+    revision: Annotated[int | None, typer.Option(metavar="N", help="Start this one.")] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="Start from it.")] = None,
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="Starting again with it gives the same run."),
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
+) -> None:
+    """Start a run from the active revision, a numbered one or a preset, and print its id."""
+    graphs = cli.app.graphs
+    handle = await graphs.start(name, input, revision=revision, preset=preset, key=key, by=by)
+    await _print_run(cli, handle)
+
+
+async def _print_run(cli: Invocation, handle: RunHandle[Any]) -> None:
+    run = await cli.app.runs.get(handle.id)
+    cli.out.answer(run.id, {**values.fields(run), "created": handle.created})
+
+
+def register(graph_commands: typer.Typer) -> None:
+    command(runs.commands)(edit)
+    command(runs.commands, "continue")(continue_run)
+    command(graph_commands)(start)

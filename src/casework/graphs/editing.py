@@ -1,0 +1,209 @@
+"""Changing one live run's graph. The edit is a note in its journal, which a replay meets again."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+import msgspec
+
+from casework import codec
+from casework.db import Transaction
+from casework.engine import attempts
+from casework.engine.definitions import Registry
+from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
+from casework.graphs import orders, plans, reading, values
+from casework.graphs.plans import Plan
+from casework.graphs.progress import Progress
+from casework.graphs.publishing import Publisher, Ready, Wanted
+from casework.graphs.reading import Document
+from casework.journal import mailbox, rows
+from casework.journal.entries import MUTATING, Entry, Kind
+from casework.journal.rows import RunRow
+from casework.runs.control import Account
+from casework.session import Direct, Scope
+from casework.tasks import store as tasks
+
+
+class Edit(NamedTuple):
+    run_id: str
+    id: str | None
+    revision: int
+    account: Account
+
+
+class _Ends(msgspec.Struct, forbid_unknown_fields=True, rename={"source": "from"}, frozen=True):
+    source: str
+    to: str
+
+
+class _Removals(msgspec.Struct, forbid_unknown_fields=True):
+    nodes: list[str] = []
+    edges: list[_Ends] = []
+
+
+class _Changes(msgspec.Struct, forbid_unknown_fields=True):
+    nodes: dict[str, Any] = {}
+    edges: list[Any] = []
+    remove: _Removals = msgspec.field(default_factory=_Removals)
+    entries: list[Any] | None = None
+    exits: list[Any] | None = None
+
+
+async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Document) -> int:
+    tenant, call = session.tenant(), attempts.current.get()
+    if call and (call.tenant, call.run_id) != (tenant, edit.run_id):
+        raise Denied(f"a task may edit only its own run, {call.run_id}")
+    source = await asyncio.to_thread(reading.read, document)
+    if source.problems:
+        raise reading.refusal(source.problems)
+    try:
+        changes = msgspec.convert(source.data, _Changes)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"these are no changes to a graph: {error}") from None
+    fingerprint = values.digest(source.data)
+
+    def read(tx: Transaction, scope: Scope) -> Progress | int:
+        return _editable(tx, rows.get(tx, tenant, edit.run_id), edit, fingerprint)
+
+    if isinstance(seen := await session.query(read), int):
+        return seen
+    [ready] = await publisher.prepare([_changed(seen.plan, changes)], _pinned(seen))
+    _refuse_new_entries(seen.plan, ready.plan, changes)
+
+    def write(tx: Transaction, scope: Scope) -> int:
+        row = rows.lock(tx, tenant, edit.run_id)
+        if isinstance(progress := _editable(tx, row, edit, fingerprint), int):
+            return progress
+        _hold_to_ceiling(progress, ready, publisher.registry)
+        _post(tx, scope, row, progress, ready, edit, fingerprint)
+        return progress.revision + 1
+
+    revision = await session.change(write)
+    if publisher.registry:
+        orders.needs_of(seen.contents | ready.contents).serve(publisher.registry)
+    return revision
+
+
+def _editable(tx: Transaction, row: RunRow, edit: Edit, fingerprint: str) -> Progress | int:
+    """The run's progress, or the revision that this very edit has made already."""
+    progress = Progress(tx, row)
+    for facts, earlier in progress.edits:
+        if edit.id is not None and facts["edit"] == edit.id:
+            if earlier["fingerprint"] != fingerprint:
+                raise Conflict(f"run {row.id} has had another edit with the id {edit.id!r}")
+            return int(facts["revision"])
+    if row.is_final or progress.closing:
+        raise AlreadyFinal(
+            f"run {row.id} has come to its end, and cannot be edited", status=row.status
+        )
+    if row.cancel:
+        raise Conflict(f"run {row.id} is being cancelled, and cannot be edited", run_id=row.id)
+    if progress.revision != edit.revision:
+        raise Conflict(
+            f"the graph of run {row.id} is at revision {progress.revision}, not {edit.revision}",
+            expected=edit.revision,
+            actual=progress.revision,
+        )
+    return progress
+
+
+def _changed(plan: Plan, changes: _Changes) -> dict[str, Any]:
+    gone, cut = set(changes.remove.nodes), set(changes.remove.edges)
+    unknown = [
+        *sorted(gone - plan.nodes.keys()),
+        *(f"{e.source} -> {e.to}" for e in cut - {_Ends(e.source, e.target) for e in plan.edges}),
+    ]
+    if unknown:
+        raise Invalid(f"the run's graph has no {', '.join(unknown):.300} to remove")
+    document = dict(plan.document)
+    document["nodes"] = {
+        id: n.spec for id, n in plan.nodes.items() if id not in gone
+    } | changes.nodes
+    # The new ones first, so that a problem's place is as in the changes.
+    document["edges"] = changes.edges + [
+        plan.document["edges"][edge.number]
+        for edge in plan.edges
+        if gone.isdisjoint(edge[:2]) and _Ends(edge.source, edge.target) not in cut
+    ]
+    ends = {"entries": changes.entries, "exits": changes.exits}
+    return document | {key: ids for key, ids in ends.items() if ids is not None}
+
+
+def _pinned(progress: Progress) -> dict[Wanted, dict[str, str]]:
+    """A run stays on the graphs that it was started with."""
+    plan = progress.plan
+    return {
+        (plan.nodes[id].work["call"], plan.nodes[id].work.get("revision")): plans.closure(
+            pin, progress.contents.__getitem__
+        )
+        for id, pin in plan.pins.items()
+    }
+
+
+def _refuse_new_entries(old: Plan, new: Plan, changes: _Changes) -> None:
+    """Removing the gate before a payment must not start the payment by the way."""
+    for node in new.order if changes.entries is None else ():
+        if not node.incoming and node.id in old.nodes and old.nodes[node.id].incoming:
+            raise Invalid(
+                f"no edge would lead to {node.id}, so it would start at once with the run's input:"
+                " connect it, remove it, or list it under entries"
+            )
+
+
+def _hold_to_ceiling(progress: Progress, ready: Ready, registry: Registry | None) -> None:
+    """Where handlers are not at hand, the engine still denies each call above the ceiling."""
+    ceiling = progress.ledger.terms.ceiling
+    old = progress.plan.nodes
+    changed = [n for n in ready.plan.order if n.id not in old or old[n.id].work != n.work]
+    names = {node.work["task"] for node in changed if "task" in node.work}
+    for pin in filter(None, (ready.plan.pins.get(node.id) for node in changed)):
+        names.update(orders.needs_of(plans.closure(pin, ready.contents.__getitem__)).tasks)
+    for name in sorted(names):
+        mutates = registry and name in registry.calls and registry.calls[name].kind in MUTATING
+        if ceiling == "none" or (ceiling == "read_only" and mutates):
+            raise Denied(f"{name} lies above the run's ceiling, {ceiling}", limit="ceiling")
+
+
+def _touched(old: Plan, new: Plan) -> list[str]:
+    """The nodes that are removed or replaced, or to which other edges lead."""
+
+    def given(plan: Plan, id: str) -> Any:
+        node = plan.nodes[id]
+        return [node.spec, [edge[:5] for edge in (*node.incoming, *node.back)]]
+
+    return [
+        id
+        for id in old.nodes
+        if id not in new.nodes or not values.same(given(old, id), given(new, id))
+    ]
+
+
+def _post(
+    tx: Transaction,
+    scope: Scope,
+    row: RunRow,
+    progress: Progress,
+    ready: Ready,
+    edit: Edit,
+    fingerprint: str,
+) -> None:
+    touched = [progress.plan.nodes[id] for id in _touched(progress.plan, ready.plan)]
+    if busy := [node.id for node in touched if progress.is_at_work(node)]:
+        problem = f"the edit touches work that has started and not finished: {', '.join(busy):.300}"
+        raise Conflict(problem, nodes=tuple(busy))
+    withdrawn = [node.id for node in touched if not progress.is_finished(node)]
+    note = {
+        "reason": edit.account.reason,
+        "fingerprint": fingerprint,
+        "digest": ready.plan.digest,
+        "contents": {d: text for d, text in ready.contents.items() if d not in progress.contents},
+        "titles": plans.titles_of(ready.source.data),
+        "withdrawn": withdrawn,
+    }
+    needs = orders.needs_of(progress.contents | ready.contents)  # a replay needs the old ones too
+    needs.announce(tx, row.tenant)
+    row.queue = needs.queue
+    facts = {"by": edit.account.by, "edit": edit.id, "revision": progress.revision + 1}
+    mailbox.post(tx, row, Entry(Kind.NOTED, scope.now, None, facts, codec.dump(note, "the edit")))
+    # At once, so that nobody decides what the run will no longer hear.
+    asked = (call.made.facts.get("task") for id in withdrawn for call in progress.open_calls(id))
+    tasks.cancel_all(tx, scope, list(filter(None, asked)), edit.account.by)

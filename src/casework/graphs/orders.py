@@ -1,0 +1,62 @@
+"""What a graph's run is started with. It holds the graph, so the journal needs no other table."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from casework import codec
+from casework.db import Transaction
+from casework.engine.definitions import Registry
+from casework.errors import Invalid
+from casework.graphs import plans, schemas, values
+from casework.graphs.launching import Needs
+from casework.journal.rows import RunRow
+from casework.runs.limits import Limits
+from casework.runs.starting import Input, Launch
+
+
+@dataclass(frozen=True)
+class Order:
+    digest: str
+    #: By digest: the graph's own content, and that of all that it pins.
+    contents: dict[str, str]
+    input: Any
+    config: dict[str, Any] = field(default_factory=dict)
+    revision: int | None = None
+    preset: str | None = None
+    preset_generation: int | None = None
+    #: For a run that continues another: where that one stood, and how far this one may go.
+    resume: dict[str, Any] | None = None
+
+    @property
+    def plan(self) -> plans.Plan:
+        return plans.plan_of(self.contents[self.digest])
+
+    def checked(self) -> "Order":
+        """With the defaults under its configuration. Raises `Invalid` for what does not fit."""
+        plan = self.plan
+        if misfit := schemas.misfit(plan.document.get("input"), self.input):
+            raise Invalid(f"the input of {plan.name} {misfit}")
+        config, misfit = plan.configured(self.config)
+        if misfit:
+            raise Invalid(f"the configuration of {plan.name} {misfit}")
+        return replace(self, config=config)
+
+    def launch(self, registry: Registry, limits: Limits | None = None) -> Launch:
+        name, needs = self.plan.name, needs_of(self.contents)
+        needs.serve(registry)
+
+        def announce(tx: Transaction, row: RunRow) -> None:
+            needs.announce(tx, row.tenant)
+
+        # Without the graph, so that a key gives the same run after another revision is activated.
+        identity = values.digest([self.input, self.resume and self.resume["passes"]])
+        data = codec.store(vars(self), None, f"the input of {name}, with its graph,")
+        return Launch(name, needs.queue, Input(data, identity), limits, announce)
+
+
+def needs_of(contents: dict[str, str]) -> Needs:
+    every = [plans.plan_of(content) for content in contents.values()]
+    return Needs(
+        sorted({name for plan in every for name in plan.tasks}),
+        sorted({name for plan in every for name in plan.workflows}),
+    )

@@ -1,0 +1,198 @@
+"""How far a graph's run has come, read from its journal without running any code."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from casework import codec
+from casework.db import Transaction
+from casework.errors import Invalid
+from casework.graphs import launching, marks, plans, revisions
+from casework.graphs.orders import Order
+from casework.graphs.records import NodeState, RunGraph
+from casework.graphs.topology import Edge, Node
+from casework.journal import ledger, rows
+from casework.journal.calls import CallState, CallStatus
+from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.rows import RunRow, RunStatus
+from casework.runs import starting
+from casework.runs.history import RECORD
+from casework.session import Scope
+
+_FINISHED = (NodeState.SUCCEEDED, NodeState.FAILED)
+_STATES = {
+    CallStatus.RUNNING: NodeState.RUNNING,
+    CallStatus.WAITING: NodeState.WAITING,
+    CallStatus.IN_DOUBT: NodeState.IN_DOUBT,
+    CallStatus.SUCCEEDED: NodeState.SUCCEEDED,
+    CallStatus.FAILED: NodeState.FAILED,
+    CallStatus.UNKNOWN: NodeState.FAILED,
+    CallStatus.CANCELLED: NodeState.CANCELLED,
+    CallStatus.ABANDONED: NodeState.CANCELLED,
+}
+
+
+def continuation_key(run_id: str) -> str:
+    return f"continuation of {run_id}"
+
+
+def _arguments(call: CallState) -> dict[str, Any]:
+    given = codec.parse(call.made.body, str(call))["arguments"]
+    return {key: codec.plain(tree, str(call)) for key, tree in given.items()}
+
+
+class Progress:
+    def __init__(self, tx: Transaction, row: RunRow) -> None:
+        if not launching.is_graph(row.queue):
+            raise Invalid(f"run {row.id} is of a Python workflow, and has no graph")
+        if row.erased:
+            raise rows.forgotten(row.id)
+        self._row, name = row, f"run {row.id}"
+        self.ledger, records = ledger.load(tx, row, payloads=True)
+        self.order = Order(**codec.plain(codec.parse(records[0].body, name)["input"], name))
+        self.contents, self.plan = dict(self.order.contents), self.order.plan
+        self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self.closing = False
+        self.exhaustion: dict[str, Any] | None = None
+        #: Every call of each node, in all rounds.
+        self._calls: dict[str, list[int]] = defaultdict(list)
+        # The rest is of the present round. A node's own call is the one that finishes it.
+        self._own: dict[str, CallState] = {}
+        self._members: dict[str, dict[str, CallState]] = defaultdict(dict)
+        self._choices: dict[str, dict[Any, bool]] = defaultdict(dict)
+        self._inherited: dict[str, NodeState] = {}
+        self._blamed: str | None = None
+        if resume := self.order.resume:
+            self._inherit(resume)
+        for entry in records:
+            self._read(entry)
+
+    @property
+    def revision(self) -> int:
+        return len(self.edits) + 1
+
+    def _inherit(self, resume: dict[str, Any]) -> None:
+        for id, (status, _, choice, _) in resume["outcomes"].items():
+            self._inherited[id] = NodeState("failed" if status == "unknown" else status)
+            self._choices[id][id] = choice
+        self._forget(self.plan.nodes[resume["node"]].body)
+
+    def _forget(self, ids: Any) -> None:
+        for id in ids:
+            for known in (self._own, self._members, self._choices, self._inherited):
+                known.pop(id, None)
+
+    def _read(self, entry: Entry) -> None:
+        if entry.kind is Kind.NOTED:
+            edit = codec.parse(entry.body, f"an edit of run {self._row.id}")
+            self.edits.append((entry.facts, edit))
+            self.contents |= edit["contents"]
+            self.plan = plans.plan_of(self.contents[edit["digest"]])
+            self._forget(edit["withdrawn"])
+        elif entry.kind is Kind.CALLED:
+            self._read_call(self.ledger.calls[entry.call or 0])
+        elif entry.kind is Kind.ENDED and self._row.status is RunStatus.FAILED:
+            attributes = codec.parse(entry.body, f"run {self._row.id}").get("attributes", {})
+            self._blamed = attributes.get("node")
+
+    def _read_call(self, call: CallState) -> None:
+        text = call.made.facts.get("label")
+        if (label := marks.read(text)) is None:
+            self.closing = True
+            if call.name == marks.EXHAUSTED:
+                self.exhaustion = _arguments(call)["standing"]
+            return
+        id = label.node
+        self._calls[id].append(call.id)
+        if label.member:
+            self._members[id][text] = call
+        elif not label.preparing:
+            self._own[id] = call
+        if (call.kind, call.name) == (CallKind.DATA, RECORD):
+            decision = _arguments(call)
+            name, grounds = decision["name"], decision["value"]
+            self._choices[id][(name, grounds["condition"]) if label.preparing else id] = grounds[
+                "choice"
+            ]
+            if grounds.get("again"):
+                self._forget(self.plan.nodes[id].body)
+
+    # One node
+
+    def open_calls(self, id: str) -> list[CallState]:
+        calls = (self.ledger.calls[call] for call in self._calls.get(id, ()))
+        return [call for call in calls if call.ending is None]
+
+    def is_finished(self, node: Node) -> bool:
+        return self._recorded_state(node) in _FINISHED
+
+    def is_at_work(self, node: Node) -> bool:
+        """Started and unfinished. A gate, or a call that waits for leave to start, is not."""
+        state = self._recorded_state(node)
+        if state in (*_FINISHED, None):
+            return False
+        calls = [*self._members[node.id].values(), *filter(None, [self._own.get(node.id)])]
+        return any(call.attempts or call.kind is CallKind.CHILD for call in calls)
+
+    def _recorded_state(self, node: Node) -> NodeState | None:
+        if call := self._own.get(node.id):
+            if call.kind is CallKind.CHILD and call.ending is None:
+                return NodeState.RUNNING
+            return _STATES[call.status]
+        if members := self._members.get(node.id):
+            states = {_STATES[call.status] for call in members.values()}
+            if NodeState.IN_DOUBT in states:
+                return NodeState.IN_DOUBT
+            if not self._row.is_final:
+                return NodeState.RUNNING
+            return NodeState.FAILED if NodeState.FAILED in states else NodeState.CANCELLED
+        return self._inherited.get(node.id)
+
+    def states(self) -> dict[str, NodeState]:
+        states: dict[str, NodeState] = {}
+
+        def is_untaken(edge: Edge) -> bool:
+            if states[edge.source] is NodeState.SKIPPED:
+                return True
+            if isinstance(edge.when, bool):
+                return self._choices[edge.source].get(edge.source) is (not edge.when)
+            return self._choices[edge.target].get((str(edge), edge.when)) is False
+
+        for node in self.plan.order:
+            state = NodeState.FAILED if node.id == self._blamed else self._recorded_state(node)
+            if state is None and node.incoming and all(map(is_untaken, node.incoming)):
+                state = NodeState.SKIPPED
+            states[node.id] = state or NodeState.PENDING
+        return states
+
+    def view(self, tx: Transaction, scope: Scope) -> RunGraph:
+        order, first, resume = self.order, self.order.plan, self.order.resume
+        base = revisions.with_digest(tx, scope, first.name, first.digest)
+        if order.revision and revisions.find(tx, scope, first.name):
+            base = revisions.get(tx, scope, first.name, order.revision)
+        titles = base.titles if base else {}
+        for _, edit in self.edits:
+            titles |= edit["titles"]
+        drawn, states = self.plan.diagram(titles), self.states()
+        nodes = tuple(
+            replace(node, state=states[node.id], calls=tuple(self._calls[node.id]))
+            for node in drawn.nodes
+        )
+        return RunGraph(
+            **vars(drawn) | {"nodes": nodes},
+            run_id=self._row.id,
+            revision=self.revision,
+            base_revision=order.revision or (base.record.number if base else None),
+            preset=order.preset,
+            preset_generation=order.preset_generation,
+            input=order.input,
+            config=order.config,
+            predecessor=resume["predecessor"] if resume else None,
+            total_passes=resume["made"][resume["node"]] + resume["passes"] if resume else None,
+            continued_by=starting.run_of_key(tx, scope.tenant, continuation_key(self._row.id)),
+        )
+
+
+def view(tx: Transaction, scope: Scope, run_id: str) -> RunGraph | None:
+    row = rows.get(tx, scope.tenant, run_id)
+    return Progress(tx, row).view(tx, scope) if launching.is_graph(row.queue) else None

@@ -1,0 +1,162 @@
+"""The JSON Schemas that a graph declares: whether they are sound, and what fits them."""
+
+import json
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
+
+from casework.graphs import values
+
+Schema = dict[str, Any]
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_NOTES = ("title", "description", "$comment")
+_MAX_EXPANDED = 100_000
+# Keywords whose schemas apply to the same value, so that a loop through them never ends.
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
+_META = Draft202012Validator(
+    Draft202012Validator.META_SCHEMA, format_checker=Draft202012Validator.FORMAT_CHECKER
+)
+
+
+def _within(schema: Any) -> Iterator[Schema]:
+    if isinstance(schema, dict):
+        yield schema
+        for part in DRAFT202012.subresources_of(schema):
+            yield from _within(part)
+
+
+def fault(schema: Schema) -> tuple[str, str] | None:
+    """A problem's code and message, if the schema cannot be used."""
+    return _fault(json.dumps(schema))
+
+
+@lru_cache(maxsize=256)
+def _fault(text: str) -> tuple[str, str] | None:
+    schema = json.loads(text)
+    if error := best_match(_META.iter_errors(schema)):
+        return "bad_schema", f"this is no JSON Schema{_at(error)}: {error.message:.200}"
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    parts = {id(part): part for part in _within(schema)}
+    targets = {}
+    for part in parts.values():
+        if part.get("$schema", _DIALECT).rstrip("#") != _DIALECT:
+            return "bad_schema", f"$schema must be {_DIALECT}"
+        if "$dynamicRef" in part or ("$id" in part and part is not schema):
+            return (
+                "bad_schema",
+                "$dynamicRef and an inner $id are not supported: use $ref and $defs",
+            )
+        if (reference := part.get("$ref")) is None:
+            continue
+        if not reference.startswith("#"):
+            return "remote_ref", f"{reference:.200} is not in this schema: a $ref starts with #"
+        try:
+            targets[reference] = target = resolver.lookup(reference).contents
+        except (Unresolvable, ValueError, TypeError):
+            target = None
+        if not isinstance(target, bool) and id(target) not in parts:
+            return "bad_schema", f"the $ref {reference:.200} leads to no schema"
+    if _expands_too_far(parts, targets):
+        return "bad_schema", "its references go round in a circle, or multiply without bound"
+    return None
+
+
+def _expands_too_far(parts: dict[int, Schema], targets: dict[str, Any]) -> bool:
+    sizes: dict[int, int] = {}
+
+    def size(schema: Any, depth: int) -> int:
+        if not isinstance(schema, dict) or depth > 64:
+            return _MAX_EXPANDED if depth > 64 else 1
+        if id(schema) not in sizes:
+            sizes[id(schema)] = _MAX_EXPANDED  # for a circle to find
+            same_value = {key: schema[key] for key in _IN_PLACE if key in schema}
+            inner = [*DRAFT202012.subresources_of(same_value), targets.get(schema.get("$ref", ""))]
+            sizes[id(schema)] = sum(size(part, depth + 1) for part in inner)
+        return sizes[id(schema)]
+
+    return any(size(part, 0) >= _MAX_EXPANDED for part in parts.values())
+
+
+def without_notes(schema: Schema) -> Schema:
+    bare: Schema = json.loads(json.dumps(schema))
+    for part in _within(bare):
+        for note in _NOTES:
+            part.pop(note, None)
+    return bare
+
+
+def misfit(schema: Schema | None, value: Any, *, partial: bool = False) -> str | None:
+    """Why the value does not fit. One that is `partial` may yet lack what is required."""
+    if not schema:
+        return None
+    # An empty registry, so that no reference is ever fetched.
+    errors = Draft202012Validator(schema, registry=Registry()).iter_errors(
+        _without_decimals(values.as_json(value))
+    )
+    try:
+        error = next((e for e in errors if not (partial and e.validator == "required")), None)
+    except (RecursionError, ArithmeticError, ValueError):
+        return "cannot be checked against its schema: it is too deep, or a number is too large"
+    if error is None:
+        return None
+    return f"does not fit its schema{_at(error)}: {error.message:.300}"
+
+
+def _without_decimals(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_decimals(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_decimals(item) for item in value]
+    return float(value) if isinstance(value, Decimal) else value
+
+
+def _at(error: Any) -> str:
+    return f" at {error.json_path[1:].lstrip('.'):.200}" if error.absolute_path else ""
+
+
+def clash(given: Any, wanted: Any, path: str = "") -> str | None:
+    """Why no value fits both schemas, where that is plain to see. `None` proves nothing."""
+    if not (isinstance(given, dict) and isinstance(wanted, dict)):
+        return f"{path} is required and not allowed" if given is False or wanted is False else None
+    subject = path or "the value"
+    if not (types := _types(given) & _types(wanted)):
+        return f"{subject} is {_named(given)}, and must be {_named(wanted)}"
+    ours, theirs = _choices(given), _choices(wanted)
+    if ours is not None and theirs is not None and not any(each in theirs for each in ours):
+        return f"{subject} has no allowed value in common"
+    if types == {"number"}:
+        least = max(each.get("minimum", -float("inf")) for each in (given, wanted))
+        most = min(each.get("maximum", float("inf")) for each in (given, wanted))
+        return f"{subject} must be at least {least} and at most {most}" if least > most else None
+    if types == {"object"}:
+        for name in (*wanted.get("required", ()), *given.get("required", ())):
+            if found := clash(_field(given, name), _field(wanted, name), f"{subject}.{name}"):
+                return found
+    return None
+
+
+def _types(schema: Schema) -> set[str]:
+    declared = schema.get("type", ["null", "boolean", "object", "array", "number", "string"])
+    names = [declared] if isinstance(declared, str) else declared
+    return {"number" if name == "integer" else name for name in names}
+
+
+def _named(schema: Schema) -> str:
+    return " or ".join(sorted(_types(schema)))
+
+
+def _choices(schema: Schema) -> list[Any] | None:
+    return [schema["const"]] if "const" in schema else schema.get("enum")
+
+
+def _field(schema: Schema, name: str) -> Any:
+    other = True if "patternProperties" in schema else schema.get("additionalProperties", True)
+    return schema.get("properties", {}).get(name, other)

@@ -1,0 +1,79 @@
+"""Starting a graph's run: from a revision or a preset, or where an exhausted run left off."""
+
+from dataclasses import replace
+from typing import Any
+
+from casework.db import Transaction
+from casework.engine.definitions import Registry
+from casework.errors import Conflict, Invalid, NotFound
+from casework.graphs import plans, presets, progress, revisions, values
+from casework.graphs.orders import Order
+from casework.journal import rows
+from casework.journal.rows import Naming, RunRow, RunStatus
+from casework.runs import limits
+from casework.runs.limits import Limits
+from casework.runs.starting import Launch
+from casework.session import Direct, Scope
+
+
+async def launch(
+    session: Direct,
+    registry: Registry,
+    name: str,
+    input: Any,
+    number: int | None,
+    preset: str | None,
+) -> Launch:
+    if number and preset:
+        raise Invalid("a preset names its own revision: give one of the two")
+    given = values.plain(input, f"the input of {name}")
+
+    def read(tx: Transaction, scope: Scope) -> tuple[Order, Limits | None]:
+        graph = revisions.graph(tx, scope, name)
+        chosen = None if preset is None else presets.get(tx, scope, name, preset)
+        wanted = chosen.revision if chosen else number or graph.active
+        if graph.archived or wanted is None:
+            why = "is archived" if graph.archived else "has no active revision"
+            raise NotFound(f"the graph {name} {why}", what="workflow", id=name)
+        _, digest = revisions.resolve(tx, scope, name, wanted)
+        order = Order(digest, revisions.contents(tx, scope, digest), given, revision=wanted)
+        if chosen is None:
+            return order, None
+        order = replace(order, preset=preset, preset_generation=chosen.generation)
+        return replace(order, config=chosen.config), presets.limits_of(chosen)
+
+    order, bounds = await session.query(read)
+    return order.checked().launch(registry, bounds)
+
+
+def continuation(
+    tx: Transaction, scope: Scope, registry: Registry, run_id: str, passes: int, by: str
+) -> tuple[Launch, dict[str, Any]]:
+    """The successor, and the options of its start. Its key makes it the only one."""
+    row = rows.get(tx, scope.tenant, run_id)
+    past = progress.Progress(tx, row)
+    if row.status is not RunStatus.FAILED or past.exhaustion is None or row.cancel:
+        problem = f"only an exhausted run can be continued, and run {run_id} is {row.status}"
+        raise Conflict(problem + (" for another reason" if row.problem else ""), run_id=run_id)
+    if row.spoiled:
+        raise rows.forgotten(run_id)
+    resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": by}
+    contents = plans.closure(past.plan.digest, past.contents.__getitem__)
+    order = replace(past.order, digest=past.plan.digest, contents=contents, resume=resume)
+    first = order.launch(registry, replace(limits.of_run(tx, row), deadline=None))
+
+    def along(tx: Transaction, new: RunRow) -> None:
+        if rows.lock(tx, row.tenant, run_id).erased:  # since it was read
+            raise rows.forgotten(run_id)
+        if first.along:
+            first.along(tx, new)
+
+    return first._replace(along=along), {
+        "key": progress.continuation_key(run_id),
+        "by": row.started_by or by,  # who may not approve its effects
+        "case": row.case_id,
+        "subject": row.subject,
+        "label": row.label,
+        "priority": row.priority,
+        "exclusive": None if row.naming == Naming.DETACHED else row.exclusive,
+    }

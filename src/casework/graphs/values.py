@@ -1,0 +1,47 @@
+"""What flows along edges: values without their classes, which schemas and CEL see as JSON."""
+
+from decimal import Decimal
+from typing import Any
+
+from casework import codec
+
+_JSON_LEAVES = (str, int, float, bool, type(None))
+
+
+def plain(value: Any, what: str) -> Any:
+    """Models become dicts. A `Decimal` or a `datetime` stays one, for the next handler."""
+    return value if codec.is_bare(value) else codec.plain(codec.encode(value, None, what), what)
+
+
+def as_json(value: Any) -> Any:
+    """A `Decimal` is left as it is, for the caller to decide on."""
+    cls = type(value)
+    if cls in _JSON_LEAVES or cls is Decimal:
+        return value
+    if cls is dict:
+        return {str(as_json(key)): as_json(item) for key, item in value.items()}
+    if cls is list or cls is tuple:
+        return [as_json(item) for item in value]
+    if cls is set or cls is frozenset:
+        return sorted(map(as_json, value), key=repr)
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value, bytes_mode="base64")
+
+
+def same(one: Any, other: Any) -> bool:
+    """Stricter than `==`, for which `True` is 1."""
+    return one is other or digest(one) == digest(other)
+
+
+def digest(value: Any) -> str:
+    return codec.digest(codec.canonical(value, codec.ANY, "a value"))
+
+
+def merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge at every depth. Anything else, lists too, is replaced."""
+    result = dict(defaults)
+    for key, value in given.items():
+        both = isinstance(value, dict) and isinstance(defaults.get(key), dict)
+        result[key] = merged(defaults[key], value) if both else value
+    return result
