@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 
 import pytest
@@ -29,6 +30,12 @@ def anyio_backend():
 def postgres_installed():
     if postgres.programs() is None:
         unavailable("PostgreSQL's server programs were not found with pg_config")
+
+
+@pytest.fixture(scope="session")
+def chromium_installed():
+    if not (shutil.which("chromium") or shutil.which("chromium-browser")):
+        unavailable("Chromium was not found on PATH")
 
 
 @pytest.fixture(scope="session")

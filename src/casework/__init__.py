@@ -57,6 +57,7 @@ from casework.graphs.records import (
     Revision,
     RunGraph,
 )
+from casework.inbox.records import Claim, ClaimState, Reply
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind
 from casework.journal.rows import RunStatus
@@ -87,15 +88,18 @@ from casework.tasks.records import (
     TaskSweep,
 )
 from casework.tokens.records import Token, TokenScope
+from casework.upkeep.records import Ailment, Backup, Checkup, Finding, Migration, Pruned, Transfer
 
 __all__ = [
     "Acknowledgement",
     "Actor",
+    "Ailment",
     "AlreadyClaimed",
     "AlreadyFinal",
     "App",
     "Approval",
     "Attempt",
+    "Backup",
     "BatchReport",
     "Calendar",
     "Call",
@@ -111,7 +115,10 @@ __all__ = [
     "Changes",
     "CheckReport",
     "Checkpoint",
+    "Checkup",
     "Chunk",
+    "Claim",
+    "ClaimState",
     "Conflict",
     "Context",
     "Corrupt",
@@ -131,6 +138,7 @@ __all__ = [
     "Event",
     "Excluded",
     "Exhausted",
+    "Finding",
     "Forgotten",
     "Grant",
     "Graph",
@@ -150,6 +158,7 @@ __all__ = [
     "LoggedEvent",
     "Memory",
     "MemorySweep",
+    "Migration",
     "NeedsRepair",
     "NodeFailed",
     "NodeState",
@@ -167,6 +176,8 @@ __all__ = [
     "Preset",
     "Priority",
     "Problem",
+    "Pruned",
+    "Reply",
     "Revision",
     "Run",
     "RunCancelled",
@@ -184,6 +195,7 @@ __all__ = [
     "TimedOut",
     "Token",
     "TokenScope",
+    "Transfer",
     "Trust",
     "Unavailable",
     "VersionInUse",

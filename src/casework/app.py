@@ -253,10 +253,11 @@ class App(Decorators):
     async def _launch(self, launch: Launch, **options: Unpack[StartOptions]) -> RunHandle[Any]:
         session = self._session
         start = starting.Start.of(session.scope(), launch, **options)
-        if start.is_plain:
-            started = await session.database.write_in_bulk(starting.start_all, start)
-        else:
-            started = await session.database.write(lambda tx: starting.start_one(tx, start))
+        with starting.traced(start):
+            if start.is_plain:
+                started = await session.database.write_in_bulk(starting.start_all, start)
+            else:
+                started = await session.database.write(lambda tx: starting.start_one(tx, start))
         return RunHandle(started.id, started.created, start.scope.tenant, self.runs)
 
     def schedule(

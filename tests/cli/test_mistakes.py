@@ -37,6 +37,7 @@ async def test_a_mistake_is_one_line_that_names_its_cause(casework, line, cause)
     assert cause in (await casework(*shlex.split(line))).error
 
 
+@pytest.mark.slow
 async def test_a_real_process_exits_with_2_for_usage_and_1_for_a_refusal(shell):
     misread = await shell("casework runs list --colour")
     refused = await shell("casework worker shop:app --db no/such/folder.db")

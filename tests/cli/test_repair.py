@@ -23,6 +23,7 @@ async def test_a_doubt_shows_its_effect_arguments_and_key(cli, shop, doubted, te
     assert printed(done, "succeeded")[0].endswith("--result null")  # not wrapped
 
 
+@pytest.mark.slow
 async def test_the_printed_command_repairs_the_run_in_a_shell(cli, shell, shop, worker):
     tenant = "it's $HOME; `x`\n\x1b[31m"
     theirs = shop.for_tenant(tenant)
@@ -32,6 +33,7 @@ async def test_the_printed_command_repairs_the_run_in_a_shell(cli, shell, shop, 
     assert (await theirs.runs.result(run.id)).number == "second try"
 
 
+@pytest.mark.slow
 async def test_the_printed_command_names_a_database_that_came_from_the_variable(
     casework, db, doubted, monkeypatch
 ):

@@ -142,13 +142,13 @@ def _lineage(cls: type) -> list[str]:
 
 
 def _blank(cls: Any, *arguments: Any) -> BaseException:
-    native = next(
-        base
-        for base in cls.__mro__
-        if isinstance(base.__new__, types.BuiltinMethodType) and issubclass(base, BaseException)
-    )
-    error: BaseException = native.__new__(cls, *arguments)
-    return error
+    # With several built-in bases, only the one that gives the class its layout can make it.
+    for base in cls.__mro__:
+        if isinstance(base.__new__, types.BuiltinMethodType) and issubclass(base, BaseException):
+            with suppress(TypeError):
+                error: BaseException = base.__new__(cls, *arguments)
+                return error
+    raise TypeError(f"{cls.__name__} cannot be made without its constructor")
 
 
 def _can_rebuild(cls: type) -> bool:
@@ -169,7 +169,9 @@ def _find(tree: dict[str, Any]) -> type | None:
     module, _, path = stored.partition(":")
     found = loaded(stored)
     if found and issubclass(found, BaseException):
-        return found
+        # A library may give a subclass the name of its base.
+        alike = (cls for cls in (found, *subclasses(found)) if label(cls) == stored)
+        return next((cls for cls in alike if _lineage(cls) == tree["bases"]), found)
     if recent := _last_raised.get((stored, *tree["bases"])):
         return recent
     namesakes = list({cls: None for cls in subclasses(BaseException) if cls.__qualname__ == path})

@@ -22,6 +22,7 @@ from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
 from casework.journal.entries import MUTATING, Answer, CallKind, Cause, Entry, Kind
 from casework.names import check_amount, check_name
+from casework.tracing import Span
 
 _UNWIND_SECONDS = 1.0
 # An error caused by one of these says that the attempt was interrupted, not that it was refused.
@@ -125,7 +126,9 @@ class Job(ABC):
         request: FunctionRequest,
         about: CurrentCall,
         report: Callable[["Job", Entry | Finding | None], None],
+        span: Span | None,
     ) -> None:
+        self._span = span
         self.call = call.id
         self.number = about.attempt
         self.over = False
@@ -137,6 +140,8 @@ class Job(ABC):
         self._sent = self._in_thread = False
         context = bench.context.copy()
         context.run(current.set, about)
+        if span:
+            context.run(span.make_current)
         self.task = start_task(self._run(), context)
         self.task.add_done_callback(self._fell_silent)
 
@@ -159,6 +164,8 @@ class Job(ABC):
                 self._bench.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
             if self._spent and isinstance(news, Entry):
                 news.facts["spent"] = str(sum(self._spent))
+            if self._span:
+                self._span.end(_traced(news), failed=_went_wrong(news))
             if self._outbox.is_busy:
                 self._outbox.when_empty(lambda: self._report(self, news))
             else:
@@ -212,6 +219,18 @@ class Job(ABC):
         """Gives the job up. Its function is cancelled, but a thread cannot be, and runs on."""
         self.task.cancel()
         self._end(None)
+
+
+def _traced(news: Entry | Finding | None) -> dict[str, str | None]:
+    if isinstance(news, Entry):
+        return {"outcome": news.kind, "cause": news.facts.get("cause")}
+    return {"outcome": "landed" if news and news.result else None}
+
+
+def _went_wrong(news: Entry | Finding | None) -> bool:
+    if isinstance(news, Entry):
+        return news.kind is not Kind.SUCCEEDED
+    return bool(news and news.error)
 
 
 def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from casework.clock import SECOND
 from casework.db import Database, Transaction
-from casework.engine import attempts
+from casework.engine import attempts, reporting
 from casework.engine.attempts import Bench, Check, CurrentCall, EffectAttempt, Finding, Job
 from casework.engine.definitions import Registry
 from casework.engine.outbox import Outbox
@@ -108,6 +108,12 @@ class Execution:
     @property
     def _name(self) -> str:
         return f"run {self.claim.run_id}"
+
+    @property
+    def _log(self) -> "logging.LoggerAdapter[logging.Logger]":
+        return logging.LoggerAdapter(
+            logger, {"tenant": self.claim.tenant, "run_id": self.claim.run_id}
+        )
 
     def _guarded(self, step: Callable[..., None], *arguments: Any) -> None:
         if not self._over:
@@ -238,6 +244,7 @@ class Execution:
                 call = replica.ledger.calls[entry.call or 0]
                 self._start(attempts.ATTEMPTS[call.kind], call)
         self._start_checks(plan)
+        reporting.committed(replica, turn, receipt.results, left=receipt.mail is None)
         self._busy = False
         if receipt.mail is not None:
             self._planner.take_mail(receipt.mail)
@@ -247,7 +254,7 @@ class Execution:
         self._log_standing(turn.standing)
         if turn.leave is not None:
             if isinstance(turn.leave, Parking) and turn.leave.problem:
-                logger.warning("%s needs repair: %s", self._name, turn.leave.problem)
+                self._log.warning("%s needs repair: %s", self._name, turn.leave.problem)
             self._leave(keep=isinstance(turn.leave, Parking) and replica.problem is None)
         else:
             only_attempts = len(plan.attempts) == len(plan.requests) and not plan.applications
@@ -256,9 +263,9 @@ class Execution:
     def _log_standing(self, standing: Standing) -> None:
         doubt, flag, _ = standing
         if doubt and doubt != self._standing.doubt:
-            logger.warning("%s needs repair: %s", self._name, doubt)
+            self._log.warning("%s needs repair: %s", self._name, doubt)
         if flag and flag != self._standing.flag:
-            logger.warning("%s: %s", self._name, flag)
+            self._log.warning("%s: %s", self._name, flag)
         self._standing = standing
 
     def _rest(self, *, again: bool) -> None:
@@ -284,14 +291,15 @@ class Execution:
 
     def _start(self, job: type[Job], call: CallState) -> None:
         request = self._replica.instance.recorded[call.id] if self._replica else None
-        if isinstance(request, FunctionRequest):
+        if self._replica and isinstance(request, FunctionRequest):
             claim, host = self.claim, self._host
             origin = Origin(claim.tenant, claim.run_id, call.id, len(call.attempts))
             outbox = Outbox(host.bench.office, origin)
             about = CurrentCall(
                 request.key, origin.attempt, claim.run_id, claim.tenant, host.registry, outbox
             )
-            self.desk.jobs[job(host.bench, call, request, about, self._heard)] = None
+            span = reporting.attempt_span(self._replica, call, is_check=job is Check)
+            self.desk.jobs[job(host.bench, call, request, about, self._heard, span)] = None
 
     def _keep_preparing(self, wanted: list[Request]) -> None:
         """Preparations leave no record, so they can be dropped and begun again at any time."""
@@ -340,14 +348,14 @@ class Execution:
             self.lose()
         elif isinstance(error, Unavailable | Overruled):
             if isinstance(error, Unavailable) and not self._setbacks:
-                logger.warning("%s cannot commit: %s; trying again", self._name, error)
+                self._log.warning("%s cannot commit: %s; trying again", self._name, error)
             self._host.spawn(self._recover())
         elif isinstance(error, Corrupt):
             self._host.spawn(self._halt(f"the journal cannot be trusted: {error}"))
         else:
             self._host.spawn(self._halt(f"casework itself failed with {type(error).__name__}"))
             # The frames alone: messages along the chain of exceptions may quote payloads.
-            logger.error("%s: %s", self._name, "".join(traceback.format_tb(error.__traceback__)))
+            self._log.error("%s: %s", self._name, "".join(traceback.format_tb(error.__traceback__)))
 
     async def _recover(self) -> None:
         """Takes the run again under a new generation, and replays whatever did commit."""
@@ -374,7 +382,7 @@ class Execution:
             self._fail(error)
 
     async def _halt(self, problem: str) -> None:
-        logger.error("%s needs repair: %s", self._name, problem)
+        self._log.error("%s needs repair: %s", self._name, problem)
         try:
             await persistently(
                 lambda: self._host.database.write(
@@ -428,12 +436,12 @@ class Execution:
                 self._name,
             )
         except Corrupt as damage:
-            logger.error(
+            self._log.error(
                 "%s: the end of call %s cannot be recorded: %s", self._name, report.call, damage
             )
         else:
             if flag:
-                logger.warning("%s: %s", self._name, flag)
+                self._log.warning("%s: %s", self._name, flag)
 
 
 def _unsent(call: int, number: int, at: int) -> Entry:

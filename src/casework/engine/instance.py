@@ -344,7 +344,9 @@ class Instance:
         token = self.derive("successor")
 
         def start(tx: Transaction, row: RunRow, now: int) -> str:
-            successor = starting.after(row, launch, row.id[:13] + token[:8].hex(), token[8:], now)
+            successor = starting.after(
+                row, self.ledger, launch, row.id[:13] + token[:8].hex(), token[8:], now
+            )
             return starting.succeed(tx, row, successor, self.ledger)
 
         return Ending(RunStatus.COMPLETED, b"null", successor=start)

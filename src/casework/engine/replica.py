@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from casework import tracing
 from casework.engine.context import Context
 from casework.engine.definitions import Registry
 from casework.engine.instance import CannotReplay, Instance
@@ -20,6 +21,7 @@ class Replica:
     def __init__(self, row: RunRow, registry: Registry, start: Entry) -> None:
         self.ledger = Ledger()
         self.instance = Instance(row, registry, start, self.ledger)
+        self.workflow, self.started_at = row.workflow, row.created_at
         #: The length and head of the journal that it has taken in.
         self.position = chain.START
         self.problem: CannotReplay | None = None
@@ -36,6 +38,10 @@ class Replica:
         # Of retries: calls whose outcome the code must not see, and calls that it may not make.
         self._again: set[int] = set()
         self._loose: set[int] = set()
+
+    @property
+    def anchor(self) -> tracing.Anchor:
+        return self.ledger.anchor or tracing.derived(self.instance.run_id)
 
     def can_take(self, row: RunRow, tail: list[Entry]) -> bool:
         """False if the records would change what the code has already been told."""

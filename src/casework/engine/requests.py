@@ -265,7 +265,7 @@ class ChildRequest(Request):
                 retrying.adopt(tx, row, call, self.adopts.made.facts["child"], now)
                 return
             terms = tallies.count_child(tx, row, state.terms)
-            child = starting.after(row, self._launch, self.derived_id, self.token[8:], now)
+            child = starting.after(row, state, self._launch, self.derived_id, self.token[8:], now)
             starting.create(tx, child, Heritage(terms, row.id, call, state.copied_at))
 
         def start_or_refuse(tx: Transaction, row: RunRow, now: int) -> None:

@@ -43,6 +43,8 @@ class Ledger:
         self.spent = Decimal(0)
         self.last_repaired: CallState | None = None
         self.terms = USUAL
+        #: The span that the run was started in.
+        self.anchor: str | None = None
         self.attempts = 0
         self.overdue = False
         self.grants: dict[int, GrantState] = {}
@@ -137,7 +139,7 @@ class Ledger:
         facts = entry.facts
         if kind is Kind.STARTED:
             self.terms = Terms.of(facts["limits"]) if "limits" in facts else USUAL
-            self.copied_at = facts.get("taken_at")
+            self.copied_at, self.anchor = facts.get("taken_at"), facts.get("trace")
         elif kind is Kind.LIMITED:
             self.terms = self.terms._replace(**{facts["limit"]: facts["new"]})
         elif kind is Kind.GRANTED:

@@ -221,18 +221,21 @@ def insert(tx: Transaction, row: RunRow) -> None:
     feed.note(tx, row.tenant, "run.started", row.id, row.created_at)
 
 
-def save(tx: Transaction, row: RunRow) -> None:
-    before = row.status
+def status_of(row: RunRow) -> RunStatus:
+    """Until it is final, a status follows from the other columns."""
     if row.is_final:
-        pass
-    elif row.problem or row.doubt:
-        row.status = RunStatus.NEEDS_REPAIR
-    elif row.paused_by:
-        row.status = RunStatus.PAUSED
-    elif row.owner:
-        row.status = RunStatus.RUNNING
-    else:
-        row.status = RunStatus.QUEUED if row.ready or row.behind else RunStatus.WAITING
+        return row.status
+    if row.problem or row.doubt:
+        return RunStatus.NEEDS_REPAIR
+    if row.paused_by:
+        return RunStatus.PAUSED
+    if row.owner:
+        return RunStatus.RUNNING
+    return RunStatus.QUEUED if row.ready or row.behind else RunStatus.WAITING
+
+
+def save(tx: Transaction, row: RunRow) -> None:
+    before, row.status = row.status, status_of(row)
     if row.status is not before and (row.status in _HALTED or before in _HALTED):
         kind = f"run.{row.status}" if row.status in _HALTED else "run.resumed"
         feed.note(tx, row.tenant, kind, row.id, row.updated_at)

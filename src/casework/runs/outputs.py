@@ -49,13 +49,16 @@ def deliver(tx: Transaction, origin: Origin, delivery: Delivery, *, again: bool)
     tx.signal(topic(*run))
 
 
-def read(tx: Transaction, row: RunRow, after: int, limit: int) -> list[Chunk]:
+def read(
+    tx: Transaction, row: RunRow, after: int, limit: int, call: int | None = None
+) -> list[Chunk]:
     if row.erased:
         raise rows.forgotten(row.id)
     found = tx.all(
         "SELECT position, call, attempt, body, at FROM chunks"
-        " WHERE tenant = ? AND run_id = ? AND position > ? ORDER BY position LIMIT ?",
-        *(row.tenant, row.id, after, limit),
+        " WHERE tenant = ? AND run_id = ? AND position > ? AND call BETWEEN ? AND ?"
+        " ORDER BY position LIMIT ?",
+        *(row.tenant, row.id, after, call or 0, call or 2**62, limit),
     )
     name = f"a chunk of run {row.id}"
     return [

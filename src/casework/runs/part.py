@@ -165,11 +165,15 @@ class Looking:
 
         return await self._read(id, read)
 
-    async def chunks(self, id: str, *, after: int = 0, limit: int = 100) -> builtins.list[Chunk]:
+    async def chunks(
+        self, id: str, *, call: int | None = None, after: int = 0, limit: int = 100
+    ) -> builtins.list[Chunk]:
         """What the run's calls have emitted after a position, without waiting for more."""
         check_count(after, "after", 0, 2**62)
+        if call is not None:
+            check_count(call, "call", 1, 2**62)
         check_limit(limit)
-        return await self._read(id, lambda tx, row: outputs.read(tx, row, after, limit))
+        return await self._read(id, lambda tx, row: outputs.read(tx, row, after, limit, call))
 
     async def stream(self, id: str, *, after: int = 0) -> AsyncIterator[Chunk]:
         """What the run's calls emit, from after a position until the run has ended."""

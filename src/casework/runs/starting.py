@@ -1,11 +1,12 @@
 """Starting a run, at most once for each key."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
-from casework import codec, subjects
+from casework import codec, subjects, tracing
 from casework.cases import links
 from casework.cases import store as cases
 from casework.cases.store import Matter
@@ -20,6 +21,7 @@ from casework.names import check_count, check_optional_name, new_id
 from casework.runs import control, exclusives, limits, tallies
 from casework.runs.limits import Limits
 from casework.session import Scope
+from casework.tracing import Anchor
 
 #: The version of the argument digest and of the scheduler. A replay must use the run's own.
 ENGINE = 1
@@ -86,6 +88,7 @@ class Start:
     replace: bool = False
     priority: int = 0
     limits: Limits | None = None
+    anchor: Anchor | None = None
     id: str = field(default_factory=new_id)
     #: Effect keys and `ctx.uuid()` derive from it. It is payload, so it goes when they do.
     secret: bytes = field(default_factory=lambda: os.urandom(32))
@@ -123,6 +126,22 @@ class Start:
 class Started(NamedTuple):
     id: str
     created: bool
+
+
+def traced(start: Start) -> AbstractContextManager[None]:
+    return _span_of(start) if tracing.is_on() else nullcontext()
+
+
+@contextmanager
+def _span_of(start: Start) -> Iterator[None]:
+    about = {"tenant": start.scope.tenant, "workflow": start.launch.workflow}
+    span, failed = tracing.Span(f"start {start.launch.workflow}", None, about), True
+    start.anchor = span.anchor
+    try:
+        yield
+        failed = False
+    finally:
+        span.end({}, failed=failed)
 
 
 def start_one(tx: Transaction, start: Start) -> Started:
@@ -225,6 +244,8 @@ def create(
         launch.input.data,
     )
     facts = {"workflow": launch.workflow, "engine": ENGINE}
+    if start.anchor is not None:
+        facts["trace"] = start.anchor
     if launch.queue != launch.workflow:
         facts["queue"] = launch.queue
     if row.case_id is not None:
@@ -252,16 +273,20 @@ def _terms(tx: Transaction, row: RunRow, start: Start, heritage: Heritage | None
     return facts
 
 
-def after(row: RunRow, launch: Launch, run_id: str, secret: bytes, now: int) -> Start:
+def after(
+    row: RunRow, state: Ledger, launch: Launch, run_id: str, secret: bytes, now: int
+) -> Start:
     """The start of a child or a successor. A derived secret keeps its keys over a restore."""
     start = Start(Scope.at(row.tenant, now), launch, by=row.started_by, id=run_id, secret=secret)
     start.case_id, start.subject, start.priority = row.case_id, row.subject, row.priority
+    start.anchor = state.anchor or (tracing.derived(row.id) if tracing.is_on() else None)
     return start
 
 
 def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
     """Starts the run that goes on in place of one that is ending."""
     start.key, start.label = row.key, row.label
+    start.anchor = None  # or a loop that restarts for ever would be one endless trace
     start.exclusive = row.exclusive if row.naming == Naming.CLAIMS else None
     terms = tallies.hand_on(tx, row, start.id, state.terms)
     create(tx, start, Heritage(terms, row.parent_id, row.parent_call, state.copied_at, row.spent))
