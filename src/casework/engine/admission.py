@@ -12,7 +12,7 @@ from casework.engine.requests import FunctionRequest
 from casework.errors import CaseworkError, Denied, Invalid
 from casework.journal import watches
 from casework.journal.calls import CallState
-from casework.journal.entries import CallKind, Entry, Gate, Kind
+from casework.journal.entries import MUTATING, CallKind, Entry, Gate, Kind
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.runs import grants, limits, locks, tallies
@@ -137,10 +137,11 @@ def _asking(draft: Draft, task_id: str, call: int) -> Action:
 
 def objection(call: CallState, request: FunctionRequest) -> Exception | None:
     """Why the next attempt must not be made, by the code as it is now."""
-    if call.approved_by is not None:
+    if call.kind in MUTATING and (call.approved_by or request.definition.approval):
         # The digest that matched them leaves out defaults, and a deploy can change those.
         approved = codec.parse(call.made.body, str(call))["arguments"]
-        if not _agree(approved, codec.parse(codec.dump(request.payload()["arguments"]), "a call")):
+        now = codec.parse(codec.dump(request.payload()["arguments"]), "a call")
+        if not _agree(approved, now, may_grow=True):
             return Denied(f"the arguments of {call} are no longer those that were approved")
     try:
         _ = request.wanted_locks
@@ -149,11 +150,16 @@ def objection(call: CallState, request: FunctionRequest) -> Exception | None:
     return None
 
 
-def _agree(approved: Any, now: Any) -> bool:
-    """Parameters and fields may have been added since, and classes moved."""
-    if type(approved) is dict and type(now) is dict:
-        common = approved.keys() & now.keys() - ({"class"} if "$" in approved else set())
-        return all(_agree(approved[key], now[key]) for key in common)
-    if type(approved) is list and type(now) is list:
+def _agree(approved: Any, now: Any, *, may_grow: bool = False) -> bool:
+    """Parameters and fields may have been added since, and classes moved. Nothing else."""
+    if type(approved) is not type(now):
+        return False
+    if type(approved) is list:
         return len(approved) == len(now) and all(map(_agree, approved, now))
-    return bool(approved == now)
+    if type(approved) is not dict:
+        return bool(approved == now)
+    if approved.get("$") == now.get("$") == "object":
+        return _agree(approved["v"], now["v"], may_grow=True)
+    fits = approved.keys() <= now.keys() if may_grow else approved.keys() == now.keys()
+    compared = approved.keys() - ({"class"} if "$" in approved else set())
+    return fits and all(_agree(approved[key], now[key]) for key in compared)

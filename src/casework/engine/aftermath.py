@@ -15,7 +15,7 @@ from casework.runs.turns import Turn
 def add(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> None:
     """`call` has taken the record in."""
     claim, then = turn.claim, turn.consequences.append
-    if call.locks and not call.engaged and (call.ending or entry.kind is not Kind.CLEARED):
+    if call.locks and not (call.engaged or call.gate or entry.kind is Kind.CLEARED):
         then(lambda tx, row, now: locks.free(tx, row, call.id, now))
     if terms.metered and "spent" in entry.facts and call.kind is not CallKind.CHILD:
         then(lambda tx, row, now: tallies.add(tx, row.tenant, terms.trees, 0, entry.facts["spent"]))

@@ -86,8 +86,15 @@ class Finding(NamedTuple):
     begun_at: int
     result: bytes | None = None
     error: bytes | None = None
+    spent: Decimal = Decimal(0)
 
     def entry(self, call: CallState, request: FunctionRequest, now: int) -> Entry | None:
+        entry = self._answer(call, request, now)
+        if entry and self.spent:
+            entry.facts["spent"] = str(self.spent)
+        return entry
+
+    def _answer(self, call: CallState, request: FunctionRequest, now: int) -> Entry | None:
         if call.ending or call.receipt or len(call.attempts) != self.attempts or not call.doubted:
             return None
         if self.result is not None:
@@ -145,6 +152,10 @@ class Job(ABC):
         self.task = start_task(self._run(), context)
         self.task.add_done_callback(self._fell_silent)
 
+    @property
+    def spent(self) -> Decimal:
+        return sum(self._spent, Decimal(0))
+
     @abstractmethod
     async def _run(self) -> None: ...
 
@@ -163,7 +174,9 @@ class Job(ABC):
             if self._definition.timeout is not None:
                 self._bench.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
             if self._spent and isinstance(news, Entry):
-                news.facts["spent"] = str(sum(self._spent))
+                news.facts["spent"] = str(self.spent)
+            elif self._spent and isinstance(news, Finding):
+                news = news._replace(spent=self.spent)
             if self._span:
                 self._span.end(_traced(news), failed=_went_wrong(news))
             if self._outbox.is_busy:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from casework.db import Database, Transaction
+from casework.engine import guard
 from casework.engine.definitions import Registry
 from casework.engine.execution import Loaded, load_all
 from casework.engine.replica import Replica
@@ -52,9 +53,13 @@ def _live_runs(tx: Transaction) -> list[tuple[str, str]]:
     return keys
 
 
+def _runs_no_code(row: RunRow) -> bool:
+    return row.is_final or bool(row.spoiled) or row.cancel == Cancel.FORCED
+
+
 def _load(tx: Transaction, key: tuple[str, str], registry: Registry) -> RunRow | Loaded | Exception:
     row = rows.get(tx, *key)
-    if row.is_final or row.spoiled or row.queue not in registry.workflows:
+    if _runs_no_code(row) or row.queue not in registry.workflows:
         return row
     return load_all([(row, chain.START, False)], tx)[0]
 
@@ -76,6 +81,7 @@ def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | Non
 async def check(
     database: Database, registry: Registry, progress: Callable[[int, int], None]
 ) -> CheckReport:
+    guard.install()
     loop = asyncio.get_running_loop()
     checked, stranded, foreign = 0, [], dict[str, int]()
     keys = await database.read(_live_runs)
@@ -92,7 +98,7 @@ async def check(
         elif isinstance(found, Loaded):
             loop.call_soon(_replay, found, registry, answer := loop.create_future())
             found, reason = found.row, await answer
-        elif found.is_final or found.spoiled or found.cancel == Cancel.FORCED:
+        elif _runs_no_code(found):
             continue
         elif registry.has(found.workflow):
             version = f"version {found.version}" if found.version else "the unversioned one"

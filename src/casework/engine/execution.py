@@ -296,7 +296,12 @@ class Execution:
             origin = Origin(claim.tenant, claim.run_id, call.id, len(call.attempts))
             outbox = Outbox(host.bench.office, origin)
             about = CurrentCall(
-                request.key, origin.attempt, claim.run_id, claim.tenant, host.registry, outbox
+                call.key(request.key),
+                origin.attempt,
+                claim.run_id,
+                claim.tenant,
+                host.registry,
+                outbox,
             )
             span = reporting.attempt_span(self._replica, call, is_check=job is Check)
             self.desk.jobs[job(host.bench, call, request, about, self._heard, span)] = None

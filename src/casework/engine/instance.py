@@ -336,7 +336,8 @@ class Instance:
             if self._cancelled and isinstance(error, asyncio.CancelledError):
                 return Ending(RunStatus.CANCELLED)
             if restart := _restart_in(error):
-                return Ending(RunStatus.CANCELLED) if self._cancelled else self._restart(restart)
+                cancelled = self.ledger.cancelling
+                return Ending(RunStatus.CANCELLED) if cancelled else self._restart(restart)
             facts = self.loop.surfacing.facts(error)
             return Ending(RunStatus.FAILED, failures.capture(error), facts=facts)
 

@@ -65,7 +65,11 @@ class OperationDefinition(CallDefinition):
     cancel: Callable[..., Any]
     every: int
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._annotated = self.observe  # which a test may put something else in place of
+
     @cached_property
     def gives(self) -> codec.Shape:
-        observation = codec.hints(self.observe, self.nearby).get("return")
+        observation = codec.hints(self._annotated, self.nearby).get("return")
         return codec.Shape(next(iter(typing.get_args(observation)), Any))

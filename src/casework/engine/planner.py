@@ -3,6 +3,7 @@
 import heapq
 from collections import deque
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from itertools import chain, islice
 
 from casework import codec
@@ -187,6 +188,8 @@ class Planner:
         if self._ledger.accepts(entry):
             turn, call = self._plan.turn, self._ledger.calls.get(entry.call or 0)
             turn.entries.append(entry)
+            if call and call.in_flight and entry.kind is Kind.WITHDRAWN:
+                self._add_spend(call, entry)
             if call and call.gate == Gate.APPROVAL and entry.kind is Kind.WITHDRAWN:
                 turn.abandoned_waits.add(call.id)
             if call and call.locks and (request := self._function_request(call.id)):
@@ -197,6 +200,16 @@ class Planner:
             if call:
                 aftermath.add(turn, entry, call, self._ledger.terms)
             self._follow_code()
+
+    def _add_spend(self, step: CallState, withdrawal: Entry) -> None:
+        """A step that is given up will not report, and has still spent what it has."""
+        running = sum(job.spent for job in self._desk.jobs if job.call == step.id)
+        unread = (each for each in self._desk.reports if each.call == step.id)
+        ended = sum(
+            Decimal(each.facts.get("spent", 0)) for each in unread if isinstance(each, Entry)
+        )
+        if running or ended:
+            withdrawal.facts["spent"] = str(running + ended)
 
     def _follow_code(self) -> None:
         """Records at once what the code has given up, before any further news can reach it."""

@@ -87,7 +87,7 @@ def _settle(call: CallState, definition: CallDefinition | None, now: int) -> Mov
     key_expires = first.facts.get("taken_at", first.at) + definition.idempotent_for
     may_retry = not call.refused and call.failures <= definition.retries
     if definition.idempotent_for and may_retry and max(now, call.due or 0) < key_expires:
-        return Move(Do.ATTEMPT, call.due or 0)
+        return None if call.gate else Move(Do.ATTEMPT, call.due or 0)
     if definition.raise_on_doubt:
         return Entry(Kind.UNKNOWN, now, call.id)
     return _stuck(call, definition, now, why)

@@ -156,8 +156,9 @@ class FunctionRequest(Request):
 
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         if ending.kind is Kind.UNKNOWN:
-            problem = f"nobody knows whether {call} happened; its key is {self.key}"
-            return None, InDoubt(problem, call=call.id, name=self.name, key=self.key)
+            key = call.key(self.key)
+            problem = f"nobody knows whether {call} happened; its key is {key}"
+            return None, InDoubt(problem, call=call.id, name=self.name, key=key)
         if ending.facts.get("gate") == Gate.APPROVAL:
             return None, history.denial(call, ending)
         if ending.kind is Kind.OBSERVED and ending.facts["state"] != Seen.SUCCEEDED:

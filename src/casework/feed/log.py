@@ -26,7 +26,8 @@ def has_news(tx: Transaction, tenant: str) -> bool:
     return bool(_unnumbered(tx, tenant, 1))
 
 
-def number(tx: Transaction, tenant: str) -> None:
+def number(tx: Transaction, tenant: str) -> bool:
+    """Whether it has left some for another time."""
     tx.lock_names([f"feed\0{tenant}"])
     last = head(tx, tenant)
     arrivals = _unnumbered(tx, tenant, _NUMBERED_AT_ONCE)
@@ -37,6 +38,7 @@ def number(tx: Transaction, tenant: str) -> None:
         " ON CONFLICT (tenant) DO UPDATE SET position = excluded.position",
         *(tenant, last + len(arrivals)),
     )
+    return len(arrivals) == _NUMBERED_AT_ONCE
 
 
 def head(tx: Transaction, tenant: str) -> int:

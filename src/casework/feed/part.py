@@ -26,7 +26,7 @@ class Feed:
         check_limit(limit)
         while True:
             if behind := await session.query(lambda tx, scope: log.has_news(tx, scope.tenant)):
-                await session.change(lambda tx, scope: log.number(tx, scope.tenant))
+                behind = await session.change(lambda tx, scope: log.number(tx, scope.tenant))
             found = await session.query(
                 lambda tx, scope, after=after: log.read(tx, scope.tenant, after, wanted, limit)  # type: ignore[misc]
             )

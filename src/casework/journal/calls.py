@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from hashlib import sha256
 
 from casework.journal.entries import (
     MUTATING,
@@ -138,6 +139,11 @@ class CallState:
     def unsettled(self) -> bool:
         return self.kind in MUTATING and self.engaged
 
+    def key(self, first: str) -> str:
+        """An operation's next job gets another key, or it would be taken for the dead one."""
+        dead = self.receipts - (self.receipt is not None)
+        return sha256(f"{first} {dead}".encode()).hexdigest()[:32] if dead else first
+
     def quiet_at(self) -> int | None:
         """When the last attempt in doubt stopped sending, if they all have."""
         times = [attempt.quiet_at for attempt in self.doubted]
@@ -238,6 +244,7 @@ class CallState:
             self.stuck = entry
         elif state == Seen.RETRYABLE:
             self._drop_job(entry)
+            self.vetted = False  # the original of a copy would have gone on to another job
             self.failures, self.error, self.due = self.failures + 1, entry.body, entry.facts["due"]
         elif state == Seen.SUCCEEDED:
             self._end(entry, CallStatus.SUCCEEDED)

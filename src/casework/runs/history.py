@@ -130,7 +130,7 @@ def _call(call: CallState, name: str, links: dict[tuple[int, int], str]) -> Call
         status=call.status,
         arguments=arguments,
         digest=made.get("digest"),
-        key=made.get("key"),
+        key=call.key(made["key"]) if "key" in made else None,
         attempts=tuple(
             _attempt(n, attempt, name, links.get((call.id, n)))
             for n, attempt in enumerate(call.attempts, 1)

@@ -30,6 +30,10 @@ _UPDATED_AS_OF = (
     ") records WHERE at <= {})"
 )
 
+_UNOBSERVABLE = (
+    "EXISTS (SELECT 1 FROM operations o"
+    " WHERE o.tenant = runs.tenant AND o.run_id = runs.id AND o.state = 'error')"
+)
 _DESCENDANTS = (
     "(WITH RECURSIVE below AS (SELECT * FROM runs WHERE tenant = ? AND parent_id = ? UNION ALL"
     " SELECT r.* FROM below CROSS JOIN runs r"
@@ -214,6 +218,7 @@ def _branches(
         return [
             *(for_a_person if wanted.status == "needs_attention" else ()),
             (True, [status(RunStatus.PAUSED), ("(exhausted IS NOT NULL OR copied = 1)", ())]),
+            (True, [status(RunStatus.WAITING), (_UNOBSERVABLE, ())]),
             (True, [("flag IS NOT NULL", ())]),
             (True, [status(RunStatus.QUEUED), unserved]),
             (True, [status(RunStatus.WAITING), ("wake_at + 0 <= ?", (scope.now,)), unserved]),

@@ -62,19 +62,20 @@ def guards(tenant: str, wanted: Wanted) -> list[str]:
 def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: bool) -> bool:
     """Takes them all, or joins the waiters."""
     mine = (row.tenant, row.id, call)
-    earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING since, state", *mine)
+    earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING name, since, state", *mine)
     held = tx.all(
         f"SELECT name, min(shared) FROM locks WHERE tenant = ? AND name IN ({marks(list(wanted))})"
         " AND state >= 2 GROUP BY name",
         *(row.tenant, *wanted),
     )
     free = all(shared and wanted[name] for name, shared in held)
-    had_them = any(state >= _State.STEP for _, state in earlier)  # in doubt, and tried again
-    state = (_State.STEP if for_step else _State.EFFECT) if free or had_them else _State.WAITS
-    since = earlier[0][0] if earlier else system_clock()
-    for name, shared in wanted.items():
-        tx.insert(_LOCKS, (*mine, name, int(shared), int(state), since))
-    return state is not _State.WAITS
+    kept = {name for name, _, state in earlier if state >= _State.STEP}  # as it is in doubt
+    since = earlier[0][1] if earlier else system_clock()
+    holding = _State.STEP if for_step else _State.EFFECT
+    for name in wanted.keys() | kept:
+        state = holding if free or name in kept else _State.WAITS
+        tx.insert(_LOCKS, (*mine, name, int(wanted.get(name, False)), int(state), since))
+    return free
 
 
 def free(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
@@ -96,7 +97,7 @@ _COULD_GO = (
     "w.state = 0 AND NOT EXISTS (SELECT 1 FROM locks mine CROSS JOIN locks other"
     " WHERE mine.tenant = w.tenant AND mine.run_id = w.run_id AND mine.call = w.call"
     " AND other.tenant = mine.tenant AND other.name = mine.name AND other.state >= 2"
-    " AND (mine.shared = 0 OR other.shared = 0))"
+    " AND (other.run_id, other.call) <> (w.run_id, w.call) AND (mine.shared = 0 OR other.shared = 0))"
 )
 
 

@@ -36,19 +36,21 @@ def describe(tenant: str, run_id: str, call: CallState, now: int) -> Job:
     receipt = codec.parse(call.receipt and call.receipt.body, str(call))
     if call.receipt and call.receipt.kind is Kind.REPAIRED:
         receipt = receipt["result"]
-    content = codec.dump({"receipt": receipt, "key": codec.parse(call.made.body, str(call))["key"]})
+    content = codec.dump(
+        {"receipt": receipt, "key": call.key(codec.parse(call.made.body, str(call))["key"])}
+    )
     about = (call.id, call.name, call.receipts, len(call.attempts), content)
     return Job(tenant, run_id, *about, str(Seen.RUNNING), int(call.given_up), now)
 
 
 def follow(tx: Transaction, job: Job) -> None:
-    forget(tx, job)
+    forget(tx, job[:3])
     tx.insert(_JOBS, job)
     tx.signal(LOOK)
 
 
-def forget(tx: Transaction, job: Job) -> None:
-    tx.execute(f"DELETE FROM operations WHERE {_ONE}", *job[:3])
+def forget(tx: Transaction, call: tuple[str, str, int]) -> None:
+    tx.execute(f"DELETE FROM operations WHERE {_ONE}", *call)
 
 
 def wish_to_cancel(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:

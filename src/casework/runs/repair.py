@@ -35,13 +35,14 @@ def repair(
     state, _ = ledger.load(tx, row, payloads=True)
     call = _choose(row, state, call_id)
     body = {"reason": order.reason}
-    if verdict is Verdict.SUCCEEDED and (
-        call.status is CallStatus.IN_DOUBT or _ruled(call, verdict)
-    ):
+    is_open = _is_open_to_repair(call, state)
+    if verdict is Verdict.SUCCEEDED and (is_open or _ruled(call, verdict)):
         body["result"] = _fitting(call, result, shape_of(call))
-    if call.status is not CallStatus.IN_DOUBT:
+    if not is_open:
         _require_repeat(row, call, verdict, body.get("result"))
         return
+    if call.receipt:
+        operations.forget(tx, (row.tenant, row.id, call.id))
     facts = {"verdict": verdict, "by": order.by}
     post(
         tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
@@ -52,12 +53,20 @@ def repair(
         ending.end_without_a_worker(tx, row, order.now)
 
 
+def _is_open_to_repair(call: CallState, state: Ledger) -> bool:
+    """Besides doubt: a job that cannot be observed, or that a cancel by force still waits for."""
+    if call.receipt and not call.ending:
+        unobservable = call.seen is not None and call.seen.facts["state"] == Seen.ERROR
+        return bool(call.stuck) or unobservable or state.forced
+    return call.status is CallStatus.IN_DOUBT
+
+
 def _choose(row: RunRow, state: Ledger, call_id: int | None) -> CallState:
     if call_id is not None:
         if call_id not in state.calls:
             raise NotFound(f"run {row.id} has no call {call_id}", what="call", id=str(call_id))
         return state.calls[call_id]
-    doubted = [call for call in state.open.values() if call.status is CallStatus.IN_DOUBT]
+    doubted = [call for call in state.open.values() if _is_open_to_repair(call, state)]
     if len(doubted) > 1:
         raise Invalid(
             f"run {row.id} has {len(doubted)} calls in doubt, so name one:"
@@ -119,13 +128,13 @@ def report_look(tx: Transaction, job: operations.Job, entry: Entry, look_at: int
     if stored is None:
         return
     if seen in NO_VERDICT:
-        wished_since = stored.cancel and not job.cancel
-        look_at = stored.look_at if look_at is None or wished_since else look_at
-        operations.save(tx, stored._replace(state=seen, look_at=look_at))
+        if stored.cancel and not job.cancel:  # the wish came during this look
+            look_at = entry.at
+        operations.save(tx, stored._replace(state=seen, look_at=look_at or stored.look_at))
         if seen == stored.state and "spent" not in entry.facts:
             return
     else:
-        operations.forget(tx, job)
+        operations.forget(tx, job[:3])
     if stored.cancel and seen == Seen.CANCELLED:
         entry = replace(entry, facts={**entry.facts, "wished": True})
     state, _ = ledger.load(tx, row, payloads=False)

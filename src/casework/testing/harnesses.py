@@ -107,12 +107,22 @@ class Harness:
         fake: Callable[..., Any],
         *,
         check: Callable[..., Any] | None = None,
+        observe: Callable[..., Any] | None = None,
+        cancel: Callable[..., Any] | None = None,
     ) -> None:
-        """Runs `fake` in place of a step or effect, and `check` in place of its check."""
+        """Runs `fake` in place of a step, an effect or an operation's `submit`.
+
+        The options take the place of its check, and of an operation's other methods.
+        """
         definition = self._intercept(function)
         self._fakes[definition.name] = fake
-        if check is not None:
-            definition.check = check
+        for name, other in {"check": check, "observe": observe, "cancel": cancel}.items():
+            if other is None:
+                continue
+            if not hasattr(definition, name):
+                raise Invalid(f"{definition.name} is no operation, and has no {name}")
+            self._undo.callback(setattr, definition, name, getattr(definition, name))
+            setattr(definition, name, other)
 
     def crash(
         self, *, after: Callable[..., Any] | None = None, before: Callable[..., Any] | None = None
@@ -170,7 +180,6 @@ class Harness:
                 finally:
                     await self._crash_if_asked("after", name)
 
-            self._undo.callback(setattr, definition, "check", definition.check)
             self._undo.callback(definition.use_body, definition.body)
             definition.use_body(body)
         return definition
