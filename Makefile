@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Tests mostly wait for disks and other processes, so more of them run at once than there are cores.
 PYTEST := $(BIN)/python -m pytest -q -n 4 --dist worksteal
 
-.PHONY: demo test test-slow test-replay lint bench docs wheel
+.PHONY: demo test test-slow test-replay torture lint bench docs wheel
 
 demo: $(VENV)/.core
 	$(BIN)/casework demo
@@ -20,6 +20,11 @@ test-slow: $(VENV)/.models
 
 test-replay: $(VENV)/.test
 	$(PYTEST) -m "not slow" tests/replay
+
+# For another seed or size: make torture OPTIONS="--seed=2 --kills=100"
+torture: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python -m torture sqlite $(OPTIONS)
+	PYTHONPATH=tests $(BIN)/python -m torture postgres $(OPTIONS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -31,7 +31,7 @@ class Losses:
 @asynccontextmanager
 async def lossy_app(db, fate, **options):
     if is_postgres(db):
-        async with _proxy(db, fate) as url, App(url, **options) as app:
+        async with proxy(db, fate) as url, App(url, **options) as app:
             yield app
     else:
         async with App(db, **options) as app:
@@ -64,11 +64,15 @@ def _spoil_commits(driver, fate):
 
 
 @asynccontextmanager
-async def _proxy(db, fate):
+async def proxy(db, fate):
     address, links = urlsplit(db), []
 
     async def link(from_client, to_client):
-        from_server, to_server = await asyncio.open_connection(address.hostname, address.port)
+        try:
+            from_server, to_server = await asyncio.open_connection(address.hostname, address.port)
+        except ConnectionError:
+            to_client.close()
+            return
         loss = None
 
         async def answers():

@@ -1,0 +1,113 @@
+"""The outside world: a process with its own ledger, which answers late or not at all.
+
+It pays whatever it is asked to, however often, unless the request is marked idempotent.
+"""
+
+import asyncio
+import json
+import random
+import time
+import zlib
+from contextlib import suppress
+
+#: A request that is older than this is turned away, as a signed one would be.
+EXPIRES_SECONDS = 0.5
+LATEST_SECONDS = 0.4
+
+
+def declines(reference):
+    return zlib.crc32(reference.encode()) % 25 == 0
+
+
+async def ask(port, **request):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    try:
+        writer.write(json.dumps(request).encode() + b"\n")
+        if not (line := await reader.readline()):
+            raise ConnectionResetError("the bank hung up")
+        return json.loads(line)
+    finally:
+        writer.close()
+
+
+class Bank:
+    def __init__(self, ledger, seed):
+        self._ledger, self._chance = ledger, random.Random(seed)
+        self._keys = set()
+        self._trap = None
+        self._released = asyncio.Event()
+        self._calm = False
+        self._late = 0
+
+    async def serve(self, reader, writer):
+        with suppress(ConnectionError, json.JSONDecodeError):
+            request = json.loads(await reader.readline())
+            answer = await getattr(self, request.pop("do"))(**request)
+            if answer is None:
+                await reader.read()  # until the caller gives up
+            else:
+                writer.write(json.dumps(answer).encode() + b"\n")
+        writer.close()
+
+    def _enter(self, reference, key, idempotent):
+        if not (idempotent and key in self._keys):
+            self._keys.add(key)
+            self._ledger.write(json.dumps({"reference": reference, "key": key}) + "\n")
+
+    async def pay(self, reference, key, idempotent, sent_at, pid):
+        if time.monotonic() > sent_at + EXPIRES_SECONDS:
+            return "expired"
+        if declines(reference):
+            return "declined"
+        trap, self._trap = self._trap, None
+        roll = 1 if self._calm else self._chance.random()
+        if trap and not trap.done():
+            trap.set_result({"pid": pid, "sent_at": sent_at})
+            roll /= 5  # so that a caught request often lands after its sender's death, or never
+        if roll < 0.03:
+            return None
+        if roll < 0.1:
+            self._late += 1
+            await asyncio.sleep(self._chance.uniform(0, LATEST_SECONDS))
+            self._late -= 1
+        self._enter(reference, key, idempotent)
+        if trap:
+            await self._released.wait()
+        return None if 0.1 < roll < 0.12 else "paid"
+
+    async def look_up(self, key):
+        return key in self._keys
+
+    # For whoever brings the faults
+
+    async def catch(self, patience):
+        """The process that sends the next payment, which gets no answer before `release`."""
+        self._released.set()
+        self._released = asyncio.Event()
+        self._trap = asyncio.get_running_loop().create_future()
+        try:
+            return await asyncio.wait_for(self._trap, patience)
+        except TimeoutError:
+            return False
+
+    async def release(self):
+        self._released.set()
+        return True
+
+    async def calm(self, on):
+        """While calm, it answers at once. Returns when nothing is still on its way."""
+        self._calm = on
+        while on and self._late:
+            await asyncio.sleep(0.01)
+        return True
+
+
+def main(listener, ledger_path, seed):
+    async def serve():
+        with open(ledger_path, "a", buffering=1) as ledger:
+            server = await asyncio.start_server(
+                Bank(ledger, seed).serve, sock=listener, backlog=999
+            )
+            await server.serve_forever()
+
+    asyncio.run(serve())

@@ -1,0 +1,25 @@
+"""Safeguards to switch off in a worker, to show that the checker notices."""
+
+from casework.journal import chain
+from casework.runs.ownership import Claim
+
+
+def without_intents():
+    """An effect's record is written only together with whatever comes next."""
+    append, held = chain.append, {}
+
+    def append_late(tx, row, new):
+        if new:
+            new, held[row.id] = held.get(row.id, []) + new, []
+            while new and new[-1].facts.get("kind") == "effect" and "worker" in new[-1].facts:
+                held[row.id].insert(0, new.pop())
+        append(tx, row, new)
+
+    chain.append = append_late
+
+
+def without_fencing():
+    Claim.holds = lambda *_: True
+
+
+WAYS = {"intents": without_intents, "fencing": without_fencing}
