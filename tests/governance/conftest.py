@@ -1,0 +1,1 @@
+from support.scenes import worker  # noqa: F401

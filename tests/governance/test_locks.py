@@ -1,0 +1,224 @@
+import asyncio
+import os
+import random
+import threading
+
+import pytest
+
+from casework import Invalid, Limits, RunFailed, Shared, current_call
+
+from support import PATIENCE, reaches, sql, until
+from support.governed import locked_out, outcome
+from support.races import as_a_race
+from support.replay import force_rebuilds
+from support.scenes import Busy, Gate, call_reaches, rests, scripted, start_in_doubt
+
+
+def spelt(names):
+    """Capitals are exclusive, and small letters shared."""
+    return [name if name.isupper() else Shared(name.upper()) for name in names]
+
+
+class Rooms:
+    """Runs whose one effect holds some locks until the test lets it go."""
+
+    def __init__(self, app):
+        self.app, self._gates = app, {}
+
+        @app.effect(locks=lambda names: spelt(names))
+        async def occupy(names):
+            await self._gate(current_call().run_id).passed()
+
+        @app.workflow
+        async def guest(ctx, names):
+            await occupy(names)
+
+        @app.workflow
+        async def impatient(ctx, names):
+            await asyncio.wait_for(occupy(names), 60)
+
+    def _gate(self, run_id):
+        return self._gates.setdefault(run_id, Gate())
+
+    async def holding(self, names, tenant="default"):
+        run = await self.app.for_tenant(tenant).start("guest", names)
+        await self.enters(run)
+        return run
+
+    async def waiting(self, names, workflow="guest", **options):
+        run = await self.app.start(workflow, names, **options)
+        await locked_out(self.app, run)
+        return run
+
+    def enters(self, run):
+        return self._gate(run.id).entered()
+
+    async def leave(self, *runs):
+        for run in runs:
+            self._gate(run.id).open()
+            await outcome(run)
+
+
+@pytest.fixture
+def rooms(app, worker):
+    return Rooms(app)
+
+
+async def test_shared_locks_go_together_and_an_exclusive_one_alone_in_its_tenant(rooms, db):
+    first, second = await rooms.holding("a"), await rooms.holding("a")
+    writer = await rooms.waiting("aA")
+    await rooms.leave(await rooms.holding("A", tenant="other"), first)
+    await locked_out(rooms.app, writer)
+    await rooms.leave(second)
+    await rooms.enters(writer)
+    readers = [await rooms.waiting("a") for _ in range(3)]
+    await rooms.leave(writer)
+    await asyncio.gather(*map(rooms.enters, readers))
+    await rooms.leave(*readers)
+    assert not sql(db, "SELECT * FROM locks")
+
+
+async def test_a_call_takes_all_its_locks_or_none(rooms):
+    holder = await rooms.holding("A")
+    both = await rooms.waiting("BA")
+    other = await rooms.holding("B")
+    await rooms.leave(holder)
+    await locked_out(rooms.app, both)
+    await rooms.leave(other, both)
+
+
+async def test_waiters_that_are_paused_cancelled_or_out_of_time_hold_nobody_up(rooms, clock, db):
+    app, holder = rooms.app, await rooms.holding("A")
+    paused, cancelled, forced = [await rooms.waiting("A") for _ in range(3)]
+    timed_out = await rooms.waiting("A", "impatient")
+    overdue = await rooms.waiting("A", limits=Limits(deadline=60))
+    last = await rooms.waiting("A")
+    await app.runs.pause(paused.id)
+    await app.runs.cancel(cancelled.id)
+    await app.runs.cancel(forced.id, force=True)
+    clock.advance(seconds=60)
+    for run in (timed_out, overdue):
+        await reaches(app, run, "failed")
+    await rooms.leave(holder)
+    await rooms.enters(last)
+    await app.runs.resume(paused.id)
+    await locked_out(app, paused)
+    await rooms.leave(last, paused)
+    for run in (cancelled, forced):
+        await reaches(app, run, "cancelled")
+    assert not sql(db, "SELECT * FROM locks")
+
+
+@pytest.mark.parametrize("verdict", ["succeeded", "failed", "retry", "cancel"])
+async def test_a_call_in_doubt_keeps_its_locks_until_it_is_repaired(rooms, verdict):
+    app = rooms.app
+    doubted, _ = await start_in_doubt(app, "receipt", locks=["A"])
+    waiter = await rooms.waiting("A")
+    await app.runs.cancel(doubted.id, force=True)
+    await rests(app, doubted)
+    await locked_out(app, waiter)
+    result = "receipt" if verdict == "succeeded" else None
+    await app.runs.repair(doubted.id, verdict, reason="looked", result=result)
+    await rooms.leave(waiter)
+
+
+async def test_a_lock_is_free_during_a_backoff_and_after_a_step_is_given_up(rooms, clock):
+    gate = Gate()
+    read = scripted(rooms.app.step, "read", Busy(), gate, locks="A", retries=1, backoff=10)
+
+    @rooms.app.workflow
+    async def reader(ctx):
+        await asyncio.wait_for(read(), 60)
+
+    run = await rooms.app.start(reader)
+    await reaches(rooms.app, run, "waiting", "again")
+    await rooms.leave(await rooms.holding("A"))
+    clock.advance(seconds=10)
+    await gate.entered()
+    waiter = await rooms.waiting("A")
+    clock.advance(seconds=50)
+    await rooms.leave(waiter)
+
+
+async def test_late_news_of_an_earlier_attempt_does_not_strand_a_waiter(rooms, db):
+    app, returning = rooms.app, threading.Event()
+
+    @app.effect(locks=["A"], timeout=0.01, retry_on=Busy, retries=3, backoff=0)
+    def pay():
+        if current_call().attempt == 1:
+            returning.wait(PATIENCE)
+            raise Busy
+
+    @app.workflow
+    async def settle(ctx):
+        await pay()
+
+    async def first_attempt_has_reported():
+        return "Busy" in (await app.runs.history(run.id))[0].attempts[0].error
+
+    run = await app.start(settle)
+    await reaches(app, run, "needs_repair")
+    await app.runs.pause(run.id)
+    await app.runs.repair(run.id, "retry", reason="the bank has nothing")
+    holder = await rooms.holding("A")
+    await app.runs.resume(run.id)
+    await until(lambda: sql(db, "SELECT 1 FROM locks WHERE run_id = ?", run.id))
+    returning.set()
+    await until(first_attempt_has_reported)
+    await rooms.leave(holder)
+    await call_reaches(app, run, "pay", "succeeded")
+
+
+async def test_bad_locks_are_refused_and_their_call_is_never_made(app, worker):
+    for bad in (7, [""], [None], [str(number) for number in range(101)]):
+        with pytest.raises(Invalid, match="lock"):
+            scripted(app.step, "read", locks=bad)
+    pay = scripted(app.effect, "pay", "receipt", locks=lambda invoice: None)
+
+    @app.workflow
+    async def settle(ctx):
+        await pay()
+
+    with pytest.raises(RunFailed, match="locks must be"):
+        await outcome(await app.start(settle))
+    assert not pay.calls
+
+
+def register_crowd(folder, app):
+    """Calls that claim a file for each lock, which fails if another call is inside."""
+
+    @app.effect(locks=lambda names: list(names), on_doubt="raise")
+    async def occupy(names):
+        for name in names:
+            os.mkdir(folder / name)
+        await asyncio.sleep(0.001)
+        for name in names:
+            os.rmdir(folder / name)
+
+    @app.workflow
+    async def crowd(ctx, calls):
+        return len(await asyncio.gather(*map(occupy, calls)))
+
+
+def wishes(seed, count):
+    chance = random.Random(seed)
+    return ["".join(chance.sample("ABC", chance.randint(1, 2))) for _ in range(count)]
+
+
+async def test_calls_of_one_run_take_turns_through_replays(app, worker, tmp_path, monkeypatch):
+    force_rebuilds(monkeypatch)
+    register_crowd(tmp_path, app)
+    assert await outcome(await app.start("crowd", wishes(0, 6))) == 6
+
+
+@pytest.mark.slow
+@as_a_race
+async def test_racing_workers_never_hold_one_lock_together(db, race, tmp_path):
+    async def act(app, racer, round_):
+        return await outcome(await app.start("crowd", wishes(f"{racer} {round_}", 3)))
+
+    rounds = await race(
+        db, act, register=lambda app: register_crowd(tmp_path, app), workers=True, rounds=2
+    )
+    assert {count for counts in rounds for count in counts} == {3}
+    assert not sql(db, "SELECT * FROM locks")
