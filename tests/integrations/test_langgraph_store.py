@@ -7,10 +7,11 @@ from langgraph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp
 
 from casework import App, Forgotten, Invalid, OnHold, RunFailed
 from casework.integrations.langgraph import MemoryStore
+from casework.memory import filing
 
 from support import is_postgres, sql
 from support.memories import WHY, embed, finished, traces
-from support.plans import multiply, scans
+from support.plans import HISTORY, multiply, scans
 from support.races import RACERS, as_a_race
 
 ADA = ("users", "ada")
@@ -190,24 +191,34 @@ async def test_bad_input_is_refused_and_nothing_of_its_batch_is_written(store):
             await store.asearch(ADA, **options)
 
 
+@pytest.mark.slow
 async def test_a_search_reads_on_past_its_first_query(store):
     await store.abatch([PutOp(("users", f"u{n % 2}"), f"k{n}", {"n": n}) for n in range(210)])
     assert keys(await store.asearch((), offset=199, limit=3)) == ["k189", "k191", "k193"]
 
 
-async def test_no_cost_grows_with_what_else_is_stored(db, store, costs):
+@pytest.mark.slow
+async def test_no_cost_grows_with_what_else_is_stored(app, db, store, costs):
     await store.aput(("users", "bob"), "home", {})
     await store.aput(ADA, "home", {})
     bob = await store.memory(("users", "bob"), "home")
     name = "CAST(CAST(i AS TEXT) AS BYTEA)" if is_postgres(db) else "CAST(i AS BLOB)"
     multiply(db, "memories", f"id = '{bob.id}'", id="'other' || i", name=name)
-    sql(db, "ANALYZE memories")
+    if is_postgres(db):
+        sql(db, "ANALYZE memories")
     costs.clear()
     await store.aput(("users", "bob"), "home", {"moved": True})
     assert keys(await store.asearch(ADA)) == ["home"]
     assert await store.alist_namespaces(prefix=ADA) == [ADA]
     await store.adelete(("users", "bob"), "home")
     assert scans(costs) == []
+
+    def pages(tx, scope):
+        return list(filing.below(tx, scope, ("langgraph", "users", "bob")))
+
+    assert sum(map(len, await app._session.query(pages))) == HISTORY
+    first, *later = (cost for cost, _ in costs)
+    assert max(later) <= 1.5 * first  # a late page does not pass over the earlier ones again
 
 
 @as_a_race

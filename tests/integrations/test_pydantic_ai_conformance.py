@@ -78,6 +78,7 @@ class Engine:
         ]
 
 
+@pytest.mark.slow
 class TestCasework(DurableEngineSuite):
     """The case `MCP` is skipped unless FastMCP, which Pydantic AI's MCP client needs, is there."""
 

@@ -20,6 +20,7 @@ class Verdict(BaseModel):
     refund: bool
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["iter", "run_stream", "run_stream_events"])
 async def test_every_way_to_run_an_agent_replays(app, monkeypatch, way):
     force_rebuilds(monkeypatch)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from casework.db import Transaction
+from casework.db.transaction import Row
 from casework.errors import Invalid
 from casework.memory import meaning, rows, writing
 from casework.memory.records import Memory
@@ -83,14 +84,22 @@ def ids_at(tx: Transaction, tenant: str, place: Place) -> list[str]:
 def below(tx: Transaction, scope: Scope, folder: Folder) -> Iterator[list[Filed]]:
     """A few at a time: by folder, and then as they were first filed."""
     start = _path(folder)
-    after = (start, 0)
-    while found := tx.all(
-        f"SELECT {_COLUMNS} FROM memories WHERE tenant = ? AND (folder, position) > (?, ?)"
-        f" AND folder >= ? AND folder < ? AND {_LIVE} ORDER BY folder, position LIMIT ?",
-        *(scope.tenant, *after, after[0], start + b"\xff", scope.now, _ENTRIES_A_QUERY),
+    last, position = start, 0
+
+    def some(where: str, *values: bytes | int) -> list[Row]:
+        return tx.all(
+            f"SELECT {_COLUMNS} FROM memories WHERE tenant = ? AND {where} AND {_LIVE}"
+            " ORDER BY folder, position LIMIT ?",
+            *(scope.tenant, *values, scope.now, _ENTRIES_A_QUERY),
+        )
+
+    # Asked for (folder, position) > (?, ?), SQLite would read the folder from its start each time.
+    while found := (
+        some("folder = ? AND position > ?", last, position)
+        or some("folder > ? AND folder < ?", last, start + b"\xff")
     ):
         yield [_filed(*columns) for columns in found]
-        after = found[-1][:2]
+        last, position = found[-1][:2]
 
 
 def folders(tx: Transaction, scope: Scope, folder: Folder) -> list[Folder]:
