@@ -1,7 +1,136 @@
 """`casework serve`."""
 
+import asyncio
+import ipaddress
+import logging
+import shlex
+import socket
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Annotated
+
+import typer
+
+from casework import http
+from casework.app import App
+from casework.cli import passwords, worker
 from casework.cli.commands import Invocation
+from casework.cli.options import AppName
+from casework.cli.output import Output
+from casework.errors import Invalid
+from casework.extras import needs
+
+logger = logging.getLogger("casework.http")
+
+_GRACE_SECONDS = 5
 
 
-async def serve(cli: Invocation) -> None:
-    raise NotImplementedError
+async def serve(
+    cli: Invocation,
+    app_name: AppName,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 opens it to other machines.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65_535, help="0 picks a free one.")
+    ] = 8000,
+    with_worker: Annotated[
+        bool, typer.Option("--worker/--no-worker", help="Whether to run a worker too.")
+    ] = True,
+    max_body: Annotated[
+        int, typer.Option(metavar="BYTES", help="The largest body of a request.")
+    ] = http.MAX_BODY,
+    rate: Annotated[
+        int, typer.Option(metavar="N", help="Requests a second for each token.")
+    ] = http.RATE,
+) -> None:
+    """Serve the HTTP API and the console, and run a worker, until stopped.
+
+    It serves all tenants: each request's token names one. It stops as a worker does.
+    """
+    await run_server(
+        cli.app, host, port, cli.out, with_worker=with_worker, max_body=max_body, rate=rate
+    )
+
+
+async def run_server(
+    app: App,
+    host: str,
+    port: int,
+    out: Output,
+    *,
+    with_worker: bool = True,
+    max_body: int = http.MAX_BODY,
+    rate: int = http.RATE,
+) -> None:
+    """Returns after SIGTERM or Ctrl-C."""
+    with needs("server", "casework serve"):
+        import uvicorn
+
+    class Server(uvicorn.Server):
+        @contextmanager
+        def capture_signals(self) -> Iterator[None]:
+            """Its own handlers would end the process before the worker has stopped."""
+            yield
+
+    # No access log: a URL can hold a subject's name, or a search.
+    config = uvicorn.Config(
+        http.asgi(app, max_body=max_body, rate=rate),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server = Server(config)
+    worker._log_to_stderr(as_json=out.as_json)
+    stop = worker._stop_on_signal()
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port))
+        has_tokens = bool(await app.tokens.list(limit=1))
+        if with_worker:
+            await stack.enter_async_context(app.worker())
+        serving = asyncio.create_task(server.serve([listener]))
+        serving.add_done_callback(lambda _: stop.set())
+        _announce(app, listener, out, has_tokens=has_tokens)
+        await stop.wait()
+        logger.info("stopping: requests and effects may finish; signal again to stop now")
+        server.should_exit = True
+        await serving
+    worker._exit_soon()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host or "127.0.0.1", port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise Invalid(f"cannot listen on {host}, port {port}: {cause}") from None
+    # Connections inherit it. Without it, a response's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce(app: App, listener: socket.socket, out: Output, *, has_tokens: bool) -> None:
+    host, port = listener.getsockname()[:2]
+    address = ipaddress.ip_address(host)
+    if not address.is_loopback:
+        logger.warning(
+            "other machines can connect, and tokens travel in the clear: put TLS in front"
+        )
+    if address.is_unspecified:
+        host = "localhost"
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    if out.as_json:
+        out.json({"url": url, "console": f"{url}/console", "openapi": f"{url}/openapi.json"})
+        return
+    out.verbatim(f"Console: {url}/console")
+    out.verbatim(f"API:     {url}/v1, described at {url}/openapi.json", style="")
+    if not has_tokens:
+        where = ["--db", passwords.without_password(app._database.url)]
+        where += [] if app.tenant == "default" else ["--tenant", app.tenant]
+        out.text()
+        out.text("To log in, make a token and paste it into the console's login page:")
+        out.verbatim(f"  casework tokens create --actor YOUR_NAME {shlex.join(where)}")

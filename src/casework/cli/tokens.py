@@ -8,6 +8,7 @@ from casework.cli import options
 from casework.cli.commands import Invocation, command, group
 from casework.cli.options import After, Limit
 from casework.codec import values
+from casework.errors import NotFound
 from casework.tasks.records import Actor
 from casework.tokens.records import Token
 
@@ -71,6 +72,8 @@ async def revoke(
 ) -> None:
     """Refuse a token from now on."""
     leaked = await cli.app.tokens.authenticate(id)
+    if leaked is None and id.strip().startswith("cw_"):  # which an error must not quote
+        raise NotFound("this token is unknown, has expired or was revoked already", what="token")
     app = cli.app.for_tenant(leaked.tenant) if leaked else cli.app
     token = await app.tokens.revoke(leaked.id if leaked else id)
     cli.out.answer(f"revoked {token.id}", _record(token))

@@ -1,0 +1,111 @@
+"""Who makes a request, and what a route has to work with."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Depends
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from casework.app import App
+from casework.db import Transaction
+from casework.erasure.responses import Quote
+from casework.inbox import store
+from casework.session import Scope
+from casework.tasks.records import Actor
+from casework.tokens.records import Token, TokenScope
+
+T = TypeVar("T")
+Shown = TypeVar("Shown")
+
+SCOPE_KEY = "casework.caller"
+
+
+@dataclass(frozen=True)
+class Answer(Generic[T]):
+    """For a route whose status depends on what happened. `None` is an empty body."""
+
+    value: T
+    status: int
+    about: Quote | None = None
+    #: False if the same request may get a better answer later.
+    final: bool = True
+
+
+@dataclass
+class Caller:
+    """`app` acts for the token's tenant, and under the request's Idempotency-Key if it has one.
+
+    A key's response is made inside the write, from what the library's write returned. A route
+    that answers with anything else says so by awaiting the library through `shaped` or `reread`.
+    """
+
+    app: App
+    token: Token
+    request: Request
+    #: Besides what the path names: whose content the next write's request or response holds.
+    quotes: list[Quote] = field(default_factory=list)
+    #: Whether the response is being saved.
+    saving: bool = False
+    in_commit: Callable[[Transaction, Any], Any] = lambda _, result: result
+
+    @property
+    def actor(self) -> Actor:
+        return self.token.actor
+
+    @property
+    def by(self) -> str:
+        return self.token.actor.name
+
+    def require(self, scope: TokenScope) -> None:
+        if scope not in self.token.scopes:
+            challenge = f'Bearer error="insufficient_scope", scope="{scope}"'
+            detail = f"this needs a token with the scope {scope}"
+            raise HTTPException(403, detail, {"WWW-Authenticate": challenge})
+
+    async def shaped(self, change: Awaitable[T], shape: Callable[[T], Shown]) -> Shown:
+        self.in_commit = lambda _, result: shape(result)
+        return shape(await change)
+
+    async def reread(
+        self, change: Awaitable[Any], read: Callable[[Transaction, Scope, Any], Shown]
+    ) -> Shown:
+        """For an answer that needs another look at the store."""
+        scope, seen = self.app._session.scope(), list[Shown]()
+
+        def in_commit(tx: Transaction, result: Any) -> Shown:
+            seen.append(read(tx, scope, result))
+            return seen[-1]
+
+        self.in_commit = in_commit
+        result = await change
+        return (
+            seen[-1] if seen else await self.app._database.read(lambda tx: read(tx, scope, result))
+        )
+
+
+def served_app(request: Request) -> App:
+    app: App = request.app.state.casework
+    return app
+
+
+async def authenticate(request: Request) -> Token:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        detail = "send a token: Authorization: Bearer TOKEN"
+        raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+    with store.failing_closed():
+        token = await served_app(request).tokens.authenticate(secret)
+    if token is None:
+        detail = "the token is unknown, has expired or was revoked"
+        raise HTTPException(401, detail, {"WWW-Authenticate": 'Bearer error="invalid_token"'})
+    return token
+
+
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope[SCOPE_KEY]
+    return caller
+
+
+Calling = Annotated[Caller, Depends(_caller)]

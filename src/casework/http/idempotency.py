@@ -1,0 +1,117 @@
+"""The Idempotency-Key header."""
+
+import copy
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from casework.app import App
+from casework.clock import SECOND
+from casework.db import Database, Transaction
+from casework.http.answers import Presenter
+from casework.http.callers import Answer, Caller
+from casework.http.problems import problem
+from casework.inbox import content, store
+from casework.inbox.content import Malformed
+from casework.inbox.once import Progress, once
+from casework.inbox.records import ClaimState
+from casework.inbox.replies import Saved
+from casework.inbox.store import Key, Ticket
+from casework.session import Direct
+
+_KEEP_FOR = 24 * 3600 * SECOND
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+
+PARAMETER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "For 24 hours, a repeat with this key gets the first answer and does nothing.",
+    "schema": {"type": "string", "pattern": "^[ -~]{1,255}$"},
+}
+
+
+def scope_of(actor: str) -> str:
+    """By person and not by token, so that a retry is known after the token was replaced."""
+    return f"casework:key:{actor}"
+
+
+def key_of(request: Request) -> str | None:
+    given = request.headers.getlist("idempotency-key")
+    if not given:
+        return None
+    key = given[0].strip(" \t")
+    if quoted := _QUOTED.fullmatch(key):
+        key = re.sub(r"\\(.)", r"\1", quoted[1])
+    if len(set(given)) > 1 or not re.fullmatch("[ -~]{1,255}", key):
+        raise Malformed("give one Idempotency-Key of 1 to 255 printable ASCII characters")
+    return key
+
+
+async def _digest(request: Request, *, opaque: bool) -> str:
+    """Of the route and not the URL, so that servers under other prefixes agree."""
+    body = await request.body()
+    meaning = hashlib.sha256(body).hexdigest()
+    if not opaque:
+        with suppress(Malformed):  # an event's data need not be JSON
+            meaning = "json " + content.digest(content.parse(body or "{}", "the body"), "the body")
+    return content.digest(
+        {
+            "method": request.method,
+            "path": [request.scope["route"].path, request.path_params],
+            "query": sorted(request.query_params.multi_items(), key=itemgetter(0)),
+            "event": sorted(each for each in request.headers.items() if each[0].startswith("ce-")),
+            "body": meaning,
+        },
+        "the request",
+    )
+
+
+async def answer(
+    call: Caller, key: str, route: Callable[[], Awaitable[Any]], presenter: Presenter
+) -> Response:
+    session, first = call.app._session, list[Saved]()
+    ticket = Ticket(
+        Key(call.token.tenant, scope_of(call.by), key),
+        await _digest(call.request, opaque=presenter.opaque_body),
+        session.clock() + _KEEP_FOR,
+    )
+
+    def progress(value: Any) -> Progress:
+        return Progress(presenter.saved(value).dump(), presenter.quotes(call, value))
+
+    def reading(tx: Transaction, result: Any) -> Progress:
+        value = call.in_commit(tx, result)
+        return progress(value) if presenter.is_answer(value) else Progress(None, call.quotes)
+
+    async def work(guarded: Direct) -> Progress | None:
+        call.app, call.saving = _writing_to(call.app, guarded.database), True
+        first.append(presenter.saved(value := await route()))
+        return None if isinstance(value, Answer) and not value.final else progress(value)
+
+    state, entry = await once(session, ticket, work, reading)
+    if state is ClaimState.CONFLICT:
+        return problem(422, "this Idempotency-Key was used for another request", error="Conflict")
+    if state is ClaimState.IN_FLIGHT:
+        detail = "the first request with this Idempotency-Key is still being handled"
+        return problem(409, detail, {"Retry-After": "1"})
+    if entry is None or entry.response is None:
+        detail = "the request with this Idempotency-Key was done, and its response has been erased"
+        return presenter.respond(first[0]) if first else problem(410, detail, error="Forgotten")
+    with store.failing_closed():
+        saved = Saved.load(entry.response, entry.name)
+    return presenter.respond(
+        saved, {} if state is ClaimState.FRESH else {"Idempotent-Replayed": "true"}
+    )
+
+
+def _writing_to(app: App, database: Database) -> App:
+    view = copy.copy(app)
+    view._core = copy.copy(app._core)
+    view._core.database = database
+    return view

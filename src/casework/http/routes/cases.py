@@ -1,0 +1,162 @@
+"""Cases, their state and their attachments."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+from pydantic import Strict
+from starlette.responses import Response
+
+from casework.cases import store
+from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
+from casework.db import Transaction
+from casework.errors import Invalid, NotFound
+from casework.http.answers import Changed, Items
+from casework.http.bodies import After, Body, Instant, Keys, Limit
+from casework.http.callers import Answer, Calling
+from casework.http.problems import HEADERS
+from casework.http.routing import OPERATE, READ, START, Routes
+from casework.paging import Page
+from casework.session import Scope
+
+routes = Routes("cases", "case")
+
+_BYTES = "application/octet-stream"
+_BINARY = {"content": {_BYTES: {"schema": {"type": "string", "format": "binary"}}}}
+
+
+class NewCase(Body):
+    kind: str
+    keys: Keys | None = None
+    subject: str | None = None
+    at: Instant | None = None
+
+
+class NewState(Body):
+    state: Any
+    version: int
+
+
+class NewStatus(Body):
+    status: Annotated[CaseStatus, Strict(False)]
+
+
+@dataclass(frozen=True)
+class Version:
+    version: int
+
+
+@dataclass(frozen=True)
+class Attached:
+    digest: str
+
+
+@routes.post(
+    "/cases",
+    START,
+    status=201,
+    responses={200: {"model": Opening, "description": "The case that had one of the keys"}},
+)
+async def open_one(call: Calling, body: NewCase) -> Answer[Opening]:
+    """The case of the first key that has one, or else a new case that holds all the keys."""
+
+    def read(tx: Transaction, scope: Scope, opening: Opening) -> Answer[Opening]:
+        case_id = opening.case.id
+        if call.saving and not opening.opened:  # or an erasure could miss the response
+            store.lock(tx, scope.tenant, case_id)
+            opening = Opening(store.get(tx, scope.tenant, case_id), opened=False)
+        return Answer(opening, 201 if opening.opened else 200, ("case", case_id))
+
+    return await call.reread(call.app.cases.open(**vars(body)), read)
+
+
+@routes.get("/cases", READ)
+async def list_all(
+    call: Calling,
+    status: CaseStatus | None = None,
+    order: Literal["newest", "id"] = "newest",
+    limit: Limit = 100,
+    after: After = None,
+) -> Page[Case]:
+    return await call.app.cases.list(status=status, order=order, limit=limit, after=after)
+
+
+@routes.get("/cases/find", READ)
+async def find(
+    call: Calling, key: Annotated[list[str], Query(description="Such as invoice=INV-7.")]
+) -> Case:
+    """The case of the first key that has one. It is never a closed case."""
+    if not all("=" in each for each in key):
+        raise Invalid("a key must be NAMESPACE=VALUE, such as invoice=INV-7")
+    if case := await call.app.cases.find([each.partition("=")[::2] for each in key]):
+        return case
+    raise NotFound("no case has any of these keys", what="case")
+
+
+@routes.get("/cases/census", READ)
+async def census(call: Calling) -> Census:
+    return await call.app.cases.census()
+
+
+@routes.get("/cases/{id}", READ)
+async def get(call: Calling, id: str) -> Case:
+    return await call.app.cases.get(id)
+
+
+@routes.get("/cases/{id}/history", READ)
+async def history(
+    call: Calling, id: str, limit: Limit = 100, after: After = None
+) -> Page[LoggedEvent]:
+    """The events that an imported log gave the case."""
+    return await call.app.cases.history(id, limit=limit, after=after)
+
+
+@routes.put("/cases/{id}/state", OPERATE)
+async def put_state(call: Calling, id: str, body: NewState) -> Version:
+    """Replaces the state if `version` is still the current one."""
+    return Version(await call.app.cases.put_state(id, body.state, version=body.version))
+
+
+@routes.post("/cases/{id}/status", OPERATE)
+async def set_status(call: Calling, id: str, body: NewStatus) -> Case:
+    return await call.app.cases.set_status(id, body.status)
+
+
+@routes.post("/cases/{id}/close", OPERATE)
+async def close(call: Calling, id: str) -> Case:
+    return await call.app.cases.close(id)
+
+
+@routes.put("/cases/{id}/runs/{run}", OPERATE)
+async def attach_run(call: Calling, id: str, run: str) -> Changed:
+    return Changed(await call.app.cases.attach_run(id, run))
+
+
+@routes.delete("/cases/{id}/runs/{run}", OPERATE)
+async def detach_run(call: Calling, id: str, run: str) -> Changed:
+    return Changed(await call.app.cases.detach_run(id, run))
+
+
+@routes.post(
+    "/cases/{id}/attachments",
+    START,
+    status=201,
+    opaque_body=True,
+    described={"requestBody": {"required": True, **_BINARY}},
+)
+async def attach(call: Calling, id: str) -> Attached:
+    """Stores the body under its SHA-256."""
+    return await call.shaped(call.app.cases.attach(id, await call.request.body()), Attached)
+
+
+@routes.get("/cases/{id}/attachments", READ)
+async def attachments(call: Calling, id: str) -> Items[str]:
+    return Items(await call.app.cases.attachments(id))
+
+
+@routes.get(
+    "/cases/{id}/attachments/{digest}", READ, response_class=Response, responses={200: _BINARY}
+)
+async def attachment(call: Calling, id: str, digest: str) -> Response:
+    headers = {**HEADERS, "Content-Disposition": "attachment"}
+    return Response(await call.app.cases.attachment(id, digest), 200, headers, _BYTES)

@@ -1,0 +1,75 @@
+"""The deadlines of cases."""
+
+from casework.deadlines.records import Deadline
+from casework.http.answers import Changed
+from casework.http.bodies import After, Body, Instant, Limit, When
+from casework.http.callers import Calling
+from casework.http.routing import OPERATE, READ, Routes
+from casework.paging import Page
+
+routes = Routes("deadlines", "case")
+
+
+class NewDeadline(Body):
+    name: str
+    due: When
+    warn_at: When | None = None
+
+
+class End(Body):
+    at: Instant | None = None
+
+
+class Account(Body):
+    note: str | None = None
+
+
+_NOW, _NO_NOTE = End(), Account()
+
+
+@routes.post("/cases/{id}/deadlines", OPERATE, status=201)
+async def add(call: Calling, id: str, body: NewDeadline) -> Deadline:
+    """The first registration of a name stands, and is returned."""
+    return await call.app.deadlines.add(id, **vars(body))
+
+
+@routes.get("/cases/{id}/deadlines", READ)
+async def list_all(
+    call: Calling, id: str, limit: Limit = 100, after: After = None
+) -> Page[Deadline]:
+    return await call.app.deadlines.list(id, limit=limit, after=after)
+
+
+@routes.get("/cases/{id}/deadlines/{name}", READ)
+async def get(call: Calling, id: str, name: str) -> Deadline:
+    return await call.app.deadlines.get(id, name)
+
+
+@routes.post("/cases/{id}/deadlines/{name}/meet", OPERATE)
+async def meet(call: Calling, id: str, name: str, body: End = _NOW) -> Deadline:
+    """Gives the deadline as met, or as breached if this comes after its due instant."""
+    return await call.app.deadlines.meet(id, name, at=body.at)
+
+
+@routes.post("/cases/{id}/deadlines/{name}/cancel", OPERATE)
+async def cancel(call: Calling, id: str, name: str, body: End = _NOW) -> Deadline:
+    return await call.app.deadlines.cancel(id, name, at=body.at)
+
+
+@routes.post("/cases/{id}/deadlines/{name}/acknowledge", OPERATE)
+async def acknowledge(call: Calling, id: str, name: str, body: Account = _NO_NOTE) -> Changed:
+    """Accounts for a breach. The first account stands."""
+    accounting = call.app.deadlines.acknowledge(id, name, by=call.by, note=body.note)
+    return await call.shaped(accounting, Changed)
+
+
+@routes.get("/deadlines/due", READ)
+async def due(call: Calling, limit: Limit = 100, after: After = None) -> Page[Deadline]:
+    """Outstanding deadlines whose warning or due instant has come."""
+    return await call.app.deadlines.due(limit=limit, after=after)
+
+
+@routes.get("/deadlines/breached", READ)
+async def breached(call: Calling, limit: Limit = 100, after: After = None) -> Page[Deadline]:
+    """Breaches that nobody has acknowledged."""
+    return await call.app.deadlines.breached(limit=limit, after=after)

@@ -1,0 +1,98 @@
+"""Writing and recalling memories."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, Strict
+
+from casework.http.answers import Count, Items
+from casework.http.bodies import Body, Limit, Seconds, When
+from casework.http.callers import Calling
+from casework.http.routing import READ, START, Routes
+from casework.memory.records import Derivation, Memory, Sensitivity, Trust
+
+routes = Routes("memory", "memory")
+
+
+class Source(Body):
+    id: str
+    version: int
+    digest: str
+
+
+class NewMemory(Body):
+    content: Any
+    subject: str
+    purpose: str
+    id: str | None = None
+    trust: Annotated[Trust, Strict(False)] = Trust.UNTRUSTED
+    sensitivity: Annotated[Sensitivity, Strict(False)] = Sensitivity.INTERNAL
+    derived_from: list[Source] = Field(default_factory=list)
+    provenance: Any = None
+    expires_at: When | None = None
+    keep_for: Seconds | None = None
+
+
+class Ids(Body):
+    ids: list[str]
+
+
+@routes.post("/memories", START, status=201)
+async def remember(call: Calling, body: NewMemory) -> Memory:
+    """Writes a new memory, or the next version of `id`."""
+    sources = [(each.id, each.version, each.digest) for each in body.derived_from]
+    return await call.app.memory.remember(**dict(vars(body), derived_from=sources), by=call.by)
+
+
+@routes.post("/memories/touch", START)
+async def touch(call: Calling, body: Ids) -> Count:
+    """Starts these memories' windows anew, and counts those that now end later."""
+    return await call.shaped(call.app.memory.touch(body.ids), Count)
+
+
+@routes.get("/memories/{id}", READ)
+async def get(call: Calling, id: str, version: int | None = None) -> Memory:
+    return await call.app.memory.get(id, version=version)
+
+
+@routes.get("/memories/{id}/derivatives", READ)
+async def derivatives(call: Calling, id: str) -> Items[Memory]:
+    return Items(await call.app.memory.derivatives(id))
+
+
+@routes.get("/memories/{id}/lineage", READ)
+async def lineage(call: Calling, id: str) -> Items[Derivation]:
+    return Items(await call.app.memory.lineage(id))
+
+
+@routes.get("/memories/{id}/readers", READ)
+async def readers(call: Calling, id: str) -> Items[str]:
+    """The runs that wrote or read any version."""
+    return Items(await call.app.memory.readers(id))
+
+
+@routes.get("/subjects/{subject}/memories", READ)
+async def recall(
+    call: Calling,
+    subject: str,
+    purpose: str | None = None,
+    query: str | None = None,
+    by_meaning: bool = False,
+    max_sensitivity: Sensitivity = Sensitivity.SECRET,
+    limit: Limit = 10,
+) -> Items[Memory]:
+    """A subject's current memories: trusted first, then the newest or the most relevant."""
+    found = await call.app.memory.recall(
+        subject,
+        purpose=purpose,
+        query=query,
+        by_meaning=by_meaning,
+        max_sensitivity=max_sensitivity,
+        limit=limit,
+    )
+    return Items(found)
+
+
+@routes.get("/subjects/{subject}/memory-ids", READ)
+async def ids(call: Calling, subject: str) -> Items[str]:
+    """All of them, under every purpose."""
+    return Items(await call.app.memory.ids(subject))

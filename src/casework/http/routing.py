@@ -1,0 +1,157 @@
+"""What every route has in common: its token and scope, strict JSON, and the Idempotency-Key.
+
+@routes.post("/tasks/{id}/claim", DECIDE)
+async def claim(call: Calling, id: str) -> Task:
+    return await call.app.tasks.claim(id, call.actor)
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial, wraps
+from typing import Any, TypeVar, get_args, get_origin
+from urllib.parse import unquote
+
+from fastapi.routing import APIRoute
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Match
+from starlette.types import Scope
+
+from casework.erasure.responses import Kind
+from casework.http import callers, idempotency, problems
+from casework.http.answers import Presenter
+from casework.http.callers import Answer, Caller
+from casework.inbox import content
+from casework.tokens.records import TokenScope
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
+
+READ, START, DECIDE = TokenScope.READ, TokenScope.START, TokenScope.DECIDE
+OPERATE, AUTHOR, ERASE = TokenScope.OPERATE, TokenScope.AUTHOR, TokenScope.ERASE
+
+_PROBLEM = {
+    "description": "A problem",
+    "content": {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+
+
+class _JsonRequest(Request):
+    """A body is JSON whatever its type is said to be, as with `curl -d`."""
+
+    def __init__(self, request: Request, body: bytes) -> None:
+        super().__init__(dict(request.scope))
+        MutableHeaders(scope=self.scope)["content-type"] = "application/json"
+        self._text = body
+        self._value = content.parse(body, "the body", exact=True) if body else None
+
+    async def body(self) -> bytes:
+        return self._text
+
+    async def json(self) -> Any:
+        return self._value
+
+
+class _Route(APIRoute):
+    #: Whether it needs a token, and the scope that the token must have before the route is run.
+    guarded: bool
+    needs: TokenScope | None
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """A name may hold a slash, written %2F. The server's `path` has lost the difference."""
+        raw = scope.get("raw_path") or b""
+        if b"%2f" not in raw.lower():
+            return super().matches(scope)
+        parts = (unquote(part).replace("%", "%25") for part in raw.split(b"/"))
+        path = "/".join(part.replace("/", "%2F") for part in parts)
+        match, child = super().matches({**scope, "path": path})
+        if match is not Match.NONE:
+            child["path_params"] |= {
+                name: unquote(child["path_params"][name]) for name in self.param_convertors
+            }
+        return match, child
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guard(request: Request) -> Response:
+            if self.guarded:
+                token = await callers.authenticate(request)
+                app = callers.served_app(request).for_tenant(token.tenant)
+                request.scope[callers.SCOPE_KEY] = caller = Caller(app, token, request)
+                if self.needs:
+                    caller.require(self.needs)
+            if self.body_field:
+                request = _JsonRequest(request, await request.body())
+            return await handle(request)
+
+        return guard
+
+
+class Routes:
+    """The routes of one subject. `about` is the kind of thing that `{id}` names, if erasable."""
+
+    def __init__(self, tag: str, about: Kind | None = None, *, prefix: str = "/v1") -> None:
+        self._tag, self._about, self._prefix = tag, about, prefix
+        self.all: list[APIRoute] = []
+        self.get, self.post = partial(self._add, "GET"), partial(self._add, "POST")
+        self.put, self.delete = partial(self._add, "PUT"), partial(self._add, "DELETE")
+
+    def _add(
+        self,
+        method: str,
+        path: str,
+        needs: TokenScope | None,
+        *,
+        status: int = 200,
+        opaque_body: bool = False,
+        described: dict[str, Any] | None = None,
+        responses: dict[int | str, dict[str, Any]] | None = None,
+        **options: Any,
+    ) -> Callable[[Endpoint], Endpoint]:
+        """A route needs a token if it takes `call`. With no `needs`, it checks for start itself."""
+
+        def register(endpoint: Endpoint) -> Endpoint:
+            signature = inspect.signature(endpoint)
+            guarded, gives = "call" in signature.parameters, signature.return_annotation
+            description = {"security": [{"token": [str(needs or START)]}] if guarded else []}
+            handler: Callable[..., Any] = endpoint
+            if gives is not Response and not inspect.isasyncgenfunction(endpoint):
+                model = get_args(gives)[0] if get_origin(gives) is Answer else gives
+                options["response_model"] = model
+                keyed = (needs or START) if method == "POST" and guarded else None
+                presenter = Presenter(gives, status, self._about, opaque_body)
+                handler = _answering(endpoint, presenter, keyed)
+                if keyed:
+                    description["parameters"] = [idempotency.PARAMETER]
+            route = _Route(
+                self._prefix + path,
+                handler,
+                methods=[method],
+                status_code=status,
+                tags=[self._tag],
+                operation_id=f"{self._tag}_{endpoint.__name__}",
+                responses={"4XX": _PROBLEM, "5XX": _PROBLEM, **(responses or {})},
+                openapi_extra={**description, **(described or {})},
+                **options,
+            )
+            route.guarded, route.needs = guarded, needs
+            self.all.append(route)
+            return endpoint
+
+        return register
+
+
+def _answering(
+    endpoint: Callable[..., Awaitable[Any]], presenter: Presenter, keyed: TokenScope | None
+) -> Callable[..., Awaitable[Response]]:
+    """`keyed` is the scope with which a caller may use an Idempotency-Key."""
+
+    @wraps(endpoint)
+    async def answer(**arguments: Any) -> Response:
+        call = arguments.get("call")
+        if call and keyed in call.token.scopes and (key := idempotency.key_of(call.request)):
+            return await idempotency.answer(call, key, lambda: endpoint(**arguments), presenter)
+        return presenter.respond(presenter.saved(await endpoint(**arguments)))
+
+    return answer
