@@ -6,7 +6,7 @@ from casework.console import pictures
 from casework.console.pictures import Arrow, Box
 from casework.console.timescale import Timescale
 
-from support import reaches
+from support import until
 
 GRAPH = """
 name: refund
@@ -32,10 +32,12 @@ async def test_a_graph_is_drawn_and_a_run_colours_it(app, alice):
     page = await alice.open("/graphs", name="refund")
     assert [len(page.all("g", "plain")), len(page.all("path", "arrow"))] == [3, 2]
     async with app.worker():
-        run = await reaches(app, await app.start("refund", 900), "waiting")
+        run = await app.start("refund", 900)
+        await until(app.tasks.list)
     page = await alice.open(f"/runs/{run.id}")
     assert [len(page.all("g", tone)) for tone in ("good", "wait", "faint")] == [1, 1, 1]
     assert "Sign it off Waiting · approval" in page.text
+    assert "Input 900" in page.text
 
 
 async def test_a_graph_too_large_to_draw_is_listed(app, alice):

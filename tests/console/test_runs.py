@@ -4,7 +4,7 @@ from datetime import timedelta
 from casework import Limits, current_call
 from casework.testing import harness
 
-from support import reaches, sql
+from support import reaches, sql, until
 from support.browsing import add_payments, console_of, logged_in
 
 
@@ -74,6 +74,28 @@ async def test_calls_are_drawn_to_scale(app, db):
         assert await bars() == [(0, 25), (25, 75)]
 
 
+async def test_hiding_the_waiting_gives_the_scale_to_the_attempts(app, alice, clock):
+    @app.step
+    async def work(seconds: int):
+        clock.advance(seconds=seconds)
+
+    @app.workflow
+    async def shift(ctx):
+        await work(1)
+        await ctx.wait_for("morning", {"day": "2"})
+        await work(3)
+
+    async with app.worker():
+        run = await reaches(app, await app.start(shift), "waiting")
+        clock.advance(days=1)
+        await app.events.send("morning", {"day": "2"})
+        await reaches(app, run, "completed")
+    [hiding] = [link for link in (await alice.open(f"/runs/{run.id}")).links if "time=" in link]
+    bars = (await alice.open(hiding)).all("rect", "bar")
+    attempts = [(bar["x"], bar["width"]) for bar in bars if "behind" not in bar["class"]]
+    assert attempts == [("0.0%", "25.0%"), ("25.0%", "75.0%")]
+
+
 async def test_a_long_history_comes_in_pages_with_its_doubt_on_the_first(app, alice):
     pay, _ = add_payments(app)
 
@@ -125,9 +147,12 @@ async def test_each_call_in_doubt_has_a_form_that_repairs_only_it(app, alice):
     async def both(ctx):
         await asyncio.gather(pay("A", 1), pay("B", 2))
 
+    async def both_in_doubt():
+        return [call.status for call in await app.runs.history(run.id)] == ["in_doubt"] * 2
+
     async with app.worker():
         run = await app.start(both)
-        await reaches(app, run, "needs_repair")
+        await until(both_in_doubt)
     page = await alice.open(f"/runs/{run.id}")
     await alice.press(page, "repair", 1, verdict="failed", reason="Bounced")
     assert [call.status for call in await app.runs.history(run.id)] == ["in_doubt", "failed"]
