@@ -48,7 +48,7 @@ class Faults:
             worker.join()
 
     async def _signal_in_flight(self, number):
-        """Signals a worker while the bank keeps its payment waiting. `None` if too late for that."""
+        """Signals a worker while the bank keeps its payment waiting. `None` if too late."""
         self.staff()
         catching = asyncio.ensure_future(bank.ask(self._port, do="catch", patience=5))
         while not catching.done():

@@ -16,9 +16,11 @@ from casework.cli import (
     demo,
     erasure,
     events,
+    feed,
     graphs,
     mcp,
     memory,
+    run_limits,  # noqa: F401 - it adds to `runs`
     runs,
     serve,
     start,
@@ -41,6 +43,7 @@ command(program, creates=True)(conformance.conformance)
 command(program)(erasure.erase)
 program.add_typer(runs.commands)
 program.add_typer(events.commands)
+program.add_typer(feed.commands)
 program.add_typer(cases.commands)
 program.add_typer(deadlines.commands)
 program.add_typer(tasks.commands)

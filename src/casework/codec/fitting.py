@@ -61,7 +61,7 @@ def fit(value: Any, shape: Shape | None, schema: dict[str, Any] | None, what: st
         validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
         if error := jsonschema.exceptions.best_match(validator.iter_errors(given)):
             place = f" at {error.json_path[1:]}" if error.absolute_path else ""
-            raise Invalid(f"{what} does not fit its annotation{place}: {error.message}")
+            raise Invalid(f"{what} does not fit its schema{place}: {error.message}")
     return tree
 
 

@@ -135,13 +135,18 @@ def _asking(draft: Draft, task_id: str, call: int) -> Action:
     return ask
 
 
-def objection(call: CallState, request: FunctionRequest) -> Exception | None:
+def objection(
+    call: CallState, request: FunctionRequest, state: Ledger, now: int
+) -> Exception | None:
     """Why the next attempt must not be made, by the code as it is now."""
+    grant = None if call.attempts else state.grants.get(call.made.facts.get("grant", 0))
+    if grant and grant.has_lapsed(now):
+        return Denied(f"the grant for {call} was revoked, or expired, before it was made")
     if call.kind in MUTATING and (call.approved_by or request.definition.approval):
         # The digest that matched them leaves out defaults, and a deploy can change those.
         approved = codec.parse(call.made.body, str(call))["arguments"]
-        now = codec.parse(codec.dump(request.payload()["arguments"]), "a call")
-        if not _agree(approved, now, may_grow=True):
+        given = codec.parse(codec.dump(request.payload()["arguments"]), "a call")
+        if not _agree(approved, given, may_grow=True):
             return Denied(f"the arguments of {call} are no longer those that were approved")
     try:
         _ = request.wanted_locks

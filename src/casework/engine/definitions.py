@@ -12,7 +12,6 @@ from casework import codec
 from casework.cases.store import Matter
 from casework.engine.permissions import Approval, Locks
 from casework.errors import Conflict, Invalid, NotFound
-from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Cause
 from casework.journal.rows import queue_of
 from casework.memory.meaning import Embed
@@ -124,10 +123,6 @@ class CallDefinition(Definition):
     def gives(self) -> codec.Shape:
         """What the workflow gets from the call."""
         return self.returns
-
-    def awaited_from(self, call: CallState) -> codec.Shape:
-        """What an operator gives as its result: before an operation has a receipt, that."""
-        return self.gives if call.receipt else self.returns
 
     def consult(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         """Calls a function of the arguments: by name if it names some, else with them all."""
@@ -302,7 +297,7 @@ class Registry:
         name, queue = definition.name, definition.queue
         _refuse_clash(self.workflows, queue, "a workflow")
         self.workflows[queue] = self._by_function[definition.function] = definition
-        self._newest[name] = max(definition, self._newest.get(name, definition), key=_recency)
+        self._newest[name] = max(definition, self._newest.get(name, definition), key=recency)
         if definition.concurrency is not None:
             self.slots[queue] = Slots(name, definition.concurrency)
 
@@ -336,15 +331,17 @@ class Registry:
     def workflow_result(self, queue: str) -> codec.Shape | None:
         return self.workflows[queue].returns if queue in self.workflows else None
 
-    def call_result(self, call: CallState) -> codec.Shape | None:
-        return self.calls[call.name].awaited_from(call) if call.name in self.calls else None
+    def call_result(self, name: str, observed: bool) -> codec.Shape | None:
+        """Of an operation: its job's result if `observed`, and else its receipt."""
+        definition = self.calls.get(name)
+        return definition and (definition.gives if observed else definition.returns)
 
     def approver_roles(self, effect: str) -> tuple[str, ...]:
         approval = self.calls[effect].approval if effect in self.calls else None
         return approval.roles if approval else ()
 
 
-def _recency(definition: WorkflowDefinition) -> list[int | str]:
+def recency(definition: WorkflowDefinition) -> list[int | str]:
     """Numbers in a version count as numbers, so 10 comes after 9."""
     parts = re.split(r"([0-9]+)", definition.version or "")
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]

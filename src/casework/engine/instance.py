@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import logging
-import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -77,6 +76,8 @@ class Instance:
         self.unwanted: list[Request] = []
         self.patches: dict[str, bool] = {}
         self.new_patches: list[str] = []
+        #: Set by code that finds it cannot go on in this process.
+        self.refusal: CannotReplay | None = None
         self.notes: list[Entry] = []
         self.on_note: Callable[[Entry], None] | None = None
         self._unmatched: dict[Identity, Queue] = {}
@@ -116,8 +117,7 @@ class Instance:
         if (label := labels.current.get()) is not None:
             request.label = label
             request.identity = requests.identity(request.kind, request.name, request.digest, label)
-        if handled := sys.exception():  # so this call may be a compensation
-            self.loop.surfacing.note(handled)
+        self.loop.surfacing.note_handled()
         self._enqueue(request)
         return future
 
@@ -205,7 +205,9 @@ class Instance:
         if request is None or request.future.done():
             return
         request.call, request.adopts = None, call if adopt else None
-        if call.outcome is not CallStatus.CANCELLED:  # a wait that ran out gets its time again
+        if call.ending and call.outcome is CallStatus.CANCELLED:  # it keeps the time it had left
+            request.made_at += max(now - call.ending.at, 0)
+        else:
             request.made_at = max(self.loop.now, now)
         self._enqueue(request)
         if request.shields and request.task:
@@ -302,6 +304,8 @@ class Instance:
                 self.loop.drain()
         except Spinning:
             raise CannotReplay("the workflow loops without ever awaiting a call") from None
+        if self.refusal:
+            raise self.refusal
 
     def _wind_down(self, _: asyncio.Future[Any]) -> None:
         """Like `asyncio.run`, but a task that is already cleaning up is left to finish."""

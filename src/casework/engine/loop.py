@@ -108,6 +108,7 @@ class RunLoop(asyncio.AbstractEventLoop):
         return task.branch if isinstance(task, RunTask) else self._root
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> RunTask:  # type: ignore[override]
+        self.surfacing.note_handled()
         branch = self.branch()
         task = RunTask(
             coro,
@@ -138,6 +139,7 @@ class RunLoop(asyncio.AbstractEventLoop):
         return future
 
     def create_future(self) -> RunFuture:
+        self.surfacing.note_handled()
         future = self.bare_future()
         future.made_by, handed_out = awaiting.maker()
         if handed_out:  # the others are not counted, since each Python makes a different number

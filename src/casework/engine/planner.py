@@ -284,7 +284,8 @@ class Planner:
         definition = request.definition if request else None
         move = policy.next_move(call, definition, self._now, unwanted=self._is_unwanted(call))
         if request and isinstance(move, Move) and move.what is Do.ATTEMPT:
-            objection, copied_at = admission.objection(call, request), self._ledger.copied_at
+            objection = admission.objection(call, request, self._ledger, self._now)
+            copied_at = self._ledger.copied_at
             return (
                 policy.before_attempt(call, request.definition, self._now, objection, copied_at)
                 or move

@@ -150,9 +150,8 @@ class FunctionRequest(Request):
 
     def ruled_result(self, call: CallState, repair: Entry) -> Any:
         what = f"the result for {self.name}"
-        return codec.adopt(
-            codec.parse(repair.body, what)["result"], self.definition.awaited_from(call), what
-        )
+        shape = self.returns if call.receipt else self.definition.returns
+        return codec.adopt(codec.parse(repair.body, what)["result"], shape, what)
 
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         if ending.kind is Kind.UNKNOWN:

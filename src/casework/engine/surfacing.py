@@ -1,5 +1,6 @@
 """Where in its journal a run's failure began, so that a retry can go on from there."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,15 +24,23 @@ class Surfacing:
         if self._mark(error) is None:
             vars(error)[_MARK] = _Mark(self, self.position, call)
 
+    def note_handled(self) -> None:
+        """For whatever the code sets going: if it is handling an exception, it may compensate."""
+        if (handled := sys.exception()) is not None:
+            self.note(handled)
+
     def _mark(self, error: BaseException) -> _Mark | None:
         mark: _Mark | None = vars(error).get(_MARK)
         return mark if mark and mark.witness is self else None
 
     def facts(self, error: BaseException) -> dict[str, Any]:
-        marks = [mark for each in _behind(error) if (mark := self._mark(each))]
+        behind = [(each, self._mark(each)) for each in _behind(error)]
+        marks = [mark for _, mark in behind if mark]
+        timed_out = any(type(each) is TimeoutError and not (m and m.call) for each, m in behind)
         return {
             "since": min((mark.position for mark in marks), default=self.position),
             "failed": sorted(mark.call for mark in marks if mark.call),
+            "timeout": timed_out,
         }
 
 

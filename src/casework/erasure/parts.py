@@ -10,7 +10,7 @@ from casework.cases import links
 from casework.cases import part as cases_part
 from casework.cases import store as cases
 from casework.db import Transaction
-from casework.erasure import holds, receipts
+from casework.erasure import holds, receipts, responses
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure, Hold
 from casework.errors import CaseworkError, Invalid
@@ -97,6 +97,17 @@ class Runs(steering.Runs, _Holdable):
 
         return await _erase(self._direct, Account.of(by, reason), gather)
 
+    async def preview_erasure(self, id: str) -> Erased:
+        """What `erase` would erase now. Raises as it would."""
+        check_name(id, "the run id")
+
+        def work(tx: Transaction, scope: Scope) -> Erased:
+            plan = Plan(tx, scope, locking=False)
+            plan.add_runs([rows.get(tx, scope.tenant, id).id])
+            return plan.preview()
+
+        return await self._direct.query(work)
+
 
 class RunCases(cases_part.Cases):
     __doc__ = cases_part.Cases.__doc__
@@ -116,6 +127,7 @@ class RunCases(cases_part.Cases):
             holds.refuse_if_held(tx, scope.tenant, "case", [id])
             if not links.erase_attachment(tx, scope.tenant, id, digest):
                 return None
+            responses.erase(tx, scope.tenant, "case", [id])
             return receipts.issue(
                 tx, scope.tenant, account.at(scope.now), Erased(attachments=(id,))
             )

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from casework.clock import SECOND, describe, from_datetime
-from casework.engine.definitions import Registry, WorkflowDefinition, _recency
+from casework.engine.definitions import Registry, WorkflowDefinition, recency
 from casework.errors import Invalid
 from casework.inbox import content, proofs
 from casework.inbox.replies import Code, Refusal
@@ -158,5 +158,5 @@ def handlers(registry: Registry) -> dict[str, WorkflowDefinition]:
         other = found.setdefault(each.trust_task, each)
         if other.name != each.name:
             raise Invalid(f"{other.name} and {each.name} both handle {each.trust_task}")
-        found[each.trust_task] = max(each, other, key=_recency)
+        found[each.trust_task] = max(each, other, key=recency)
     return found

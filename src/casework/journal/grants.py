@@ -11,8 +11,8 @@ class GrantState:
     used: int = 0
     revoked: bool = False
 
+    def has_lapsed(self, now: int) -> bool:
+        return self.revoked or bool(now >= self.given.facts.get("expires", 2**62))
+
     def uses_left(self, now: int) -> int:
-        expires = self.given.facts.get("expires")
-        if self.revoked or (expires is not None and now >= expires):
-            return 0
-        return int(self.given.facts.get("uses", 2**62)) - self.used
+        return 0 if self.has_lapsed(now) else int(self.given.facts.get("uses", 2**62)) - self.used

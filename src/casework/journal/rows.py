@@ -112,6 +112,10 @@ class RunRow(Tip):
         return version_of(self.workflow, self.queue)
 
     @property
+    def is_of_graph(self) -> bool:
+        return self.queue != queue_of(self.workflow, self.version)
+
+    @property
     def is_final(self) -> bool:
         return self.status in FINAL
 

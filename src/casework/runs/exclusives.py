@@ -36,6 +36,16 @@ def is_at_work(tx: Transaction, tenant: str, run_id: str) -> bool:
     return tx.one(_STILL_AT_WORK, tenant, run_id) is not None
 
 
+def still_at_work(tx: Transaction, tenant: str, name: str) -> str | None:
+    """A recent holder that has ended, and whose descendants have not."""
+    recent = tx.all(
+        "SELECT id FROM runs WHERE tenant = ? AND exclusive = ?"
+        " ORDER BY created_at DESC, id DESC LIMIT 20",
+        *(tenant, name),
+    )
+    return next((run_id for (run_id,) in recent if is_at_work(tx, tenant, run_id)), None)
+
+
 def let_in_next(tx: Transaction, gone: RunRow, now: int) -> None:
     for run_id in claimants(tx, gone.tenant, gone.exclusive or ""):
         let_in(tx, (gone.tenant, run_id), now)

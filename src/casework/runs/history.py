@@ -148,6 +148,7 @@ def _call(call: CallState, name: str, links: dict[tuple[int, int], str]) -> Call
         receipt=_value(call.receipt, name),
         label=call.made.facts.get("label"),
         approved_by=call.approved_by,
+        waits_for=call.gate and str(call.gate),
     )
 
 

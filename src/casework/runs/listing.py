@@ -107,6 +107,7 @@ def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
         priority=row.priority,
         exclusive=row.exclusive,
         successor_id=row.successor_id,
+        exhausted=row.exhausted,
     )
 
 

@@ -97,7 +97,8 @@ _COULD_GO = (
     "w.state = 0 AND NOT EXISTS (SELECT 1 FROM locks mine CROSS JOIN locks other"
     " WHERE mine.tenant = w.tenant AND mine.run_id = w.run_id AND mine.call = w.call"
     " AND other.tenant = mine.tenant AND other.name = mine.name AND other.state >= 2"
-    " AND (other.run_id, other.call) <> (w.run_id, w.call) AND (mine.shared = 0 OR other.shared = 0))"
+    " AND (other.run_id, other.call) <> (w.run_id, w.call)"
+    " AND (mine.shared = 0 OR other.shared = 0))"
 )
 
 

@@ -12,7 +12,6 @@ from casework.clock import SECOND, Duration, from_duration
 from casework.db import Transaction
 from casework.errors import Invalid, NotFound, TimedOut
 from casework.journal import chain, rows
-from casework.journal.calls import CallState
 from casework.journal.rows import RunRow
 from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
@@ -32,7 +31,7 @@ class Annotations(Protocol):
     """What this process knows of the functions that it has registered."""
 
     def workflow_result(self, queue: str, /) -> codec.Shape | None: ...
-    def call_result(self, call: CallState, /) -> codec.Shape | None: ...
+    def call_result(self, name: str, observed: bool, /) -> codec.Shape | None: ...
     def approver_roles(self, effect: str, /) -> tuple[str, ...]: ...
 
 
@@ -161,7 +160,8 @@ class Looking:
             if row.erased:
                 raise rows.forgotten(row.id)
             name = f"the input of run {row.id}"
-            return codec.plain(codec.parse(chain.payload(tx, row, 1), name)["input"], name)
+            tree = codec.parse(chain.payload(tx, row, 1), name)["input"]
+            return codec.plain(tree["input"] if row.is_of_graph else tree, name)
 
         return await self._read(id, read)
 

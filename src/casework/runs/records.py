@@ -35,6 +35,8 @@ class Run:
     exclusive: str | None
     #: The run that goes on in its place, if it ended with `ctx.restart`.
     successor_id: str | None
+    #: The limit that has paused it.
+    exhausted: str | None
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Call:
     label: str | None
     #: Who approved it, in a task or by a grant.
     approved_by: str | None
+    #: `"approval"` or `"locks"`, while its next attempt waits for that.
+    waits_for: str | None
 
 
 @dataclass(frozen=True)

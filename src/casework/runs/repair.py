@@ -17,7 +17,7 @@ from casework.runs import control, ending, operations
 from casework.runs.control import Order
 
 #: The annotation that a call's result must fit, if this process has it.
-ShapeOf = Callable[[CallState], codec.Shape | None]
+ShapeOf = Callable[[str, bool], codec.Shape | None]
 
 
 def repair(
@@ -37,7 +37,8 @@ def repair(
     body = {"reason": order.reason}
     is_open = _is_open_to_repair(call, state)
     if verdict is Verdict.SUCCEEDED and (is_open or _ruled(call, verdict)):
-        body["result"] = _fitting(call, result, shape_of(call))
+        observed = call.receipt is not None and (is_open or call.repair is not call.receipt)
+        body["result"] = _fitting(call, result, shape_of(call.name, observed))
     if not is_open:
         _require_repeat(row, call, verdict, body.get("result"))
         return

@@ -74,10 +74,11 @@ def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
     state, records = ledger.load(tx, row, payloads=False)
     ended = records[row.length - 1].facts
     since = ended.get("since", row.length)
-    after = {id(entry) for entry in records[since:]}
     failed = set(ended.get("failed", ()))
-    if row.problem == "TimeoutError" and _is_timer(records[since - 1], state):
+    if ended.get("timeout") and (timer := _timer_behind(records[:since], state)):
+        since = timer
         failed.add(records[since - 1].call)
+    after = {id(entry) for entry in records[since:]}
     later = [call for call in state.calls.values() if id(call.made) in after]
     for call in later:
         if call.kind is CallKind.CHILD or (call.kind in MUTATING and call.attempts):
@@ -95,8 +96,17 @@ def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
     }
 
 
-def _is_timer(entry: Entry, state: ledger.Ledger) -> bool:
-    return entry.ends_wait and state.calls[entry.call or 0].kind is CallKind.TIMER
+def _timer_behind(records: list[Entry], state: ledger.Ledger) -> int | None:
+    """Where the timer ended that raised a timeout at the last of these records."""
+    last = records[-1]
+    for position in range(len(records), 0, -1):
+        entry = records[position - 1]
+        call = state.calls.get(entry.call or 0)
+        if call and call.kind is CallKind.TIMER and entry.kind is Kind.SUCCEEDED:
+            return position
+        if last.call is None or (call and call.id == last.call and entry is call.made):
+            break  # the timer ended while the last record's call was open, or not at all
+    return None
 
 
 def _is_adopted(tx: Transaction, row: RunRow, call: CallState) -> bool:

@@ -209,7 +209,7 @@ def _make_way(tx: Transaction, start: Start, name: str) -> str | None:
     """The run to queue behind, if the exclusive name is not free."""
     claimants = exclusives.lock_claimants(tx, start.scope.tenant, name)
     if not claimants:
-        return None
+        return exclusives.still_at_work(tx, start.scope.tenant, name) if start.replace else None
     holder = claimants[0]
     if not start.replace:
         raise Conflict(

@@ -33,7 +33,10 @@ from casework.tasks.records import Actor
 
 
 class Runs(Looking):
-    """Looks at runs and steers them. `by` defaults to the name of the system user."""
+    """Looks at runs and steers them. `by` defaults to the name of the system user.
+
+    Steering a run that has restarted steers its latest successor.
+    """
 
     async def pause(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
         """Starts no new attempt. Results and events still land, and are used on resuming."""
@@ -153,7 +156,7 @@ class Runs(Looking):
         }
         return await self._session.change(
             lambda tx, scope: grants.give(
-                tx, rows.lock(tx, scope.tenant, id), account.at(scope.now), facts, trees
+                tx, control.lock_latest(tx, scope.tenant, id), account.at(scope.now), facts, trees
             )
         )
 
@@ -179,7 +182,10 @@ class Runs(Looking):
         def steer(tx: Transaction, scope: Scope) -> Run:
             if takes_name and (name := rows.get(tx, scope.tenant, run_id).exclusive):
                 exclusives.guard(tx, scope.tenant, name)
-            work(tx, rows.lock_with_parent(tx, scope.tenant, run_id), account.at(scope.now))
-            return listing.get(tx, scope, run_id)
+            row = rows.lock_with_parent(tx, scope.tenant, run_id)
+            if not row.flag:  # or a run that keeps restarting could hardly be caught
+                row = control.lock_latest(tx, scope.tenant, run_id)
+            work(tx, row, account.at(scope.now))
+            return listing.get(tx, scope, row.id)
 
         return await self._session.change(steer)

@@ -115,6 +115,8 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     mail = None
     if row.unread:
         mail, row.unread = mailbox.read(tx, row), 0
+        if turn.moves_run:
+            row.spent = turn.standing.spent
         rows.save(tx, row)
     elif turn.moves_run:
         _leave(tx, row, turn)

@@ -4,7 +4,7 @@ from casework.db import Transaction
 from casework.errors import Conflict, Invalid
 from casework.journal import ledger, mailbox, rows
 from casework.journal.entries import Kind
-from casework.journal.rows import LIVE, RunRow
+from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_name
 from casework.runs import control, ownership
 from casework.runs.control import Order
@@ -32,9 +32,10 @@ def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
 
 
 def move(tx: Transaction, row: RunRow, order: Order, version: str | None) -> None:
-    control.require_live(row, "moved")
+    if row.status is not RunStatus.FAILED:  # which a retry may yet bring back
+        control.require_live(row, "moved")
     queue = rows.queue_of(row.workflow, version)
-    if row.queue != rows.queue_of(row.workflow, row.version):
+    if row.is_of_graph:
         raise Invalid(f"run {row.id} is not of a Python workflow, and has no version to change")
     if row.queue == queue:
         return
@@ -48,6 +49,6 @@ def move(tx: Transaction, row: RunRow, order: Order, version: str | None) -> Non
         raise Conflict(problem, run_id=row.id)
     entry = order.entry(Kind.MOVED, old=row.version, new=version)
     row.queue = queue
-    if not row.spoiled:
+    if not (row.spoiled or row.is_final):
         row.problem = row.detail = None
     mailbox.post(tx, row, entry)

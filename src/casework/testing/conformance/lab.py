@@ -97,11 +97,13 @@ class Lab:
         await together(*(app.tasks.backlog() for app in self._apps[:count]))
         return self._apps[:count]
 
-    def define(self, build: Callable[[App], Callable[..., Coroutine[Any, Any, Any]]]) -> str:
+    def define(
+        self, build: Callable[[App], Callable[..., Coroutine[Any, Any, Any]]], **options: Any
+    ) -> str:
         """Names the workflow that `build` returns. It gets each app, to register steps on."""
         name = f"{self.tenant}.{next(self._numbers)}"
         self._workflows.add(name)
-        self._definitions.append(lambda app: app.workflow(name=name)(build(app)))
+        self._definitions.append(lambda app: app.workflow(name=name, **options)(build(app)))
         for app in self._apps:
             self._definitions[-1](app)
         return name

@@ -17,6 +17,10 @@ from casework.testing.conformance import (
     deadlines,
     events,
     everywhere,
+    feed,
+    flow,
+    governance,
+    inbox,
     journal,
     memory,
     tasks,
@@ -36,6 +40,10 @@ _SUBJECTS = (
     tasks.checks,
     batches.checks,
     memory.checks,
+    governance.checks,
+    flow.checks,
+    feed.checks,
+    inbox.checks,
 )
 _UNWINDING_SECONDS = 15
 
