@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import ExitStack, aclosing
 from datetime import UTC, datetime
-from itertools import count
+from itertools import count, islice
 
 import pytest
 
@@ -150,15 +150,13 @@ async def held_write(doorman, number, writer):
 @as_a_race
 async def test_racing_readers_among_writers_all_see_one_whole_order(db, race):
     async def act(app, racer, round_):
-        seen, cursor = [], 0
+        seen, cursor, mine = [], 0, ((racer, number) for number in range(3))
         async with asyncio.timeout(PATIENCE):
-            for number in count():
-                if number < 3:
-                    await open_cases(app, (racer, number))
+            while len(seen) < 3 * RACERS:
+                await open_cases(app, *islice(mine, 1))
                 changes = await app.feed.read(after=cursor, limit=5)
                 seen, cursor = seen + [change.id for change in changes], changes.cursor
-                if len(seen) >= 3 * RACERS:
-                    return tuple(seen)
+        return tuple(seen)
 
     [orders] = await race(db, act, rounds=1)
     [order] = set(orders)

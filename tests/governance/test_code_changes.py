@@ -36,7 +36,7 @@ def order(default):
     class Order:
         amount: int = default
 
-    async def pay(order: Order = Order()):  # noqa: B008
+    async def pay(order: Order = Order()):
         return repr(order.amount)
 
     return pay

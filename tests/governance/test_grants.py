@@ -3,10 +3,11 @@ import pytest
 from casework import Actor, AlreadyFinal, App, Excluded, Invalid, NotFound, WrongRole
 
 from support import reaches
-from support.governed import ANN, children, decide, outcome, pending, register_payments
+from support.governed import ANN, children, decide, locked_out, outcome, pending, register_payments
 from support.memories import traces
 from support.races import RACERS, as_a_race
 from support.replay import force_rebuilds
+from support.scenes import Gate, scripted, start_calling
 
 
 @pytest.mark.parametrize("workflow", ["at_once", "in_turn"])
@@ -99,3 +100,23 @@ async def test_racing_grants_and_calls_pay_exactly_what_was_granted(app, db, rac
     assert sorted(numbers) == list(range(1, RACERS + 1))
     assert sum(len(call.attempts) for call in await app.runs.history(run.id)) == RACERS
     assert {grant.used for grant in await app.runs.grants(run.id)} == {1}
+
+
+@pytest.mark.parametrize("ending", ["revoked", "expired"])
+async def test_a_grant_is_checked_again_when_its_call_gets_its_lock(app, clock, ending):
+    paid, gate = register_payments(app, locks=["till"]), Gate()
+    run = await app.start("in_turn", [10], by="sam")
+    grant = await app.runs.grant(run.id, "pay", ANN, expires=60)
+    await app.runs.pause(run.id)
+    await start_calling(app, scripted(app.step, "count", gate, locks=["till"]))
+    async with app.worker():
+        await gate.entered()
+        await app.runs.resume(run.id)
+        await locked_out(app, run)
+        if ending == "revoked":
+            await app.runs.revoke(run.id, grant.id)
+        else:
+            clock.advance(seconds=60)
+        gate.open()
+        [denial] = await outcome(run)
+    assert ("grant" in denial, paid) == (True, [])

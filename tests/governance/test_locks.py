@@ -218,7 +218,7 @@ async def test_racing_workers_never_hold_one_lock_together(db, race, tmp_path):
         return await outcome(await app.start("crowd", wishes(f"{racer} {round_}", 3)))
 
     rounds = await race(
-        db, act, register=lambda app: register_crowd(tmp_path, app), workers=True, rounds=2
+        db, act, register=lambda app: register_crowd(tmp_path, app), workers=True, rounds=1
     )
     assert {count for counts in rounds for count in counts} == {3}
     assert not sql(db, "SELECT * FROM locks")

@@ -11,7 +11,7 @@ from casework.cli.output import Aside, Output, inline, shown
 from casework.codec import values
 from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
-from casework.journal.entries import CallKind
+from casework.journal.entries import CallKind, Gate
 from casework.journal.rows import FINAL, RunStatus
 from casework.paging import MAX_PAGE, Page
 from casework.runs.records import Call, Intervention, Run
@@ -40,10 +40,11 @@ async def show(cli: Invocation, run_id: str) -> None:
     children = (await every(partial(cli.app.runs.list, parent=run.id)))[::-1]
     ending = await _ending(cli, run)
     doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
+    raises = await repairs.raises(cli, run)
     if out.as_json:
         repair = [{"call": c.id, "commands": repairs.commands(cli, run, c)} for c in doubted]
         lists = {"calls": calls, "interventions": interventions, "children": children}
-        out.json({**values.fields(run), **ending, **lists, "repairs": repair})
+        out.json({**values.fields(run), **ending, **lists, "repairs": repair, "raises": raises})
         return
     out.text()
     value = abridged if out.for_people else inline
@@ -58,6 +59,8 @@ async def show(cli: Invocation, run_id: str) -> None:
             out.verbatim(line, style="")
     for call in doubted:
         repairs.explain(cli, run, call)
+    if raises:
+        repairs.explain_limit(cli, run, raises)
 
 
 async def every(listing: Callable[..., Awaitable[Page[T]]]) -> list[T]:
@@ -69,7 +72,9 @@ async def every(listing: Callable[..., Awaitable[Page[T]]]) -> list[T]:
 
 async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:
     ending: dict[str, Any] = {"result": None, "traceback": None}
-    if run.status in (RunStatus.COMPLETED, RunStatus.FAILED):
+    # The result of a run that restarted is its successor's, and would have to be waited for.
+    has_own = not (run.successor_id or run.erased)
+    if has_own and run.status in (RunStatus.COMPLETED, RunStatus.FAILED):
         try:
             ending["result"] = await cli.app.runs.result(run.id)
         except RunFailed as failure:
@@ -94,11 +99,13 @@ def _moments(
     )
     if run.status in FINAL:
         details = () if result is None else (f"returned {value(result)}",)
-        yield Moment(run.updated_at, "ended", run.status, details=details)
+        what = f"restarted as run {run.successor_id}" if run.successor_id else "ended"
+        yield Moment(run.updated_at, what, run.status, details=details)
 
 
 def _call(call: Call, value: Spelling) -> Moment:
     what = call.name if call.kind in (CallKind.DATA, CallKind.TIMER) else f"{call.kind} {call.name}"
+    what += "" if call.label is None else f" ({call.label})"
     return Moment(call.started_at, what, call.status, call.id, tuple(_details(call, value)))
 
 
@@ -110,14 +117,10 @@ def _details(call: Call, value: Spelling) -> Iterator[str]:
         yield f"given {value(call.arguments)}"
     if call.child_id:
         yield f"run {call.child_id}"
-    if len(call.attempts) > 1 or any(
-        each.error not in (None, call.error) for each in call.attempts
-    ):
-        for attempt in call.attempts:
-            outcome = ": ".join(filter(None, [attempt.status, attempt.error]))
-            yield f"attempt {attempt.number} at {attempt.started_at:%H:%M:%S} {outcome}"
-    elif call.error:
-        yield call.error
+    yield from _permissions(call)
+    yield from _attempts(call)
+    if call.receipt is not None:
+        yield f"receipt {value(call.receipt)}"
     if call.due and call.status is CallStatus.WAITING:
         yield f"until {shown(call.due)}"
     if call.settled_by:
@@ -129,6 +132,31 @@ def _details(call: Call, value: Spelling) -> Iterator[str]:
         yield f"returned {value(filled)}"
     elif call.result is not None:
         yield f"returned {value(call.result)}"
+
+
+def _permissions(call: Call) -> Iterator[str]:
+    if call.approved_by:
+        how = f"in task {call.task_id}" if call.task_id else "with a grant"
+        yield f"approved by {call.approved_by} {how}"
+    elif call.task_id:
+        yield f"{'waiting' if call.waits_for else 'asked'} for approval in task {call.task_id}"
+    if call.waits_for == Gate.LOCKS:
+        yield "waiting for a lock"
+
+
+def _attempts(call: Call) -> Iterator[str]:
+    errors = [attempt.error for attempt in call.attempts]
+    each_shown = len(errors) > 1 or any(error not in (None, call.error) for error in errors)
+    for attempt in call.attempts:
+        if each_shown:
+            outcome = ": ".join(filter(None, [attempt.status, attempt.error]))
+            yield f"attempt {attempt.number} at {attempt.started_at:%H:%M:%S} {outcome}"
+        if attempt.external_id:
+            yield f"external id {attempt.external_id}"
+    if spent := sum(attempt.spent for attempt in call.attempts):
+        yield f"spent {spent}"
+    if call.error and not (each_shown and call.error in errors):
+        yield call.error
 
 
 def _watched(call: Call, value: Spelling) -> Iterator[str]:
@@ -153,8 +181,8 @@ def _watched(call: Call, value: Spelling) -> Iterator[str]:
 
 
 def _intervention(act: Intervention) -> Moment:
-    action = f"{act.action} as {act.verdict}" if act.verdict else act.action
-    details = [act.reason, act.rejected and f"turned down: {act.rejected}"]
+    action = f"{act.action} as {act.verdict}" if act.verdict else act.action.replace("_", " ")
+    details = [act.detail, act.reason, act.rejected and f"turned down: {act.rejected}"]
     what = f"{'forced ' if act.force else ''}{action} by {act.by}"
     return Moment(act.at, what, None, act.call, tuple(filter(None, details)))
 
@@ -164,14 +192,19 @@ def _print_facts(out: Output, run: Run) -> None:
         {
             "run": run.id,
             "workflow": run.workflow,
+            "version": run.version,
             "status": run.status,
             "reason": run.reason,
             "flag": run.flag,
             "key": run.key,
             "label": run.label,
+            "exclusive": run.exclusive,
+            "priority": run.priority or None,
             "case": run.case_id,
             "spent": run.spent or None,
             "parent": run.parent_id,
+            "successor": run.successor_id,
+            "payloads": "erased" if run.erased else None,
         }
     )
 
