@@ -1,11 +1,12 @@
 """What the commands on graphs share."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from casework.cli import apps
 from casework.cli.commands import Invocation
 from casework.cli.output import note, shown
 from casework.errors import Invalid
@@ -34,7 +35,11 @@ def generation(summary: str) -> Any:
 
 
 def graphs_of(cli: Invocation, app_name: str | None) -> "Graphs":
-    return cli.app.graphs if app_name else cli.app.graphs._without_handlers()
+    """Checking a document does not create the database."""
+    store = False
+    with suppress(Invalid):
+        store = bool(apps.bare(cli.app._database.url, must_exist=True))
+    return cli.app.graphs._consulting(handlers=app_name is not None, store=store)
 
 
 def report(cli: Invocation, problems: Sequence[Problem]) -> NoReturn:

@@ -1,12 +1,13 @@
 """`casework graphs`."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from casework.cli import graph_packages, graph_presets, graph_runs
+from casework.cli import apps, graph_packages, graph_presets, graph_runs
 from casework.cli.commands import Invocation, command, group
 from casework.cli.graph_options import (
     Activate,
@@ -22,7 +23,7 @@ from casework.cli.graph_options import (
 from casework.cli.options import After, By, Limit
 from casework.cli.output import inline, note
 from casework.errors import Invalid, NotFound
-from casework.graphs.records import Graph, GraphDraft
+from casework.graphs.records import Diagram, Graph, GraphDraft
 
 commands = group("graphs", "Author and publish graph workflows.")
 commands.add_typer(graph_presets.commands)
@@ -297,13 +298,13 @@ async def draw(
 ) -> None:
     """Print a graph as a Mermaid flowchart."""
     graphs = graphs_of(cli, None)
-    with reporting(cli):
-        if of_run:
-            diagram: Any = await graphs.of_run(what)
-        elif Path(what).is_file():
+    diagram: Diagram | None
+    if os.path.isfile(what):
+        with reporting(cli):
             diagram = await graphs.preview(Path(what))
-        else:
-            diagram = await graphs.diagram(what, revision)
+    else:
+        apps.bare(cli.db, must_exist=True)
+        diagram = await (graphs.of_run(what) if of_run else graphs.diagram(what, revision))
     if diagram is None:
         raise NotFound(f"run {what} is of a Python workflow, and has no graph")
     print_lines(cli, diagram.mermaid(), diagram)

@@ -10,10 +10,10 @@ from casework.db import Transaction
 from casework.engine import attempts
 from casework.engine.definitions import Registry
 from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
-from casework.graphs import orders, plans, reading, values
+from casework.graphs import orders, plans, publishing, reading, values
 from casework.graphs.plans import Plan
 from casework.graphs.progress import Progress
-from casework.graphs.publishing import Publisher, Ready, Wanted
+from casework.graphs.publishing import Callees, Publisher, Ready
 from casework.graphs.reading import Document
 from casework.journal import mailbox, rows
 from casework.journal.entries import MUTATING, Entry, Kind
@@ -66,7 +66,8 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
 
     if isinstance(seen := await session.query(read), int):
         return seen
-    [ready] = await publisher.prepare([_changed(seen.plan, changes)], _pinned(seen))
+    whole = source.standing_for(_changed(seen.plan, changes))
+    [ready] = await publisher.prepare([whole], _callees(seen))
     _refuse_new_entries(seen.plan, ready.plan, changes)
 
     def write(tx: Transaction, scope: Scope) -> int:
@@ -128,14 +129,15 @@ def _changed(plan: Plan, changes: _Changes) -> dict[str, Any]:
     return document | {key: ids for key, ids in ends.items() if ids is not None}
 
 
-def _pinned(progress: Progress) -> dict[Wanted, dict[str, str]]:
-    """A run stays on the graphs that it was started with."""
+def _callees(progress: Progress) -> Callees:
+    """What a name has meant in a run, it goes on meaning."""
     plan = progress.plan
     return {
-        (plan.nodes[id].work["call"], plan.nodes[id].work.get("revision")): plans.closure(
-            pin, progress.contents.__getitem__
-        )
-        for id, pin in plan.pins.items()
+        publishing.wanted_by(node): plans.closure(pin, progress.contents.__getitem__)
+        if (pin := plan.pins.get(node.id))
+        else None
+        for node in plan.order
+        if "call" in node.work
     }
 
 
@@ -164,11 +166,12 @@ def _hold_to_ceiling(progress: Progress, ready: Ready, registry: Registry | None
 
 
 def _touched(old: Plan, new: Plan) -> list[str]:
-    """The nodes that are removed or replaced, or to which other edges lead."""
+    """The nodes that are removed or replaced, to which other edges lead, or whose loop changes."""
 
     def given(plan: Plan, id: str) -> Any:
         node = plan.nodes[id]
-        return [node.spec, [edge[:5] for edge in (*node.incoming, *node.back)]]
+        edges = [edge[:5] for edge in (*node.incoming, *node.back)]
+        return [node.spec, edges, sorted(node.body)]
 
     return [
         id

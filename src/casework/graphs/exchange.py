@@ -1,6 +1,7 @@
 """Comparing revisions, and carrying them to another store."""
 
 import asyncio
+import copy
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -22,7 +23,7 @@ _ABSENT = object()
 
 def diff(tx: Transaction, scope: Scope, name: str, old: int, new: int) -> list[Difference]:
     before, after = (_comparable(revisions.plan(tx, scope, name, each)) for each in (old, new))
-    return list(_differences(before, after, ()))
+    return copy.deepcopy(list(_differences(before, after, ())))  # plans are shared
 
 
 def _comparable(plan: plans.Plan) -> dict[str, Any]:

@@ -177,6 +177,21 @@ class _Interpreter:
         self, node: Node, edges: list[Edge], sources: dict[str, Outcome], pin: str | None
     ) -> Outcome:
         label = marks.label(node.id, self._rounds.get(node.id, 1))
+        try:
+            return await self._pass_through(node, label, edges, sources, pin)
+        except WorkFailed:
+            if node.kind in ("join", "fan_out") and self._absorbs(node.id):
+                await self._work.mark(marks.FAILED, label)
+            raise
+
+    async def _pass_through(
+        self,
+        node: Node,
+        label: str,
+        edges: list[Edge],
+        sources: dict[str, Outcome],
+        pin: str | None,
+    ) -> Outcome:
         if node.id in self._looped:
             value = self._looped[node.id]
         elif not node.incoming:
@@ -236,16 +251,16 @@ class _Interpreter:
         spec, passes = node.spec["repeat"], self._passes.get(node.id, 0) + 1
         choice = await self._work.test(node, label, spec["while"], value)
         again = choice and passes < self._bounds.get(node.id, spec["max"])
-        reports = spec.get("exhausted") == "continue"
+        stays = again or (choice and not node.reports)
         onward, [back] = value, node.back
-        if back.transform is not None and (again or (choice and not reports)):
+        if back.transform is not None and stays:
             onward = await self._work.evaluate(node, label, back.transform, value, back)
         grounds = {"condition": spec["while"], "choice": choice, "pass": passes, "again": again}
         await self._work.record(label, node.id, grounds)
-        if again or (choice and not reports):
+        if stays:
             self._passes[node.id] = passes
             return Outcome("again" if again else "exhausted", onward)
-        if reports:
+        if node.reports:
             value = {"outcome": "exhausted" if choice else "done", "passes": passes, "value": value}
         return Outcome("succeeded", value)
 

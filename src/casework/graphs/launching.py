@@ -13,6 +13,7 @@ from casework.db import Database, Transaction
 from casework.engine.definitions import Registry
 from casework.errors import Corrupt
 from casework.extras import needs
+from casework.names import check_name
 from casework.runs.starting import Launch
 from casework.session import Direct, Scope
 
@@ -70,6 +71,8 @@ async def serve_known(database: Database, registry: Registry) -> None:
 
 
 async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:
+    check_name(name, "the workflow's name")
+
     def is_active(tx: Transaction, scope: Scope) -> bool:
         sql = "SELECT 1 FROM graphs WHERE tenant = ? AND name = ? AND active IS NOT NULL"
         return tx.one(sql, scope.tenant, name) is not None

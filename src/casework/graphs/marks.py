@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 #: A join or a fan-out has finished.
 JOINED = "graph.joined"
+#: One has failed, and the run goes on.
+FAILED = "graph.failed"
 #: The run is about to end, and can take no further edit.
 ENDED = "graph.ended"
 EXHAUSTED = "graph.exhausted"
@@ -28,6 +30,6 @@ def label(node: str, round: int) -> str:
     return node if round == 1 else f"{node}#{round}"
 
 
-def read(text: str | None) -> Label | None:
-    parts = _LABEL.fullmatch(text or "")
+def read(text: str) -> Label | None:
+    parts = _LABEL.fullmatch(text)
     return parts and Label(parts[1], bool(parts[2]), bool(parts[3]))

@@ -81,10 +81,11 @@ class Graphs:
         self._session, self._registry, self._launch = session, registry, launch
         self._publisher = Publisher(session, registry)
 
-    def _without_handlers(self) -> Self:
-        """For a command that was not given the user's app, and so cannot check their names."""
+    def _consulting(self, *, handlers: bool, store: bool) -> Self:
+        """For a command that was not given the user's app, or has no database to look in."""
         other = copy.copy(self)
-        other._publisher = Publisher(self._session, None)
+        registry = self._registry if handlers else None
+        other._publisher = Publisher(self._session, registry, store=store)
         return other
 
     # Checking

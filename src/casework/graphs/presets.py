@@ -41,7 +41,9 @@ def _as_json(limit: Any) -> Any:
 
 
 def limits_of(preset: Preset) -> Limits:
-    amounts = {key: Decimal(str(v)) for key, v in preset.limits.items() if key.endswith("spend")}
+    amounts: dict[str, Any] = {
+        key: Decimal(str(v)) for key, v in preset.limits.items() if key.endswith("spend")
+    }
     return Limits(**preset.limits | amounts)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from graphlib import TopologicalSorter
 from typing import Any
 
 from casework import codec
@@ -20,6 +21,7 @@ from casework.runs.history import RECORD
 from casework.session import Scope
 
 _FINISHED = (NodeState.SUCCEEDED, NodeState.FAILED)
+_SETTLED = (*_FINISHED, NodeState.SKIPPED)
 _STATES = {
     CallStatus.RUNNING: NodeState.RUNNING,
     CallStatus.WAITING: NodeState.WAITING,
@@ -91,12 +93,15 @@ class Progress:
             self._forget(edit["withdrawn"])
         elif entry.kind is Kind.CALLED:
             self._read_call(self.ledger.calls[entry.call or 0])
+        elif entry.kind is Kind.RETRIED:
+            again = {*entry.facts["again"]} - {*entry.facts["adopt"]}
+            self._own = {id: call for id, call in self._own.items() if call.id not in again}
         elif entry.kind is Kind.ENDED and self._row.status is RunStatus.FAILED:
             attributes = codec.parse(entry.body, f"run {self._row.id}").get("attributes", {})
             self._blamed = attributes.get("node")
 
     def _read_call(self, call: CallState) -> None:
-        text = call.made.facts.get("label")
+        text = call.made.facts.get("label", "")
         if (label := marks.read(text)) is None:
             self.closing = True
             if call.name == marks.EXHAUSTED:
@@ -116,6 +121,8 @@ class Progress:
             ]
             if grounds.get("again"):
                 self._forget(self.plan.nodes[id].body)
+            elif "again" in grounds and grounds["choice"] and not self.plan.nodes[id].reports:
+                self.closing, self._blamed = True, id
 
     # One node
 
@@ -138,7 +145,7 @@ class Progress:
         if call := self._own.get(node.id):
             if call.kind is CallKind.CHILD and call.ending is None:
                 return NodeState.RUNNING
-            return _STATES[call.status]
+            return NodeState.FAILED if call.name == marks.FAILED else _STATES[call.status]
         if members := self._members.get(node.id):
             states = {_STATES[call.status] for call in members.values()}
             if NodeState.IN_DOUBT in states:
@@ -158,9 +165,11 @@ class Progress:
                 return self._choices[edge.source].get(edge.source) is (not edge.when)
             return self._choices[edge.target].get((str(edge), edge.when)) is False
 
-        for node in self.plan.order:
+        for id in TopologicalSorter(self.plan.awaits).static_order():
+            node = self.plan.nodes[id]
+            settled = all(states[other] in _SETTLED for other in self.plan.awaits[id])
             state = NodeState.FAILED if node.id == self._blamed else self._recorded_state(node)
-            if state is None and node.incoming and all(map(is_untaken, node.incoming)):
+            if state is None and settled and node.incoming and all(map(is_untaken, node.incoming)):
                 state = NodeState.SKIPPED
             states[node.id] = state or NodeState.PENDING
         return states
@@ -179,7 +188,10 @@ class Progress:
             for node in drawn.nodes
         )
         return RunGraph(
-            **vars(drawn) | {"nodes": nodes},
+            name=drawn.name,
+            digest=drawn.digest,
+            nodes=nodes,
+            edges=drawn.edges,
             run_id=self._row.id,
             revision=self.revision,
             base_revision=order.revision or (base.record.number if base else None),

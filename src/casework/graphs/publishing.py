@@ -1,7 +1,7 @@
 """From documents to revisions. The slow checks come first, outside any transaction."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,8 @@ from casework.session import Direct, Scope
 
 #: A graph as a node names it: with a revision's number, or without.
 Wanted = tuple[str, int | None]
+#: The contents of each, its own first. Empty if it cannot be called, and `None` if it is no graph.
+Callees = dict[Wanted, dict[str, str] | None]
 
 
 @dataclass
@@ -32,7 +34,7 @@ class Ready:
     contents: dict[str, str]
 
 
-def _wanted(node: Node) -> Wanted:
+def wanted_by(node: Node) -> Wanted:
     number = node.work.get("revision")
     return node.work["call"], number and int(number)
 
@@ -44,8 +46,8 @@ def _place(node: Node, key: str) -> Place:
 class Publisher:
     """Without a registry, the names of handlers and Python workflows are taken on trust."""
 
-    def __init__(self, session: Direct, registry: Registry | None) -> None:
-        self._session, self.registry = session, registry
+    def __init__(self, session: Direct, registry: Registry | None, *, store: bool = True) -> None:
+        self._session, self.registry, self._store = session, registry, store
 
     async def draftable(self, document: Document) -> Source:
         self._session.tenant()  # refuses workflow code
@@ -67,16 +69,20 @@ class Publisher:
         return []
 
     async def prepare(
-        self, documents: Iterable[Document], kept: Mapping[Wanted, dict[str, str]] | None = None
+        self, documents: Iterable[Document | Source], kept: Callees | None = None
     ) -> list[Ready]:
         """Callees come before their callers. `kept` has contents to pin in place of today's."""
         self._session.tenant()
         checked, problems = await asyncio.to_thread(_check_each, documents)
-        wanted = {_wanted(node) for each in checked for node in each.calls} - set(kept or ())
+        wanted = {wanted_by(node) for each in checked for node in each.calls} - set(kept or ())
         names = {validation.name_of(each.source) for each in checked}
         wanted -= {(name, None) for name in names}
         # A document that calls nothing else can be checked where there is no database.
-        stored = await self._session.query(partial(_callees, wanted=wanted)) if wanted else {}
+        stored = (
+            await self._session.query(partial(_callees, wanted=wanted))
+            if wanted and self._store
+            else {}
+        )
         linker = _Linker(checked, {**stored, **(kept or {})}, self.registry)
         ready = await asyncio.to_thread(linker.link)
         for each in checked:
@@ -86,12 +92,13 @@ class Publisher:
         return ready
 
 
-def _check_each(documents: Iterable[Document]) -> tuple[list[Validation], list[Problem]]:
+def _check_each(documents: Iterable[Document | Source]) -> tuple[list[Validation], list[Problem]]:
     checked: list[Validation] = []
     unreadable: list[Problem] = []
     for document in documents:
         try:
-            checked.append(Validation(reading.read(document)))
+            source = document if isinstance(document, Source) else reading.read(document)
+            checked.append(Validation(source))
         except Invalid as refusal:
             if not refusal.problems:
                 raise
@@ -99,9 +106,8 @@ def _check_each(documents: Iterable[Document]) -> tuple[list[Validation], list[P
     return checked, unreadable
 
 
-def _callees(tx: Transaction, scope: Scope, wanted: set[Wanted]) -> dict[Wanted, dict[str, str]]:
-    """The contents of each, its own first; none for a graph that exists and cannot be called."""
-    found: dict[Wanted, dict[str, str]] = {}
+def _callees(tx: Transaction, scope: Scope, wanted: set[Wanted]) -> Callees:
+    found: Callees = {}
     for name, number in wanted:
         if (graph := revisions.find(tx, scope, name)) and graph.latest:
             found[name, number] = {}
@@ -118,7 +124,7 @@ class _Linker:
     def __init__(
         self,
         checked: list[Validation],
-        callees: dict[Wanted, dict[str, str]],
+        callees: Callees,
         registry: Registry | None,
     ) -> None:
         self._checked, self._callees, self._registry = checked, callees, registry
@@ -153,7 +159,8 @@ class _Linker:
     def _link(self, each: Validation) -> Ready | None:
         for node in each.tasks:
             self._check_task(each, node)
-        pins, contents, complete = {}, {}, True
+        contents: dict[str, str] = {}
+        pins, complete = {}, True
         for node in each.calls:
             if found := self._callee(each, node):
                 pins[node.id] = next(iter(found))
@@ -177,7 +184,7 @@ class _Linker:
             each.source.report("unknown_handler", _place(node, "task"), problem)
 
     def _callee(self, each: Validation, node: Node) -> dict[str, str] | None:
-        name, number = wanted = _wanted(node)
+        name, number = wanted = wanted_by(node)
         found = self._callees.get(wanted)
         if found or self._sibling(node):
             return found

@@ -70,6 +70,12 @@ class Source:
                 reader.read(self.text.replace("\t", " "))
         return reader.lines
 
+    def standing_for(self, data: Any) -> "Source":
+        """Data that this is a part of, whose problems are placed in this text."""
+        whole = Source(self.text, data, self.file)
+        whole.lines = self.lines
+        return whole
+
     def problem(self, code: str, place: Place, message: str) -> Problem:
         known = (place[:length] for length in range(len(place), -1, -1))
         line = next((self.lines[part] for part in known if part in self.lines), None)

@@ -127,6 +127,11 @@ def page(tx: Transaction, scope: Scope, name: str, limit: int, after: str | None
     return make_page(found, limit, lambda row: _stored(row).record, lambda row: row[1:2])
 
 
+def _change(row: Row) -> GraphChange:
+    action, number, by, at, _ = row
+    return GraphChange(action, number, by, to_datetime(at))
+
+
 def history(
     tx: Transaction, scope: Scope, name: str, limit: int, after: str | None
 ) -> Page[GraphChange]:
@@ -136,9 +141,7 @@ def history(
         " WHERE tenant = ? AND name = ? AND seq < ? ORDER BY seq DESC LIMIT ?",
         *(scope.tenant, name, _before(after), limit + 1),
     )
-    return make_page(
-        found, limit, lambda row: GraphChange(*row[:3], to_datetime(row[3])), lambda row: row[4:]
-    )
+    return make_page(found, limit, _change, lambda row: row[4:])
 
 
 def contents(tx: Transaction, scope: Scope, digest: str) -> dict[str, str]:

@@ -12,7 +12,9 @@ from jsonschema import Draft202012Validator, ValidationError
 from casework.graphs.reading import Place, Source
 from casework.graphs.topology import KINDS, kind_of
 
-FORMAT = json.loads(Path(__file__).with_name("graph.schema.json").read_text(encoding="utf-8"))
+FORMAT: dict[str, Any] = json.loads(
+    Path(__file__).with_name("graph.schema.json").read_text(encoding="utf-8")
+)
 MAX_NODES: int = FORMAT["properties"]["nodes"]["maxProperties"]
 MAX_EDGES: int = FORMAT["properties"]["edges"]["maxItems"]
 MAX_PASSES: int = FORMAT["$defs"]["repeat"]["properties"]["repeat"]["properties"]["max"]["maximum"]
@@ -50,7 +52,7 @@ def check(source: Source, part: str, value: Any, place: Place) -> Any:
         inner = (*place, *error.absolute_path)
         if error.validator == "additionalProperties":
             known = _known(error)
-            for key in [key for key in error.instance if key not in known]:  # type: ignore[attr-defined]
+            for key in [key for key in error.instance if key not in known]:
                 source.report("unknown_key", (*inner, key), f"unknown key{suggestion(key, known)}")
                 bad |= set() if error.absolute_path else {key}
             continue

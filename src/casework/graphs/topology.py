@@ -43,7 +43,12 @@ class Node:
     @property
     def work(self) -> dict[str, Any]:
         """The part that may name a task or a call."""
-        return self.spec["fan_out"] if self.kind == "fan_out" else self.spec  # type: ignore[no-any-return]
+        return self.spec["fan_out"] if self.kind == "fan_out" else self.spec
+
+    @property
+    def reports(self) -> bool:
+        """Whether a repeat goes on at its bound, in place of failing."""
+        return bool(self.spec["repeat"].get("exhausted") == "continue")
 
     @property
     def policy(self) -> str:
