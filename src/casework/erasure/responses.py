@@ -3,23 +3,21 @@
 from hashlib import sha256
 from typing import Literal
 
-from casework.db import Transaction
+from casework.db import Table, Transaction
 
 Kind = Literal["run", "case", "task", "event", "memory"]
 #: Something whose content a request or its response may hold.
 Quote = tuple[Kind, str]
 
+_CONTENT = Table.of("inbox", "tenant scope id state digest response", key=3)
+
 
 def event_name(source: str, event_id: str) -> str:
-    return sha256(f"{source}\0{event_id}".encode()).hexdigest()
+    return sha256(f"{source}\0{event_id}".encode(errors="surrogatepass")).hexdigest()
 
 
 def erase(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
     """The entries stay, so that a repeat of such a request is still not done again."""
-    tx.among(
-        "UPDATE inbox SET state = 'erased', digest = NULL, response = NULL"
-        " WHERE (tenant, scope, id) IN (SELECT tenant, scope, id FROM inbox_quotes"
-        " WHERE tenant = ? AND kind = ? AND thing IN ({}))",
-        (tenant, kind),
-        things,
-    )
+    sql = "SELECT scope, id FROM inbox_quotes WHERE tenant = ? AND kind = ? AND thing IN ({})"
+    for scope, entry_id in tx.among(sql, (tenant, kind), things):
+        tx.update(_CONTENT, (tenant, scope, entry_id, "erased", None, None))

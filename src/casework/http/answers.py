@@ -1,16 +1,16 @@
 """What a route returns, as a response."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, get_origin
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 from starlette.responses import Response
 
 from casework.codec.values import to_json
-from casework.erasure.records import Erasure
 from casework.erasure.responses import Kind, Quote
 from casework.http.callers import Answer, Caller
 from casework.http.problems import HEADERS
 from casework.inbox.replies import Saved
+from casework.paging import Page
 
 T = TypeVar("T")
 
@@ -18,6 +18,14 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Items(Generic[T]):
     items: list[T]
+
+
+@dataclass(frozen=True)
+class Paged(Items[T]):
+    """Pass `next` as `after` for the rest. It is null on the last page."""
+
+    items: list[T]
+    next: str | None
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,14 @@ class Presenter:
     #: Whether every byte of the request's body counts, even if it happens to be JSON.
     opaque_body: bool
 
+    @property
+    def model(self) -> Any:
+        """For the description. Pydantic cannot see what a `Page` holds."""
+        origin, inner = get_origin(self.gives), get_args(self.gives)
+        if origin is Page:
+            return Paged[inner[0]]  # type: ignore[valid-type]
+        return inner[0] if origin is Answer else self.gives
+
     def is_answer(self, value: Any) -> bool:
         return isinstance(value, get_origin(self.gives) or self.gives)
 
@@ -52,10 +68,11 @@ class Presenter:
     def quotes(self, call: Caller, value: Any) -> list[Quote]:
         if isinstance(value, Answer) and value.about:
             return [*call.quotes, value.about]
-        thing = call.request.path_params.get("id") or getattr(value, "id", None)
-        if self.about is None or thing is None or isinstance(value, Erasure):
+        if self.about is None:
             return call.quotes
-        return [*call.quotes, (self.about, thing)]
+        # The two differ for a run that has restarted.
+        things = {call.request.path_params.get("id"), getattr(value, "id", None)}
+        return [*call.quotes, *((self.about, each) for each in things if isinstance(each, str))]
 
     @staticmethod
     def respond(saved: Saved, headers: dict[str, str] | None = None) -> Response:

@@ -8,7 +8,7 @@ async def claim(call: Calling, id: str) -> Task:
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial, wraps
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from fastapi.routing import APIRoute
@@ -21,7 +21,7 @@ from starlette.types import Scope
 from casework.erasure.responses import Kind
 from casework.http import callers, idempotency, problems
 from casework.http.answers import Presenter
-from casework.http.callers import Answer, Caller
+from casework.http.callers import Caller
 from casework.inbox import content
 from casework.tokens.records import TokenScope
 
@@ -114,13 +114,13 @@ class Routes:
         def register(endpoint: Endpoint) -> Endpoint:
             signature = inspect.signature(endpoint)
             guarded, gives = "call" in signature.parameters, signature.return_annotation
-            description = {"security": [{"token": [str(needs or START)]}] if guarded else []}
+            security = [{"token": [str(needs or START)]}] if guarded else []
+            description: dict[str, Any] = {"security": security}
             handler: Callable[..., Any] = endpoint
             if gives is not Response and not inspect.isasyncgenfunction(endpoint):
-                model = get_args(gives)[0] if get_origin(gives) is Answer else gives
-                options["response_model"] = model
                 keyed = (needs or START) if method == "POST" and guarded else None
                 presenter = Presenter(gives, status, self._about, opaque_body)
+                options["response_model"] = presenter.model
                 handler = _answering(endpoint, presenter, keyed)
                 if keyed:
                     description["parameters"] = [idempotency.PARAMETER]

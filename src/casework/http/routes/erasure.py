@@ -16,7 +16,7 @@ from casework.paging import Page
 routes = Routes("erasure")
 
 
-class Grounds(Body):
+class NewHold(Body):
     reason: str
 
 
@@ -43,7 +43,7 @@ def _holds(tag: str, path: str, part: Callable[[App], Any]) -> Routes:
     held = Routes(tag)
 
     @held.post(f"{path}/{{id}}/hold", ERASE)
-    async def hold(call: Calling, id: str, body: Grounds) -> Changed:
+    async def hold(call: Calling, id: str, body: NewHold) -> Changed:
         """Blocks every way of erasing it."""
         return await call.shaped(part(call.app).hold(id, by=call.by, reason=body.reason), Changed)
 
@@ -53,6 +53,12 @@ def _holds(tag: str, path: str, part: Callable[[App], Any]) -> Routes:
         return await call.shaped(releasing, Changed)
 
     return held
+
+
+@routes.get("/runs/{id}/preview", READ)
+async def preview_run(call: Calling, id: str) -> Erased:
+    """What erasing it would erase now."""
+    return await call.app.runs.preview_erasure(id)
 
 
 @routes.post("/runs/{id}/erase", ERASE)

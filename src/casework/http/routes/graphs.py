@@ -218,7 +218,7 @@ async def preset(call: Calling, name: str, preset: str) -> Preset:
 @routes.put("/graphs/{name}/presets/{preset}", AUTHOR)
 async def put_preset(call: Calling, name: str, preset: str, body: NewPreset) -> Preset:
     """Adds a preset or, given the `generation` that was read, replaces it."""
-    options = dict(vars(body), limits=limits_of(body.limits))
+    options: dict[str, Any] = vars(body) | {"limits": limits_of(body.limits)}
     return await call.app.graphs.put_preset(name, preset, **options)
 
 

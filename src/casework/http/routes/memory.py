@@ -13,7 +13,7 @@ from casework.memory.records import Derivation, Memory, Sensitivity, Trust
 routes = Routes("memory", "memory")
 
 
-class Source(Body):
+class MemorySource(Body):
     id: str
     version: int
     digest: str
@@ -26,7 +26,7 @@ class NewMemory(Body):
     id: str | None = None
     trust: Annotated[Trust, Strict(False)] = Trust.UNTRUSTED
     sensitivity: Annotated[Sensitivity, Strict(False)] = Sensitivity.INTERNAL
-    derived_from: list[Source] = Field(default_factory=list)
+    derived_from: list[MemorySource] = Field(default_factory=list)
     provenance: Any = None
     expires_at: When | None = None
     keep_for: Seconds | None = None
@@ -40,7 +40,8 @@ class Ids(Body):
 async def remember(call: Calling, body: NewMemory) -> Memory:
     """Writes a new memory, or the next version of `id`."""
     sources = [(each.id, each.version, each.digest) for each in body.derived_from]
-    return await call.app.memory.remember(**dict(vars(body), derived_from=sources), by=call.by)
+    options: dict[str, Any] = vars(body) | {"derived_from": sources, "by": call.by}
+    return await call.app.memory.remember(**options)
 
 
 @routes.post("/memories/touch", START)

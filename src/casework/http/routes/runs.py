@@ -74,7 +74,7 @@ async def start(call: Calling, body: Start) -> Answer[StartedRun]:
     """
     if body.replace:
         call.require(OPERATE)
-    options = vars(body) | {"by": call.by, "limits": limits_of(body.limits)}
+    options: dict[str, Any] = vars(body) | {"by": call.by, "limits": limits_of(body.limits)}
     name, given = options.pop("workflow"), options.pop("input")
     if body.revision is not None or body.preset is not None:
         return await starts.started(call, call.app.graphs.start(name, given, **options))
