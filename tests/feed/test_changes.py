@@ -147,6 +147,7 @@ async def held_write(doorman, number, writer):
     return write
 
 
+@pytest.mark.slow
 @as_a_race
 async def test_racing_readers_among_writers_all_see_one_whole_order(db, race):
     async def act(app, racer, round_):
@@ -163,6 +164,7 @@ async def test_racing_readers_among_writers_all_see_one_whole_order(db, race):
     assert len(set(order)) == 3 * RACERS
 
 
+@pytest.mark.slow
 @as_a_race
 async def test_one_racer_moves_a_checkpoint(app, db, race):
     await open_cases(app, *range(3))

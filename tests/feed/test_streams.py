@@ -119,6 +119,6 @@ async def test_erasure_leaves_no_byte_of_a_chunk_even_from_a_thread_that_runs_on
     erased.set()
     await asyncio.to_thread(done.wait, PATIENCE)
     await app.cases.open("claim", {"a write": "that commits later"})
-    assert not traces(db, [*marks, "zq-late"])
+    await until(lambda: not traces(db, [*marks, "zq-late"]))  # a reader can put clearing off
     with pytest.raises(Forgotten):
         await heard(app, run)

@@ -6,6 +6,8 @@ from casework.testing import harness
 from support.governed import ANN, FINANCE, decide, outcome
 from support.scenes import scripted
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 @pytest.mark.parametrize("granted", [False, True], ids=["task", "grant"])

@@ -4,12 +4,21 @@ from decimal import Decimal
 
 import pytest
 
-from casework import AlreadyFinal, Conflict, Denied, Invalid, Limits, RunFailed, current_call
+from casework import (
+    AlreadyFinal,
+    Conflict,
+    Denied,
+    Invalid,
+    Landed,
+    Limits,
+    RunFailed,
+    current_call,
+)
 
 from support import reaches, until
 from support.governed import outcome, register_spender
 from support.replay import force_rebuilds
-from support.scenes import Busy, Gate, register_echo, rests, scripted
+from support.scenes import Busy, Gate, register_echo, rests, scripted, start_calling
 
 pytestmark = pytest.mark.usefixtures("worker")
 
@@ -109,6 +118,15 @@ async def test_what_a_step_spent_counts_when_the_workflow_gives_it_up(app, clock
     await gate.entered()
     clock.advance(seconds=61)
     assert await outcome(run) == 5
+
+
+async def test_what_a_check_spends_counts(app):
+    async def find(invoice):
+        current_call().spend(2)
+        return Landed("receipt")
+
+    run = await start_calling(app, scripted(app.effect, "pay", ConnectionResetError(), check=find))
+    assert (await reaches(app, run, "completed")).spent == 2
 
 
 async def test_a_restart_does_not_reset_the_spend(app):

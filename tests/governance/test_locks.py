@@ -8,10 +8,10 @@ import pytest
 from casework import Invalid, Limits, RunFailed, Shared, current_call
 
 from support import PATIENCE, reaches, sql, until
-from support.governed import locked_out, outcome
+from support.governed import locked_out, outcome, release
 from support.races import as_a_race
 from support.replay import force_rebuilds
-from support.scenes import Busy, Gate, call_reaches, rests, scripted, start_in_doubt
+from support.scenes import Busy, Gate, call_reaches, rests, scripted, start_calling, start_in_doubt
 
 
 def spelt(names):
@@ -120,6 +120,26 @@ async def test_a_call_in_doubt_keeps_its_locks_until_it_is_repaired(rooms, verdi
     result = "receipt" if verdict == "succeeded" else None
     await app.runs.repair(doubted.id, verdict, reason="looked", result=result)
     await rooms.leave(waiter)
+
+
+async def test_a_repair_frees_the_locks_of_a_run_whose_workflow_is_gone(app, db, clock):
+    async with release(db, clock, lambda app: None) as old:
+        doubted, _ = await start_in_doubt(old, locks=["A"])
+    rooms = Rooms(app)
+    async with app.worker(grace=0):
+        waiter = await rooms.waiting("A")
+        await app.runs.repair(doubted.id, "succeeded", reason="looked", result="receipt")
+        await rooms.leave(waiter)
+
+
+async def test_a_worker_that_stops_leaves_no_lock_of_a_step_behind(app, db, clock):
+    gate = Gate()
+    async with release(db, clock, lambda app: None) as old:
+        await start_calling(old, scripted(old.step, "read", gate, locks=["A"]))
+        await gate.entered()
+    rooms = Rooms(app)
+    async with app.worker(grace=0):
+        await rooms.leave(await rooms.holding("A"))
 
 
 async def test_a_lock_is_free_during_a_backoff_and_after_a_step_is_given_up(rooms, clock):

@@ -1,8 +1,9 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from casework import Denied, Invalid, Limits
+from casework import AlreadyFinal, Denied, Invalid, Limits
 
 from support import reaches, until
 from support.governed import children, outcome, register_spender
@@ -106,7 +107,8 @@ async def test_children_on_racing_workers_never_pass_the_attempts_of_their_tree(
 
     async def act(app, racer, round_):
         if round_:
-            await app.runs.raise_limit(run.id, "tree_attempts", old=5, new=6 * RACERS)
+            with suppress(AlreadyFinal):  # the others were quicker
+                await app.runs.raise_limit(run.id, "tree_attempts", old=5, new=6 * RACERS)
             return await app.runs.result(run.id, timeout=30)
         kids = await children(app, run, RACERS)
         for child in kids:
