@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from casework.cli import options, timeline
+from casework.cli import options, run_deploys, run_erasure, timeline
 from casework.cli.commands import Invocation, command, group
 from casework.cli.options import After, By, Limit, Reason, RunId
+from casework.errors import NotFound
 from casework.runs.records import Run
 
 commands = group("runs", "Look at runs and steer them.")
@@ -76,6 +77,43 @@ async def show(cli: Invocation, id: RunId) -> None:
 
 
 @command(commands)
+async def find(
+    cli: Invocation,
+    key: Annotated[str | None, _filter("KEY", "The key that it was started with.")] = None,
+    exclusive: Annotated[str | None, _filter("NAME", "Its exclusive name.")] = None,
+) -> None:
+    """Find the newest run with a key or an exclusive name.
+
+    The exit status is 1 if there is none.
+    """
+    if (key is None) == (exclusive is None):
+        raise typer.BadParameter("give either --key or --exclusive")
+    run = await cli.app.runs.find(key=key, exclusive=exclusive)
+    if run is None:
+        wanted = f"exclusive name {exclusive!r}" if key is None else f"key {key!r}"
+        raise NotFound(f"no run has the {wanted}")
+    _report(cli, run)
+
+
+@command(commands)
+async def linked(
+    cli: Invocation,
+    external_id: Annotated[str, typer.Argument(metavar="ID", help="An outside system's id.")],
+) -> None:
+    """Find the attempt that an outside id is linked to.
+
+    A pipe gets the run's id, the call and the attempt. The exit status is 1 if there is none.
+    """
+    link = await cli.app.runs.linked(external_id)
+    if link is None:
+        raise NotFound(f"no attempt is linked to {external_id!r}")
+    if cli.out.as_json:
+        cli.out.json(link)
+    else:
+        cli.out.table([[link.run_id, link.call, link.attempt]], header=["run", "call", "attempt"])
+
+
+@command(commands)
 async def pause(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
     """Start no new attempt in a run.
 
@@ -139,10 +177,63 @@ async def repair(
 
 
 @command(commands)
+async def retry(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
+    """Let a failed run go on from where it failed.
+
+    Finished calls are not made again. It is refused once the run has compensated.
+    """
+    _report(cli, await cli.app.runs.retry(id, by=by, reason=reason))
+
+
+@command(commands)
+async def detach(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
+    """Free the exclusive name of a run that needs repair."""
+    _report(cli, await cli.app.runs.detach(id, by=by, reason=reason))
+
+
+@command(commands)
+async def move(
+    cli: Invocation,
+    id: RunId,
+    version: Annotated[
+        str | None, typer.Argument(metavar="VERSION", help="The version that takes it on.")
+    ] = None,
+    unversioned: Annotated[
+        bool, typer.Option("--unversioned", help="To the workflow that has no version.")
+    ] = False,
+    by: By = None,
+    reason: Reason = None,
+) -> None:
+    """Hand a live run to another version of its workflow.
+
+    No worker may be at work on it, and none of its effects or operations may be unsettled.
+    """
+    if (version is None) != unversioned:
+        raise typer.BadParameter("give either VERSION or --unversioned")
+    _report(cli, await cli.app.runs.move(id, version, by=by, reason=reason))
+
+
+@command(commands)
+async def clear_copy(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
+    """Vouch that a restored run went no further elsewhere.
+
+    Its new effects then no longer start in doubt. It stays paused until it is resumed.
+    """
+    _report(cli, await cli.app.runs.clear_copy(id, by=by, reason=reason))
+
+
+@command(commands)
 async def verify(cli: Invocation, id: RunId) -> None:
     """Check a run's journal and print its head hash."""
     head = await cli.app.runs.verify(id)
     cli.out.answer(head, {"id": id, "head": head})
+
+
+command(commands)(run_deploys.check)
+command(commands)(run_deploys.versions)
+command(commands)(run_erasure.erase)
+command(commands)(run_erasure.hold)
+command(commands)(run_erasure.release_hold)
 
 
 def _why(run: Run) -> str | None:

@@ -32,6 +32,9 @@ async def worker(
     grace: Annotated[
         float, options.duration("How long effects in flight may go on once it is told to stop.")
     ] = 30,
+    retain: Annotated[
+        float | None, options.duration("Prune runs and cases that ended longer ago than this.")
+    ] = None,
 ) -> None:
     """Run an app's workflows until stopped.
 
@@ -39,7 +42,7 @@ async def worker(
     new, lets effects finish, hands its runs back and exits with 0. A second signal stops it at
     once, and leaves the effects in flight in doubt.
     """
-    working = cli.app.worker(concurrency=concurrency, lease=lease, grace=grace)
+    working = cli.app.worker(concurrency=concurrency, lease=lease, grace=grace, retain=retain)
     _log_to_stderr(as_json=cli.out.as_json)
     stop = _stop_on_signal()
     async with working:
