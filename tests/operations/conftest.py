@@ -1,0 +1,1 @@
+from support.flow import t  # noqa: F401
