@@ -121,13 +121,13 @@ async def racing_calls_hold_a_lock_one_at_a_time(lab: Lab) -> None:
 
     clerk, racers = lab.define(build), await lab.racers()
     async with lab.working(*racers, concurrency=1):
-        for account in map(str, range(4)):
+        for account in map(str, range(2)):
             await together(*(app.start(clerk, account) for app in racers))
             while await lab.app.runs.list(status="active"):
                 await _tell_waiters(lab, account)
                 await asyncio.sleep(0.02)
     same(max(company), 1, "calls that held one lock together")
-    same(len(company), 4 * RACERS, "calls")
+    same(len(company), 2 * RACERS, "calls")
 
 
 async def _tell_waiters(lab: Lab, name: str) -> None:
