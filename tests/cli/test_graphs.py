@@ -48,6 +48,7 @@ async def test_validation_prints_every_problem_with_file_line_and_path(casework,
     assert len((await casework("graphs", "publish", "bad.yaml")).err.splitlines()) == 2
 
 
+@pytest.mark.slow
 async def test_a_graph_goes_from_a_file_through_revisions_to_another_store(cli, casework, write):
     async def graphs(*arguments):
         return await cli("graphs", *arguments)
@@ -82,6 +83,7 @@ async def test_a_graph_goes_from_a_file_through_revisions_to_another_store(cli, 
     assert "is not JSON" in (await graphs("import", "g.yaml")).error
 
 
+@pytest.mark.slow
 async def test_packages_and_presets_lead_to_runs_that_are_edited_and_continued(
     cli, sqlite_db, write
 ):

@@ -108,6 +108,16 @@ async def test_a_join_that_fails_fast_can_be_collected_by_another(bank, late_fai
     assert (await bank.states(run))["in"] == "failed"
 
 
+@pytest.mark.slow
+async def test_joins_cannot_double_a_value_without_bound(bank):
+    nodes, edges = {"j0": {"branch": "true"}}, []
+    for n in range(1, 40):
+        nodes |= {f"a{n}": {"branch": "true"}, f"j{n}": {"join": None}}
+        edges += [f"j{n - 1}>a{n}", f"a{n}>j{n}", f"j{n - 1}>j{n}"]
+    run = await bank.start(graph(nodes, *edges), "x" * 3_000_000)
+    assert "node j3: Invalid: its output is at least" in await failure(run)
+
+
 async def test_a_fan_out_keeps_the_order_and_its_limit_on_concurrency(app, bank):
     run = await bank.start(each("wait_all", "slow", concurrency=2), [1, 2, 3, 3])
     await bank.reaches(1)

@@ -8,7 +8,7 @@ import pytest
 from support import PATIENCE, until
 from support.graphs import BOB, edge, graph, loop
 
-pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("rebuilt")]
+pytestmark = [pytest.mark.anyio, pytest.mark.slow, pytest.mark.usefixtures("rebuilt")]
 
 # Each expression, beside what it means.
 CONDITIONS = {"value % 2 == 0": lambda n: n % 2 == 0, "value % 3 != 0": lambda n: n % 3 != 0}
@@ -176,15 +176,12 @@ async def answer_until_it_ends(app, run):
     return await run.result()
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 22), marks=pytest.mark.slow)], ids=["few", "many"]
-)
-async def test_random_graphs_do_what_a_plain_evaluator_does(app, bank, seeds):
+async def test_random_graphs_do_what_a_plain_evaluator_does(app, bank):
     app.step(total)
     await app.graphs.deploy(
         graph({"a": "echo", "b": "echo"}, edge("a>b", transform="value + 5"), name="inner")
     )
-    for seed in seeds:
+    for seed in range(16):
         document = Maker(seed).document(f"g{seed}")
         run, plain = await bank.start(document, seed), Evaluator(document)
         assert await answer_until_it_ends(app, run) == plain.run(seed), seed

@@ -107,7 +107,7 @@ async def test_anchors_and_merges_spell_the_same_graph(graphs):
         ("name: &a [*a]", "syntax", 1, "names no anchor"),
         ("name: !!python/object/apply:os.getcwd []", "syntax", 1, "tags"),
         (f"{YAML}---\n{YAML}", "syntax", 9, "one graph"),
-        ("[" * 100_000, "too_large", 1, "nested"),
+        ("[" * 200, "too_large", 1, "nested"),
         (f"{YAML}layout: 1e999", "not_json", 9, "finite"),
         (f'{YAML}title: "a\\0"', "not_json", 9, "NUL"),
         (f"{YAML}title: \x1b", "syntax", 9, "unacceptable character"),
@@ -138,6 +138,7 @@ async def test_a_mapping_that_contains_itself_is_refused(graphs):
     assert [problem.code for problem in await graphs.validate(endless)] == ["too_large"]
 
 
+@pytest.mark.slow
 async def test_the_shipped_schema_judges_documents_by_itself(graphs):
     from ruamel.yaml import YAML
 

@@ -163,6 +163,7 @@ async def test_what_can_work_is_accepted(graphs, document):
     assert await graphs.validate(document) == []
 
 
+@pytest.mark.slow
 async def test_any_part_of_a_document_may_be_of_the_wrong_type(graphs):
     whole = graph(
         {

@@ -201,6 +201,7 @@ class _Interpreter:
         elif node.kind == "join":
             self._require_members(node, sources)
             value = _joined(node, arrived, sources)
+            codec.encode(value, None, "its output")  # or a row of joins could double it for ever
         else:
             value = _agreed(node, arrived)
         if node.kind != "input" and "input" in node.spec:
