@@ -14,7 +14,6 @@ from casework.engine import attempts
 from casework.engine.attempts import Bench, CurrentCall
 from casework.engine.definitions import Registry
 from casework.engine.operations import Observation, OperationDefinition
-from casework.engine.outbox import Outbox
 from casework.engine.patience import persistently
 from casework.errors import CallFailed, Invalid
 from casework.journal.entries import Entry, Kind, Seen
@@ -30,6 +29,7 @@ class Observer:
         self._bench, self._registry = bench, registry
         self._database = bench.office.database
         self.looks: dict[tuple[str, str, int], asyncio.Task[None]] = {}
+        self._next: dict[tuple[str, str, int], Job] = {}
         #: How often it has set out to take jobs. The test harness waits for this to stand still.
         self.takes = 0
         self._is_taking, self._one_at_a_time = False, asyncio.Lock()
@@ -60,10 +60,21 @@ class Observer:
         self.takes, self._is_taking = self.takes + 1, True
         every = {name: definition.every for name, definition in known.items()}
         for job in await self._database.write(lambda tx: operations.take_due(tx, every, now, room)):
-            if job[:3] not in self.looks:
-                work = self._look(job, known[job.name])
-                self.looks[job[:3]] = task = attempts.start_task(work, self._bench.context.copy())
-                task.add_done_callback(partial(self.looks.pop, job[:3]))
+            self._begin(job)
+
+    def _begin(self, job: Job) -> None:
+        if job[:3] in self.looks:  # it has been put off all the same, so it must not be dropped
+            self._next[job[:3]] = job
+            return
+        work = self._look(job, self.known[job.name])
+        self.looks[job[:3]] = task = attempts.start_task(work, self._bench.context.copy())
+        task.add_done_callback(partial(self._ended, job))
+
+    def _ended(self, job: Job, task: asyncio.Task[None]) -> None:
+        del self.looks[job[:3]]
+        following = self._next.pop(job[:3], None)
+        if following and not task.cancelled():
+            self._begin(following)
 
     def stop(self) -> None:
         for task in self.looks.values():
@@ -72,8 +83,8 @@ class Observer:
     async def _look(self, job: Job, definition: OperationDefinition) -> None:
         name, bench = f"the job of call {job.call} of run {job.run_id}", self._bench
         content = codec.parse(job.content, name)
-        outbox = Outbox(bench.office, Origin(*job[:3], job.attempt))
-        about = CurrentCall(content["key"], job.attempt, *job[1::-1], self._registry, outbox)
+        origin = Origin(*job[:3], job.attempt)
+        about = CurrentCall(content["key"], origin, self._registry, bench.office)
         attempts.current.set(about)
         try:
             receipt = codec.adopt(content["receipt"], definition.returns, "the receipt")
@@ -84,10 +95,9 @@ class Observer:
             entry = Entry(Kind.OBSERVED, bench.clock(), job.call, facts, failures.capture(error))
             look_at = None
         if about._spent:
-            entry.facts["spent"] = str(sum(about._spent))
-        if outbox.is_busy:
-            outbox.when_empty((stored := asyncio.Event()).set)
-            await stored.wait()
+            entry.facts["spent"] = str(about._spent)
+        about._once_stored((stored := asyncio.Event()).set)
+        await stored.wait()
         await persistently(
             lambda: self._database.write(lambda tx: repair.report_look(tx, job, entry, look_at)),
             name,
