@@ -90,7 +90,7 @@ async def main():
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--others", type=int, default=40, help="how many faults of other kinds")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--patience", type=float, default=120, help="seconds for runs to end in")
+    parser.add_argument("--patience", type=float, default=240, help="seconds for runs to end in")
     parser.add_argument("--without", choices=sabotage.WAYS, help="switch a safeguard off")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="casework-torture-"))

@@ -26,6 +26,7 @@ class Office:
         self._app, self._port, self._chance, self._notes = app, port, chance, notes
         self._orders = map(str, itertools.count(1))
         self._to_erase = {}
+        self._is_swamped = False
         self._first_doubted = {}
         self._left_in_doubt = set()
 
@@ -36,6 +37,9 @@ class Office:
         await self._app.graphs.deploy(shop.GRAPH)
 
     async def order(self):
+        if self._is_swamped:
+            await asyncio.sleep(0.05)
+            return
         app, order = self._app, next(self._orders)
         workflow = self._chance.choice(list(shop.OWED))
         subject = f"buyer {order}" if workflow == "personal" else None
@@ -51,8 +55,11 @@ class Office:
             self._to_erase[run.id] = subject
 
     async def do_the_rounds(self):
-        for duty in (self._decide, self._repair, self._erase):
+        for duty in (self._decide, self._repair, self._erase, self._count_backlog):
             await insistently(duty)
+
+    async def _count_backlog(self):
+        self._is_swamped = bool((await self._app.runs.list(status="queued", limit=100)).next)
 
     async def has_work(self):
         active = await insistently(lambda: self._app.runs.list(status="active", limit=1000))

@@ -2,6 +2,7 @@
 
 from casework.journal import chain
 from casework.runs.ownership import Claim
+from casework.runs.turns import Turn
 
 
 def without_intents():
@@ -15,7 +16,7 @@ def without_intents():
                 held[row.id].insert(0, new.pop())
         append(tx, row, new)
 
-    chain.append = append_late
+    chain.append, Turn.only_appends = append_late, False
 
 
 def without_fencing():

@@ -112,6 +112,7 @@ def define(db, port, offset):
 
 def work(db, port, offset, log, broken):
     logging.basicConfig(filename=log, format="%(process)d %(levelname)s %(message)s")
+    logging.raiseExceptions = False  # a full disk stops the log too
     if broken:
         sabotage.WAYS[broken]()
 

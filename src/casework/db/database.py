@@ -50,7 +50,7 @@ class _Resources:
         self.writer = Pool(self.driver.connect, exclusive=True)
         self.readers = ThreadPoolExecutor(_THREADS, "casework-reader")
         self.writers = ThreadPoolExecutor(_THREADS, "casework-transaction")
-        self.group = GroupWriter(partial(self.commit, self.writer))
+        self.group = GroupWriter(partial(self.commit, self.writer), self.commit_at_once)
         self.listeners: dict[Listener, asyncio.AbstractEventLoop] = {}
         self.listeners_lock = threading.Lock()
         self.watching = False
@@ -64,6 +64,12 @@ class _Resources:
         if signals:
             self.announce(signals)
         return result
+
+    def commit_at_once(self, work: Callable[[Transaction], object]) -> bool:
+        done = self.driver.transact_at_once(self.writer, work)
+        if done and done[1]:
+            self.announce(done[1])
+        return done is not None
 
     def empty_log(self) -> bool:
         self.shared.pause()  # this process's own readers are waited for
@@ -132,8 +138,13 @@ class Database:
         bulk: Callable[[Transaction, list[Item]], Sequence[T | Exception]],
         items: Sequence[tuple[Item, Callable[[T | Exception], None]]],
     ) -> None:
-        """The same for many, each with a function that takes its answer and must not raise."""
-        self._resources.group.post(bulk, items)
+        """The same for many, each with a function that takes its answer and must not raise.
+
+        A lone item may be committed, and answered, before this returns.
+        """
+        group = self._resources.group
+        if not (len(items) == 1 and group.write_at_once(bulk, *items[0])):
+            group.post(bulk, items)
 
     def rebuild_file(self) -> asyncio.Future[None]:
         """Leaves no byte of a deleted row in SQLite's file. Takes as long as copying it."""

@@ -30,6 +30,12 @@ class Driver(ABC):
     ) -> tuple[T, set[Hashable]]:
         """The work's result and signals, after its commit. Retries deadlocks and busy errors."""
 
+    def transact_at_once(
+        self, pool: Pool, work: Callable[[Transaction], T]
+    ) -> tuple[T, set[Hashable]] | None:
+        """A write, if it needs to wait for nothing but the local disk. Else `None`."""
+        return None
+
     @abstractmethod
     def watch(
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]

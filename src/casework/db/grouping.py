@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,6 +22,8 @@ Commit = Callable[[Callable[[Transaction], Any]], Any]
 _MAX_GROUP = 512
 # The writer stays a moment after its last commit: being started again costs as much as a commit.
 _LINGER_SECONDS = 0.005
+# Only on a disk that syncs this quickly may a commit hold up an event loop.
+_QUICK_SECONDS = 0.002
 
 
 @dataclass(slots=True)
@@ -48,8 +51,9 @@ def one_by_one(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> li
 
 
 class GroupWriter:
-    def __init__(self, commit: Commit) -> None:
-        self._commit = commit
+    def __init__(self, commit: Commit, commit_at_once: Commit) -> None:
+        self._commit, self._commit_at_once = commit, commit_at_once
+        self._is_quick = False
         self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._lock = threading.Lock()
         self._writing = False
@@ -70,12 +74,32 @@ class GroupWriter:
                 self._thread.submit(self._write_all)
                 self._writing = True
 
+    def write_at_once(self, bulk: Bulk, item: Any, answer: Callable[[Any], None]) -> bool:
+        """Commits on the caller's thread, if that is quicker than waking the writer's and back."""
+        if not (self._is_quick and self._queue.empty()):
+            return False
+        job, began = _Job(bulk, item, asyncio.get_running_loop(), answer), time.monotonic()
+        try:
+            if not self._commit_at_once(lambda tx: _run(tx, [job])):
+                return False
+        except Exception as error:
+            job.result = error
+        except BaseException:  # Ctrl-C
+            job.loop.call_soon(answer, Unavailable("it was interrupted", may_have_committed=True))
+            raise
+        finally:
+            self._is_quick = time.monotonic() - began < _QUICK_SECONDS
+        answer(job.result)
+        return True
+
     def close(self) -> None:
         self._thread.shutdown()
 
     def _write_all(self) -> None:
         while jobs := self._next_group():
+            began = time.monotonic()
             self._write(jobs)
+            self._is_quick = time.monotonic() - began < _QUICK_SECONDS
             by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
             for job in jobs:
                 by_loop.setdefault(job.loop, []).append(job)
@@ -114,8 +138,9 @@ def _run(tx: Transaction, jobs: list[_Job]) -> None:
     by_bulk: dict[Bulk, list[_Job]] = {}
     for job in jobs:
         by_bulk.setdefault(job.bulk, []).append(job)
-    for bulk, alike in by_bulk.items():
+    for place, (bulk, alike) in enumerate(by_bulk.items(), 1):
         tx.locked.clear()
+        tx.is_ending = place == len(by_bulk)
         for job, result in zip(alike, bulk(tx, [job.item for job in alike]), strict=True):
             job.result = result
 

@@ -35,6 +35,13 @@ class Pool:
             self.give_back(None)
             raise
 
+    def take_if_idle(self) -> Any:
+        with self._lock:
+            if self._pauses or not self._idle:
+                return None
+            self._borrowed += 1
+            return self._idle.pop()
+
     def give_back(self, connection: Any) -> None:
         """`None` stands for a connection that broke; the idle ones are then suspect too."""
         with self._lock:

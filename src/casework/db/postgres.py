@@ -87,6 +87,8 @@ class PostgresTransaction(Transaction):
 
     def __init__(self, connection: Connection, begin: str) -> None:
         super().__init__()
+        #: Set by the driver. Sends what is unsent and the commit, in one round trip.
+        self.commit: Callable[[], None] | None = None
         self._cursor = psycopg.ClientCursor(connection)
         self._unsent = [begin]
 
@@ -100,6 +102,18 @@ class PostgresTransaction(Transaction):
             f" FROM {table.name} t WHERE {match} LIMIT ALL OFFSET 0 {lock}) found",
             _records(table, keys),
         )
+
+    def append(self, tips: Table, rows: Sequence[Row]) -> set[int]:
+        held = {table.name: _records(table, rows) for table, rows in self._inserts.items()}
+        self._inserts = {}
+        values = (_records(tips, rows), held.get("journal", "[]"), held.get("payloads", "[]"))
+        sql = "SELECT append_to_runs(?, ?, ?)"
+        if not (self.is_ending and self.commit):
+            return set(self.all(sql, *values)[0][0])
+        self.execute(sql, *values)
+        result = -3 if self.signals else -2
+        self.commit()
+        return set(self._cursor.set_result(result).fetchall()[0][0])
 
     def lock_names(self, names: Iterable[str]) -> None:
         digests = {hashlib.sha256(name.encode()).digest()[:8] for name in names}
@@ -256,12 +270,19 @@ class Postgres(driver.Driver):
     ) -> tuple[T, set[Hashable]]:
         begin = self.begin_write if write else BEGIN_READ
         tx = PostgresTransaction(connection, begin + self._pass_gate if gated else begin)
-        try:
-            result = work(tx)
+
+        def commit() -> None:
+            tx.commit = None
             if tx.signals:
                 tx.execute(f"NOTIFY casework, '{self._sender}'")
             tx.execute("COMMIT")
             self._commit(connection, tx, write=write)
+
+        tx.commit = commit
+        try:
+            result = work(tx)
+            if tx.commit is commit:
+                commit()
         except BaseException:
             try:
                 connection.rollback()

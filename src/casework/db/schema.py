@@ -12,6 +12,7 @@ from casework.errors import Corrupt, Invalid
 FORMAT = 1
 #: Holds a folder for each format, whose files make that format of the one before.
 MIGRATIONS = Path(__file__).parent / "migrations"
+_STATEMENT = re.compile(r"(?s)(?:\$\$.*?\$\$|[^;])+")  # a function's body has semicolons too
 
 
 class Sealed(StrEnum):
@@ -99,6 +100,6 @@ def statements(dialect: str, types: Mapping[str, str], after: int = 0) -> Iterat
             if path.suffixes[:-1] in ([], [f".{dialect}"]):
                 script = re.sub(r"--.*", "", path.read_text(encoding="utf-8"))
                 script = re.sub(rf"\b({'|'.join(types)})\b", lambda word: types[word[0]], script)
-                yield from filter(str.strip, script.split(";"))
+                yield from filter(str.strip, _STATEMENT.findall(script))
     yield "DELETE FROM casework_format"
     yield f"INSERT INTO casework_format (version) VALUES ({FORMAT})"

@@ -60,6 +60,11 @@ def _update_sql(table: Table, count: int) -> str:
     return f"UPDATE {table.name} SET {changes} {source} WHERE {match}"
 
 
+@lru_cache(maxsize=1024)
+def _append_sql(table: Table, count: int) -> str:
+    return f"{_update_sql(table, count)} RETURNING {', '.join(table.columns[:2])}"
+
+
 class SqliteTransaction(Transaction):
     leaves_traces = True
 
@@ -72,6 +77,14 @@ class SqliteTransaction(Transaction):
             return []
         self.flush()
         return self._in_chunks(_fetch_sql, table, keys)
+
+    def append(self, tips: Table, rows: Sequence[Row]) -> set[int]:
+        updated = set(self._in_chunks(_append_sql, tips, rows))
+        if len(updated) == len(rows):
+            return set()
+        for table, held in list(self._inserts.items()):
+            self._inserts[table] = [row for row in held if row[:2] in updated]
+        return {place for place, row in enumerate(rows) if row[:2] not in updated}
 
     def lock_names(self, names: Iterable[str]) -> None:
         """A writer already excludes every other."""
@@ -193,6 +206,20 @@ class Sqlite(driver.Driver):
         self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
     ) -> tuple[T, set[Hashable]]:
         return self._patiently(pool, lambda connection: self._once(connection, work, write=write))
+
+    def transact_at_once(
+        self, pool: Pool, work: Callable[[Transaction], T]
+    ) -> tuple[T, set[Hashable]] | None:
+        if (connection := pool.take_if_idle()) is None:
+            return None
+        try:
+            return self._once(connection, work, write=True)
+        except sqlite3.Error as error:
+            if is_contention(error):
+                return None
+            raise self.explain(error) from error
+        finally:
+            pool.give_back(connection)
 
     def _patiently(self, pool: Pool, work: Callable[[sqlite3.Connection], T]) -> T:
         deadline = time.monotonic() + driver.PATIENCE_SECONDS

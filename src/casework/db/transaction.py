@@ -40,6 +40,8 @@ class Transaction(ABC):
         self.signals: set[Hashable] = set()
         # Rows that this transaction has locked, so that all who change one share one object.
         self.locked: dict[Hashable, Any] = {}
+        #: Set when the work at hand is the last before the commit.
+        self.is_ending = False
         self._salts: list[bytes] = []
         self._salts_a_draw = 2
         self._inserts: dict[Table, list[Row]] = {}
@@ -113,6 +115,14 @@ class Transaction(ABC):
     @abstractmethod
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
         """The rows with these keys, in any order."""
+
+    @abstractmethod
+    def append(self, tips: Table, rows: Sequence[Row]) -> set[int]:
+        """Updates those runs that still match their rows' keys, and that nobody has locked.
+
+        The journal records and payloads that are being held back go in only for those. Returns
+        the places of the others. If the transaction `is_ending`, it may have committed by then.
+        """
 
     @abstractmethod
     def lock_names(self, names: Iterable[str]) -> None:

@@ -3,10 +3,11 @@
 import asyncio
 import contextvars
 import inspect
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
 from casework.journal.entries import MUTATING, Answer, CallKind, Cause, Entry, Kind
 from casework.names import check_amount, check_name
+from casework.runs.outputs import Origin
 from casework.tracing import Span
 
 _UNWIND_SECONDS = 1.0
@@ -29,31 +31,59 @@ _UNWIND_SECONDS = 1.0
 _CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
 
-@dataclass(frozen=True, slots=True)
 class CurrentCall:
-    """The call that is running. `key` is the same in every attempt, and in the effect's check."""
+    """The call that is running."""
 
-    key: str
-    attempt: int
-    run_id: str
-    tenant: str
-    _registry: Registry = field(repr=False, compare=False)
-    _outbox: Outbox = field(repr=False, compare=False)
-    _spent: list[Decimal] = field(default_factory=list, repr=False, compare=False)
+    _outbox: Outbox | None = None
+    _spent = Decimal(0)
+
+    def __init__(self, key: str, origin: Origin, registry: Registry, office: PostOffice) -> None:
+        self._key, self._origin, self._registry, self._office = key, origin, registry, office
+
+    @property
+    def key(self) -> str:
+        """The same in every attempt, and in the effect's check."""
+        return self._key
+
+    @property
+    def attempt(self) -> int:
+        return self._origin.attempt
+
+    @property
+    def run_id(self) -> str:
+        return self._origin.run_id
+
+    @property
+    def tenant(self) -> str:
+        return self._origin.tenant
 
     def spend(self, amount: Decimal | float) -> None:
         """Adds to the run's `spent`, in a unit of your own, when the attempt ends."""
-        self._spent.append(check_amount(amount, "the amount"))
+        exact = check_amount(amount, "the amount")
+        with _among_threads:
+            self._spent += exact
 
     def emit(self, value: Any) -> None:
         """Gives a value to whoever reads `app.runs.stream`. It is stored before the result."""
-        self._outbox.emit(codec.store(value, None, "the emitted value"))
+        self._open_outbox().emit(codec.store(value, None, "the emitted value"))
 
     def link(self, external_id: str) -> None:
         """Ties this attempt to its id in the outside system, for `app.runs.linked`."""
-        self._outbox.link(check_name(external_id, "the external id"))
+        self._open_outbox().link(check_name(external_id, "the external id"))
+
+    def _open_outbox(self) -> Outbox:
+        with _among_threads:
+            self._outbox = self._outbox or Outbox(self._office, self._origin)
+            return self._outbox
+
+    def _once_stored(self, callback: Callable[[], object]) -> None:
+        if self._outbox and self._outbox.is_busy:
+            self._outbox.when_empty(callback)
+        else:
+            callback()
 
 
+_among_threads = threading.Lock()
 current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("call", default=None)
 
 
@@ -143,7 +173,7 @@ class Job(ABC):
         self._bench, self._request, self._report = bench, request, report
         self._definition = request.definition
         self._failures = call.failures
-        self._spent, self._outbox = about._spent, about._outbox
+        self._about = about
         self._sent = self._in_thread = False
         context = bench.context.copy()
         context.run(current.set, about)
@@ -154,7 +184,7 @@ class Job(ABC):
 
     @property
     def spent(self) -> Decimal:
-        return sum(self._spent, Decimal(0))
+        return self._about._spent
 
     @abstractmethod
     async def _run(self) -> None: ...
@@ -173,16 +203,13 @@ class Job(ABC):
             self.task.remove_done_callback(self._fell_silent)
             if self._definition.timeout is not None:
                 self._bench.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
-            if self._spent and isinstance(news, Entry):
+            if self.spent and isinstance(news, Entry):
                 news.facts["spent"] = str(self.spent)
-            elif self._spent and isinstance(news, Finding):
+            elif self.spent and isinstance(news, Finding):
                 news = news._replace(spent=self.spent)
             if self._span:
                 self._span.end(_traced(news), failed=_went_wrong(news))
-            if self._outbox.is_busy:
-                self._outbox.when_empty(lambda: self._report(self, news))
-            else:
-                self._report(self, news)
+            self._about._once_stored(lambda: self._report(self, news))
 
     async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
         args, kwargs = self._definition.unbind(self._request.given)

@@ -13,7 +13,6 @@ from casework.db import Database, Transaction
 from casework.engine import attempts, reporting
 from casework.engine.attempts import Bench, Check, CurrentCall, EffectAttempt, Finding, Job
 from casework.engine.definitions import Registry
-from casework.engine.outbox import Outbox
 from casework.engine.patience import persistently
 from casework.engine.planner import Desk, Plan, Planner
 from casework.engine.replica import Replica
@@ -30,7 +29,7 @@ from casework.memory import references
 from casework.runs import ownership, repair, turns
 from casework.runs.outputs import Origin
 from casework.runs.ownership import Claim, Lost
-from casework.runs.turns import Overruled, Parking, Receipt
+from casework.runs.turns import End, Overruled, Parking, Receipt
 from casework.session import Direct
 
 logger = logging.getLogger("casework.worker")
@@ -101,6 +100,7 @@ class Execution:
         #: Whether the last turn could start nothing, and so another is owed.
         self._held_back = False
         self._standing = PLAIN
+        self._end = End()
         #: Intents of a commit whose answer was lost. They were never acted on.
         self._unsent: list[Entry] = []
         self._preparing: dict[Request, asyncio.Task[None]] = {}
@@ -138,6 +138,7 @@ class Execution:
             raise Overruled
         self._replica.replay(records)
         self._replica.position = (row.length, row.head)
+        self._end = End(row.updated_at, row.length, row.head)
         self._planner = Planner(self.claim, self._replica, self.desk)
         self._planner.take_mail(mail)
         self._standing = Standing(row.doubt, row.flag, row.spent)
@@ -192,7 +193,7 @@ class Execution:
             self._start_checks(plan)
             self._rest(again=plan.more)
             return
-        self._busy, self._must_commit = True, False
+        self._busy, self._must_commit, turn.end = True, False, self._end
         if turn.touches_other_rows:
             self._commit_alone(plan)
         else:
@@ -231,7 +232,7 @@ class Execution:
         replica, turn = self._replica, plan.turn
         if replica is None or self._planner is None:
             return
-        replica.position, self._setbacks = (receipt.length, receipt.head), 0
+        replica.position, self._end, self._setbacks = receipt.end[1:], receipt.end, 0
         if receipt.started:
             for entry, request in zip(turn.intents, plan.requests, strict=True):
                 replica.apply(entry, request)
@@ -294,15 +295,7 @@ class Execution:
         if self._replica and isinstance(request, FunctionRequest):
             claim, host = self.claim, self._host
             origin = Origin(claim.tenant, claim.run_id, call.id, len(call.attempts))
-            outbox = Outbox(host.bench.office, origin)
-            about = CurrentCall(
-                call.key(request.key),
-                origin.attempt,
-                claim.run_id,
-                claim.tenant,
-                host.registry,
-                outbox,
-            )
+            about = CurrentCall(call.key(request.key), origin, host.registry, host.bench.office)
             span = reporting.attempt_span(self._replica, call, is_check=job is Check)
             self.desk.jobs[job(host.bench, call, request, about, self._heard, span)] = None
 

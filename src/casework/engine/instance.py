@@ -377,6 +377,9 @@ class Instance:
                 self.run_id,
                 len(self.loop.tasks),
             )
+        else:
+            self.loop.close()
+            self._main = self.on_note = None
 
 
 def _restart_in(error: BaseException) -> Launch | None:

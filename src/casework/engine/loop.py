@@ -202,6 +202,10 @@ class RunLoop(asyncio.AbstractEventLoop):
         if error := context.get("exception"):
             logger.warning("%s: nothing handled a %s", self.name, type(error).__name__)
 
+    def close(self) -> None:
+        """Lets go of its run, which is then freed at once, and not by the garbage collector."""
+        del self.host, self._arm
+
     def get_debug(self) -> bool:
         return False
 

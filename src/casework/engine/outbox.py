@@ -30,7 +30,7 @@ class Outbox:
     _link_due = False
     _sending = False
     _bytes_in = _bytes_out = 0
-    _when_empty: Callable[[], None] | None = None
+    _when_empty: Callable[[], object] | None = None
 
     def __init__(self, office: PostOffice, origin: Origin) -> None:
         self._office, self._origin = office, origin
@@ -57,7 +57,7 @@ class Outbox:
     def is_busy(self) -> bool:
         return self._sending or self._link_due or bool(self._chunks)
 
-    def when_empty(self, callback: Callable[[], None]) -> None:
+    def when_empty(self, callback: Callable[[], object]) -> None:
         self._when_empty = callback
         self._start()
 

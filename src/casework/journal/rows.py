@@ -129,7 +129,7 @@ _NAMES = [field.name for field in fields(RunRow)]
 COLUMNS = ", ".join(_NAMES)
 _WHOLE = Table("runs", tuple(_NAMES), key=2)
 _NEW = Table("runs", (*_NAMES, "search"))
-_TIP = Table("runs", tuple(field.name for field in fields(Tip)), key=2)
+_TIP = Table.of("runs", "tenant id owner generation unread updated_at length head", key=5)
 _STATE = Table(
     "runs",
     ("tenant", "id", "owner", "generation", "unread", *_NAMES[_NAMES.index("status") :]),
@@ -137,7 +137,9 @@ _STATE = Table(
 )
 _CONTENT = Table.of("runs", "tenant id erased label subject search", key=2)
 _PROGRESS = Table.of("runs", "tenant id updated_at length head", key=2)
-_whole, _state, _progress = (attrgetter(*table.columns) for table in (_WHOLE, _STATE, _PROGRESS))
+_whole, _state, _progress, _tip = (
+    attrgetter(*table.columns) for table in (_WHOLE, _STATE, _PROGRESS, _TIP)
+)
 
 
 def from_columns(columns: Row) -> RunRow:
@@ -192,10 +194,12 @@ def lock_those_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, Run
     return {columns[:2]: hold(tx, columns) for columns in found}
 
 
-def lock_tips_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, Tip]:
-    """The same, reading only what most commits need."""
-    found = tx.fetch(_TIP, list(keys), "FOR UPDATE SKIP LOCKED")
-    return {columns[:2]: Tip(*columns) for columns in found}
+def advance(tx: Transaction, tips: list[Tip]) -> set[int]:
+    """Stores tips with the records just written for them, without reading their rows.
+
+    Returns the places of those that had mail, or were locked or lost. Nothing is stored for them.
+    """
+    return tx.append(_TIP, [_tip(tip) for tip in tips])
 
 
 def hold(tx: Transaction, columns: Row) -> RunRow:

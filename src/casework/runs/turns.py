@@ -9,7 +9,7 @@ from casework.journal import chain, mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.ledger import PLAIN, Standing
 from casework.journal.mailbox import Letter
-from casework.journal.rows import RunRow
+from casework.journal.rows import RunRow, Tip
 from casework.runs import ending, waits
 from casework.runs.ending import Ending
 from casework.runs.ownership import Claim, Lost
@@ -26,6 +26,14 @@ class Parking(NamedTuple):
     waiting_for: str | None = None
     problem: str | None = None
     detail: str | None = None
+
+
+class End(NamedTuple):
+    """Of a run's journal, as its owner last saw it."""
+
+    updated_at: int = 0
+    length: int = 0
+    head: bytes = b""
 
 
 @dataclass(slots=True)
@@ -46,6 +54,11 @@ class Turn:
     leave: Parking | Ending | None = None
     #: Whether either of those differs from what the run's row says.
     moves_run: bool = True
+    end: End = End()  # noqa: RUF009
+
+    @property
+    def only_appends(self) -> bool:
+        return not (self.moves_run or self.consumed)
 
     @property
     def touches_other_rows(self) -> bool:
@@ -59,8 +72,7 @@ class Turn:
 
 
 class Receipt(NamedTuple):
-    length: int
-    head: bytes
+    end: End
     started: bool
     results: list[Entry]
     #: The whole mailbox, if it held news. The run was then neither parked nor ended.
@@ -72,25 +84,37 @@ class Overruled(Exception):
 
 
 def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception | None]:
-    """Turns that each touch one run. `None` for a run that is locked: use `commit` for it."""
-    tips = rows.lock_tips_free(tx, [turn.claim.key for turn in turns if not turn.moves_run])
-    receipts: dict[int, Receipt | Exception] = {}
-    for index, turn in enumerate(turns):
-        tip = tips.get(turn.claim.key)
-        if tip and turn.claim.holds(tip) and not (tip.unread or turn.moves_run or turn.consumed):
-            chain.append(tx, tip, turn.entries + turn.intents)
-            receipts[index] = Receipt(tip.length, tip.head, True, [], None)
-    if len(receipts) == len(turns):
-        return list(receipts.values())
-    rest = {index: turn for index, turn in enumerate(turns) if index not in receipts}
-    free = rows.lock_those_free(tx, [turn.claim.key for turn in rest.values()])
-    for index, turn in rest.items():
-        try:
-            if row := free.get(turn.claim.key):
-                receipts[index] = _apply(tx, row, turn)
-        except (Lost, Overruled) as refusal:
-            receipts[index] = refusal
-    return [receipts.get(index) for index in range(len(turns))]
+    """Turns that each touch one run. `None` for one that is locked or has news: `commit` that."""
+    receipts: list[Receipt | Exception | None] = [None] * len(turns)
+    moving = [place for place, turn in enumerate(turns) if not turn.only_appends]
+    if moving:
+        free = rows.lock_those_free(tx, [turns[place].claim.key for place in moving])
+        for place in moving:
+            try:
+                if row := free.get(turns[place].claim.key):
+                    receipts[place] = _apply(tx, row, turns[place])
+            except (Lost, Overruled) as refusal:
+                receipts[place] = refusal
+    if len(moving) < len(turns):
+        _append_all(tx, turns, receipts)
+    return receipts
+
+
+def _append_all(
+    tx: Transaction, turns: list[Turn], receipts: list[Receipt | Exception | None]
+) -> None:
+    tx.flush()
+    places, tips = [place for place, turn in enumerate(turns) if turn.only_appends], []
+    for place in places:
+        turn = turns[place]
+        claim = turn.claim
+        tips.append(
+            tip := Tip(claim.tenant, claim.run_id, *turn.end, claim.worker, claim.generation)
+        )
+        chain.write(tx, tip, turn.entries + turn.intents)
+        receipts[place] = Receipt(End(tip.updated_at, tip.length, tip.head), True, [], None)
+    for refused in rows.advance(tx, tips):
+        receipts[places[refused]] = None
 
 
 def commit(tx: Transaction, turn: Turn) -> Receipt:
@@ -120,7 +144,7 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
         rows.save(tx, row)
     elif turn.moves_run:
         _leave(tx, row, turn)
-    return Receipt(row.length, row.head, started, results, mail)
+    return Receipt(End(row.updated_at, row.length, row.head), started, results, mail)
 
 
 def _unread_orders(tx: Transaction, row: RunRow, turn: Turn) -> bool:
