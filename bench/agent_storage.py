@@ -1,10 +1,12 @@
 """Measures the bytes that one agent's run stores, for a short and a long conversation.
 
-    python bench/agent_storage.py [--turns 200 2000] [--databases sqlite postgres]
+    python bench/agent_storage.py [--turns 200 2000] [--databases sqlite postgres] [--whole]
 
 A turn is a model request and a tool call, each with 400 characters of text. The aim is storage in
-proportion to the turns, although every request sends the whole conversation. Sizes are of whole
-pages, with indexes, beyond those of an empty store.
+proportion to the turns. Sizes are of whole pages, with indexes, beyond those of an empty store.
+
+The agent sends the model its last 20 turns. With --whole it sends them all, which is the real test
+of that aim, but takes minutes: Pydantic AI's own time grows with the square of a conversation.
 """
 
 import argparse
@@ -13,7 +15,16 @@ import itertools
 import random
 import string
 
-from pydantic_ai import Agent, ModelResponse, RequestUsage, TextPart, ToolCallPart, UsageLimits
+from pydantic_ai import (
+    Agent,
+    ModelMessage,
+    ModelResponse,
+    RequestUsage,
+    TextPart,
+    ToolCallPart,
+    UsageLimits,
+)
+from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.models.function import FunctionModel
 from stores import KINDS, fresh_stores, sql
 
@@ -31,7 +42,11 @@ def size(db: str) -> int:
     return sql(db.removeprefix("sqlite:///"), pages)[0][0]
 
 
-async def stored(db: str, turns: int) -> int:
+async def latest(messages: list[ModelMessage]) -> list[ModelMessage]:
+    return [messages[0], *messages[1:][-2 * 20 :]]
+
+
+async def stored(db: str, turns: int, *, whole: bool) -> int:
     chance, numbers = random.Random(0), itertools.count(1)
 
     async def look_up() -> str:
@@ -43,8 +58,9 @@ async def stored(db: str, turns: int) -> int:
         return ModelResponse([TextPart(await look_up()), *calls], usage=usage)
 
     async with App(db) as app:
+        capabilities = [*([] if whole else [ProcessHistory(latest)]), Durable(app)]
         agent = Agent(
-            FunctionModel(respond), name="support", tools=[look_up], capabilities=[Durable(app)]
+            FunctionModel(respond), name="support", tools=[look_up], capabilities=capabilities
         )
 
         @app.workflow
@@ -63,10 +79,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--turns", type=int, nargs=2, default=[200, 2000])
     parser.add_argument("--databases", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--whole", action="store_true")
     options = parser.parse_args()
     for kind in options.databases:
         with fresh_stores(kind) as fresh:
-            sizes = [asyncio.run(stored(fresh(), turns)) for turns in options.turns]
+            sizes = [asyncio.run(stored(fresh(), n, whole=options.whole)) for n in options.turns]
         for turns, used in zip(options.turns, sizes, strict=True):
             print(f"{kind}, {turns:,} turns: {used:,} bytes, {used // turns:,} a turn")
         print(f"{kind}: {sizes[1] / sizes[0]:.1f} times as much", flush=True)
