@@ -70,7 +70,7 @@ Values that JSON lacks are printed like this:
 
 def commands(command=None, parent=None, name="casework"):
     """Every command that does something, as its context."""
-    command = command or typer.main.get_command(program)
+    command = command or typer.main.get_command(program())
     context = command.context_class(command, parent, name, terminal_width=96)
     if not hasattr(command, "commands"):
         yield context

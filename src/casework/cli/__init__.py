@@ -1,59 +1,57 @@
-"""The `casework` command. Each group of commands has a module, and is added to the program here."""
+"""The `casework` command. It loads only the module of the command that is named."""
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from casework.cli import (
-    batch,
-    cases,
-    conformance,
-    db,
-    deadlines,
-    demo,
-    erasure,
-    events,
-    feed,
-    graphs,
-    mcp,
-    memory,
-    run_limits,  # noqa: F401 - it adds to `runs`
-    runs,
-    serve,
-    start,
-    tasks,
-    tokens,
-    worker,
-)
-from casework.cli.commands import command, group, help_unless_invoked
-from casework.cli.output import note
+from casework.cli.groups import group, help_unless_invoked
 from casework.errors import CaseworkError
 
-program = group("casework", "Workflows that survive crashes and never pay twice.")
-command(program, creates=True)(demo.demo)
-command(program, creates=True)(worker.worker)
-command(program, creates=True)(serve.serve)
-command(program, creates=True)(mcp.mcp)
-command(program, creates=True)(start.start)
-command(program, creates=True)(batch.batch)
-command(program, creates=True)(conformance.conformance)
-command(program)(erasure.erase)
-program.add_typer(runs.commands)
-program.add_typer(events.commands)
-program.add_typer(feed.commands)
-program.add_typer(cases.commands)
-program.add_typer(deadlines.commands)
-program.add_typer(tasks.commands)
-program.add_typer(memory.commands)
-program.add_typer(graphs.commands)
-program.add_typer(tokens.commands)
-program.add_typer(db.commands)
+#: Each command or group, its summary, and its modules. The first has it; the others add to it.
+_MENU = {
+    "demo": ("Kill a worker in mid-payment, and see nothing paid twice.", "demo"),
+    "worker": ("Run an app's workflows until stopped.", "worker"),
+    "serve": ("Serve the HTTP API and the console, with a worker.", "serve"),
+    "mcp": ("Serve an assistant over MCP.", "mcp"),
+    "start": ("Start a run and print its id.", "start"),
+    "batch": ("Run a workflow once for each row of a file.", "batch"),
+    "conformance": ("Check that a database keeps casework's promises.", "conformance"),
+    "erase": ("Erase all that is stored about a subject.", "erasure"),
+    "runs": ("Look at runs and steer them.", "runs run_limits graphs"),
+    "events": ("Send events, and look after unclaimed ones.", "events"),
+    "feed": ("Read a tenant's changes, in one order.", "feed"),
+    "cases": ("Open, look at and close cases.", "cases"),
+    "deadlines": ("Set and meet deadlines, and account for breaches.", "deadlines"),
+    "tasks": ("See and decide what runs ask of people.", "tasks"),
+    "memory": ("Write, find and forget what agents remember.", "memory"),
+    "graphs": ("Author and publish graph workflows.", "graphs"),
+    "tokens": ("Make and revoke tokens for the API and the console.", "tokens"),
+    "db": ("Back up, move, examine and prune the database.", "db"),
+}
 
 
-@program.callback(invoke_without_command=True)
+def program(wanted: Container[str] = _MENU) -> typer.Typer:
+    """With the `wanted` commands. The others are only listed, so that it starts quickly."""
+    top = group("casework", "Workflows that survive crashes and never pay twice.")
+    top.callback(invoke_without_command=True)(_before_any_command)
+    for name, (summary, modules) in _MENU.items():
+        if name not in wanted:
+            top.command(name, help=summary)(lambda: None)
+            continue
+        module, *_ = [import_module(f"casework.cli.{each}") for each in modules.split()]
+        if function := getattr(module, name, None):
+            from casework.cli.commands import command
+
+            command(top, creates=name != "erase")(function)
+        else:
+            top.add_typer(module.commands)
+    return top
+
+
 def _before_any_command(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
@@ -72,12 +70,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Line by line, so that a closed pipe is met inside the command, where typer handles it.
         sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
-        return program(arguments, prog_name="casework", standalone_mode=False) or 0
+        words = sys.argv[1:] if arguments is None else arguments
+        return (
+            program([word for word in words if not word.startswith("-")][:1])(
+                words, prog_name="casework", standalone_mode=False
+            )
+            or 0
+        )
     except typer.TyperException as mistake:
         context = getattr(mistake, "ctx", None)
         path = context.command_path if context else "casework"
-        note(f"error: {mistake.format_message()} (see {path} --help)")
+        _complain(f"{mistake.format_message()} (see {path} --help)")
         return mistake.exit_code
     except (CaseworkError, OSError) as error:
-        note(f"error: {error}")
+        _complain(str(error))
         return 1
+
+
+def _complain(problem: str) -> None:
+    from casework.cli.output import note
+
+    note(f"error: {problem}")

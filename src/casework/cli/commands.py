@@ -18,6 +18,7 @@ import typer
 
 from casework.app import App
 from casework.cli import apps
+from casework.cli.groups import group as group
 from casework.cli.output import Output
 
 Body = TypeVar("Body", bound=Callable[..., Coroutine[Any, Any, None]])
@@ -45,24 +46,6 @@ def _shared_options(
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Act for this tenant.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None: ...
-
-
-def group(name: str, summary: str) -> typer.Typer:
-    return typer.Typer(
-        name=name,
-        help=summary,
-        callback=help_unless_invoked,
-        invoke_without_command=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"]},
-    )
-
-
-def help_unless_invoked(context: typer.Context) -> None:
-    if context.invoked_subcommand is None:
-        print(context.get_help())
 
 
 def command(
