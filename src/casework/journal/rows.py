@@ -83,6 +83,7 @@ class RunRow(Tip):
     parent_call: int | None = None
     case_id: str | None = None
     started_by: str | None = None
+    first_id: str | None = None
     priority: int = 0
     exclusive: str | None = None
     subject: str | None = None
@@ -169,9 +170,15 @@ def get(tx: Transaction, tenant: str, run_id: str, lock: str = "") -> RunRow:
 
 def latest(tx: Transaction, row: RunRow) -> RunRow:
     """The run that this one has become by restarting."""
-    while row.successor_id is not None:
-        row = get(tx, row.tenant, row.successor_id)
-    return row
+    if row.successor_id is None:
+        return row
+    found = tx.one(
+        f"SELECT {COLUMNS} FROM runs WHERE tenant = ? AND first_id = ? AND successor_id IS NULL",
+        *(row.tenant, row.first_id or row.id),
+    )
+    if found is None:
+        raise missing(row.successor_id)
+    return from_columns(found)
 
 
 def lock(tx: Transaction, tenant: str, run_id: str) -> RunRow:

@@ -62,7 +62,7 @@ def require_live(row: RunRow, verb: str) -> None:
 def lock_latest(tx: Transaction, tenant: str, run_id: str) -> RunRow:
     """The run that this one has become by restarting."""
     while (row := rows.lock(tx, tenant, run_id)).successor_id is not None:
-        run_id = row.successor_id
+        run_id = rows.latest(tx, row).id
     return row
 
 

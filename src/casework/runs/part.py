@@ -94,17 +94,18 @@ class Looking:
     async def _result(self, tenant: str, run_id: str, timeout: Duration | None) -> Any:
         self._session.tenant()  # refuses workflow code
         seconds = None if timeout is None else from_duration(timeout, "timeout") / SECOND
+        read = self._session.database.read
+
+        def latest(tx: Transaction) -> str:
+            return rows.latest(tx, rows.get(tx, tenant, run_id)).id
+
         try:
             async with asyncio.timeout(seconds):
                 while (found := await self._waiting.wait((tenant, run_id))).successor_id:
-                    run_id = found.successor_id
+                    run_id = await read(latest)
         except TimeoutError:
             # One look is always made, so that even a timeout of zero finds a finished run.
-            last = await self._session.database.read(
-                lambda tx: results.outcome(
-                    tx, tenant, rows.latest(tx, rows.get(tx, tenant, run_id)).id
-                )
-            )
+            last = await read(lambda tx: results.outcome(tx, tenant, latest(tx)))
             if not isinstance(last, results.Result):
                 problem = f"run {run_id} has not ended after {seconds:g} seconds; it goes on"
                 raise last or TimedOut(problem, run_id=run_id) from None

@@ -61,6 +61,7 @@ class Heritage(NamedTuple):
     parent_call: int | None
     copied_at: int | None
     spent: str = "0"
+    first_id: str | None = None
 
 
 class StartOptions(TypedDict, total=False):
@@ -266,6 +267,7 @@ def _terms(tx: Transaction, row: RunRow, start: Start, heritage: Heritage | None
     }
     if heritage:
         row.parent_id, row.parent_call = heritage.parent_id, heritage.parent_call
+        row.first_id = heritage.first_id
         if heritage.spent != "0":
             facts["spent"] = row.spent = heritage.spent
         if heritage.copied_at is not None:
@@ -289,7 +291,8 @@ def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
     start.anchor = None  # or a loop that restarts for ever would be one endless trace
     start.exclusive = row.exclusive if row.naming == Naming.CLAIMS else None
     terms = tallies.hand_on(tx, row, start.id, state.terms)
-    create(tx, start, Heritage(terms, row.parent_id, row.parent_call, state.copied_at, row.spent))
+    heritage = Heritage(terms, row.parent_id, row.parent_call, state.copied_at, row.spent)
+    create(tx, start, heritage._replace(first_id=row.first_id or row.id))
     return start.id
 
 

@@ -15,7 +15,7 @@ from casework.engine import sweeps
 from casework.engine.definitions import CallDefinition
 from casework.engine.worker import Worker
 from casework.errors import Invalid, TimedOut
-from casework.runs import claiming, operations
+from casework.runs import claiming, exclusives, locks, operations
 
 _PATIENCE_SECONDS = 30
 
@@ -57,10 +57,12 @@ class _TestWorker(Worker):
             await self._until(self._is_at_rest, _PATIENCE_SECONDS)
             # A look that ends during the read could have news that the read has missed.
             takes = self._observer.takes
-            outlook, owned, *chores = await self._database.read(
+            outlook, owed, *chores = await self._database.read(
                 lambda tx, now=now, worker=worker: (  # type: ignore[misc]
                     claiming.look(tx, worker),
-                    tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1"),
+                    tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1")
+                    or exclusives.overlooked(tx)
+                    or locks.overlooked(tx),
                     sweeps.next_due(tx, now),
                     operations.next_look(tx, self._observer.known),
                 )
@@ -69,7 +71,7 @@ class _TestWorker(Worker):
             chores += self._sweeper.slots.values()
             first = min([*times, *(time for time in chores if time is not None)], default=None)
             still = self._is_at_rest() and takes == self._observer.takes
-            if still and not owned and (first is None or first > now):
+            if still and not owed and (first is None or first > now):
                 return first
 
     def _is_at_rest(self) -> bool:

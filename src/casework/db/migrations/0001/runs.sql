@@ -14,6 +14,7 @@ CREATE TABLE runs (
     parent_call  BIGINT,
     case_id      TEXT,
     started_by   TEXT,
+    first_id     TEXT,              -- of a successor: the run that its line of restarts began with
     priority     BIGINT NOT NULL,
     exclusive    TEXT,
     subject      TEXT,              -- content: passed on to what the run creates
@@ -52,6 +53,8 @@ CREATE INDEX runs_by_status ON runs (tenant, status, created_at, id);
 CREATE INDEX runs_by_workflow ON runs (tenant, workflow, created_at, id);
 CREATE INDEX runs_by_parent ON runs (tenant, parent_id, created_at, id) WHERE parent_id IS NOT NULL;
 CREATE INDEX runs_flagged ON runs (tenant, created_at, id) WHERE flag IS NOT NULL;
+CREATE INDEX runs_last_in_line ON runs (tenant, first_id)
+    WHERE first_id IS NOT NULL AND successor_id IS NULL;
 CREATE INDEX runs_by_name ON runs (tenant, exclusive, created_at, id) WHERE exclusive IS NOT NULL;
 CREATE INDEX runs_claiming_name ON runs (tenant, exclusive) WHERE naming = 1;
 -- Workers serve all tenants, so these cannot lead with one.
