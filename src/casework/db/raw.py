@@ -23,7 +23,7 @@ ALONE_PATIENCE_SECONDS = 1
 class Access(Enum):
     #: One snapshot. Changes no byte, and does not set up an empty database.
     READ = auto()
-    #: Beside other writers, in a store that is ready for work.
+    #: Beside ordinary writers but no other of its kind, in a store that is ready for work.
     WRITE = auto()
     #: With everybody else shut out.
     ALONE = auto()
@@ -70,11 +70,11 @@ class RawStore(ABC):
         if self.tx.all("DELETE FROM casework_seal RETURNING kind"):
             self._open_gate()
 
-    def clear(self) -> None:
-        """Drops all of casework's tables and sets them up again."""
+    def clear(self, tables: Iterable[str]) -> None:
+        """Drops these, which are all of casework's, and sets them up again."""
         self._shut_gate(schema.FORMAT)
-        for table in self.tables():
-            self.tx.execute(f"DROP TABLE {quoted(table)}")
+        for table in tables:
+            self.tx.execute(f"DROP TABLE IF EXISTS {table}")
         self.upgrade(0)
 
     @contextmanager
@@ -144,7 +144,3 @@ def opened(url: str, access: Access) -> AbstractContextManager[RawStore]:
 
 def in_use(address: str, by: str) -> Conflict:
     return Conflict(f"{address} is in use by {by}, and nothing was changed: stop that first")
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'

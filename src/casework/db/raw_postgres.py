@@ -1,21 +1,19 @@
 """Upkeep's way into PostgreSQL."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
 import psycopg
 
-from casework.db import postgres, raw, schema
+from casework.db import driver, postgres, raw, schema
 from casework.db.postgres import Connection, Postgres, PostgresTransaction, gate
 from casework.db.raw import Access, Column, RawStore
 from casework.db.transaction import Row, Table
 
 # These transactions read whole tables, and wait for another database in between.
-_LONG = (
-    "; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
-    "; SET LOCAL enable_seqscan = on"
-)
+_LONG = "; SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"
 _COLUMNS = (
     "SELECT attname, CASE WHEN attidentity <> '' THEN 'SERIAL' ELSE upper(atttypid::regtype::text)"
     " END FROM pg_attribute WHERE attrelid = ?::regclass AND attnum > 0 AND NOT attisdropped"
@@ -39,10 +37,16 @@ class RawPostgres(RawStore):
             begin = postgres.BEGIN_READ if reading else self._server.begin_write
             self._tx = PostgresTransaction(self._connection, begin + _LONG)
             if self._access is Access.WRITE:
-                self._tx.execute(f"LOCK {gate(schema.FORMAT)} IN ACCESS SHARE MODE")
+                self._take_turn(self._tx)
             elif self._access is Access.ALONE:
                 self._shut_others_out(self._tx)
         return self._tx
+
+    def _take_turn(self, tx: PostgresTransaction) -> None:
+        """Waiting here holds nobody up, as waiting for a table behind another import would."""
+        tx.execute(f"SET LOCAL lock_timeout = '{driver.PATIENCE_SECONDS:g}s'")
+        tx.lock_names(["casework import"])
+        tx.execute(f"LOCK {gate(schema.FORMAT)} IN ACCESS SHARE MODE")
 
     def _shut_others_out(self, tx: PostgresTransaction) -> None:
         tx.execute(f"SET LOCAL lock_timeout = '{raw.ALONE_PATIENCE_SECONDS}s'")
@@ -55,7 +59,13 @@ class RawPostgres(RawStore):
                 tx.all(f"LOCK {gate(found.format)}")
         except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
             raise raw.in_use(self.address, "a transaction of another program") from None
-        tx.execute("SET LOCAL lock_timeout = '30s'")
+        tx.execute(f"SET LOCAL lock_timeout = '{driver.PATIENCE_SECONDS:g}s'")
+
+    def clear(self, tables: Iterable[str]) -> None:
+        script = ";".join(schema.statements(self.dialect, self.types))
+        for function in re.findall(r"CREATE FUNCTION (\w+)", script):
+            self.tx.execute(f"DROP FUNCTION IF EXISTS {function}")
+        super().clear(tables)
 
     def _shut_gate(self, format: int) -> None:
         self.tx.execute(f"DROP VIEW IF EXISTS {gate(format)}")
@@ -74,8 +84,8 @@ class RawPostgres(RawStore):
 
     def columns(self, table: str) -> list[Column]:
         words = {own: shared for shared, own in self.types.items()}
-        found = self.tx.all(_COLUMNS, raw.quoted(table))
-        return [Column(name, words.get(kind, kind)) for name, kind in found]
+        found = self.tx.all(_COLUMNS, table)
+        return [Column(name, words.get(kind) or kind) for name, kind in found]
 
     def commit(self) -> None:
         with self.explaining():

@@ -46,7 +46,7 @@ class RawSqlite(RawStore):
     def columns(self, table: str) -> list[Column]:
         found = self.tx.all("SELECT name, type FROM pragma_table_info(?)", table)
         words = {own: shared for shared, own in self.types.items()}
-        return [Column(name, words.get(kind, kind)) for name, kind in found]
+        return [Column(name, words.get(kind) or kind) for name, kind in found]
 
     def commit(self) -> None:
         with self.explaining():
@@ -70,7 +70,9 @@ class RawSqlite(RawStore):
         return self.stream(sql, tenant)
 
     def damage(self) -> list[str]:
-        return [line for (line,) in self.tx.all("PRAGMA integrity_check(20)") if line != "ok"]
+        lines = [line for (line,) in self.tx.all("PRAGMA integrity_check(20)")]
+        # Some releases of SQLite cannot check the word index without writing.
+        return [line for line in lines if line != "ok" and "readonly database" not in line]
 
     def copy_pages(self, path: Path, step: Callable[[int, int], None]) -> None:
         """Of this transaction's snapshot, before it has written anything."""

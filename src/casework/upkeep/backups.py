@@ -16,6 +16,7 @@ from casework.db import raw, raw_sqlite, schema
 from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Seal, Sealed
+from casework.db.sqlite import Sqlite
 from casework.errors import Conflict, Corrupt, Invalid, NotFound, Unavailable
 from casework.upkeep import adopting
 from casework.upkeep.copying import Cargo
@@ -24,6 +25,7 @@ from casework.upkeep.records import Backup, Progress
 _SIGNATURE = b"casework export, SHA-256 of all before this: "
 _TRAILER_BYTES = len(_SIGNATURE) + 64
 _BLOCK_BYTES = 2**20
+_PARTIAL = ".casework-partial-"
 
 
 def back_up(store: RawStore, path: Path, now: int, progress: Progress) -> Backup:
@@ -62,7 +64,7 @@ def reading(path: Path) -> Iterator[tuple[RawStore, int | None]]:
     if not path.is_file():
         raise Invalid(f"there is no file {path}")
     signed = _check_signature(path)
-    with raw_sqlite.opened(raw_sqlite.Sqlite(str(path)), Access.READ) as store:
+    with raw_sqlite.opened(Sqlite(str(path)), Access.READ) as store:
         found = store.state()
         if not found.format:
             raise Invalid(f"{path} is empty, and neither an export nor a backup")
@@ -127,16 +129,21 @@ def _drafting(path: Path) -> Iterator[Path]:
     """The file gets its name only when it is whole and on the disk."""
     _require_free(path)
     try:
-        with tempfile.TemporaryDirectory(prefix=".casework-partial-", dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=path.parent) as folder:
             draft = Path(folder, path.name)
             draft.touch(0o600)
             yield draft
-            _sync(draft)
+            _sync(draft, os.O_RDWR)
             _require_free(path)
             draft.rename(path)
-        _sync(path.parent)
+        if os.name == "posix":
+            _sync(path.parent, os.O_RDONLY)
     except OSError as error:
         raise Unavailable(f"cannot write {path}: {error.strerror or error}") from error
+    except Unavailable as error:
+        if _PARTIAL not in str(error):  # it is the source's
+            raise
+        raise Unavailable(f"cannot write {path}: {error.__cause__}") from error
 
 
 def _require_free(path: Path) -> None:
@@ -150,8 +157,8 @@ def _require_free(path: Path) -> None:
             raise Conflict(f"{taken} exists, and is never overwritten: choose another name")
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _sync(path: Path, mode: int) -> None:
+    descriptor = os.open(path, mode)
     try:
         os.fsync(descriptor)
     finally:

@@ -53,15 +53,14 @@ class Cargo:
         with `alone` of any.
         """
         tenants = None if alone else self.tenants
-        require_room(target, tenants)
+        _require_room(target, tenants)
         # Positions keep their order, and move up as a block past those of other tenants.
         shifts = {
             part.table.name: target.reserve(part.table.name, *part.serial)
             for part in self._parts
             if part.serial
         }
-        target.tx.lock_names(f"import\0{tenant}" for tenant in self.tenants)
-        require_room(target, tenants)
+        _require_room(target, tenants)  # again: reserving lets others in
         done = 0
         for part in self._parts:
             where, *values = self._where
@@ -84,7 +83,7 @@ class Cargo:
                 target.tx.all("SELECT 1")  # PostgreSQL's statements would else pile up here
 
 
-def require_room(target: RawStore, tenants: Iterable[str] | None) -> None:
+def _require_room(target: RawStore, tenants: Iterable[str] | None) -> None:
     for name in TABLES:
         if tenants is None:
             found = target.tx.all(f"SELECT tenant FROM {name} LIMIT 1")

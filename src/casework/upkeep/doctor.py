@@ -55,6 +55,20 @@ _READERS: dict[str, tuple[str, Callable[..., object]]] = {
     "memory_versions": ("id, version", _read_version),
     "erasures": ("id", receipts.get),
 }
+# Further columns of JSON, each with the column that says whose it is.
+_JSON = {
+    "case_history": ("attributes", "case_id"),
+    "chunks": ("body", "run_id"),
+    "event_waits": ("keys", "run_id"),
+    "operations": ("content", "run_id"),
+    "graph_contents": ("content", "digest"),
+    "graph_packages": ("digests", "name"),
+    "graph_presets": ("content", "name"),
+    "graph_queues": ("needs", "queue"),
+    "graph_revisions": ("titles", "name"),
+    "inbox": ("response", "id"),
+    "tokens": ("grants", "id"),
+}
 
 
 def examine(database: Database, tenant: str | None, now: int, progress: Progress) -> Checkup:
@@ -79,6 +93,7 @@ class _Examination:
     def run(self) -> Checkup:
         checks: list[Callable[[], None]] = [self._check_file, self._count, self._check_runs]
         checks += [partial(self._check_rows, table) for table in _READERS]
+        checks += [partial(self._check_json, table) for table in _JSON]
         for table, declared in TABLES.items():
             checks += [partial(self._check_link, table, link) for link in declared.links]
             if self._store.dialect == "sqlite":
@@ -146,17 +161,28 @@ class _Examination:
                 except NotFound:
                     continue  # what it belongs to is gone, which its link shows
 
+    def _check_json(self, table: str) -> None:
+        column, owner = _JSON[table]
+        sql = f"SELECT tenant, {owner}, {column} FROM {table} t WHERE {self._whose}"
+        with self._store.stream(f"{sql} AND {column} IS NOT NULL", *self._values) as found:
+            for tenant, whose, text in found:
+                try:
+                    codec.parse(text, f"a row of {table} with the {owner} {whose!r}")
+                except Corrupt as damage:
+                    self._note(Ailment.UNREADABLE, tenant, str(damage), RESTORE)
+
     def _check_link(self, table: str, link: Link) -> None:
         if not link.required:
             return
-        named = f"t.{link.column}"
-        # Guarded, since the other rows' values are not numbers.
-        value = f"CASE WHEN {link.when} THEN CAST({named} AS BIGINT) END" if link.as_text else named
+        value = f"CAST({link.column} AS BIGINT)" if link.as_text else link.column
+        # One probe for each value: a join would be planned from statistics, which may be stale.
+        named = (
+            f"SELECT tenant, {value} AS named, count(*) AS many FROM {table} t WHERE {self._whose}"
+            f" AND {link.when} AND {link.column} IS NOT NULL GROUP BY 1, 2"
+        )
         sql = (
-            f"SELECT t.tenant, {named}, count(*) FROM {table} t WHERE {self._whose}"
-            f" AND {link.when} AND {named} IS NOT NULL AND NOT EXISTS (SELECT 1 FROM"
-            f" (SELECT tenant AS owner, {link.key} AS target FROM {link.table}) o"
-            f" WHERE owner = t.tenant AND target = {value}) GROUP BY t.tenant, {named}"
+            f"SELECT tenant, named, many FROM ({named}) t WHERE (SELECT 1 FROM {link.table} o"
+            f" WHERE o.tenant = t.tenant AND o.{link.key} = t.named LIMIT 1) IS NULL"
         )
         advice = f"{RESTORE}; if it was deleted on purpose, delete what names it too"
         with self._store.stream(sql, *self._values) as found:

@@ -31,28 +31,28 @@ _CHANGES_A_PAGE = 1000
 
 class _Candidates(NamedTuple):
     table: str
-    #: Takes the cutoff.
+    #: The range of an index, which takes the cutoff.
     where: str
-    #: A time and a key.
+    #: That index's time and key.
     order: str
+    #: Asked apart from the range, since it would lead the planner away from the index.
+    wanted: str = "1 = 1"
     least_key: str | int = ""
 
 
-_OLD_ROOTS = f"parent_id || '' IS NULL AND {trees.FINISHED} AND updated_at < ?"
-_RESTARTED = "(SELECT 1 FROM runs o WHERE o.tenant = runs.tenant AND o.successor_id = runs.id) = 1"
+_ROOTS = f"parent_id IS NULL AND {trees.FINISHED} AND successor_id"
+_FOLLOWS = "(SELECT 1 FROM runs o WHERE o.tenant = runs.tenant AND o.successor_id = runs.id) = 1"
 # In this order: a chain ends only when its middle has gone, and a case only when its runs have.
 _CANDIDATES = (
-    _Candidates(
-        "runs", f"{_OLD_ROOTS} AND successor_id || '' <> '' AND {_RESTARTED}", "updated_at, id"
-    ),
-    _Candidates("runs", f"{_OLD_ROOTS} AND successor_id IS NULL", "updated_at, id"),
+    _Candidates("runs", "updated_at < ?", "updated_at, id", f"{_ROOTS} IS NOT NULL AND {_FOLLOWS}"),
+    _Candidates("runs", "updated_at < ?", "updated_at, id", f"{_ROOTS} IS NULL"),
     _Candidates("cases", "closed_at < ?", "closed_at, id"),
     _Candidates(
         "tasks",
         "run_id IS NULL AND case_id IS NULL AND queue_due IS NULL AND opened_at < ?",
         "opened_at, id",
     ),
-    _Candidates("events", "erased = 0 AND sent_at < ?", "sent_at, position", 0),
+    _Candidates("events", "erased = 0 AND sent_at < ?", "sent_at, position", least_key=0),
 )
 
 
@@ -87,10 +87,11 @@ async def prune(
 
 
 def _count(names: Sequence[str], cutoff: int, tx: Transaction) -> int:
+    sql = "SELECT count(*) FROM {0.table} WHERE {0.where} AND {0.wanted} AND tenant = ?"
     return sum(
-        tx.all(f"SELECT count(*) FROM {table} WHERE {where} AND tenant = ?", cutoff, tenant)[0][0]
+        tx.all(sql.format(candidates), cutoff, tenant)[0][0]
         for tenant in names
-        for table, where, _, _ in _CANDIDATES
+        for candidates in _CANDIDATES
     )
 
 
@@ -106,10 +107,10 @@ class _Pruner:
         }
 
     async def pages(self, candidates: _Candidates) -> AsyncIterator[list[Any]]:
-        table, where, order, least_key = candidates
+        table, where, order, wanted, least_key = candidates
         sql = (
-            f"SELECT {order} FROM {table} WHERE {where} AND tenant = ? AND ({order}) > (?, ?)"
-            f" ORDER BY {order} LIMIT {_PAGE}"
+            f"SELECT {order}, {wanted} FROM {table} WHERE {where} AND tenant = ?"
+            f" AND ({order}) > (?, ?) ORDER BY {order} LIMIT {_PAGE}"
         )
 
         def read(after: Row, tx: Transaction) -> list[Row]:
@@ -117,8 +118,9 @@ class _Pruner:
 
         after: Row = (-(2**62), least_key)
         while found := await self._database.read(partial(read, after)):
-            yield [key for _, key in found]
-            after = found[-1]
+            if keys := [key for _, key, is_wanted in found if is_wanted]:
+                yield keys
+            after = found[-1][:2]
 
     async def _sifted(
         self,

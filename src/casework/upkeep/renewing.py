@@ -12,6 +12,7 @@ from casework.errors import Invalid
 from casework.names import new_id
 from casework.upkeep import adopting, alone, backups
 from casework.upkeep.records import Backup, Migration, Progress
+from casework.upkeep.tables import LOCAL, TABLES, WORDS
 
 _COPIES = (Sealed.BACKUP, Sealed.MOVING, Sealed.MOVED)
 
@@ -68,8 +69,10 @@ def reset(
     with alone.taken(database) as store:
         # Until its move has finished, this may be the only store that there is.
         store.state().require_unsealed(but=[Sealed.BACKUP, Sealed.MOVED])
+        store.state().require_current()
         backup = backups.back_up(store, path or _beside(store, "reset", now), now, progress)
-        store.clear()
+        store.clear([*TABLES, WORDS, *LOCAL])
+        progress(1, 1)  # the caller's last chance to cancel
         store.commit()
     return backup
 

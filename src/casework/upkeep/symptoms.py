@@ -105,14 +105,7 @@ def _disagreement(row: RunRow, state: Ledger) -> str | None:
     # An owner writes a doubt to the journal first, and to the row once it has read its mail.
     if row.owner is None and not row.unread and bool(row.doubt) != bool(state.stuck):
         return f"its journal has {'a' if state.stuck else 'no'} call that needs repair"
-    if row.problem or row.doubt:
-        expected = RunStatus.NEEDS_REPAIR
-    elif row.paused_by:
-        expected = RunStatus.PAUSED
-    elif row.owner:
-        expected = RunStatus.RUNNING
-    else:
-        expected = RunStatus.QUEUED if row.ready or row.behind else RunStatus.WAITING
+    expected = rows.status_of(row)
     return None if row.status is expected else f"its records make it {expected}"
 
 

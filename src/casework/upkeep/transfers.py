@@ -29,6 +29,7 @@ def import_file(
             age = "" if taken_at is None else f" of {describe(taken_at)}"
             reason = f"this was imported from a copy{age}"
             paused = adopting.mark(target.tx, list(cargo.tenants), reason, now, taken_at)
+            progress(cargo.rows, cargo.rows)  # the caller's last chance to cancel
             target.commit()
     return Transfer(cargo.tenants, cargo.rows, paused)
 
