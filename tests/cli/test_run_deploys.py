@@ -46,6 +46,11 @@ async def order_2(ctx, item: str):
 }
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def db(request):
+    return request.getfixturevalue(f"{request.param}_db")
+
+
 @pytest.fixture
 def release(folder, db):
     for name, text in {**RELEASES, "both": RELEASES["first"] + RELEASES["second"]}.items():

@@ -13,6 +13,11 @@ from support.processes import Processes
 from support.scenes import register_echo, start_calling
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def db(request):
+    return request.getfixturevalue(f"{request.param}_db")
+
+
 async def test_a_run_is_found_by_key_or_name_and_detached_from_the_name(cli, shop, worker):
     run = await shop.start("settle", "INV-7", key="K", exclusive="ledger")
     await reaches(shop, run, "needs_repair")
@@ -51,8 +56,7 @@ async def test_erasing_needs_consent_an_ended_run_and_no_hold(cli, shop, monkeyp
     assert "there is no run" in (await cli("runs", "erase", "nothing", "--yes")).error
 
 
-@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
-async def test_a_cleared_copy_makes_its_effects_without_doubt(casework, cli, shop, folder):
+async def test_a_cleared_copy_makes_its_effects_without_doubt(casework, shop, folder):
     run = await shop.start("call", "on_loop")
     (folder / "go").touch()
     await shop.db.backup(copied := folder / "copy.db")

@@ -161,6 +161,7 @@ async def test_a_call_recorded_as_unknown_is_never_made_again(app, t):
     assert (await status(app, run), len(pay.calls)) == ("failed", 1)
 
 
+@pytest.mark.slow
 @as_a_race
 async def test_racing_retries_and_starts_leave_one_run_with_the_name(app, db, race):
     @app.workflow

@@ -295,3 +295,23 @@ async def test_the_worker_that_saw_a_run_fail_takes_it_up_at_once(app):
             await run.result(30)
         await app.runs.retry(run.id)
         assert await run.result(30) == "read"
+
+
+async def test_a_timeout_that_waited_for_an_effect_gets_its_time_again(app, clock):
+    pay = scripted(app.effect, "pay", paying := Gate("paid"), timeout=3600)
+    mail = scripted(app.step, "mail", "sent")
+
+    @app.workflow
+    async def order(ctx):
+        async with asyncio.timeout(60):
+            return [await pay(), await mail()]
+
+    async with app.worker():
+        run = await app.start(order)
+        await paying.entered()
+        clock.advance(seconds=60)
+        await call_reaches(app, run, "timer", "succeeded")
+        paying.open()
+        await reaches(app, run, "failed")
+        await app.runs.retry(run.id)
+        assert (await run.result(30), len(pay.calls)) == (["paid", "sent"], 1)

@@ -111,7 +111,7 @@ async def test_a_tenant_without_a_free_slot_does_not_hold_up_those_after_it(app)
     assert [call.tenant for call in read.calls] == ["a", "b", "c"]
 
 
-@pytest.mark.parametrize("analysed", [False, True])
+@pytest.mark.parametrize("analysed", [False, pytest.param(True, marks=pytest.mark.slow)])
 async def test_claiming_does_not_read_through_a_backlog(app, db, costs, analysed):
     read = scripted(app.step, "read", held := Gate())
     register_echo(app)

@@ -63,6 +63,7 @@ async def test_two_workers_fire_once_a_day_across_a_clock_change(app, db, clock,
     assert {run.status for run in await app.runs.list()} == {"completed"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("start", "hours"), [("2030-03-30T23:00", 23), ("2030-10-26T22:00", 25)])
 async def test_an_hourly_schedule_fires_in_every_real_hour(sqlite_db, start, hours):
     app = scheduled(App(sqlite_db), "30 * * * *", tz="Europe/Berlin")
@@ -134,6 +135,7 @@ def test_a_mistaken_schedule_is_refused_when_it_is_declared():
         app.schedule("reprot", "0 0 * * *", tz="UTC")
 
 
+@pytest.mark.slow
 @as_a_race
 async def test_racing_workers_start_one_run_a_slot(app, db, race):
     await visit(scheduled(app, "0 * * * *", overlap="allow"))

@@ -59,10 +59,10 @@ async def test_a_timeout_falls_back_only_once_the_job_has_ended_undone(app, t, v
         return outcome
 
     run = await app.start(film)
-    await t.advance(600)
+    await t.advance(120)
     assert await status(app, run) == "waiting"
     world.seen["job-1"] = verdict
-    await t.advance(600)
+    await t.advance(120)
     assert (await run.result(0), list(world.jobs)) == (result, ["job-1"])
 
 
@@ -141,7 +141,7 @@ async def test_an_operation_keeps_its_locks_until_its_job_has_ended(app, t):
     first = await start_calling(app, world.render)
     await t.idle()
     await app.start("settle")
-    await t.advance(600)
+    await t.advance(120)
     assert list(world.jobs) == ["job-1"]
     await app.runs.cancel(first.id, force=True)
     await t.idle()

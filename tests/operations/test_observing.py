@@ -100,7 +100,7 @@ async def test_a_job_that_fails_or_is_cancelled_elsewhere_raises(app, t, verdict
     run = await app.start(film)
     await t.idle()
     world.seen["job-1"] = verdict
-    await t.advance(600)
+    await t.advance(120)
     assert (await run.result(0), list(world.jobs)) == (reason, ["job-1"])
 
 
@@ -133,7 +133,7 @@ async def test_a_check_never_takes_a_dead_job_for_its_replacement(app, t):
     run = await start_calling(app, world.render)
     await t.idle()
     world.seen["job-1"] = Observation.retryable("the node was drained")
-    await t.advance(3600)
+    await t.advance(180)
     assert list(world.jobs) == ["job-1", "job-2"]
     call = await only_call(app, run)
     assert (call.receipt, call.key) == ("job-2", world.jobs["job-2"])
@@ -161,7 +161,7 @@ async def test_an_operator_can_rule_on_a_job_that_cannot_be_observed(app, t):
     assert "no such job" in (await only_call(app, run)).error
     await app.runs.repair(run.id, "succeeded", result=7, reason="the film is there")
     looks = len(world.looks)
-    await t.advance(600)
+    await t.advance(120)
     assert (await run.result(0), len(world.looks)) == (7, looks)
 
 
@@ -179,12 +179,12 @@ async def test_an_unknown_job_needs_repair(app, t, verdict, result, ending, jobs
     run = await start_calling(app, world.render)
     await t.idle()
     world.seen["job-1"] = Observation.unknown("the farm has forgotten it")
-    await t.advance(600)
+    await t.advance(120)
     assert (await status(app, run), len(world.looks)) == ("needs_repair", 2)
     with pytest.raises(Invalid):
         await app.runs.repair(run.id, "succeeded", result="job-1", reason="that is a receipt")
     await app.runs.repair(run.id, verdict, result=result, reason="asked the farm")
-    await t.advance(600)
+    await t.advance(120)
     assert (await status(app, run), len(world.jobs)) == (ending, jobs)
     assert (await only_call(app, run)).result == result
 
@@ -214,7 +214,7 @@ async def test_a_verdict_lands_in_a_paused_run_and_no_new_job_is_submitted(app, 
     ]:
         await app.runs.pause(run.id)
         world.seen[job] = verdict
-        await t.advance(600)
+        await t.advance(120)
         assert (await status(app, run), list(world.jobs)[-1]) == ("paused", job)
         await app.runs.resume(run.id)
         await t.idle()

@@ -64,8 +64,6 @@ async def racing_observers_end_a_job_once(lab: Lab) -> None:
     submitted: list[int] = []
 
     def build(app: App) -> Any:
-        # Workers find jobs by the operation's name, so that must be the kit's own too.
-        @app.operation(name=f"{lab.tenant}.render", every=0.01)
         class Render:
             async def submit(self, scene: int) -> int:
                 submitted.append(scene)
@@ -77,8 +75,11 @@ async def racing_observers_end_a_job_once(lab: Lab) -> None:
 
             async def cancel(self, scene: int) -> None: ...
 
+        # Workers find jobs by the operation's name, so that must be the kit's own too.
+        render = app.operation(name=f"{lab.tenant}.render", every=0.01)(Render)
+
         async def film(ctx: Context, scene: int) -> int:
-            return await Render(scene)
+            return await render(scene)
 
         return film
 
