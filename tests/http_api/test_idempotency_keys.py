@@ -78,7 +78,7 @@ async def test_a_refused_request_leaves_its_key_free(app, api, db):
     answer(await api.post("/v1/runs", json=START, headers=keyed("~ " * 127 + "~")), 201)
 
 
-async def test_nothing_is_done_unless_it_can_be_recorded(app, api, db):
+async def test_nothing_is_done_unless_it_can_be_recorded(app, api, db, caplog):
     break_inbox(db)
     refusal = await api.post("/v1/runs", json=START, headers=keyed())
     assert problem(refusal, 503) == "the request cannot be recorded now: send it again later"
@@ -87,6 +87,7 @@ async def test_nothing_is_done_unless_it_can_be_recorded(app, api, db):
     answer(await api.post("/v1/runs", json=START, headers=keyed()), 201)
     sql(db, "UPDATE inbox SET response = ?", b"{")
     problem(await api.post("/v1/runs", json=START, headers=keyed()), 503)
+    assert "inbox entry '1'" in caplog.text
     assert len(await app.runs.list()) == 1
 
 

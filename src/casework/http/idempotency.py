@@ -75,7 +75,7 @@ async def _digest(request: Request, *, opaque: bool) -> str:
 async def answer(
     call: Caller, key: str, route: Callable[[], Awaitable[Any]], presenter: Presenter
 ) -> Response:
-    session, first = call.app._session, list[Saved]()
+    session, returned, answered = call.app._session, list[Any](), False
     ticket = Ticket(
         Key(call.token.tenant, scope_of(call.by), key),
         await _digest(call.request, opaque=presenter.opaque_body),
@@ -86,13 +86,15 @@ async def answer(
         return Progress(presenter.saved(value).dump(), presenter.quotes(call, value))
 
     def reading(tx: Transaction, result: Any) -> Progress:
-        value = call.in_commit(tx, result)
-        return progress(value) if presenter.is_answer(value) else Progress(None, call.quotes)
+        nonlocal answered
+        answered = presenter.is_answer(value := call.in_commit(tx, result))
+        return progress(value) if answered else Progress(None, call.quotes)
 
     async def work(guarded: Direct) -> Progress | None:
         call.app, call.saving = _writing_to(call.app, guarded.database), True
-        first.append(presenter.saved(value := await route()))
-        return None if isinstance(value, Answer) and not value.final else progress(value)
+        returned.append(value := await route())
+        final = value.final if isinstance(value, Answer) else True
+        return progress(value) if final and not answered else None
 
     state, entry = await once(session, ticket, work, reading)
     if state is ClaimState.CONFLICT:
@@ -101,8 +103,10 @@ async def answer(
         detail = "the first request with this Idempotency-Key is still being handled"
         return problem(409, detail, {"Retry-After": "1"})
     if entry is None or entry.response is None:
+        if state is ClaimState.FRESH:
+            return presenter.respond(presenter.saved(returned[0]))
         detail = "the request with this Idempotency-Key was done, and its response has been erased"
-        return presenter.respond(first[0]) if first else problem(410, detail, error="Forgotten")
+        return problem(410, detail, error="Forgotten")
     with store.failing_closed():
         saved = Saved.load(entry.response, entry.name)
     return presenter.respond(

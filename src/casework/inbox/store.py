@@ -31,6 +31,7 @@ IN_FLIGHT, COMPLETED, ERASED = "in_flight", "completed", "erased"
 _COLUMNS = "tenant, scope, id, holder, state, digest, response, run_id, expires_at"
 _KEY = "tenant = ? AND scope = ? AND id = ?"
 _SWEEP_BATCH = 200
+_TRY_AGAIN = "the request cannot be recorded now: send it again later"
 
 
 class Key(NamedTuple):
@@ -82,7 +83,7 @@ class Entry:
 
 
 class _Unrecorded(Unavailable):
-    """Its cause has been logged."""
+    """Its cause has been logged, unless it is damage."""
 
 
 class _Unreadable(Corrupt, _Unrecorded):
@@ -91,7 +92,7 @@ class _Unreadable(Corrupt, _Unrecorded):
 
 @contextmanager
 def failing_closed() -> Iterator[None]:
-    """Around work on the record alone. The cause goes to the log, and not to the caller."""
+    """Around work on the record alone."""
     try:
         yield
     except CaseworkError as error:
@@ -99,14 +100,21 @@ def failing_closed() -> Iterator[None]:
 
 
 def unavailable(cause: CaseworkError) -> Unavailable:
+    """The store's own words go to the log, and not to the caller."""
     if isinstance(cause, _Unrecorded):
         return cause
-    logger.error("a request was refused, since the store cannot be used: %s", cause)
-    problem = "the request cannot be recorded now: send it again later"
     if isinstance(cause, Corrupt):
-        return _Unreadable(problem, row=cause.row)
+        return _Unreadable(_TRY_AGAIN, row=cause.row)
+    logger.error("a request was refused, since the store cannot be used: %s", cause)
     unsure = isinstance(cause, Unavailable) and cause.may_have_committed
-    return _Unrecorded(problem, may_have_committed=unsure)
+    return _Unrecorded(_TRY_AGAIN, may_have_committed=unsure)
+
+
+def excuse(cause: CaseworkError) -> str:
+    """For a door, whose sender sees no `row`: what to say, once the cause is in the log."""
+    if isinstance(cause, Corrupt):
+        logger.error("a request was refused, since %s is unreadable", cause.row)
+    return str(unavailable(cause))
 
 
 def _read(columns: Row) -> Entry:

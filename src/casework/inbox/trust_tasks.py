@@ -53,7 +53,7 @@ class TrustTasks:
         except Refusal as refused:
             refusal = refused
         except (Unavailable, Corrupt) as error:
-            refusal = Refusal(Code.UNAVAILABLE, str(store.unavailable(error)))
+            refusal = Refusal(Code.UNAVAILABLE, store.excuse(error))
         except CaseworkError as error:
             logger.error("a Trust Task document cannot be handled: %s", error)
             refusal = Refusal(Code.INTERNAL_ERROR, "the recipient is set up wrongly")
