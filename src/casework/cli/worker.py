@@ -19,6 +19,7 @@ from casework.codec import values
 
 logger = logging.getLogger("casework.worker")
 
+_LOGGED = ("tenant", "run_id", "call")
 _EXIT_SECONDS = 2.0
 
 
@@ -98,6 +99,7 @@ class _Lines(logging.Formatter):
         trace = self.formatException(record.exc_info) if record.exc_info else None
         if self._as_json:
             facts = {"at": at, "level": record.levelname, "logger": record.name}
+            facts |= {name: vars(record)[name] for name in _LOGGED if name in vars(record)}
             return values.to_json({**facts, "message": message, "traceback": trace})
         below = [f"    {shown(line)}" for line in (trace or "").splitlines()]
         return "\n".join([f"{shown(at)} {record.levelname} {shown(message)}", *below])

@@ -1,0 +1,165 @@
+"""What size costs: `scale.py [waiting|history|replay|workers|startup ...]`. Linux only."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from compare import measure
+from stores import KINDS, fresh_stores
+
+from casework import App, Context
+
+from support import connect, sql
+
+WAITING = 100_000
+FINISHED = 1_000_000
+CALLS = (5_000, 50_000)
+
+
+def define(url: str) -> App:
+    app = App(url)
+
+    @app.effect
+    async def increment(number: int) -> int:
+        return number + 1
+
+    @app.workflow
+    async def count(ctx: Context, target: int) -> None:
+        for number in range(target):
+            await increment(number)
+
+    @app.workflow
+    async def count_and_wait(ctx: Context, target: int) -> None:
+        await count(ctx, target)
+        await ctx.sleep(86_400)
+
+    return app
+
+
+async def work(url: str) -> None:
+    async with define(url).worker():
+        print(flush=True)
+        await asyncio.Event().wait()
+
+
+@contextmanager
+def worker(url: str) -> Iterator[int]:
+    with subprocess.Popen([sys.executable, __file__, "work", url], stdout=subprocess.PIPE) as child:
+        try:
+            child.stdout.readline()
+            yield child.pid
+        finally:
+            child.kill()
+
+
+async def run_all(url: str, workflow: str, runs: int, calls: int) -> None:
+    """Returns once workers elsewhere have done all that they can."""
+    async with define(url) as app:
+        for first in range(0, runs, 1000):
+            await asyncio.gather(*(app.start(workflow, calls) for _ in range(runs)[first:][:1000]))
+        while any([await app.runs.list(status=s, limit=1) for s in ("queued", "running")]):
+            await asyncio.sleep(0.05)
+
+
+def cpu_seconds(pid: int) -> float:
+    times = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
+
+
+def waiting(kind: str, url: str) -> None:
+    with worker(url) as pid:
+        asyncio.run(run_all(url, "count_and_wait", WAITING, 0))
+        time.sleep(3)
+        before = cpu_seconds(pid)
+        time.sleep(15)
+        share = (cpu_seconds(pid) - before) / 15
+        megabytes = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
+    print(f"{kind:10}{WAITING:,} waiting runs: {megabytes:.0f} MB, {share:.1%} of a core")
+
+
+def copy_run(url: str, times: int) -> None:
+    """Multiplies the one finished run, with its records, under ids that are older than any new."""
+    numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {times})"
+    ids = {"runs": "id", "journal": "run_id", "payloads": "run_id"}
+    for table, column in ids.items():
+        with connect(url) as connection:
+            names = [each[0] for each in connection.execute(f"SELECT * FROM {table}").description]
+        values = ["'0' || (i + 100000000)" if name == column else name for name in names]
+        copies = f"{numbers} SELECT {', '.join(values)} FROM n CROSS JOIN {table}"
+        sql(url, f"INSERT INTO {table} ({', '.join(names)}) {copies}")
+    sql(url, "CHECKPOINT" if url.startswith("postgres") else "PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def history(kind: str, empty: str, full: str) -> None:
+    with worker(full):
+        asyncio.run(run_all(full, "count", 1, 1))
+    copy_run(full.removeprefix("sqlite:///"), FINISHED)
+    rates = [[measure("casework", url, "fanout") for url in (empty, full)] for _ in range(5)]
+    before, after = map(median, zip(*rates, strict=True))
+    print(f"{kind:10}fanout beside {FINISHED:,} finished runs: {after / before:.0%} of its speed")
+
+
+def replay(kind: str, url: str, calls: int) -> None:
+    async def seconds() -> float:
+        async with define(url) as app:
+            began = time.perf_counter()
+            report = await app.check()
+            if not report or report.checked != 1:
+                sys.exit("the run did not replay")
+            return time.perf_counter() - began
+
+    with worker(url):
+        asyncio.run(run_all(url, "count_and_wait", 1, calls))
+    taken = median(asyncio.run(seconds()) for _ in range(3))
+    print(f"{kind:10}{calls:,} calls are read, verified and replayed in {taken:.2f} s")
+
+
+def workers(url: str, count: int, runs: int = 3000, calls: int = 10) -> None:
+    with ExitStack() as stack:
+        for _ in range(count):
+            stack.enter_context(worker(url))
+        [(log,)], began = sql(url, "SELECT pg_current_wal_lsn()"), time.perf_counter()
+        asyncio.run(run_all(url, "count", runs, calls))
+        rate = runs * calls / (time.perf_counter() - began)
+    [(written,)] = sql(url, "SELECT pg_current_wal_lsn() - ?::pg_lsn", log)
+    each = written / runs / calls
+    print(f"{count} workers: {rate:,.0f} calls a second, with {each:,.0f} bytes of log each")
+
+
+def startup() -> None:
+    def milliseconds(*arguments: str) -> float:
+        began = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+        return (time.perf_counter() - began) * 1000
+
+    imports = ["pass", "import casework", "from casework import App"]
+    for arguments in [*(("-c", each) for each in imports), ("-m", "casework", "--help")]:
+        taken = median(milliseconds(*arguments) for _ in range(11))
+        print(f"python {' '.join(arguments)}: {taken:.0f} ms")
+
+
+def main(wanted: list[str]) -> None:
+    if "startup" in wanted:
+        startup()
+    for kind in KINDS:
+        with fresh_stores(kind) as new_store:
+            if "waiting" in wanted:
+                waiting(kind, new_store())
+            if "history" in wanted:
+                history(kind, new_store(), new_store())
+            for calls in CALLS if "replay" in wanted else ():
+                replay(kind, new_store(), calls)
+            for count in (1, 2, 4) if "workers" in wanted and kind == "postgres" else ():
+                workers(new_store(), count)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["work"]:
+        asyncio.run(work(sys.argv[2]))
+    main(sys.argv[1:] or ["waiting", "history", "replay", "workers", "startup"])
