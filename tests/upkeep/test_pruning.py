@@ -11,7 +11,7 @@ from casework.upkeep.tables import TABLES
 from support import PATIENCE, reaches, sql, until
 from support.firm import ALICE
 from support.plans import multiply, scans
-from support.races import as_a_race
+from support.races import ROUNDS, as_a_race
 from support.scenes import register_echo, register_waiter, start_waiting
 from support.upkeep import slow_on_postgres, tenant_rows
 
@@ -285,6 +285,32 @@ async def test_a_run_that_is_held_or_retried_in_a_race_with_pruning_is_whole_or_
     assert left & {run.id for run in runs} == held | retried
     assert len(left) == 2 * len(held | retried)
     assert set((await app.db.doctor()).counts) <= {"no_worker"}
+
+
+@pytest.mark.slow
+@as_a_race
+async def test_nothing_joins_a_case_while_it_is_pruned(app, db, clock, race):
+    tenants = [app.for_tenant(str(round_)) for round_ in range(ROUNDS)]
+    cases = [(await tenant.cases.open("claim")).case.id for tenant in tenants]
+    for tenant, case in zip(tenants, cases, strict=True):
+        await tenant.cases.close(case)
+    clock.advance(days=31)
+
+    def act(app, racer, round_):
+        tenant, case = app.for_tenant(str(round_)), cases[round_]
+        if racer > 1:
+            return tenant.db.prune(MONTH)
+        return id_of(
+            tenant.start("echo", case=case) if racer else tenant.tasks.open("?", case=case)
+        )
+
+    async def id_of(joining):
+        return (await joining).id
+
+    for outcomes in await race(db, act, clock=clock, register=register):
+        joined = not all(isinstance(outcome, NotFound) for outcome in outcomes[:2])
+        assert sum(pruned.cases for pruned in outcomes[2:]) == (not joined)
+    assert "dangling" not in (await app.db.doctor(all_tenants=True)).counts
 
 
 @pytest.mark.slow

@@ -192,12 +192,13 @@ class Upkeep:
             None, work, self._session.scope().now, step
         )
         try:
-            return await asyncio.shield(running)
+            await asyncio.wait([running])
         except asyncio.CancelledError:
             abandoned.set()
             with suppress(Exception):
                 await running
             raise
+        return running.result()
 
 
 def _path(given: File) -> Path:
