@@ -34,7 +34,7 @@ CAUGHT = [
     ("one_of_racing_starts_gets_a_name", names_take_no_lock, "runs with one name"),
     ("racing_replacements_leave_one_run", names_take_no_lock, "live runs with one name"),
     ("racing_workers_keep_within_the_slots", names_take_no_lock, "at work in 2 slots"),
-    ("racing_retries_revive_a_run_once", runs_take_no_lock, "retries on record|duplicate key"),
+    ("racing_retries_revive_a_run_once", runs_take_no_lock, "retries on record|^Corrupt"),
     ("a_restart_keeps_the_name", holders_are_not_read_again, "a second start"),
 ]
 

@@ -146,3 +146,16 @@ async def test_erasing_a_subject_reaches_every_life_of_a_run(app, t, monthly):
     await app.start(monthly, 3, subject="ann")
     await t.advance(180)
     assert len((await app.erase_subject("ann")).runs) == 3
+
+
+async def test_the_latest_run_is_reached_without_walking_the_chain(app, t, monthly, costs):
+    queries = []
+    for lives in (2, 12):
+        run = await app.start(monthly, lives + 1, key=str(lives))
+        await t.advance(60 * lives)
+        latest = (await app.runs.find(key=str(lives))).id
+        assert (await app.runs.cancel(run.id, force=True)).id == latest
+        costs.clear()
+        await app.runs.find(key=str(lives))
+        queries.append(sum("successor_id" in query for _, query in costs))
+    assert queries[0] == queries[1]

@@ -28,9 +28,11 @@ async def one_of_racing_starts_gets_a_name(lab: Lab) -> None:
 @checks.add("an outdated order goes on beside the one that replaced it")
 async def racing_replacements_leave_one_run(lab: Lab) -> None:
     idle, racers = lab.workflow(_idle), await lab.racers()
-    for _ in range(ROUNDS):
-        await together(*(app.start(idle, exclusive="site", replace=True) for app in racers))
-        same(len(await lab.app.runs.list(status="active")), 1, "live runs with one name")
+    for name in map(str, range(ROUNDS)):
+        for _ in ("a free name", "a held name"):
+            await together(*(app.start(idle, exclusive=name, replace=True) for app in racers))
+            live = await lab.app.runs.list(status="active")
+            same(sum(run.exclusive == name for run in live), 1, "live runs with one name")
 
 
 @checks.add("a system that takes two requests at once is sent more")
