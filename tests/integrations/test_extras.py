@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from casework import Invalid
+from casework import App, Invalid
+from casework.integrations.mcp import Tools
 
 
 @pytest.mark.parametrize("extra", ["pydantic-ai", "langgraph", "mcp"])
@@ -17,3 +18,10 @@ def test_an_integration_without_its_extra_says_what_to_install(monkeypatch, extr
             monkeypatch.delitem(sys.modules, name)
     with pytest.raises(Invalid, match=rf"pip install 'casework\[{extra}\]'"):
         importlib.import_module(ours)
+
+
+async def test_allowing_an_assistant_a_graph_without_that_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "casework.graphs.part", None)
+    tools = Tools(App(), allow=["quick"], purpose="care", max_sensitivity="public", by="sam")
+    with pytest.raises(Invalid, match=r"no workflow 'quick'.*pip install 'casework\[graphs\]'"):
+        await tools.list_workflows()

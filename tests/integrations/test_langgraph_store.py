@@ -175,6 +175,9 @@ async def test_bad_input_is_refused_and_nothing_of_its_batch_is_written(store):
         (PutOp(ADA, "k" * 2000, {}), Invalid, "the limit is 2,000"),
         (PutOp(ADA, "k", {"f": print}), Invalid, "the value"),
         (PutOp(ADA, "k", {}, ttl=-1), Invalid, "ttl"),
+        (PutOp("users", "k", {}), Invalid, "a tuple of labels"),
+        (PutOp(ADA, 7, {}), Invalid, "a key must be text"),
+        (PutOp(ADA, "k", "tea"), Invalid, "a value must be a dict"),
         (GetOp(("a\0b",), "k"), InvalidNamespaceError, "NUL"),
     ]:
         with pytest.raises(error, match=message):
@@ -185,10 +188,13 @@ async def test_bad_input_is_refused_and_nothing_of_its_batch_is_written(store):
     for options, message in [
         ({"filter": {"n": {"$in": [1]}}}, "operator"),
         ({"filter": {"n": {"$lt": "May"}}}, "takes a number"),
+        ({"filter": ["n"]}, "a filter must be a dict"),
         ({"limit": -1}, "limit"),
     ]:
         with pytest.raises(Invalid, match=message):
             await store.asearch(ADA, **options)
+    with pytest.raises(Invalid, match="takes the App, not str"):
+        MemoryStore("casework.db")
 
 
 @pytest.mark.slow

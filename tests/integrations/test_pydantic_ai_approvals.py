@@ -2,12 +2,13 @@
 
 import asyncio
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, SecretStr
 from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, RunContext, Tool, ToolFailed
 
-from casework import Actor, Approval, Excluded, Limits, RunFailed, WrongRole
+from casework import Actor, Approval, Excluded, Invalid, Limits, RunFailed, WrongRole
 from casework.integrations.pydantic_ai import Durable
 
 from support import PATIENCE, reaches, sql, until
@@ -134,6 +135,20 @@ async def test_an_effect_that_would_store_the_run_context_says_what_to_do(app):
         await finish(app, "chat")
 
 
+async def test_decorators_in_the_wrong_order_cannot_get_round_an_approval(app):
+    agent = serve(app, refunds(900))
+
+    @app.effect(approval=Approval())
+    @agent.tool_plain
+    def refund(amount: int) -> None:
+        pytest.fail("it ran without an approval")
+
+    with pytest.raises(RunFailed, match="undecorated function of the effect refund"):
+        await finish(app, "chat")
+    with pytest.raises(Invalid, match="give the agent what"):
+        await agent.run("Outside a workflow too")
+
+
 @pytest.mark.parametrize("marked", ["always", "by the tool"])
 async def test_tools_that_the_framework_wants_approved_become_tasks(
     app, clock, monkeypatch, marked
@@ -210,3 +225,22 @@ async def test_an_approver_amends_the_arguments_of_a_tool_that_takes_one_model(a
         less = {"order": "A", "amount": "9.90"}
         await app.tasks.decide(task.id, FIONA, approved=True, amendment={"claim": less})
         assert await run.result(timeout=PATIENCE) == [["success", less]]
+
+
+async def test_an_amendment_changes_no_argument_that_the_approver_left_alone(app):
+    in_cents = AfterValidator(lambda amount: amount * 100)
+
+    def refund(amount: Annotated[int, in_cents], card: SecretStr, note: str) -> list:
+        return [amount, card.get_secret_value(), note]
+
+    model = script([("refund", {"amount": 5, "card": "4242", "note": "brokn"})])
+    serve(app, model, Tool(refund, requires_approval=True))
+    async with app.worker():
+        run = await app.start("chat")
+        [task] = await until(app.tasks.list)
+        assert task.proposal["amount"] == 500
+        with pytest.raises(Invalid, match="amendment"):
+            await app.tasks.decide(task.id, FIONA, approved=True, amendment=["broken"])
+        amendment = {**task.proposal, "note": "broken"}
+        await app.tasks.decide(task.id, FIONA, approved=True, amendment=amendment)
+        assert await run.result(timeout=PATIENCE) == [["success", [500, "4242", "broken"]]]

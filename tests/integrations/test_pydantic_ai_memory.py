@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic_ai import Agent
 
-from casework import Invalid
+from casework import Invalid, RunFailed
 from casework.integrations.pydantic_ai import Durable, memory_tools
 
 from support import PATIENCE, reaches
@@ -75,6 +75,19 @@ async def test_a_model_cannot_keep_alive_what_has_expired_since_it_was_recalled(
         [(outcome, why)] = await run.result(timeout=PATIENCE)
     assert (outcome, "has expired" in why) == ("failed", True)
     assert await recalled(app) == []
+
+
+@pytest.mark.parametrize("turn", [RECALL, REMEMBER], ids=["recall", "remember"])
+async def test_the_apps_memory_in_a_workflow_fails_the_run_and_not_just_the_tool(app, turn):
+    tools = memory_tools(app.memory, subject="ada", purpose="care")
+    agent = Agent(script(turn), name="support", toolsets=[tools], capabilities=[Durable(app)])
+
+    @app.workflow
+    async def chat(ctx):
+        await agent.run("Hello")
+
+    with pytest.raises(RunFailed, match=r"takes ctx\.memory in workflow code"):
+        await finish(app, chat)
 
 
 def test_the_tools_want_a_memory_and_not_its_owner(sqlite_db):

@@ -93,7 +93,7 @@ async def test_agents_that_run_side_by_side_keep_their_own_answers(app, monkeypa
 
 async def test_new_instructions_strand_nothing_but_another_prompt_does(app, monkeypatch):
     keep_nothing_cached(monkeypatch)
-    agent = Agent(FunctionModel(echo), name="support", capabilities=[Durable(app)])
+    agent = Agent(FunctionModel(echo), capabilities=[Durable(app, name="support")])
     wording = {"user_prompt": "Hello", "instructions": "Be kind."}
 
     @app.workflow

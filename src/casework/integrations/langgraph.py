@@ -5,7 +5,7 @@ import contextvars
 import heapq
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice, takewhile
@@ -72,6 +72,8 @@ class MemoryStore(BaseStore):
         sensitivity: str = "internal",
         ttl: TTLConfig | None = None,
     ) -> None:
+        if not isinstance(app, App):
+            raise Invalid(f"MemoryStore takes the App, not {type(app).__name__}")
         if not callable(subject):
             raise Invalid("subject must be a function from a namespace to whom it is about")
         self._app, self._subject = app, subject
@@ -81,7 +83,7 @@ class MemoryStore(BaseStore):
 
     async def memory(self, namespace: tuple[str, ...], key: str) -> Memory | None:
         """The memory behind an item. With its id, `app.memory` holds it and reads its versions."""
-        validate_op_namespace(GetOp(namespace, key))
+        _check(GetOp(namespace, key))
         place = self._place(namespace, key)
         filed = await self._app._session.query(partial(filing.find, place=place))
         return filed and await self._app.memory.get(filed.id)
@@ -98,7 +100,7 @@ class MemoryStore(BaseStore):
         self._app._acting_tenant()
         listed = list(ops)
         for op in listed:
-            validate_op_namespace(op)
+            _check(op)
         puts = {self._place(op.namespace, op.key): op for op in listed if isinstance(op, PutOp)}
         notes = {place: await self._note(op) for place, op in puts.items()}
         results = [await self._answer(op) for op in listed]
@@ -202,6 +204,18 @@ class MemoryStore(BaseStore):
         found = (folder[1:] for folder in filing.folders(tx, scope, (self._purpose, *fixed)))
         fitting = (each for each in found if all(_fits(each, wanted) for wanted in conditions))
         return sorted({each[: op.max_depth] for each in fitting})[op.offset : op.offset + op.limit]
+
+
+def _check(op: Op) -> None:
+    namespace = getattr(op, "namespace", None) or getattr(op, "namespace_prefix", None)
+    if isinstance(namespace, str):  # its letters would be labels, and the subject one of them
+        raise Invalid('a namespace is a tuple of labels, not text: write ("users",)')
+    validate_op_namespace(op)
+    if isinstance(op, GetOp | PutOp) and not isinstance(op.key, str):
+        raise Invalid(f"a key must be text, not {type(op.key).__name__}")
+    for part in ("value", "filter"):
+        if not isinstance(given := getattr(op, part, None), Mapping | None):
+            raise Invalid(f"a {part} must be a dict, not {type(given).__name__}")
 
 
 def _write(

@@ -19,8 +19,8 @@ from casework.errors import (
     TimedOut,
 )
 from casework.extras import needs
-from casework.memory.records import Sensitivity
-from casework.names import check_choice, check_name, check_names, storable
+from casework.integrations.notebook import Notebook
+from casework.names import check_name, check_names, storable
 from casework.runs.control import Account
 from casework.runs.records import Run
 
@@ -47,11 +47,8 @@ class Tools:
         self, app: App, *, allow: Iterable[str], purpose: str, max_sensitivity: str, by: str | None
     ) -> None:
         self._app, self._allowed = app, check_names(allow, "--allow")
-        self._purpose = check_name(purpose, "the purpose")
-        self._cap = check_choice(max_sensitivity, Sensitivity, "--max-sensitivity")
         self._by = Account.of(by, None).by
-        self._memory = app.memory
-        self._recalled_about = self._memory._track()
+        self._notebook = Notebook(app.memory, purpose, max_sensitivity)
         self._drafts: set[str] = set()
 
     async def list_workflows(self) -> Any:
@@ -62,14 +59,20 @@ class Tools:
         try:
             definition = self._app._registry.workflow(name)
         except NotFound as unknown:
-            try:
-                revision = await self._app.graphs.revision(name)
-            except (NotFound, Invalid):  # the latter without the extra
-                raise unknown from None
-            return {"graph": revision.source}
+            return await self._describe_graph(name, unknown)
         parameter = definition.parameter
         schema = definition.shape(parameter.name).json_schema() if parameter else {"type": "null"}
         return {"description": inspect.getdoc(definition.function), "input": schema}
+
+    async def _describe_graph(self, name: str, unknown: NotFound) -> dict[str, Any]:
+        try:
+            graphs = self._app.graphs
+        except Invalid as missing_extra:
+            raise Invalid(f"{unknown}. For a graph, {missing_extra}") from None
+        try:
+            return {"graph": (await graphs.revision(name)).source}
+        except (NotFound, Invalid):  # the latter for a name that no graph can have
+            raise unknown from None
 
     async def start_run(self, workflow: str, input: Any = None, key: str | None = None) -> Any:
         """Start a run of a workflow. Give it a `key`: repeating the call then starts no second."""
@@ -151,25 +154,12 @@ class Tools:
 
     async def recall(self, subject: str, query: str | None = None) -> Any:
         """What is remembered about a subject, such as `customer:42`: trusted memories first."""
-        found = await self._memory.recall(
-            subject,
-            purpose=self._purpose,
-            query=query or None,
-            by_meaning=bool(query and self._app._registry.embed),
-            max_sensitivity=self._cap,
-        )
-        return [{"content": m.content, "trust": m.trust, "at": m.created_at} for m in found]
+        return await self._notebook.recall(subject, query)
 
     async def remember(self, subject: str, fact: str) -> Any:
         """Keep one fact about a subject. It is stored as untrusted."""
-        memory = await self._memory.remember(
-            fact,
-            subject=subject,
-            purpose=self._purpose,
-            derived_from=self._recalled_about(subject),
-            provenance={"through": "mcp"},
-            by=self._by,
-        )
+        through = {"through": "mcp"}
+        memory = await self._notebook.remember(subject, fact, provenance=through, by=self._by)
         return {"id": memory.id}
 
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Ma
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from itertools import product
 from typing import Any
 
 from pydantic_ai import (
@@ -23,7 +24,6 @@ from pydantic_ai import (
     TextPartDelta,
     ThinkingPart,
     ThinkingPartDelta,
-    Tool,
     ToolApproved,
     ToolCallPart,
     ToolDefinition,
@@ -54,6 +54,7 @@ from casework.engine.labels import labelled
 from casework.engine.loop import INLINE, running_run_loop
 from casework.errors import Denied, Invalid, NotFound
 from casework.integrations.pydantic_ai.steps import Operation, Steps, this_run
+from casework.journal.entries import CallKind
 from casework.names import check_count, check_names
 from casework.tasks.records import Decision
 
@@ -66,7 +67,8 @@ class Durable(BaseDurabilityCapability[Any]):
     A tool that is one of the app's steps or effects stays what it is. A tool that Pydantic AI wants
     approved opens a task for `approvers`, which is denied after `approve_within`. `price` gives
     what a response adds to the run's spend, in place of Pydantic AI's estimate in US dollars.
-    With `stream`, the model's output goes to `app.runs.stream` as it comes.
+    With `stream`, the model's output goes to `app.runs.stream` as it comes. `name` stands in for
+    the agent's in the names of its steps.
     """
 
     engine_spec = DurabilityEngineSpec(
@@ -88,6 +90,7 @@ class Durable(BaseDurabilityCapability[Any]):
         self,
         app: App,
         *,
+        name: str | None = None,
         retries: int = 3,
         price: Callable[[ModelResponse], Decimal | float] | None = None,
         stream: bool = False,
@@ -106,7 +109,7 @@ class Durable(BaseDurabilityCapability[Any]):
         self._retries = check_count(retries, "retries", 0, _MAX_RETRIES)
         self._approvers, self._approve_within = check_names(approvers, "approvers"), approve_within
         handler = self._emit_chunks if stream else event_stream_handler
-        super().__init__(models=models, event_stream_handler=handler)
+        super().__init__(name=name, models=models, event_stream_handler=handler)
 
     @property
     def in_durable_context(self) -> bool:
@@ -129,6 +132,7 @@ class Durable(BaseDurabilityCapability[Any]):
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
+        self._refuse_bare_effects()
         if not self.in_durable_context:
             return await super().wrap_run(ctx, handler=handler)
         run = this_run()
@@ -141,8 +145,23 @@ class Durable(BaseDurabilityCapability[Any]):
 
     # Tools
 
+    def _refuse_bare_effects(self) -> None:
+        """As a plain tool, an effect's function would need no approval and could run twice."""
+        calls = self._app._registry.calls.values()
+        effects = [each for each in calls if each.kind is not CallKind.STEP]
+        tools = [tool for each in self._function_toolsets() for tool in each.tools.values()]
+        for tool, effect in product(tools, effects):
+            if tool.function == effect.function:
+                raise Invalid(
+                    f"the tool {tool.name} is the undecorated function of the effect {effect.name}:"
+                    " give the agent what app.effect returns, or put @app.effect below @agent.tool"
+                )
+
     def _is_ours(self, toolset_id: str, tool: Any) -> bool:
-        found = self._function_tools(toolset_id).get(getattr(tool, "original_name", ""))
+        tools = next(
+            (each.tools for each in self._function_toolsets() if each.id == toolset_id), {}
+        )
+        found = tools.get(getattr(tool, "original_name", ""))
         if found is None:
             return False
         try:
@@ -157,12 +176,11 @@ class Durable(BaseDurabilityCapability[Any]):
             )
         return True
 
-    def _function_tools(self, toolset_id: str) -> Mapping[str, Tool[Any]]:
+    def _function_toolsets(self) -> list[FunctionToolset[Any]]:
         leaves: list[AbstractToolset[Any]] = []
         for toolset in self.agent.toolsets if self.agent else ():
             toolset.apply(leaves.append)
-        functions = (leaf for leaf in leaves if isinstance(leaf, FunctionToolset))
-        return next((leaf.tools for leaf in functions if leaf.id == toolset_id), {})
+        return [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
 
     async def wrap_tool_execute(
         self,
@@ -193,7 +211,8 @@ class Durable(BaseDurabilityCapability[Any]):
         self, call: ToolCallPart, requests: DeferredToolRequests, results: DeferredToolResults
     ) -> None:
         run, call_id = this_run(), call.tool_call_id
-        proposal = requests.validated_args.get(call_id, call.args_as_dict())
+        sent = call.args_as_dict()
+        proposal = requests.validated_args.get(call_id, sent)
         decision = await Context(run).ask(
             f"May the agent {self.name} call {call.tool_name}?",
             kind="tool_approval",
@@ -203,7 +222,7 @@ class Durable(BaseDurabilityCapability[Any]):
             exclude=[run.started_by] if run.started_by else [],
             due=self._approve_within,
         )
-        results.approvals[call_id] = _verdict(decision, proposal)
+        results.approvals[call_id] = _verdict(decision, proposal, sent)
         if decision.by:
             results.answered_by[call_id] = decision.by
 
@@ -254,10 +273,18 @@ class Durable(BaseDurabilityCapability[Any]):
             pass
 
 
-def _verdict(decision: Decision[Any], proposal: dict[str, Any]) -> ToolApproved | ToolDenied:
+def _verdict(
+    decision: Decision[Any], proposal: dict[str, Any], sent: dict[str, Any]
+) -> ToolApproved | ToolDenied:
+    if decision.approved and not decision.amended:
+        return ToolApproved()
     if decision.approved:
-        amended = decision.proposal != proposal
-        return ToolApproved(override_args=decision.proposal if amended else None)
+        # All are validated again. What was left alone must not pass through a validator twice.
+        arguments = {
+            name: sent[name] if name in sent and value == proposal.get(name) else value
+            for name, value in decision.proposal.items()
+        }
+        return ToolApproved(override_args=arguments)
     if decision.expired:
         return ToolDenied("Nobody approved this call in time.")
     return ToolDenied(f"{decision.by} denied this call: {decision.reason or 'no reason given'}")
