@@ -20,6 +20,8 @@ def _seconds(text: str | float) -> float:
 def _json(text: str) -> Any:
     try:
         return values.from_json(text)
+    except values.Unquoted as error:
+        raise typer.BadParameter(f"{error}, which a shell may have removed") from None
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 

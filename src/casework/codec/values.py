@@ -5,56 +5,86 @@ import dataclasses
 import json
 import math
 from collections import Counter
+from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NoReturn
 
 from casework.codec.shapes import is_model
 
 # Python by default neither writes nor reads a longer integer in decimal.
 _TOO_LONG = 10**4300
+# Making an integer of a number, as validation does, takes seconds for 1e-9999999.
+_MOST_DIGITS, _LARGEST_EXPONENT = 10_000, 1000
+
+
+class Unquoted(ValueError):
+    """What was typed is not JSON, and has no double quote at all."""
 
 
 def from_json(text: str) -> Any:
     """Raises `ValueError`, with a message for whoever typed the text."""
     try:
-        return json.loads(
-            text,
-            parse_float=_fraction,
-            parse_int=lambda digits: int(Decimal(digits)),
-            parse_constant=_refuse_constant,
-            object_pairs_hook=_object,
-        )
+        return load_strictly(text, _fraction, lambda digits: int(exact_number(digits)))
     except json.JSONDecodeError as error:
-        advice = "" if '"' in text else "; text needs double quotes, which a shell may have removed"
-        raise ValueError(f"not JSON: {error}{advice}") from None
+        if '"' in text:
+            raise ValueError(f"not JSON: {error}") from None
+        raise Unquoted(f"not JSON: {error}; text needs double quotes") from None
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
-    except ArithmeticError:
-        raise ValueError("a number's exponent is too large") from None
+
+
+def load_strictly(
+    text: str | bytes, fraction: Callable[[str], Any], whole: Callable[[str], int] = int
+) -> Any:
+    return json.loads(
+        text,
+        parse_float=fraction,
+        parse_int=whole,
+        parse_constant=_refuse_constant,
+        object_pairs_hook=_object,
+    )
+
+
+def exact_number(text: str) -> Decimal:
+    """Of a number in JSON's notation. Raises `ValueError` past the limits."""
+    if len(text) > _MOST_DIGITS:
+        raise ValueError(f"a number has more than {_MOST_DIGITS:,} digits")
+    if abs(float(text.lower().partition("e")[2] or 0)) > _LARGEST_EXPONENT:
+        raise ValueError(f"a number's exponent lies beyond {_LARGEST_EXPONENT:,} either way")
+    return Decimal(text)
 
 
 def _fraction(text: str) -> float | Decimal:
     """A float where that gives the digits back. 19.90 and 0.1234567890123456789 do not."""
-    exact, rounded = Decimal(text), Decimal(repr(float(text)))
+    exact, rounded = exact_number(text), Decimal(repr(float(text)))
     same = exact == rounded if "e" in text.lower() else exact.as_tuple() == rounded.as_tuple()
     return float(text) if same else exact
 
 
 def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"not JSON: {name} is not a number")
+    raise ValueError(f"{name} is not JSON")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for name, count in Counter(name for name, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"{name!r} is given {count} times in one object")
-    return dict(pairs)
+    """Parsers differ on which of two values wins, and a signature must cover the one used."""
+    if len(members := dict(pairs)) < len(pairs):
+        [(name, count)] = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"{name!r:.100} is given {count} times in one object")
+    return members
 
 
 def to_json(value: Any, *, ensure_ascii: bool = True, indent: int | None = None) -> str:
-    return json.dumps(_plain(value), ensure_ascii=ensure_ascii, indent=indent, allow_nan=False)
+    return _encoder(ensure_ascii, indent).encode(_plain(value))
+
+
+@lru_cache
+def _encoder(ensure_ascii: bool, indent: int | None) -> json.JSONEncoder:
+    return json.JSONEncoder(
+        ensure_ascii=ensure_ascii, indent=indent, allow_nan=False, check_circular=False
+    )
 
 
 def fields(record: Any) -> dict[str, Any]:
@@ -62,21 +92,34 @@ def fields(record: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Enum):
-        return _plain(value.value)
-    if dataclasses.is_dataclass(value):
-        return _mapping(fields(value))
-    if isinstance(value, dict) or is_model(type(value)):
-        return _mapping(dict(iter(value)) if is_model(type(value)) else value)
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, set | frozenset):
-        return sorted(map(_plain, value), key=json.dumps)
-    return _leaf(value)
+    cls: type = type(value)
+    return value if cls is str or value is None else _converter(cls)(value)
+
+
+@lru_cache(maxsize=1024)
+def _converter(cls: type) -> Callable[[Any], Any]:
+    """Chosen once for each class, since every answer of the HTTP API comes through here."""
+    if issubclass(cls, Enum):
+        return lambda member: _plain(member.value)
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+        return lambda record: {name: _plain(getattr(record, name, None)) for name in names}
+    if is_model(cls):
+        return lambda model: _mapping(dict(iter(model)))
+    if issubclass(cls, dict):
+        return _mapping
+    if issubclass(cls, list | tuple):
+        return lambda items: list(map(_plain, items))
+    if issubclass(cls, set | frozenset):
+        return lambda items: sorted(map(_plain, items), key=json.dumps)
+    return _leaf
 
 
 def _mapping(mapping: dict[Any, Any]) -> Any:
-    keys, items = list(map(_plain, mapping)), list(map(_plain, mapping.values()))
+    items = list(map(_plain, mapping.values()))
+    if set(map(type, mapping)) <= {str}:
+        return dict(zip(mapping, items, strict=True))
+    keys = list(map(_plain, mapping))
     names = [key if isinstance(key, str) else json.dumps(key) for key in keys]
     if len(set(names)) < len(names):  # such as 1 and "1"
         return list(zip(keys, items, strict=True))
@@ -84,7 +127,7 @@ def _mapping(mapping: dict[Any, Any]) -> Any:
 
 
 def _leaf(value: Any) -> Any:
-    if value is None or isinstance(value, str):
+    if isinstance(value, str):
         return value
     if isinstance(value, int):
         return value if abs(value) < _TOO_LONG else hex(value)

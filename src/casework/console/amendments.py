@@ -70,8 +70,7 @@ def read_json(typed: str, what: str) -> Any:
     try:
         return values.from_json(typed)
     except ValueError as error:
-        advice = str(error).removesuffix(", which a shell may have removed")
-        raise Invalid(f"{what}: {advice}") from None
+        raise Invalid(f"{what}: {error}") from None
 
 
 def fields(proposal: Any, *, as_json: bool) -> list[Field]:

@@ -1,16 +1,16 @@
 """JSON that strangers send: reading it strictly, and telling whether two requests are the same."""
 
 import hashlib
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any
 
+from casework.codec import values
 from casework.errors import Invalid
 
-MAX_DEPTH = 100
+_MAX_DEPTH = 100
 
 
 class Malformed(Invalid):
@@ -20,18 +20,13 @@ class Malformed(Invalid):
 def parse(text: bytes | str, what: str, *, exact: bool = False) -> Any:
     """With `exact`, a number that a float would round becomes a `Decimal`."""
     try:
-        value = json.loads(
-            text,
-            parse_float=_exact_number if exact else _number,
-            parse_constant=_refuse_constant,
-            object_pairs_hook=_object,
-        )
+        value = values.load_strictly(text, _exact_number if exact else _number)
     except RecursionError:
         raise _too_deep(what) from None
-    except (ValueError, ArithmeticError) as error:
-        cause = str(error).partition(";")[0] if isinstance(error, ValueError) else "a bad exponent"
+    except ValueError as error:
+        cause = str(error).partition(";")[0]  # the rest is advice on Python's settings
         raise Malformed(f"{what} is not valid JSON: {cause}") from None
-    check_depth(value, what)
+    _check_depth(value, what)
     return value
 
 
@@ -42,27 +37,13 @@ def _number(text: str) -> float:
 
 
 def _exact_number(text: str) -> float | Decimal:
-    rounded, exact = _number(text), Decimal(text)
+    rounded, exact = _number(text), values.exact_number(text)
     return rounded if Decimal(repr(rounded)) == exact else exact
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a number")
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Parsers differ on which of two values wins, and a signature must cover the one used."""
-    members: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in members:
-            raise ValueError(f"{name!r:.100} is given twice in one object")
-        members[name] = value
-    return members
-
-
-def check_depth(value: Any, what: str) -> None:
+def _check_depth(value: Any, what: str) -> None:
     level = [value]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(_MAX_DEPTH + 1):
         # By identity, or a value that holds itself twice would double at each level.
         nested = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
         if not nested:
@@ -76,14 +57,14 @@ def check_depth(value: Any, what: str) -> None:
 
 
 def _too_deep(what: str) -> Malformed:
-    return Malformed(f"{what} is nested more than {MAX_DEPTH} levels deep, which is the limit")
+    return Malformed(f"{what} is nested more than {_MAX_DEPTH} levels deep, which is the limit")
 
 
 def canonical(value: Any, what: str) -> bytes:
     """The RFC 8785 form."""
     import rfc8785
 
-    check_depth(value, what)
+    _check_depth(value, what)
     try:
         return rfc8785.dumps(value)
     except rfc8785.IntegerDomainError:
