@@ -86,21 +86,33 @@ async def test_an_entry_cannot_expire_while_its_run_or_a_successor_is_live(shop,
     assert entries(db) == 1
 
 
-async def test_a_failure_releases_the_id_only_if_it_changed_nothing(shop, db, clock):
+async def test_a_failure_releases_the_id_only_if_it_changed_nothing(shop, clock):
     harmless, harmful = document(clock), document(clock, {"amount": 7, "then": "fail"})
     async with shop.app.worker():
         shop.down = True
         failure = await shop.accept(harmless)
         assert (failure.status, failure.document["payload"]["code"]) == (422, "taskFailed")
-        assert entries(db) == 0
         shop.down = False
-        assert (await shop.accept(harmless)).status == 200
+        again = await shop.accept(harmless)
+        assert (again.status, again.run_id != failure.run_id) == (200, True)
 
         failure = await shop.accept(harmful)
         assert (failure.status, failure.document["payload"]["code"]) == (422, "taskFailed")
         assert "private" not in json.dumps(failure.document)
         assert await shop.accept(harmful) == failure
     assert shop.paid == [10, 7]
+
+
+async def test_a_repeat_after_an_operators_retry_does_not_pay_again(shop, clock):
+    request, shop.down = document(clock), True
+    async with shop.app.worker():
+        failure = await shop.accept(request)
+        shop.down = False
+        await shop.app.runs.retry(failure.run_id)
+        await shop.app.runs.result(failure.run_id)
+        repeat = await shop.accept(request)
+    assert (failure.status, repeat.status, repeat.run_id) == (422, 200, failure.run_id)
+    assert shop.paid == [10]
 
 
 async def test_a_retry_does_not_undo_an_operators_cancel(shop, clock):

@@ -25,7 +25,7 @@ from casework.tokens.records import TokenScope
 
 logger = logging.getLogger("casework.inbox")
 
-SCOPE = "casework:document"
+_SCOPE = "casework:document"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class TrustTasks:
 
         # Another server's clock may go on accepting the document a little longer.
         end = max(document.accepted_until + documents.SKEW, scope.now + store.KEEP_FOR)
-        ticket = Ticket(Key(scope.tenant, SCOPE, document.id), document.digest, end)
+        ticket = Ticket(Key(scope.tenant, _SCOPE, document.id), document.digest, end)
         start = starting.Start(scope, launch, by=author)
         envelope = codec.dump(vars(Envelope.answering(document.members, self.identity)))
 
@@ -104,13 +104,16 @@ class TrustTasks:
 
 
 def _first_reply(tx: Transaction, ticket: Ticket, run_id: str, envelope: bytes, now: int) -> Reply:
-    entry = store.look(tx, ticket.key, now)
-    if entry is not None and entry.holder == ticket.holder:
-        return _reply(entry)
-    # The id has been released, and may be a later request's by now.
+    tx.lock_names([ticket.key.lock])
     outcome = outcomes.of(tx, ticket.key.tenant, run_id, envelope, "a response")
     if outcome is None:
         return Reply(202, None, run_id)
+    # After a harmless failure it is the next claim that frees the id. If an operator retries the
+    # run before that, the sender's repeat is a duplicate and not a second run.
+    if not outcome.changed_nothing:
+        entry = store.look(tx, ticket.key, now)
+        if entry is not None and entry.holder == ticket.holder:
+            return _reply(entry)
     return _saved_reply(outcome.response, run_id, "a response")
 
 
