@@ -66,7 +66,9 @@ async def test_a_preview_that_is_out_of_date_erases_nothing(app, alice, remember
     assert "Claim 9" in (await alice.open("/memory")).text
 
 
-async def test_a_subject_with_a_live_run_is_erased_only_when_told_to_cancel_it(app, alice, chain):
+async def test_a_subject_with_a_live_run_is_erased_only_when_told_to_cancel_it(
+    app, alice, person, chain
+):
     @app.workflow
     async def linger(ctx):
         await ctx.wait_for("never")
@@ -76,6 +78,14 @@ async def test_a_subject_with_a_live_run_is_erased_only_when_told_to_cancel_it(a
         page = await alice.open("/memory/erase", subject="amara/..")
         assert f"/console/runs/{run.id}" in page.links
         assert (await alice.press(page, "erase")).status == 409
+
+        eraser, form = await person("erik", scopes=["read", "erase"]), page.form("erase")
+        assert (await eraser.open(form.address)).actions == []
+        forged = {"about": form.fields["about"], "cancel_live": "on"}
+        refusal = await eraser.forge(form.address.removeprefix("/console"), "erase", **forged)
+        assert (refusal.status, "lacks the operate scope" in refusal.text) == (403, True)
+        assert (await app.runs.get(run.id)).status == "waiting"
+
         assert "Receipt" in (await alice.press(page, "erase", cancel_live="on")).text
         await reaches(app, run, "cancelled")
     assert await app.memory.ids("amara/..") == []

@@ -1,5 +1,6 @@
 import asyncio
 from datetime import timedelta
+from decimal import Decimal
 
 from casework import Limits, current_call
 from casework.testing import harness
@@ -215,7 +216,7 @@ async def test_a_run_that_is_erased_restarted_or_damaged_still_has_a_page(app, a
 async def test_a_run_that_has_spent_its_limit_is_stalled_until_that_is_raised(app, alice):
     @app.step
     async def think(number: int):
-        current_call().spend(1)
+        current_call().spend(10)
 
     @app.workflow
     async def ponder(ctx):
@@ -223,9 +224,10 @@ async def test_a_run_that_has_spent_its_limit_is_stalled_until_that_is_raised(ap
             await think(number)
 
     async with app.worker():
-        run = await reaches(app, await app.start(ponder, limits=Limits(spend=1)), "paused")
+        limits = Limits(spend=Decimal("1E+1"))
+        run = await reaches(app, await app.start(ponder, limits=limits), "paused")
         assert "1 Stalled runs" in (await alice.open("/")).text
         page = await alice.press(await alice.open(f"/runs/{run.id}"), "raise_limit", new="0.5")
         assert (page.status, "can only be raised" in page.text) == (422, True)
-        await alice.press(page, "raise_limit", new="3.50")
+        await alice.press(page, "raise_limit", new="35.50")
         await reaches(app, run, "completed")

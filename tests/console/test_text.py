@@ -1,6 +1,7 @@
 """Users' text stays text, on every page that links lead to."""
 
 from datetime import timedelta
+from decimal import Decimal
 
 from support import reaches
 from support.browsing import add_payments
@@ -43,3 +44,8 @@ async def test_markup_shows_as_text_wherever_a_user_can_put_it(app, person, cloc
         if page.text.count(MARKUP) > 2:  # the frame names the person and their role
             paths.add(page.response.url.path.split("/")[2])
     assert paths == {"", "runs", "tasks", "cases", "deadlines", "dead-letters", "memory", "graphs"}
+
+
+async def test_a_tiny_amount_is_not_written_out(app, alice):
+    task = await app.tasks.open("Pay?", cost=Decimal("1E-9999999"))
+    assert "Cost 1E-9999999" in (await alice.open(f"/tasks/{task.id}")).text

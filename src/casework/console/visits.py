@@ -58,6 +58,10 @@ class Visit:
     def may(self, scope: str) -> bool:
         return scope in self.token.scopes
 
+    def require(self, scope: str) -> None:
+        if not self.may(scope):
+            raise HTTPException(403, f"your token lacks the {scope} scope, so nothing was done")
+
     def asked(self, name: str) -> str | None:
         """A parameter of the address. A blank one counts as absent."""
         given = self.request.query_params.get(name, "")
@@ -133,8 +137,7 @@ async def _act(visit: Visit, actions: dict[str, Action]) -> Response:
     action = actions.get(visit.form.get("action", ""))
     if action is None:
         raise HTTPException(400, f"this page can only {', '.join(actions)}")
-    if not visit.may(action.scope):
-        raise HTTPException(403, f"your token lacks the {action.scope} scope, so nothing was done")
+    visit.require(action.scope)
     done = await action.perform(visit)
     response = RedirectResponse(done.address or visit.address, 303)
     rendering.set_cookie(visit.request, response, _NOTICE_COOKIE, quote(done.notice))

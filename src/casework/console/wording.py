@@ -64,7 +64,8 @@ def counted(count: int, one: str, many: str | None = None) -> str:
 
 
 def amount(number: Decimal | int) -> str:
-    return f"{Decimal(number):,f}"
+    exact = Decimal(number)  # written out, 1E-99999999 would fill a hundred megabytes
+    return f"{exact:,f}" if abs(exact.adjusted()) < 100 else str(exact)
 
 
 def cut(text: str, length: int) -> str:

@@ -64,7 +64,8 @@ async def _erase(visit: Visit) -> Done:
         raise Conflict("what would be erased has changed since you looked: check it again")
     app, reason = visit.app, visit.typed("reason")
     if subject := visit.asked("subject"):
-        cancel = "cancel_live" in visit.form
+        if cancel := "cancel_live" in visit.form:
+            visit.require("operate")
         receipt = await app.erase_subject(subject, cancel_live=cancel, by=visit.name, reason=reason)
     else:
         memory_id = visit.asked("id") or ""

@@ -122,7 +122,8 @@ async def _retry(visit: Visit) -> Done:
 async def _raise_limit(visit: Visit) -> Done:
     name = check_choice(visit.about("name"), _SPENDABLE, "the limit")
     read = amendments.read_number if name.endswith("spend") else whole_number
-    old, new = (read(text, "the limit") for text in (visit.about("old"), visit.typed("new") or ""))
+    old = amendments.read_json(visit.about("old"), "the old limit")  # as Python wrote it: 1E+3
+    new = read(visit.typed("new") or "", "the limit")
     await visit.app.runs.raise_limit(visit.id, name, old=old, new=new, **_account(visit))
     return Done("The limit is raised.")
 
