@@ -77,6 +77,8 @@ async def test_what_is_no_event_is_refused_with_its_cause(lone_app, lone_api, cl
         ({"ce-type": "paid"}, {}, 400, "no id, source, specversion"),
         ({}, {"kind": "paid"}, 400, "no CloudEvent"),
         (CLOUD_EVENT, event(specversion="0.3"), 400, "specversion"),
+        (CLOUD_EVENT, event(source="webhook:bank"), 400, "signed webhooks"),
+        (binary | {"ce-source": "webhook%3Abank"}, {}, 400, "signed webhooks"),
         (CLOUD_EVENT, event(5), 400, "'id'"),
         (CLOUD_EVENT, event(time="noon"), 400, "time"),
         (CLOUD_EVENT, event(time=5), 400, "time"),

@@ -84,6 +84,14 @@ async def test_erasing_an_attachment_erases_its_digest_from_responses(app, saved
     await saved.are_erased_by(app.cases.erase_attachment(case, digest), digest)
 
 
+async def test_forgetting_a_memory_erases_the_digest_of_a_request_that_cited_it(app, saved):
+    about = {"subject": "ada", "purpose": "help"}
+    source = await app.memory.remember(MARK, **about)
+    cited = {"id": source.id, "version": source.version, "digest": source.digest}
+    await saved.post("/v1/memories", json={"content": "tea", "derived_from": [cited], **about})
+    await saved.are_erased_by(app.memory.forget(source.id), MARK)
+
+
 async def test_an_erasure_over_http_is_scrubbed_also_under_a_key(app, api, db):
     await app.memory.remember(MARK, subject="ada", purpose="help", id="m")
     receipt = answer(await api.post("/v1/memories/m/forget", headers=keyed()))

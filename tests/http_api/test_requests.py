@@ -73,6 +73,18 @@ async def test_what_cancels_a_run_needs_the_scope_operate_too(lone_app, lone_api
         assert "operate" in problem(await lone_api.post(path, json=body, headers=headers), 403)
 
 
+async def test_finding_a_case_by_opening_it_does_not_read_it_without_the_scope(app, api):
+    case = (await app.cases.open("claim", {"claim": "7", "iban": "DE02"})).case
+    await app.cases.put_state(case.id, {"diagnosis": "flu"}, version=case.version)
+    opening = {"kind": "claim", "keys": {"claim": "7"}}
+    starter = bearer(await app.tokens.create(Actor("shop"), scopes=["start"]))
+    for key in ({}, keyed()):
+        found = answer(await api.post("/v1/cases", json=opening, headers=starter | key))["case"]
+        assert (found["id"], found["state"], found["keys"]) == (case.id, None, [])
+        found = answer(await api.post("/v1/cases", json=opening, headers=key))["case"]
+        assert (found["state"], len(found["keys"])) == ({"diagnosis": "flu"}, 2)
+
+
 async def test_bad_input_is_a_problem_that_names_its_cause(lone_app, lone_api):
     def start(input):
         return '{"workflow": "echo", "input": ' + input + "}"
@@ -84,8 +96,10 @@ async def test_bad_input_is_a_problem_that_names_its_cause(lone_app, lone_api):
         ("[]", 422, "body"),
         (start("NaN"), 400, "NaN"),
         (start("1e999"), 400, "too large"),
+        (start("1e-9999999"), 400, "exponent"),
+        (start("0." + "1" * 10_000), 400, "10,000 digits"),
         (start("9" * 5000), 400, "digits"),
-        (start('{"a": 1, "a": 2}'), 400, "twice"),
+        (start('{"a": 1, "a": 2}'), 400, "2 times"),
         (start("[" * 100 + "]" * 100), 400, "100 levels"),
         (start("[" * 100_000), 400, "100 levels"),
         ('{"workflow": "nothing"}', 404, "no workflow"),
@@ -99,6 +113,11 @@ async def test_bad_input_is_a_problem_that_names_its_cause(lone_app, lone_api):
         assert cause in problem(await lone_api.post("/v1/runs", content=body), status), body
     for path in ("/v1/runs?limit=0", "/v1/runs?after=x", "/v1/runs/a%00", "/v1/runs/x?wait=nan"):
         problem(await lone_api.get(path), 422)
+    for path, body in {
+        "/v1/graphs/validate": {"documents": ["a: 1"] * 1001},
+        "/v1/tasks": {"summary": "Pay?", "roles": [0] * 1001},
+    }.items():
+        assert "at most 1000" in problem(await lone_api.post(path, json=body), 422)
     problem(await lone_api.get("/v1/nothing"), 404)
     problem(await lone_api.delete("/v1/runs"), 405)
     assert not await lone_app.runs.list()
@@ -143,6 +162,9 @@ async def test_each_token_has_its_own_rate(lone_app, monkeypatch):
         del api.headers["authorization"]
         logins = [(await api.get("/console/login")).status_code for _ in range(4)]
         assert logins == [200] * 3 + [429]
+        secret = (await lone_app.tokens.create(ALICE)).secret
+        proxied = {"Authorization": "Basic YTpi", "Cookie": f"casework_token={secret}"}
+        assert (await api.get("/console/tasks", headers=proxied)).status_code == 200
 
 
 async def test_it_can_be_mounted_under_a_prefix_and_names_may_hold_slashes(lone_app):
@@ -175,7 +197,7 @@ async def test_a_store_that_cannot_be_read_is_a_503_without_its_details(tmp_path
 async def test_health_fails_while_the_store_cannot_be_written(app, db, monkeypatch):
     now = [0]
     monkeypatch.setattr(health, "monotonic", lambda: now[0])
-    monkeypatch.setattr(health, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(health, "_PATIENCE_SECONDS", 60)
 
     async def status(*, later=True):
         now[0] += later
@@ -190,7 +212,7 @@ async def test_health_fails_while_the_store_cannot_be_written(app, db, monkeypat
 
         with connect(db) as other, monkeypatch.context() as briefly:
             other.execute("BEGIN; LOCK inbox" if is_postgres(db) else "BEGIN IMMEDIATE")
-            briefly.setattr(health, "PATIENCE_SECONDS", 0.01)
+            briefly.setattr(health, "_PATIENCE_SECONDS", 0.01)
             assert await status() == 503
             other.execute("ROLLBACK")
         assert await status() == 200
@@ -237,14 +259,16 @@ async def test_a_stream_follows_a_live_run_and_resumes_after_the_last_event(app,
     problem(await api.get(f"/v1/runs/{run.id}/stream", headers={"Last-Event-ID": "x"}), 422)
 
 
-async def test_a_stream_stops_when_its_token_is_revoked(lone_app, lone_api, monkeypatch):
+@pytest.mark.parametrize("emits", [True, False])
+async def test_a_stream_stops_when_its_token_is_revoked(lone_app, lone_api, monkeypatch, emits):
     @lone_app.step
     async def say():
         current_call().emit("private")
 
     @lone_app.workflow
     async def speak(ctx):
-        await say()
+        if emits:
+            await say()
 
     monkeypatch.setattr(runs, "_RECHECK_SECONDS", 0)
     run, listeners = await lone_app.start(speak), lone_app._database._resources.listeners

@@ -2,13 +2,15 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Query
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict
 
 from casework.paging import MAX_PAGE
 from casework.runs.limits import Limits
+
+T = TypeVar("T")
 
 
 def _instant(given: Any) -> Any:
@@ -20,8 +22,10 @@ Instant = Annotated[datetime, BeforeValidator(_instant)]
 Seconds = Annotated[float, Field(ge=0, description="Seconds.")]
 When = Annotated[Instant | float, Field(description="An instant, or seconds from now.")]
 Amount = Annotated[Decimal, Strict(False)]
+# Refused at once: a body has room for enough members to keep the server busy for minutes.
+Some = Annotated[list[T], Field(max_length=1000)]
 Keys = Annotated[
-    dict[str, str] | list[Annotated[tuple[str, str], Strict(False)]],
+    dict[str, str] | Some[Annotated[tuple[str, str], Strict(False)]],
     Field(description="Business keys: an object, or pairs when a namespace repeats."),
 ]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]

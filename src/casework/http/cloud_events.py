@@ -13,11 +13,11 @@ from cloudevents.core.v1.event import REQUIRED_ATTRIBUTES, CloudEvent
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from casework.inbox import content
+from casework.inbox import content, webhooks
 from casework.inbox.content import Malformed
 
 STRUCTURED, BATCH = "application/cloudevents+json", "application/cloudevents-batch+json"
-MAX_BATCH = 1000
+_MAX_BATCH = 1000
 
 _FORMAT = JSONFormat()
 _JSON, _TEXT = re.compile(r"|.*[/+]json"), re.compile(r"text/.*|.*[/+]xml")
@@ -45,9 +45,9 @@ def read(headers: Headers, body: bytes) -> Incoming | list[Any]:
         return structured(parsed)
     if not isinstance(parsed, list):
         raise Malformed("a batch must be a JSON array of events")
-    if len(parsed) > MAX_BATCH:
+    if len(parsed) > _MAX_BATCH:
         raise HTTPException(
-            413, f"the batch has {len(parsed):,} events; the limit is {MAX_BATCH:,}"
+            413, f"the batch has {len(parsed):,} events; the limit is {_MAX_BATCH:,}"
         )
     return parsed
 
@@ -108,6 +108,9 @@ def _event(given: dict[str, Any], message: HTTPMessage, payload: Any) -> Incomin
         raise Malformed(f"the event is not valid: {causes:.1000}") from None
     except (ValueError, TypeError, AttributeError, OverflowError):
         raise Malformed("the event's time is not an RFC 3339 time") from None
+    # It would pass for signed, and make a duplicate of the real webhook with its id.
+    if event.get_source().startswith(webhooks.SOURCE):
+        raise Malformed(f"a source that starts with {webhooks.SOURCE!r} is for signed webhooks")
     keys = [
         (name.removeprefix("key"), value if isinstance(value, str) else json.dumps(value))
         for name, value in sorted(event.get_attributes().items())

@@ -11,7 +11,7 @@ from casework.inbox import store
 logger = logging.getLogger("casework.http")
 
 _EVERY_SECONDS = 1.0
-PATIENCE_SECONDS = 5.0
+_PATIENCE_SECONDS = 5.0
 
 
 class Health:
@@ -31,7 +31,7 @@ class Health:
         ):
             probe = self._probe = asyncio.create_task(self._write())
         # A write that is stuck behind a lock goes on, and no second one queues behind it.
-        await asyncio.wait([probe], timeout=PATIENCE_SECONDS)
+        await asyncio.wait([probe], timeout=_PATIENCE_SECONDS)
         return probe.done() and probe.result()
 
     async def _write(self) -> bool:

@@ -36,7 +36,7 @@ PARAMETER = {
 }
 
 
-def scope_of(actor: str) -> str:
+def _scope_of(actor: str) -> str:
     """By person and not by token, so that a retry is known after the token was replaced."""
     return f"casework:key:{actor}"
 
@@ -77,7 +77,7 @@ async def answer(
 ) -> Response:
     session, returned, answered = call.app._session, list[Any](), False
     ticket = Ticket(
-        Key(call.token.tenant, scope_of(call.by), key),
+        Key(call.token.tenant, _scope_of(call.by), key),
         await _digest(call.request, opaque=presenter.opaque_body),
         session.clock() + _KEEP_FOR,
     )

@@ -60,5 +60,5 @@ class Limits:
 
 def _caller(scope: Scope, headers: Headers) -> str:
     """A token wherever it is carried, or else the address."""
-    token = SECRET.search(headers.get("authorization") or headers.get("cookie", ""))
+    token = SECRET.search(f"{headers.get('authorization')} {headers.get('cookie')}")
     return token[0] if token else (scope.get("client") or [""])[0]

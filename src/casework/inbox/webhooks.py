@@ -9,6 +9,9 @@ from typing import Any
 from casework.errors import Invalid
 from casework.names import Keys, check_names, check_optional_name
 
+#: How the source of a signed webhook's event starts. The endpoint's name follows.
+SOURCE = "webhook:"
+
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _SHORTEST_SECRET = 16
 

@@ -1,6 +1,6 @@
 """Cases, their state and their attachments."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
@@ -58,14 +58,19 @@ class Attached:
     responses={200: {"model": Opening, "description": "The case that had one of the keys"}},
 )
 async def open_one(call: Calling, body: NewCase) -> Answer[Opening]:
-    """The case of the first key that has one, or else a new case that holds all the keys."""
+    """The case of the first key that has one, or else a new case that holds all the keys.
+
+    Of a case that was there already, `state`, `keys` and `runs` are empty without the scope read.
+    """
 
     def read(tx: Transaction, scope: Scope, opening: Opening) -> Answer[Opening]:
-        case_id = opening.case.id
-        if call.saving and not opening.opened:  # or an erasure could miss the response
-            store.lock(tx, scope.tenant, case_id)
-            opening = Opening(store.get(tx, scope.tenant, case_id), opened=False)
-        return Answer(opening, 201 if opening.opened else 200, ("case", case_id))
+        case, opened = opening.case, opening.opened
+        if not opened and READ not in call.token.scopes:  # or a guessed key would read any case
+            case = replace(case, state=None, keys=(), runs=())
+        elif not opened and call.saving:  # or an erasure could miss the response
+            store.lock(tx, scope.tenant, case.id)
+            case = store.get(tx, scope.tenant, case.id)
+        return Answer(Opening(case, opened), 201 if opened else 200, ("case", case.id))
 
     return await call.reread(call.app.cases.open(**vars(body)), read)
 

@@ -20,7 +20,7 @@ from casework.graphs.records import (
 )
 from casework.http import starts
 from casework.http.answers import Items
-from casework.http.bodies import After, Body, GivenLimits, Limit, Why, limits_of
+from casework.http.bodies import After, Body, GivenLimits, Limit, Some, Why, limits_of
 from casework.http.callers import Answer, Calling
 from casework.http.routing import AUTHOR, OPERATE, READ, START, Routes
 from casework.http.starts import StartedRun
@@ -36,7 +36,7 @@ class Source(Body):
 
 
 class Sources(Body):
-    documents: list[Document]
+    documents: Some[Document]
 
 
 class Deployment(Source):

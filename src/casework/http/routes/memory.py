@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field, Strict
 
 from casework.http.answers import Count, Items
-from casework.http.bodies import Body, Limit, Seconds, When
+from casework.http.bodies import Body, Limit, Seconds, Some, When
 from casework.http.callers import Calling
 from casework.http.routing import READ, START, Routes
 from casework.memory.records import Derivation, Memory, Sensitivity, Trust
@@ -26,20 +26,22 @@ class NewMemory(Body):
     id: str | None = None
     trust: Annotated[Trust, Strict(False)] = Trust.UNTRUSTED
     sensitivity: Annotated[Sensitivity, Strict(False)] = Sensitivity.INTERNAL
-    derived_from: list[MemorySource] = Field(default_factory=list)
+    derived_from: Some[MemorySource] = Field(default_factory=list)
     provenance: Any = None
     expires_at: When | None = None
     keep_for: Seconds | None = None
 
 
 class Ids(Body):
-    ids: list[str]
+    ids: Some[str]
 
 
 @routes.post("/memories", START, status=201)
 async def remember(call: Calling, body: NewMemory) -> Memory:
     """Writes a new memory, or the next version of `id`."""
     sources = [(each.id, each.version, each.digest) for each in body.derived_from]
+    # The request's digest covers theirs, and would confirm a guess at an erased source.
+    call.quotes = [("memory", each.id) for each in body.derived_from]
     options: dict[str, Any] = vars(body) | {"derived_from": sources, "by": call.by}
     return await call.app.memory.remember(**options)
 

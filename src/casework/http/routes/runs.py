@@ -209,5 +209,6 @@ async def stream(
                 await authenticate(call.request)
                 checked = monotonic()
             yield ServerSentEvent(id=str(chunk.position), raw_data=to_json(chunk))
+        await authenticate(call.request)
         status = (await call.app.runs.get(run.id)).status
         yield ServerSentEvent(event="end", raw_data=to_json({"status": status}))

@@ -6,7 +6,7 @@ from fastapi import Query
 from pydantic import Field
 
 from casework.http.answers import Count, Items
-from casework.http.bodies import After, Amount, Body, Limit, When, Why
+from casework.http.bodies import After, Amount, Body, Limit, Some, When, Why
 from casework.http.callers import Calling
 from casework.http.routing import DECIDE, OPERATE, READ, START, Routes
 from casework.paging import Page
@@ -15,7 +15,7 @@ from casework.tasks.records import Task, TaskChange
 routes = Routes("tasks", "task")
 
 
-Names = Annotated[list[str], Field(default_factory=list)]
+Names = Annotated[Some[str], Field(default_factory=list)]
 
 
 class NewTask(Body):

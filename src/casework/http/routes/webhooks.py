@@ -22,7 +22,7 @@ from casework.inbox import content
 from casework.inbox.once import Progress, once
 from casework.inbox.records import ClaimState
 from casework.inbox.store import Key, Ticket
-from casework.inbox.webhooks import Endpoint
+from casework.inbox.webhooks import SOURCE, Endpoint
 from casework.names import check_name
 from casework.session import Direct
 
@@ -50,7 +50,7 @@ async def receive(request: Request, name: str) -> Outcome:
     if endpoint is None or not _is_signed(endpoint, request.headers, text, now):
         detail = "no such endpoint has a secret that signed this within five minutes of now"
         raise HTTPException(401, detail, {"WWW-Authenticate": "Webhook-Signature"})
-    source, event_id = f"webhook:{name}", check_name(request.headers["webhook-id"], "webhook-id")
+    source, event_id = SOURCE + name, check_name(request.headers["webhook-id"], "webhook-id")
     digest = content.digest(content.parse(text, "the body"), "the body")
     body, sent = content.parse(text, "the body", exact=True), list[Delivery]()
 
