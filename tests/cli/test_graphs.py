@@ -92,6 +92,10 @@ async def test_packages_and_presets_lead_to_runs_that_are_edited_and_continued(
     write("books/inner.json", graph({"a": "pay"}, name="inner"))
     assert (await cli("graphs", "packages", "apply", "books")).text == "books 1\n"
     assert (await cli("graphs", "packages", "discard", "books", "--generation", 1)).status == 0
+    assert (await cli("graphs", "publish", "books/inner.json")).status == 0
+    assert (await cli("graphs", "archive", "inner")).status == 0
+    assert "is archived" in (await cli("graphs", "publish", "books")).error
+    assert (await cli("graphs", "archive", "inner", "--undo")).status == 0
     assert (await cli("graphs", "publish", "books")).text == "Published g, inner (active).\n"
     shown = (await cli("graphs", "packages", "show", "books")).rows
     assert [row[:2] for row in shown[1:]] == [["published", "g"], ["published", "inner"]]

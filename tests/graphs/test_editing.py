@@ -195,3 +195,68 @@ async def test_a_worker_that_lacks_an_added_handler_stops_for_repair(db, clock, 
         await app.runs.resume(run.id)
         async with newer.worker():
             assert await run.result(PATIENCE) == -2
+
+
+async def test_an_edit_frees_a_run_from_a_handler_that_nobody_has(rebuilt, db, clock, app, bank):
+    async with App(db, clock=clock) as older:
+        Bank(older)
+        older.step(name="gone")(lambda number: number)
+        await older.graphs.deploy(graph({"a": "pay", "ok": GATE, "z": "gone"}, "a>ok", "ok>z"))
+        async with older.worker():
+            begun = await app.start("g", 1)
+            task = await bank.question(begun)
+    queued = await app.start("g", 1)
+    await app.tasks.decide(task.id, BOB, approved=True)
+    report = await app.check()
+    assert {each.reason for each in report.stranded} == {
+        "its graph needs gone, which this app no longer has"
+    }
+    assert (len(report.stranded), report.foreign) == (2, {})
+    async with App(db, clock=clock) as stranger:
+        assert (await stranger.check()).foreign == {"g": 2}
+
+    for run in (begun, queued):
+        await app.graphs.edit(run.id, changes({"z": "pay"}), revision=1)
+    await bank.decide(queued)
+    assert [await run.result(PATIENCE) for run in (begun, queued)] == [3, 3]
+
+
+async def test_an_edit_that_would_have_no_effect_is_refused(rebuilt, app, bank):
+    nodes = {"a": "pay", "bad": "decline", "misfit": "pay", "ok": GATE, "j": {"join": "collect"}}
+    document = graph(nodes, edge("a>misfit", transform="'x'"), "bad>j", "misfit>j", "ok>j")
+    run, _ = await at_the_gate(bank, document)
+
+    async def both_have_failed():
+        return [*(await bank.states(run)).values()].count("failed") == 2
+
+    await until(both_have_failed)
+    for edit in (changes({"bad": "pay"}), changes({"misfit": "echo"}), changes({}, "ok>bad")):
+        with pytest.raises(Conflict, match="has failed does not run again"):
+            await app.graphs.edit(run.id, edit, revision=1)
+    await app.graphs.edit(run.id, changes(remove=["a", "bad", "misfit"]), revision=1)
+    with pytest.raises(Conflict, match="has finished and was removed"):
+        await app.graphs.edit(run.id, changes({"a": GATE}, "a>j"), revision=2)
+    await bank.decide(run)
+    assert [*await run.result()] == ["ok"]
+
+
+async def test_a_retry_does_not_bring_back_a_failed_node_that_was_removed(app, bank):
+    tries = []
+
+    @app.step
+    async def flaky(number):
+        await bank.reaches(number)
+        tries.append(number)
+        raise ValueError("down")
+
+    run = await bank.start(graph({"a": "slow", "bad": "flaky"}), 1)
+
+    async def has_failed():
+        return (await bank.states(run))["bad"] == "failed"
+
+    await until(has_failed)
+    await app.graphs.edit(run.id, changes(remove=["bad"]), revision=1)
+    bank.open[1].set()
+    assert "down" in await failure(run)
+    await app.runs.retry(run.id)
+    assert (await run.result(PATIENCE), tries, bank.paid[run.id]) == (2, [1], [1])

@@ -108,6 +108,19 @@ async def test_a_join_that_fails_fast_can_be_collected_by_another(bank, late_fai
     assert (await bank.states(run))["in"] == "failed"
 
 
+@pytest.mark.parametrize("last", ["pay", {"join": "wait_all"}])
+async def test_nothing_goes_ahead_without_a_gate_that_was_cancelled(bank, late_failure, last):
+    nodes = {"top": "echo", "ok": {"approval": {}}, "bad": "fail_late", "last": last}
+    document = graph(
+        nodes | {"in": {"join": "fail_fast"}, "out": {"join": "collect"}},
+        *("top>ok", "top>bad", "ok>in", "bad>in", "in>out", "top>last", "ok>last", "last>out"),
+    )
+    run = await bank.start(document, 1)
+    await bank.question(run)
+    bank.open[1].set()
+    assert ((await run.result())["last"], bank.paid[run.id]) == (entry("cancelled"), [])
+
+
 @pytest.mark.slow
 async def test_joins_cannot_double_a_value_without_bound(bank):
     nodes, edges = {"j0": {"branch": "true"}}, []

@@ -1,6 +1,6 @@
 import pytest
 
-from casework import Conflict, Invalid
+from casework import Conflict, Forgotten, Invalid
 
 from support import until
 from support.graphs import edge, failure, graph, loop
@@ -100,3 +100,25 @@ async def test_a_continuation_repeats_no_work_beside_the_loop(app, bank):
     assert await second.result() == {"end": 5, "ok": 0, "then": [71, 81]}
     assert (sorted(bank.paid[first.id]), bank.paid[second.id]) == ([0, 1, 2, 70, 80], [3, 4])
     assert set((await bank.states(second)).values()) == {"succeeded"}
+
+
+async def test_erasing_what_a_run_has_read_reaches_its_continuation(app, bank):
+    @app.step
+    async def look_up(subject):
+        return (await app.memory.recall(subject))[0].content
+
+    await app.graphs.deploy(
+        graph({"a": "echo", "r": loop("true", 1), "top": "look_up"}, "top>a", "a>r", BACK)
+    )
+    for subject in ("ann", "bob"):
+        memory = await app.memory.remember("lives at 7 Elm Road", subject=subject, purpose="post")
+        first = await app.start("g", subject)
+        await failure(first)
+        second = await app.graphs.continue_run(first.id, passes=1)
+        await failure(second)
+        if subject == "ann":
+            await app.erase_subject(subject)
+        else:
+            await app.memory.forget(memory.id, runs=True)
+        with pytest.raises(Forgotten):
+            await app.graphs.of_run(second.id)

@@ -202,3 +202,8 @@ def test_hostile_documents_are_refused_under_a_cap_on_memory(tmp_path):
     for words, refusal in zip(cases, refusals, strict=True):
         assert words in refusal
     assert int(peak_megabytes) < 300
+
+
+async def test_a_files_name_is_not_taken_for_its_text(graphs):
+    [problem] = await graphs.validate("graphs/refund.yaml")
+    assert "give it as a Path" in problem.message

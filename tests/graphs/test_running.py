@@ -283,3 +283,20 @@ async def test_repair_and_retry_go_on_from_the_node_that_stopped(app, bank):
     await app.runs.retry(run.id)
     assert (await run.result(), bank.paid[run.id]) == ([7], [1])
     assert set((await bank.states(run)).values()) == {"succeeded"}
+
+
+async def test_a_set_travels_as_a_list_in_one_order_for_every_process(app, bank):
+    @app.step
+    async def letters(text: str) -> dict[str, set[str]]:
+        return {"found": set(text)}
+
+    @app.step
+    async def spell(given: dict[str, list[str]]) -> str:
+        return "".join(given["found"])
+
+    assert await bank.result(graph({"a": "letters", "b": "spell"}, "a>b"), "hgfedcba") == "abcdefgh"
+
+
+async def test_a_map_is_not_taken_for_the_names_to_exclude(bank):
+    run = await bank.start(graph({"ok": {"approval": {"exclude": "value"}}}), {"name": "bob"})
+    assert "not a map" in await failure(run)

@@ -97,6 +97,10 @@ FAULTY = {
     "bad_schema output": graph(TWO, output={"$ref": "#/$defs/gone"}),
     "bad_schema config.schema": graph(TWO, config={"schema": {"allOf": [{"$ref": "#"}]}}),
     "bad_schema nodes.a.input.schema": graph({"a": {"input": {"schema": {"pattern": "("}}}}),
+    "bad_schema nodes.a.output": typed({"pattern": "^(?=a)"}, {}),
+    "bad_edge edges[1].when": graph(
+        {"a": {"branch": "true"}, "b": "echo"}, edge("a>b", when=True), edge("a>b", when="false")
+    ),
     "remote_ref nodes.a.output": typed(field({"$ref": "file:///schema.json"}), {}),
     "schema_mismatch edges[0]": typed(field(TEXT), field(NUMBER)),
     "schema_mismatch nodes.a": graph({"a": {"fan_out": {"task": "echo"}}}, input=TEXT),

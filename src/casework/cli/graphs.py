@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,7 +23,7 @@ from casework.cli.graph_options import (
 )
 from casework.cli.options import After, By, Limit
 from casework.cli.output import inline, note
-from casework.errors import Invalid, NotFound
+from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.graphs.records import Diagram, Graph, GraphDraft
 
 commands = group("graphs", "Author and publish graph workflows.")
@@ -136,7 +137,12 @@ async def publish(
         if path.is_dir():
             name = path.resolve().name
             applied = await graphs.apply_package(name, path, generation=generation, by=by)
-            await graph_packages.publish(cli, name, applied.generation, activate, app_name, by)
+            try:
+                await graph_packages.publish(cli, name, applied.generation, activate, app_name, by)
+            except (CaseworkError, typer.Exit):  # drafts would block the next try
+                with suppress(Conflict):
+                    await graphs.discard_package(name, generation=applied.generation)
+                raise
             return
         if generation is not None:
             new = await graphs.publish(what, generation=generation, activate=activate, by=by)

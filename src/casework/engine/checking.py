@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from casework import codec
 from casework.db import Database, Transaction
 from casework.engine import guard
 from casework.engine.definitions import Registry
@@ -57,6 +58,27 @@ def _runs_no_code(row: RunRow) -> bool:
     return row.is_final or bool(row.spoiled) or row.cancel == Cancel.FORCED
 
 
+def _lacking(tx: Transaction, row: RunRow, registry: Registry) -> str | None:
+    """Why this app cannot take a run that is its own. A graph's is, if they share a handler."""
+    if not row.is_of_graph:
+        version = f"version {row.version}" if row.version else "the unversioned one"
+        ours = registry.has(row.workflow)
+        return f"it needs {version}, which this app no longer has" if ours else None
+    sql = "SELECT needs FROM graph_queues WHERE tenant = ? AND queue = ?"
+    try:
+        [(stored,)] = tx.all(sql, row.tenant, row.queue)
+        calls, workflows = codec.typed(stored, tuple[list[str], list[str]], row.queue)
+    except (Corrupt, ValueError):
+        return "the list of the handlers that its graph needs is damaged"
+    missing = [name for name in calls if name not in registry.calls]
+    missing += [name for name in workflows if not registry.has(name)]
+    if not missing:
+        return "it needs casework[graphs], which is not installed"
+    if len(missing) == len(calls) + len(workflows):
+        return None
+    return f"its graph needs {', '.join(missing):.300}, which this app no longer has"
+
+
 def _load(tx: Transaction, key: tuple[str, str], registry: Registry) -> RunRow | Loaded | Exception:
     row = rows.get(tx, *key)
     if _runs_no_code(row) or row.queue not in registry.workflows:
@@ -87,6 +109,7 @@ async def check(
     keys = await database.read(_live_runs)
     for done, key in enumerate(keys):
         progress(done, len(keys))
+        reason: str | None
         found = await database.read(partial(_load, key=key, registry=registry))
         if isinstance(found, Exception):
             if not isinstance(found, Corrupt):
@@ -100,10 +123,7 @@ async def check(
             found, reason = found.row, await answer
         elif _runs_no_code(found):
             continue
-        elif registry.has(found.workflow):
-            version = f"version {found.version}" if found.version else "the unversioned one"
-            reason = f"it needs {version}, which this app no longer has"
-        else:
+        elif not (reason := await database.read(partial(_lacking, row=found, registry=registry))):
             foreign[found.workflow] = foreign.get(found.workflow, 0) + 1
             continue
         checked += 1

@@ -11,6 +11,7 @@ from casework.engine import attempts
 from casework.engine.definitions import Registry
 from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
 from casework.graphs import orders, plans, publishing, reading, values
+from casework.graphs.launching import Needs
 from casework.graphs.plans import Plan
 from casework.graphs.progress import Progress
 from casework.graphs.publishing import Callees, Publisher, Ready
@@ -70,17 +71,16 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
     [ready] = await publisher.prepare([whole], _callees(seen))
     _refuse_new_entries(seen.plan, ready.plan, changes)
 
-    def write(tx: Transaction, scope: Scope) -> int:
+    def write(tx: Transaction, scope: Scope) -> tuple[int, Needs | None]:
         row = rows.lock(tx, tenant, edit.run_id)
         if isinstance(progress := _editable(tx, row, edit, fingerprint), int):
-            return progress
+            return progress, None
         _hold_to_ceiling(progress, ready, publisher.registry)
-        _post(tx, scope, row, progress, ready, edit, fingerprint)
-        return progress.revision + 1
+        return progress.revision + 1, _post(tx, scope, row, progress, ready, edit, fingerprint)
 
-    revision = await session.change(write)
-    if publisher.registry:
-        orders.needs_of(seen.contents | ready.contents).serve(publisher.registry)
+    revision, needs = await session.change(write)
+    if needs and publisher.registry:
+        needs.serve(publisher.registry)
     return revision
 
 
@@ -180,6 +180,30 @@ def _touched(old: Plan, new: Plan) -> list[str]:
     ]
 
 
+def _withdrawn(progress: Progress, new: Plan) -> list[str]:
+    """The nodes that are to go by the new graph. Raises where the edit could not take effect."""
+    old = progress.plan
+    touched = [old.nodes[id] for id in _touched(old, new)]
+    failed = [node for node in touched if progress.has_failed(node)]
+    refused = {
+        "the edit touches work that has started and not finished": [
+            node.id for node in touched if progress.is_at_work(node)
+        ],
+        # A retry of the run would make its old call again, whatever the edit put before it.
+        "a node that has failed does not run again, so remove it and add another": [
+            node.id for node in failed if node.id in new.nodes and not node.loops
+        ],
+        "a node with this id has finished and was removed, so choose another": [
+            id for id in new.nodes if id not in old.nodes and progress.has_finished_under(id)
+        ],
+    }
+    for problem, ids in refused.items():
+        if ids:
+            raise Conflict(f"{problem}: {', '.join(ids):.300}", nodes=tuple(ids))
+    unfinished = [node.id for node in touched if not progress.is_finished(node)]
+    return unfinished + [node.id for node in failed if node.id not in new.nodes]
+
+
 def _post(
     tx: Transaction,
     scope: Scope,
@@ -188,12 +212,9 @@ def _post(
     ready: Ready,
     edit: Edit,
     fingerprint: str,
-) -> None:
-    touched = [progress.plan.nodes[id] for id in _touched(progress.plan, ready.plan)]
-    if busy := [node.id for node in touched if progress.is_at_work(node)]:
-        problem = f"the edit touches work that has started and not finished: {', '.join(busy):.300}"
-        raise Conflict(problem, nodes=tuple(busy))
-    withdrawn = [node.id for node in touched if not progress.is_finished(node)]
+) -> Needs:
+    withdrawn = _withdrawn(progress, ready.plan)
+    needs = Needs.of_all([orders.needs_of(ready.contents), *progress.used])
     note = {
         "reason": edit.account.reason,
         "fingerprint": fingerprint,
@@ -201,8 +222,8 @@ def _post(
         "contents": {d: text for d, text in ready.contents.items() if d not in progress.contents},
         "titles": plans.titles_of(ready.source.data),
         "withdrawn": withdrawn,
+        "needs": needs,
     }
-    needs = orders.needs_of(progress.contents | ready.contents)  # a replay needs the old ones too
     needs.announce(tx, row.tenant)
     row.queue = needs.queue
     facts = {"by": edit.account.by, "edit": edit.id, "revision": progress.revision + 1}
@@ -210,3 +231,4 @@ def _post(
     # At once, so that nobody decides what the run will no longer hear.
     asked = (call.made.facts.get("task") for id in withdrawn for call in progress.open_calls(id))
     tasks.cancel_all(tx, scope, list(filter(None, asked)), edit.account.by)
+    return needs

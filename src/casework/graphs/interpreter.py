@@ -14,7 +14,8 @@ from casework.engine.definitions import WorkflowDefinition
 from casework.engine.instance import CannotReplay
 from casework.errors import Exhausted, NodeFailed
 from casework.graphs import marks, plans, schemas, values
-from casework.graphs.orders import Order, needs_of
+from casework.graphs.launching import Needs
+from casework.graphs.orders import Order
 from casework.graphs.topology import Edge, Node
 from casework.graphs.work import Work, WorkFailed, failure, report
 
@@ -55,6 +56,7 @@ class _Interpreter:
         self._errors: dict[str, Exception] = {}
         self._exhausted: tuple[str, Any] | None = None
         self._notes_read = 0
+        self._needs = Needs([], [])
         self._closing: asyncio.Task[Any] | None = None
         self._end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         if order.resume:
@@ -81,7 +83,7 @@ class _Interpreter:
             if node.id in self._outcomes or node.id in self._active or self._missing[node.id]:
                 continue
             edges = [edge for edge in node.incoming if self._may_be_taken(edge)]
-            if node.id in self._dropped:
+            if node.id in self._dropped or self._lacks_cancelled_work(node):
                 self._settle(node.id, _CANCELLED)
             elif edges or not node.incoming or node.id in self._looped:
                 sources = {edge.source: self._outcomes[edge.source] for edge in node.incoming}
@@ -93,6 +95,13 @@ class _Interpreter:
         if not (self._active or self._closing or self._end.done()):
             self._closing = asyncio.create_task(self._close())
             self._closing.add_done_callback(self._closed)
+
+    def _lacks_cancelled_work(self, node: Node) -> bool:
+        """Or a payment would go ahead on its other edge, once its gate had been cancelled."""
+        statuses = {self._outcomes[edge.source].status for edge in node.incoming}
+        if node.kind == "join" and (node.policy == "collect" or not statuses.isdisjoint(_FAILED)):
+            return False
+        return "cancelled" in statuses
 
     def _may_be_taken(self, edge: Edge) -> bool:
         source = self._outcomes[edge.source]
@@ -179,8 +188,9 @@ class _Interpreter:
         label = marks.label(node.id, self._rounds.get(node.id, 1))
         try:
             return await self._pass_through(node, label, edges, sources, pin)
-        except WorkFailed:
-            if node.kind in ("join", "fan_out") and self._absorbs(node.id):
+        except WorkFailed as failed:
+            has_no_call = node.kind in ("join", "fan_out") or not failed.recorded
+            if has_no_call and self._absorbs(node.id):
                 await self._work.mark(marks.FAILED, label)
             raise
 
@@ -354,7 +364,9 @@ class _Interpreter:
         for note in notes[self._notes_read :]:
             self._apply(codec.parse(note.body, "an edit"))
         self._notes_read = len(notes)
-        if notes and (unmet := needs_of(self._work.contents).unmet(self._instance.registry)):
+        # A worker that replays has what the latest edit needs, which may be less than before.
+        judging = notes and not self._instance.replaying
+        if judging and (unmet := self._needs.unmet(self._instance.registry)):
             problem = f"an edit needs {', '.join(unmet):.300}, which the run's worker does not have"
             self._instance.refusal = CannotReplay(problem, "resume it, and another will take it")
             return
@@ -370,6 +382,7 @@ class _Interpreter:
 
     def _apply(self, edit: dict[str, Any]) -> None:
         self._work.contents |= edit["contents"]
+        self._needs = Needs(*edit["needs"])
         self._plan = plans.plan_of(self._work.contents[edit["digest"]])
         if self._closing:
             self._closing.cancel()
@@ -378,8 +391,8 @@ class _Interpreter:
             self._dropped.discard(id)
             if task := self._active.pop(id, None):
                 task.cancel()
-            if self._outcomes.get(id) in (_SKIPPED, _CANCELLED):
-                del self._outcomes[id]
+            if self._outcomes.get(id, _SKIPPED).status != "succeeded":
+                self._outcomes.pop(id, None)
         for node in self._plan.order:  # what was skipped may now be reached after all
             if self._outcomes.get(node.id) == _SKIPPED and any(
                 other not in self._outcomes for other in self._plan.awaits[node.id]

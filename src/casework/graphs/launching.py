@@ -3,6 +3,7 @@
 A run's queue stands for the handlers that its graph needs, so only workers that have them take it.
 """
 
+from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from importlib.util import find_spec
@@ -23,6 +24,14 @@ _PREFIX = "graph:"
 class Needs(NamedTuple):
     tasks: list[str]
     workflows: list[str]
+
+    @classmethod
+    def of_all(cls, several: Iterable["Needs"]) -> "Needs":
+        listed = list(several)
+        return cls(
+            sorted({name for each in listed for name in each.tasks}),
+            sorted({name for each in listed for name in each.workflows}),
+        )
 
     @property
     def queue(self) -> str:
@@ -70,15 +79,23 @@ async def serve_known(database: Database, registry: Registry) -> None:
                 continue  # its runs say that no worker has them
 
 
-async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:
-    check_name(name, "the workflow's name")
-
-    def is_active(tx: Transaction, scope: Scope) -> bool:
-        sql = "SELECT 1 FROM graphs WHERE tenant = ? AND name = ? AND active IS NOT NULL"
-        return tx.one(sql, scope.tenant, name) is not None
-
-    if not await session.query(is_active):
+def pin(tx: Transaction, scope: Scope, name: str) -> dict[str, Any] | None:
+    """The active revision of a graph, as data that can be journaled. `None` if there is none."""
+    sql = "SELECT 1 FROM graphs WHERE tenant = ? AND name = ? AND active IS NOT NULL"
+    if tx.one(sql, scope.tenant, check_name(name, "the workflow's name")) is None:
         return None
     with needs("graphs", f"the graph {name}"):
         from casework.graphs import starting
-    return await starting.launch(session, registry, name, input, None, None)
+    return vars(starting.chosen(tx, scope, name, None, None)[0])
+
+
+def launch(registry: Registry, pinned: dict[str, Any], input: Any) -> Launch:
+    """Needs no database, so workflow code may call it with what `pin` gave."""
+    with needs("graphs", "starting a graph"):
+        from casework.graphs.orders import Order
+    return Order(**pinned).given(input).launch(registry)
+
+
+async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:
+    pinned = await session.query(lambda tx, scope: pin(tx, scope, name))
+    return launch(registry, pinned, input) if pinned else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 #: A join or a fan-out has finished.
 JOINED = "graph.joined"
-#: One has failed, and the run goes on.
+#: A node has failed with no call to show for it, and the run goes on.
 FAILED = "graph.failed"
 #: The run is about to end, and can take no further edit.
 ENDED = "graph.ended"

@@ -19,7 +19,7 @@ class Order:
     digest: str
     #: By digest: the graph's own content, and that of all that it pins.
     contents: dict[str, str]
-    input: Any
+    input: Any = None
     config: dict[str, Any] = field(default_factory=dict)
     revision: int | None = None
     preset: str | None = None
@@ -31,15 +31,16 @@ class Order:
     def plan(self) -> plans.Plan:
         return plans.plan_of(self.contents[self.digest])
 
-    def checked(self) -> "Order":
-        """With the defaults under its configuration. Raises `Invalid` for what does not fit."""
+    def given(self, input: Any) -> "Order":
+        """With its input, and defaults under its configuration. Raises `Invalid` for a misfit."""
         plan = self.plan
-        if misfit := schemas.misfit(plan.document.get("input"), self.input):
+        input = values.plain(input, f"the input of {plan.name}")
+        if misfit := schemas.misfit(plan.document.get("input"), input):
             raise Invalid(f"the input of {plan.name} {misfit}")
         config, misfit = plan.configured(self.config)
         if misfit:
             raise Invalid(f"the configuration of {plan.name} {misfit}")
-        return replace(self, config=config)
+        return replace(self, input=input, config=config)
 
     def launch(self, registry: Registry, limits: Limits | None = None) -> Launch:
         name, needs = self.plan.name, needs_of(self.contents)
@@ -55,8 +56,4 @@ class Order:
 
 
 def needs_of(contents: dict[str, str]) -> Needs:
-    every = [plans.plan_of(content) for content in contents.values()]
-    return Needs(
-        sorted({name for plan in every for name in plan.tasks}),
-        sorted({name for plan in every for name in plan.workflows}),
-    )
+    return Needs.of_all(plans.plan_of(content).needs for content in contents.values())

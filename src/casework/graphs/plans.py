@@ -7,6 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from casework.graphs import schemas, values
+from casework.graphs.launching import Needs
 from casework.graphs.records import Diagram, GraphEdge, GraphNode
 from casework.graphs.topology import Node, Topology, kind_of
 
@@ -82,14 +83,8 @@ class Plan(Topology):
         return followers
 
     @cached_property
-    def tasks(self) -> set[str]:
-        return {node.work["task"] for node in self.order if "task" in node.work}
-
-    @cached_property
-    def workflows(self) -> set[str]:
-        """The Python workflows that it calls."""
-        calling = (node for node in self.order if "call" in node.work)
-        return {node.work["call"] for node in calling if node.id not in self.pins}
+    def needs(self) -> Needs:
+        return Needs.of_all(needs_of_node(node, self.pins.get(node.id)) for node in self.order)
 
     def configured(self, given: dict[str, Any]) -> tuple[dict[str, Any], str | None]:
         """The whole configuration, and why it does not fit."""
@@ -101,6 +96,12 @@ class Plan(Topology):
         nodes = (GraphNode(n.id, str(n.kind), titles.get(n.id), _detail(n)) for n in self.order)
         edges = (GraphEdge(*edge[:5]) for edge in self.edges)
         return Diagram(self.name, self.digest, tuple(nodes), tuple(edges))
+
+
+def needs_of_node(node: Node, pin: str | None) -> Needs:
+    """Its handler or its Python workflow. A graph that it calls has needs of its own."""
+    task, call = node.work.get("task"), node.work.get("call")
+    return Needs([task] if task else [], [call] if call and not pin else [])
 
 
 def _detail(node: Node) -> str | None:

@@ -55,6 +55,8 @@ class Progress:
         self.contents, self.plan = dict(self.order.contents), self.order.plan
         self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.closing = False
+        #: What the work so far has needed, and so a replay needs.
+        self.used: list[launching.Needs] = []
         self.exhaustion: dict[str, Any] | None = None
         #: Every call of each node, in all rounds.
         self._calls: dict[str, list[int]] = defaultdict(list)
@@ -109,6 +111,8 @@ class Progress:
             return
         id = label.node
         self._calls[id].append(call.id)
+        if not label.preparing and id in self.plan.nodes:
+            self.used.append(plans.needs_of_node(self.plan.nodes[id], self.plan.pins.get(id)))
         if label.member:
             self._members[id][text] = call
         elif not label.preparing:
@@ -116,9 +120,8 @@ class Progress:
         if (call.kind, call.name) == (CallKind.DATA, RECORD):
             decision = _arguments(call)
             name, grounds = decision["name"], decision["value"]
-            self._choices[id][(name, grounds["condition"]) if label.preparing else id] = grounds[
-                "choice"
-            ]
+            question = (name, grounds["condition"]) if label.preparing else id
+            self._choices[id][question] = grounds["choice"]
             if grounds.get("again"):
                 self._forget(self.plan.nodes[id].body)
             elif "again" in grounds and grounds["choice"] and not self.plan.nodes[id].reports:
@@ -132,6 +135,15 @@ class Progress:
 
     def is_finished(self, node: Node) -> bool:
         return self._recorded_state(node) in _FINISHED
+
+    def has_failed(self, node: Node) -> bool:
+        return self._recorded_state(node) is NodeState.FAILED
+
+    def has_finished_under(self, id: str) -> bool:
+        """Also for a node that an edit has removed since."""
+        call = self._own.get(id)
+        state = _STATES[call.status] if call else self._inherited.get(id)
+        return state in _FINISHED
 
     def is_at_work(self, node: Node) -> bool:
         """Started and unfinished. A gate, or a call that waits for leave to start, is not."""

@@ -38,7 +38,8 @@ _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(\.[0-9]*)?|(\.[0-9]+))([eE][-+]
 
 
 def spell(place: Place) -> str:
-    return "".join(f"[{part}]" if type(part) is int else f".{part}" for part in place)[1:]
+    """A long key is cut, since every problem beneath it repeats it."""
+    return "".join(f"[{part}]" if type(part) is int else f".{part:.200}" for part in place)[1:]
 
 
 def refusal(problems: Sequence[Problem]) -> Invalid:
@@ -96,6 +97,8 @@ def read(document: Document) -> Source:
         raise Invalid(
             f"a document must be text, a mapping or a Path, not {type(document).__name__}"
         )
+    if re.fullmatch(r"[^\n]{1,999}\.(ya?ml|json)", document) and ": " not in document:
+        _refuse("syntax", "this is a file's name, and not its text: give it as a Path", None)
     return _parse(document, None)
 
 

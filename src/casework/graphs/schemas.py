@@ -1,9 +1,9 @@
 """The JSON Schemas that a graph declares: whether they are sound, and what fits them."""
 
 import json
-from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -12,7 +12,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from casework.graphs import values
+from casework.graphs import matching, values
 
 Schema = dict[str, Any]
 
@@ -26,13 +26,6 @@ _META = Draft202012Validator(
 )
 
 
-def _within(schema: Any) -> Iterator[Schema]:
-    if isinstance(schema, dict):
-        yield schema
-        for part in DRAFT202012.subresources_of(schema):
-            yield from _within(part)
-
-
 def fault(schema: Schema) -> tuple[str, str] | None:
     """A problem's code and message, if the schema cannot be used."""
     return _fault(json.dumps(schema))
@@ -41,10 +34,10 @@ def fault(schema: Schema) -> tuple[str, str] | None:
 @lru_cache(maxsize=256)
 def _fault(text: str) -> tuple[str, str] | None:
     schema = json.loads(text)
-    if error := best_match(_META.iter_errors(schema)):
+    if error := best_match(islice(_META.iter_errors(schema), 1)):
         return "bad_schema", f"this is no JSON Schema{_at(error)}: {error.message:.200}"
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-    parts = {id(part): part for part in _within(schema)}
+    parts = {id(part): part for part in matching.parts(schema)}
     targets = {}
     for part in parts.values():
         if part.get("$schema", _DIALECT).rstrip("#") != _DIALECT:
@@ -66,6 +59,19 @@ def _fault(text: str) -> tuple[str, str] | None:
             return "bad_schema", f"the $ref {reference:.200} leads to no schema"
     if _expands_too_far(parts, targets):
         return "bad_schema", "its references go round in a circle, or multiply without bound"
+    problem = _fault_of_patterns(list(parts.values()))
+    return ("bad_schema", problem) if problem else None
+
+
+def _fault_of_patterns(parts: list[Schema]) -> str | None:
+    for_names = [pattern for part in parts for pattern in part.get("patternProperties", ())]
+    if for_names and any("unevaluatedProperties" in part for part in parts):  # which uses `re`
+        return "unevaluatedProperties cannot go with patternProperties: use additionalProperties"
+    for pattern in (*for_names, *(part["pattern"] for part in parts if "pattern" in part)):
+        try:
+            matching.searcher(pattern)
+        except matching.TooHard as refusal:
+            return f"the pattern {pattern:.200} cannot be used: {refusal}"
     return None
 
 
@@ -87,7 +93,7 @@ def _expands_too_far(parts: dict[int, Schema], targets: dict[str, Any]) -> bool:
 
 def without_notes(schema: Schema) -> Schema:
     bare: Schema = json.loads(json.dumps(schema))
-    for part in _within(bare):
+    for part in matching.parts(bare):
         for note in _NOTES:
             part.pop(note, None)
     return bare
@@ -97,14 +103,11 @@ def misfit(schema: Schema | None, value: Any, *, partial: bool = False) -> str |
     """Why the value does not fit. One that is `partial` may yet lack what is required."""
     if not schema:
         return None
-    # An empty registry, so that no reference is ever fetched.
-    errors = Draft202012Validator(schema, registry=Registry()).iter_errors(
-        _without_decimals(values.as_json(value))
-    )
+    data = _without_decimals(values.as_json(value))
     try:
-        error = next((e for e in errors if not (partial and e.validator == "required")), None)
-    except (RecursionError, ArithmeticError, ValueError):
-        return "cannot be checked against its schema: it is too deep, or a number is too large"
+        error = matching.first_error(schema, data, ignoring="required" if partial else None)
+    except matching.TooHard as refusal:
+        return f"cannot be checked against its schema: {refusal}"
     if error is None:
         return None
     return f"does not fit its schema{_at(error)}: {error.message:.300}"
@@ -122,15 +125,22 @@ def _at(error: Any) -> str:
     return f" at {error.json_path[1:].lstrip('.'):.200}" if error.absolute_path else ""
 
 
-def clash(given: Any, wanted: Any, path: str = "") -> str | None:
+def clash(given: Any, wanted: Any) -> str | None:
     """Why no value fits both schemas, where that is plain to see. `None` proves nothing."""
+    return _clash(given, wanted, "", set())
+
+
+def _clash(given: Any, wanted: Any, path: str, seen: set[tuple[int, int]]) -> str | None:
     if not (isinstance(given, dict) and isinstance(wanted, dict)):
         return f"{path} is required and not allowed" if given is False or wanted is False else None
+    if (id(given), id(wanted)) in seen:  # or each level would multiply the work
+        return None
+    seen.add((id(given), id(wanted)))
     subject = path or "the value"
     if not (types := _types(given) & _types(wanted)):
         return f"{subject} is {_named(given)}, and must be {_named(wanted)}"
     ours, theirs = _choices(given), _choices(wanted)
-    if ours is not None and theirs is not None and not any(each in theirs for each in ours):
+    if ours is not None and theirs is not None and ours.isdisjoint(theirs):
         return f"{subject} has no allowed value in common"
     if types == {"number"}:
         least = max(each.get("minimum", -float("inf")) for each in (given, wanted))
@@ -138,7 +148,8 @@ def clash(given: Any, wanted: Any, path: str = "") -> str | None:
         return f"{subject} must be at least {least} and at most {most}" if least > most else None
     if types == {"object"}:
         for name in (*wanted.get("required", ()), *given.get("required", ())):
-            if found := clash(_field(given, name), _field(wanted, name), f"{subject}.{name}"):
+            inner = f"{subject}.{name:.100}"
+            if found := _clash(_field(given, name), _field(wanted, name), inner, seen):
                 return found
     return None
 
@@ -153,8 +164,9 @@ def _named(schema: Schema) -> str:
     return " or ".join(sorted(_types(schema)))
 
 
-def _choices(schema: Schema) -> list[Any] | None:
-    return [schema["const"]] if "const" in schema else schema.get("enum")
+def _choices(schema: Schema) -> set[Any] | None:
+    listed = [schema["const"]] if "const" in schema else schema.get("enum")
+    return None if listed is None else set(map(matching.hashable, listed))
 
 
 def _field(schema: Schema, name: str) -> Any:

@@ -6,44 +6,34 @@ from typing import Any
 from casework.db import Transaction
 from casework.engine.definitions import Registry
 from casework.errors import Conflict, Invalid, NotFound
-from casework.graphs import plans, presets, progress, revisions, values
+from casework.graphs import plans, presets, progress, revisions
 from casework.graphs.orders import Order
 from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.runs import limits
 from casework.runs.limits import Limits
 from casework.runs.starting import Launch
-from casework.session import Direct, Scope
+from casework.session import Scope
 
 
-async def launch(
-    session: Direct,
-    registry: Registry,
-    name: str,
-    input: Any,
-    number: int | None,
-    preset: str | None,
-) -> Launch:
-    if number and preset:
+def chosen(
+    tx: Transaction, scope: Scope, name: str, number: int | None, preset_name: str | None
+) -> tuple[Order, Limits | None]:
+    """An order that lacks only its input."""
+    if number and preset_name:
         raise Invalid("a preset names its own revision: give one of the two")
-    given = values.plain(input, f"the input of {name}")
-
-    def read(tx: Transaction, scope: Scope) -> tuple[Order, Limits | None]:
-        graph = revisions.graph(tx, scope, name)
-        chosen = None if preset is None else presets.get(tx, scope, name, preset)
-        wanted = chosen.revision if chosen else number or graph.active
-        if graph.archived or wanted is None:
-            why = "is archived" if graph.archived else "has no active revision"
-            raise NotFound(f"the graph {name} {why}", what="workflow", id=name)
-        _, digest = revisions.resolve(tx, scope, name, wanted)
-        order = Order(digest, revisions.contents(tx, scope, digest), given, revision=wanted)
-        if chosen is None:
-            return order, None
-        order = replace(order, preset=preset, preset_generation=chosen.generation)
-        return replace(order, config=chosen.config), presets.limits_of(chosen)
-
-    order, bounds = await session.query(read)
-    return order.checked().launch(registry, bounds)
+    graph = revisions.graph(tx, scope, name)
+    preset = None if preset_name is None else presets.get(tx, scope, name, preset_name)
+    wanted = preset.revision if preset else number or graph.active
+    if graph.archived or wanted is None:
+        why = "is archived" if graph.archived else "has no active revision"
+        raise NotFound(f"the graph {name} {why}", what="workflow", id=name)
+    _, digest = revisions.resolve(tx, scope, name, wanted)
+    order = Order(digest, revisions.contents(tx, scope, digest), revision=wanted)
+    if preset is None:
+        return order, None
+    order = replace(order, preset=preset.name, preset_generation=preset.generation)
+    return replace(order, config=preset.config), presets.limits_of(preset)
 
 
 def continuation(
@@ -65,6 +55,7 @@ def continuation(
     def along(tx: Transaction, new: RunRow) -> None:
         if rows.lock(tx, row.tenant, run_id).erased:  # since it was read
             raise rows.forgotten(run_id)
+        _inherit_links(tx, row, new)
         if first.along:
             first.along(tx, new)
 
@@ -77,3 +68,19 @@ def continuation(
         "priority": row.priority,
         "exclusive": None if row.naming == Naming.DETACHED else row.exclusive,
     }
+
+
+def _inherit_links(tx: Transaction, old: RunRow, new: RunRow) -> None:
+    """It holds the old run's values, so erasing a memory or a subject must find it too."""
+    keys = (new.id, old.tenant, old.id)
+    tx.execute(
+        "INSERT INTO subjects (tenant, kind, id, subject) SELECT tenant, kind, ?, subject"
+        " FROM subjects WHERE tenant = ? AND kind = 'run' AND id = ? ON CONFLICT DO NOTHING",
+        *keys,
+    )
+    tx.execute(
+        "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
+        " SELECT DISTINCT tenant, id, version, ?, 0 FROM memory_readers"
+        " WHERE tenant = ? AND run_id = ?",
+        *keys,
+    )

@@ -87,6 +87,9 @@ class Validation:
             elif isinstance(edge.when, bool) and kind not in ("branch", None):
                 problem = f"true and false are a branch's choices, and {edge.source} is no branch"
                 self._report("bad_edge", (*place, "when"), problem)
+            elif kind == "branch" and str(edge.when).strip() in ("true", "false"):
+                problem = "in quotes this is a constant, and not the branch's choice: remove them"
+                self._report("bad_edge", (*place, "when"), problem)
             if edge.back and kind not in ("repeat", None):
                 self._report("bad_edge", (*place, "back"), "only a repeat may have a back edge")
 

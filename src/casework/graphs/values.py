@@ -10,7 +10,18 @@ _JSON_LEAVES = (str, int, float, bool, type(None))
 
 def plain(value: Any, what: str) -> Any:
     """Models become dicts. A `Decimal` or a `datetime` stays one, for the next handler."""
-    return value if codec.is_bare(value) else codec.plain(codec.encode(value, None, what), what)
+    if codec.is_bare(value):
+        return value
+    return _without_sets(codec.plain(codec.encode(value, None, what), what))
+
+
+def _without_sets(value: Any) -> Any:
+    """A set's order differs between processes, and would reach a handler that takes a list."""
+    if isinstance(value, dict):
+        return {key: _without_sets(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_without_sets, value), key=repr)
+    return type(value)(map(_without_sets, value)) if type(value) in (list, tuple) else value
 
 
 def as_json(value: Any) -> Any:

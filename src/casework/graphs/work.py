@@ -1,23 +1,19 @@
 """What nodes do in a run. Each of these is one call, or several, on the engine."""
 
 import asyncio
-import copy
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from casework import codec
-from casework.clock import from_duration
 from casework.engine.context import Context
 from casework.engine.data_requests import AskRequest, DataRequest
-from casework.engine.definitions import CallDefinition
 from casework.engine.labels import labelled
-from casework.engine.requests import ChildRequest, FunctionRequest
+from casework.engine.requests import ChildRequest, FunctionRequest, Request
 from casework.errors import InDoubt, Invalid, NodeFailed
 from casework.graphs import cel_process, expressions, marks, plans, sandbox, values
+from casework.graphs.handlers import Handler
 from casework.graphs.orders import Order
 from casework.graphs.topology import Edge, Node
-from casework.runs.locks import Shared
 from casework.session import Direct, Operation
 from casework.tasks.drafts import Draft
 
@@ -30,6 +26,9 @@ def failure(node: str | None, reason: str, edge: Edge | None = None) -> NodeFail
 
 class WorkFailed(Exception):
     """A task or a child failed, which a join's policy may absorb. Its cause is the call's error."""
+
+    #: False if no call was made, as for a value that does not fit the handler's annotation.
+    recorded = True
 
     def __init__(self, error: Exception, member: int | None = None) -> None:
         which = "" if member is None else f"member {member}: "
@@ -59,7 +58,7 @@ class Work:
         #: The latest output of each node, which expressions see as `nodes`.
         self.outputs: dict[str, Any] = {}
         self._variables = {"input": order.input, "config": order.config, "nodes": self.outputs}
-        self._handlers: dict[Node, tuple[CallDefinition, list[str] | None]] = {}
+        self._handlers: dict[Node, Handler] = {}
 
     async def mark(self, name: str, label: str | None = None, **arguments: Any) -> None:
         request = DataRequest(Operation(name, arguments, codec.ANY, lambda tx, scope: None))
@@ -103,33 +102,26 @@ class Work:
     # Tasks and children
 
     async def perform(self, node: Node, label: str, pin: str | None, value: Any) -> Any:
+        if plans.needs_of_node(node, pin).unmet(self._instance.registry):
+            # Only a replay comes here, and an edit further on withdraws this node.
+            await asyncio.get_running_loop().create_future()
+        request: Request | None = None
         try:
+            is_task = "task" in node.work
+            request = self._task(node, value) if is_task else self._child(node, pin, value)
             with labelled(label):
-                if "task" in node.work:
-                    result = await self._instance.call(self._task(node, value))
-                else:
-                    result = await self._instance.call(self._child(node, pin, value))
+                result = await self._instance.call(request)
         except Exception as error:
-            raise WorkFailed(error) from error
+            failed = WorkFailed(error)
+            failed.recorded = request is not None
+            raise failed from error
         return values.plain(result, f"the output of {node.id}")
 
     def _task(self, node: Node, value: Any) -> FunctionRequest:
         if node not in self._handlers:
             definition = self._instance.registry.calls[node.work["task"]]
-            self._handlers[node] = _overridden(definition, node.work), _by_name(definition)
-        definition, names = self._handlers[node]
-        if names is None:
-            given = dict.fromkeys(list(definition.signature.parameters)[:1], value)
-        elif isinstance(value, dict):
-            given = value
-        else:
-            raise Invalid(f"{definition.name} takes {', '.join(names)}: give it a map of them")
-        fitted = {
-            name: definition.shape(name).conform(each, f"the argument {name} of {definition.name}")
-            for name, each in given.items()
-        }
-        arguments = (tuple(fitted.values()), {}) if names is None else ((), fitted)
-        return FunctionRequest(definition, definition.bind(*arguments))
+            self._handlers[node] = Handler(definition, node.work)
+        return self._handlers[node].request(value)
 
     def _child(self, node: Node, pin: str | None, value: Any) -> ChildRequest:
         registry = self._instance.registry
@@ -137,8 +129,8 @@ class Work:
             workflow = registry.workflow(node.work["call"])
             given = value if workflow.parameter else None
             return ChildRequest(workflow.launch(given), workflow.returns)
-        order = Order(pin, plans.closure(pin, self.contents.__getitem__), value)
-        return ChildRequest(order.checked().launch(registry), codec.ANY)
+        order = Order(pin, plans.closure(pin, self.contents.__getitem__))
+        return ChildRequest(order.given(value).launch(registry), codec.ANY)
 
     # Fan-outs
 
@@ -174,6 +166,8 @@ class Work:
         options = {key: spec[key] for key in spec.keys() - {"summary", "schema"}}
         if isinstance(spec.get("exclude"), str):
             options["exclude"] = await self.evaluate(node, label, spec["exclude"], value)
+            if isinstance(options["exclude"], dict):  # its keys would pass for names
+                raise failure(node.id, "exclude must give a name or a list of them, not a map")
         if "escalate_to" in spec:
             options["on_expiry"] = "escalate"
         summary = spec.get("summary", f"{graph}: {node.id}")
@@ -201,37 +195,6 @@ def _sandboxed(text: str, variables: dict[str, Any]) -> DataRequest:
     return DataRequest(
         Operation(marks.EXPRESSION, identity, codec.ANY, lambda tx, scope: answer, prepare=evaluate)
     )
-
-
-def _overridden(definition: CallDefinition, spec: Mapping[str, Any]) -> CallDefinition:
-    if spec.keys().isdisjoint(("retries", "timeout", "locks")):
-        return definition
-    changed = copy.copy(definition)  # unlike `replace`, this keeps a test's mock
-    changed.retries = int(spec.get("retries", definition.retries))
-    if "timeout" in spec:
-        changed.timeout = max(from_duration(spec["timeout"], "timeout"), 1)
-
-    def locks(*args: Any, **kwargs: Any) -> list[str | Shared]:
-        own: Any = definition.locks
-        if callable(own):
-            own = definition.consult(own, definition.bind(args, kwargs))
-        more = (name if isinstance(name, str) else Shared(name["shared"]) for name in spec["locks"])
-        return [*([own] if isinstance(own, str | Shared) else own), *more]
-
-    if spec.get("locks"):
-        changed.locks = locks
-    return changed
-
-
-def _by_name(definition: CallDefinition) -> list[str] | None:
-    """The parameters to fill from a map, for a handler that one value cannot satisfy."""
-    parameters = definition.signature.parameters.values()
-    named = [
-        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
-    required = [each.name for each in named if each.default is inspect.Parameter.empty]
-    by_keyword = any(each.kind >= each.KEYWORD_ONLY for each in list(parameters)[:1])
-    return required if len(required) > 1 or by_keyword else None
 
 
 async def _each(

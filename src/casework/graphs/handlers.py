@@ -1,0 +1,63 @@
+"""How a task calls its handler: with which options, and which arguments."""
+
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from casework.clock import from_duration
+from casework.engine.definitions import CallDefinition
+from casework.engine.requests import FunctionRequest
+from casework.errors import Invalid
+from casework.runs.locks import Shared
+
+
+class Handler:
+    def __init__(self, definition: CallDefinition, spec: Mapping[str, Any]) -> None:
+        self._definition, self._names = _overridden(definition, spec), _by_name(definition)
+
+    def request(self, value: Any) -> FunctionRequest:
+        definition, names = self._definition, self._names
+        if names is None:
+            given = dict.fromkeys(list(definition.signature.parameters)[:1], value)
+        elif isinstance(value, dict):
+            given = value
+        else:
+            raise Invalid(f"{definition.name} takes {', '.join(names)}: give it a map of them")
+        fitted = {
+            name: definition.shape(name).conform(each, f"the argument {name} of {definition.name}")
+            for name, each in given.items()
+        }
+        arguments = (tuple(fitted.values()), {}) if names is None else ((), fitted)
+        return FunctionRequest(definition, definition.bind(*arguments))
+
+
+def _overridden(definition: CallDefinition, spec: Mapping[str, Any]) -> CallDefinition:
+    if spec.keys().isdisjoint(("retries", "timeout", "locks")):
+        return definition
+    changed = copy.copy(definition)  # unlike `replace`, this keeps a test's mock
+    changed.retries = int(spec.get("retries", definition.retries))
+    if "timeout" in spec:
+        changed.timeout = max(from_duration(spec["timeout"], "timeout"), 1)
+
+    def locks(*args: Any, **kwargs: Any) -> list[str | Shared]:
+        own: Any = definition.locks
+        if callable(own):
+            own = definition.consult(own, definition.bind(args, kwargs))
+        more = (name if isinstance(name, str) else Shared(name["shared"]) for name in spec["locks"])
+        return [*([own] if isinstance(own, str | Shared) else own), *more]
+
+    if spec.get("locks"):
+        changed.locks = locks
+    return changed
+
+
+def _by_name(definition: CallDefinition) -> list[str] | None:
+    """The parameters to fill from a map, for a handler that one value cannot satisfy."""
+    parameters = definition.signature.parameters.values()
+    named = [
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    required = [each.name for each in named if each.default is inspect.Parameter.empty]
+    by_keyword = any(each.kind >= each.KEYWORD_ONLY for each in list(parameters)[:1])
+    return required if len(required) > 1 or by_keyword else None
