@@ -12,14 +12,14 @@ from casework import App
 
 from support import until
 
+pytestmark = pytest.mark.slow
+
 BILLING = """
 import asyncio, os
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from casework import App
-
-pytestmark = pytest.mark.slow
 
 app = App()
 

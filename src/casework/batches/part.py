@@ -9,10 +9,10 @@ from casework.batches import store
 from casework.batches.records import BatchReport
 from casework.batches.store import Refusal
 from casework.batches.window import Window
-from casework.engine.definitions import Registry, WorkflowDefinition
+from casework.engine.definitions import Registry
 from casework.errors import CaseworkError, Invalid
 from casework.names import check_count, check_name
-from casework.runs.starting import Start
+from casework.runs.starting import Launch, Start
 from casework.session import Direct, Scope
 
 T = TypeVar("T")
@@ -48,6 +48,18 @@ class Batches:
         check_name(id, "the batch id")
         return await self._session.query(lambda tx, scope: store.report(tx, scope.tenant, id))
 
+    async def _resolve(
+        self, wanted: Callable[..., Any] | str
+    ) -> tuple[str, Callable[[Any], Launch]]:
+        """All items of a graph's batch start from the revision that is active now."""
+        registry = self._registry
+        if isinstance(wanted, str) and not registry.has(wanted):
+            pin = partial(registry.pin_graph, name=check_name(wanted, "the workflow's name"))
+            if pinned := await self._session.query(pin):
+                return wanted, partial(registry.launch_graph, pinned)
+        definition = registry.workflow(wanted)
+        return definition.name, definition.launch
+
     async def _run(
         self,
         workflow: Callable[..., Any] | str,
@@ -61,7 +73,7 @@ class Batches:
         progress: Callable[[int], None] = lambda _: None,
     ) -> BatchReport:
         """The command line's way in, where an item is a file's row and not yet an input."""
-        definition, database = self._registry.workflow(workflow), self._session.database
+        (workflow, launch), database = await self._resolve(workflow), self._session.database
         check_name(batch_id, "the batch id")
         check_count(concurrency, "concurrency", 1, 10_000)
         if isinstance(items, str | bytes | Mapping) or not isinstance(
@@ -69,12 +81,12 @@ class Batches:
         ):
             raise Invalid(f"items must be a list or a stream of items, not {type(items).__name__}")
         reading = await self._session.change(
-            lambda tx, scope: store.begin(tx, scope, batch_id, definition.name)
+            lambda tx, scope: store.begin(tx, scope, batch_id, workflow)
         )
 
         def entry(number: int, item: T) -> Start | Refusal:
             name = place(item) if place else f"item {number}"
-            return _entry(self._session.scope(), definition, item, name, key, input)
+            return _entry(self._session.scope(), launch, item, name, key, input)
 
         intake, window = _Intake(items, entry, concurrency), Window(self._session, reading)
         try:
@@ -93,7 +105,7 @@ class Batches:
 
 def _entry(
     scope: Scope,
-    definition: WorkflowDefinition,
+    launch: Callable[[Any], Launch],
     item: T,
     name: str,
     key: Callable[[T], str],
@@ -101,7 +113,7 @@ def _entry(
 ) -> Start | Refusal:
     try:
         name = check_name(key(item), "the key")
-        return Start(scope, definition.launch(input(item)), key=name)
+        return Start(scope, launch(input(item)), key=name)
     except CaseworkError as error:
         return Refusal(name, str(error))
     except Exception as error:  # from the user's key=, case= or validators

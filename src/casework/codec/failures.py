@@ -126,7 +126,7 @@ def _annotations(cls: Any) -> dict[str, Any]:
 
 
 def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
-    yield from (item for item in vars(error).items() if item[0] != "__surfaced__")
+    yield from vars(error).items()
     for cls in type(error).__mro__:
         for name, slot in vars(cls).items():
             if isinstance(slot, types.MemberDescriptorType) and not name.startswith("__"):

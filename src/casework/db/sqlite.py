@@ -239,8 +239,8 @@ class Sqlite(driver.Driver):
         self, connection: sqlite3.Connection, work: Callable[[Transaction], T], *, write: bool
     ) -> tuple[T, set[Hashable]]:
         tx = SqliteTransaction(connection)
-        connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-        try:
+        try:  # the BEGIN too: on the main thread, Ctrl-C can come just as it returns
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             result = work(tx)
             tx.flush()
             self._commit(connection, write=write)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
 
@@ -203,7 +203,15 @@ class Context:
 
         It inherits this run's limits, which `limits` can only tighten.
         """
-        definition = self._run.registry.workflow(workflow)
+        registry = self._run.registry
+        if isinstance(workflow, str) and not registry.has(workflow):
+            # Journaled, so that a replay starts the same revision.
+            pin = partial(registry.pin_graph, name=check_name(workflow, "the workflow's name"))
+            find = Operation("graph.pin", {"name": workflow}, codec.ANY, pin)
+            if pinned := await self._instance.call(DataRequest(find)):
+                launch = registry.launch_graph(pinned, input)._replace(limits=check_limits(limits))
+                return await self._instance.call(ChildRequest(launch, codec.ANY))
+        definition = registry.workflow(workflow)
         request = ChildRequest(definition.launch(input, check_limits(limits)), definition.returns)
         return await self._instance.call(request)
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from casework import codec
 from casework.cases.store import Matter
+from casework.db import Transaction
 from casework.engine.permissions import Approval, Locks
 from casework.errors import Conflict, Invalid, NotFound
 from casework.journal.entries import CallKind, Cause
@@ -21,6 +22,7 @@ from casework.runs.limits import Limits
 from casework.runs.locks import check_locks
 from casework.runs.schedules import Schedule
 from casework.runs.starting import Input, Launch
+from casework.session import Scope
 
 T_co = TypeVar("T_co", covariant=True)
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
@@ -285,6 +287,9 @@ class Registry:
         self.schedules: list[Schedule] = []
         #: By name. `app.inbox.webhook` adds them, and the HTTP API serves them.
         self.webhooks: dict[str, Any] = {}
+        #: Graphs lie above the engine, so the app says how to find one by name, and to start it.
+        self.pin_graph: Callable[[Transaction, Scope, str], Any]
+        self.launch_graph: Callable[[Any, Any], Launch]
         self._newest: dict[str, WorkflowDefinition] = {}
         self.calls: dict[str, CallDefinition] = {}
         self._by_function: dict[object, WorkflowDefinition] = {}
@@ -333,8 +338,9 @@ class Registry:
 
     def call_result(self, name: str, observed: bool) -> codec.Shape | None:
         """Of an operation: its job's result if `observed`, and else its receipt."""
-        definition = self.calls.get(name)
-        return definition and (definition.gives if observed else definition.returns)
+        if name not in self.calls:
+            return None
+        return self.calls[name].gives if observed else self.calls[name].returns
 
     def approver_roles(self, effect: str) -> tuple[str, ...]:
         approval = self.calls[effect].approval if effect in self.calls else None

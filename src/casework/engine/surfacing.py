@@ -4,37 +4,36 @@ import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-_MARK = "__surfaced__"
+_MOST_REMEMBERED = 4096
 
 
 class _Mark(NamedTuple):
-    witness: object
+    #: Held, so that its `id` stays its own.
+    error: BaseException
     position: int
     call: int | None
 
 
 class Surfacing:
-    """Marks each exception when the run first meets it."""
+    """Remembers when the run first met each exception."""
 
     def __init__(self) -> None:
         #: How many records the code has been through.
         self.position = 0
+        self._marks: dict[int, _Mark] = {}
 
     def note(self, error: BaseException, call: int | None = None) -> None:
-        if self._mark(error) is None:
-            vars(error)[_MARK] = _Mark(self, self.position, call)
+        self._marks.setdefault(id(error), _Mark(error, self.position, call))
+        if len(self._marks) > _MOST_REMEMBERED:
+            del self._marks[next(iter(self._marks))]
 
     def note_handled(self) -> None:
         """For whatever the code sets going: if it is handling an exception, it may compensate."""
         if (handled := sys.exception()) is not None:
             self.note(handled)
 
-    def _mark(self, error: BaseException) -> _Mark | None:
-        mark: _Mark | None = vars(error).get(_MARK)
-        return mark if mark and mark.witness is self else None
-
     def facts(self, error: BaseException) -> dict[str, Any]:
-        behind = [(each, self._mark(each)) for each in _behind(error)]
+        behind = [(each, self._marks.get(id(each))) for each in _behind(error)]
         marks = [mark for _, mark in behind if mark]
         timed_out = any(type(each) is TimeoutError and not (m and m.call) for each, m in behind)
         return {

@@ -33,7 +33,7 @@ _ONE = "tenant = ? AND run_id = ? AND call = ?"
 
 def describe(tenant: str, run_id: str, call: CallState, now: int) -> Job:
     """Of a call that has just got its receipt."""
-    receipt = codec.parse(call.receipt and call.receipt.body, str(call))
+    receipt = codec.parse(call.receipt.body if call.receipt else None, str(call))
     if call.receipt and call.receipt.kind is Kind.REPAIRED:
         receipt = receipt["result"]
     content = codec.dump(

@@ -13,7 +13,7 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import MUTATING, NO_VERDICT, Entry, Kind, Seen, Verdict
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
-from casework.runs import control, ending, operations
+from casework.runs import control, ending, locks, operations
 from casework.runs.control import Order
 
 #: The annotation that a call's result must fit, if this process has it.
@@ -148,3 +148,6 @@ def post(tx: Transaction, row: RunRow, state: Ledger, entry: Entry) -> None:
     state.apply(entry)
     row.doubt, row.flag, row.spent = state.standing
     mailbox.post(tx, row, entry)
+    call = state.calls.get(entry.call or 0)
+    if call and call.locks and not (call.engaged or call.gate):  # no worker may ever read the mail
+        locks.free(tx, row, call.id, entry.at)

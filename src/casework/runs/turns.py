@@ -1,5 +1,6 @@
 """The owner's commit: what has happened in a run, and what it means to do next."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -104,7 +105,12 @@ def _append_all(
     tx: Transaction, turns: list[Turn], receipts: list[Receipt | Exception | None]
 ) -> None:
     tx.flush()
-    places, tips = [place for place, turn in enumerate(turns) if turn.only_appends], []
+    # A run is here twice if one of two workers in this process has lost it and not yet heard.
+    times = Counter(turn.claim.key for turn in turns)
+    places = [
+        at for at, turn in enumerate(turns) if turn.only_appends and times[turn.claim.key] == 1
+    ]
+    tips = []
     for place in places:
         turn = turns[place]
         claim = turn.claim

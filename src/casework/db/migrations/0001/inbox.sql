@@ -22,4 +22,4 @@ CREATE TABLE inbox_quotes (
     thing  TEXT NOT NULL,
     PRIMARY KEY (tenant, scope, id, kind, thing)
 );
-CREATE INDEX inbox_quotes_by_thing ON inbox_quotes (tenant, kind, thing);
+CREATE INDEX inbox_quotes_by_thing ON inbox_quotes (tenant, kind, thing, scope, id);
