@@ -6,16 +6,18 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Tests mostly wait for disks and other processes, so more of them run at once than there are cores.
 PYTEST := $(BIN)/python -m pytest -q -n 4 --dist worksteal
+# Or each of the tests' many processes would compile all that it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-replay torture lint bench docs wheel compiled
+.PHONY: demo test test-slow test-replay torture lint bench docs wheel
 
 demo: $(VENV)/.core
 	$(BIN)/casework demo
 
-test: $(VENV)/.test compiled
+test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-test-slow: $(VENV)/.models compiled
+test-slow: $(VENV)/.models
 	$(PYTEST) -m slow -n 2
 
 test-replay: $(VENV)/.test
@@ -32,7 +34,7 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench compiled
+bench: $(VENV)/.bench
 	$(BIN)/python bench/compare.py
 
 docs: $(VENV)/.test
@@ -40,10 +42,6 @@ docs: $(VENV)/.test
 
 wheel: $(VENV)/.core
 	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
-
-# As an install would. Where Python may not write bytecode, each process would compile it all again.
-compiled: $(VENV)/.core
-	$(BIN)/python -m compileall -q src tests/support
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

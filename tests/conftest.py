@@ -1,17 +1,25 @@
+import asyncio
+import gc
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from casework import App
 
-from support import ROOT, Clock, postgres
+from support import ROOT, Clock, is_postgres, postgres
 from support.cleaner import Cleaner
 from support.plans import costs  # noqa: F401
 
 # A shell ignores SIGINT for a job in the background, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or every later collection would go through all that the tests import
 
 
 def unavailable(what):
@@ -74,9 +82,25 @@ def clock():
     return Clock()
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """A SQLite store that is set up. Copying it is far quicker than setting one up."""
+    path = tmp_path_factory.mktemp("empty") / "casework.db"
+
+    async def set_up():
+        async with App(path) as app:
+            await app.runs.list()
+
+    with ThreadPoolExecutor() as thread:  # this one may be running a test's event loop
+        thread.submit(asyncio.run, set_up()).result()
+    return path
+
+
 @pytest.fixture
-async def app(db, clock):
+async def app(request, db, clock, empty_store):
     """An app whose clock stands still until the test moves it."""
+    if not (is_postgres(db) or os.path.exists(db) or request.node.get_closest_marker("no_tables")):
+        shutil.copyfile(empty_store, db)
     async with App(db, clock=clock) as app:
         yield app
 

@@ -82,6 +82,7 @@ async def test_hostile_text_adds_no_row_or_column_and_is_exact_in_json(cli, shop
     assert (await cli("runs", "list", "--json")).json["items"][0]["key"] == HOSTILE
 
 
+@pytest.mark.slow
 async def test_letters_that_the_output_cannot_encode_are_spelled_out(casework, shell):
     assert (await casework("start", "shop:app", "listen", "--key", "Zoë")).text
     assert (await shell("PYTHONIOENCODING=ascii casework runs list")).rows[0][4] == r"Zo\xeb"

@@ -1,3 +1,5 @@
+import pytest
+
 """A backup is older than the outside world, so a restored run makes its effect's call again."""
 
 import sqlite3
@@ -25,6 +27,7 @@ def restore(db, path):
             copy.backup(target)
 
 
+@pytest.mark.slow
 async def test_a_restored_backup_makes_the_same_key_in_another_process(
     app, db, world, spawn, tmp_path
 ):

@@ -17,6 +17,7 @@ def command_line_worker(processes, world):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C"])
+@pytest.mark.slow
 async def test_a_signalled_worker_finishes_its_effect_starts_nothing_and_hands_back(
     app, db, world, command_line_worker, number
 ):
