@@ -1,10 +1,10 @@
-import pytest
-
 """A backup is older than the outside world, so a restored run makes its effect's call again."""
 
 import sqlite3
 import subprocess
 from contextlib import closing
+
+import pytest
 
 from support import connect, is_postgres, postgres, reaches
 
