@@ -82,7 +82,7 @@ class App(Decorators):
         if embed is not None and not callable(embed):
             raise Invalid("embed must be a function from text to a list of numbers")
         self._registry = Registry(embed)
-        self._registry.pin_graph = launching.pin
+        self._registry.pin_graph = lambda name, tx, scope: launching.pin(tx, scope, name)
         self._registry.launch_graph = partial(launching.launch, self._registry)
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True

@@ -54,7 +54,7 @@ class Batches:
         """All items of a graph's batch start from the revision that is active now."""
         registry = self._registry
         if isinstance(wanted, str) and not registry.has(wanted):
-            pin = partial(registry.pin_graph, name=check_name(wanted, "the workflow's name"))
+            pin = partial(registry.pin_graph, check_name(wanted, "the workflow's name"))
             if pinned := await self._session.query(pin):
                 return wanted, partial(registry.launch_graph, pinned)
         definition = registry.workflow(wanted)

@@ -206,7 +206,7 @@ class Context:
         registry = self._run.registry
         if isinstance(workflow, str) and not registry.has(workflow):
             # Journaled, so that a replay starts the same revision.
-            pin = partial(registry.pin_graph, name=check_name(workflow, "the workflow's name"))
+            pin = partial(registry.pin_graph, check_name(workflow, "the workflow's name"))
             find = Operation("graph.pin", {"name": workflow}, codec.ANY, pin)
             if pinned := await self._instance.call(DataRequest(find)):
                 launch = registry.launch_graph(pinned, input)._replace(limits=check_limits(limits))

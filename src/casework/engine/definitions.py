@@ -288,7 +288,7 @@ class Registry:
         #: By name. `app.inbox.webhook` adds them, and the HTTP API serves them.
         self.webhooks: dict[str, Any] = {}
         #: Graphs lie above the engine, so the app says how to find one by name, and to start it.
-        self.pin_graph: Callable[[Transaction, Scope, str], Any]
+        self.pin_graph: Callable[[str, Transaction, Scope], Any]
         self.launch_graph: Callable[[Any, Any], Launch]
         self._newest: dict[str, WorkflowDefinition] = {}
         self.calls: dict[str, CallDefinition] = {}
