@@ -120,3 +120,16 @@ async def test_packages_and_presets_lead_to_runs_that_are_edited_and_continued(
             assert ":::failed" in (await cli("graphs", "draw", "--run", first)).text
             second = (await cli("runs", "continue", first, "--passes", 1)).text.strip()
             assert await app.runs.result(second) == 3
+
+
+@pytest.mark.slow
+async def test_a_graphs_input_schema_types_the_cells_of_a_batch(cli, sqlite_db, write):
+    fields = {"id": {"type": "string"}, "amount": {"type": "number"}, "n": {"type": "integer"}}
+    schema = {"type": "object", "properties": fields}
+    document = graph({"a": {"branch": "value.amount > 1.0"}}, input=schema)
+    assert (await cli("graphs", "publish", write("g.json", document))).status == 0
+    rows = write("rows.csv", "id,amount,n\n007,2.5,3\n")
+    assert (await cli("batch", "shop:app", "g", rows, "--key", "id")).status == 0
+    async with App(sqlite_db) as app:
+        [run] = await app.runs.list()
+        assert await app.runs.result(run.id) == {"id": "007", "amount": 2.5, "n": 3}

@@ -2,6 +2,8 @@
 
 import pytest
 
+from casework import Invalid
+
 from support.graphs import graph
 
 pytestmark = pytest.mark.anyio
@@ -68,3 +70,11 @@ async def test_comparing_deep_schemas_does_not_multiply(graphs):
 async def test_a_long_key_is_cut_in_each_problem_beneath_it(graphs):
     problems = await graphs.validate(graph({"a" * 100_000: {"task": "echo", "x": 1}}))
     assert max(len(str(problem)) for problem in problems) < 400
+
+
+async def test_an_input_gates_answer_is_matched_without_backtracking(app, bank):
+    run = await bank.start(graph({"ask": {"input": {"schema": {"pattern": GREEDY}}}}))
+    with pytest.raises(Invalid, match="does not match"):
+        await bank.decide(run, amendment=NEARLY)
+    await bank.decide(run, amendment="aa")
+    assert await run.result() == "aa"

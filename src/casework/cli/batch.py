@@ -16,6 +16,7 @@ from casework.cli.output import Output, note
 from casework.cli.progress import progress_bar
 from casework.codec import values
 from casework.errors import Invalid
+from casework.graphs import launching
 from casework.names import check_count
 from casework.tabular.dates import Dates
 from casework.tabular.items import CsvItems, Item, is_json_lines, json_items
@@ -50,16 +51,13 @@ async def batch(
     Ctrl-C, and repeats no item's work. The exit status is 1 if an item needs attention, conflicts
     with an earlier run or is invalid. An item that waits is none of those.
     """
-    definition = cli.app._registry.workflow(workflow)
-    if definition.parameter is None:
-        raise Invalid(f"the workflow {workflow} takes no input, so it cannot be given a row")
+    schema = await _input_schema(cli, workflow)
     check_count(concurrency, "--concurrency", 1, 10_000)
     text, notation = TextFile(file, encoding), (Dates(dates, tz), Numbers(decimal))
     items: Callable[[], Iterable[Item]]
     if is_json_lines(text):
         items = partial(json_items, text, key, values.from_json)
     else:
-        schema = definition.shape(definition.parameter.name).json_schema() or {}
         items = CsvItems(text, key, schema, *notation).__iter__
     total, digest = _survey(text, items())
     with progress_bar(cli.out, "items") as progress:
@@ -78,6 +76,21 @@ async def batch(
     _show(cli.out, report)
     if report.attention or report.conflicts or report.invalid:
         raise typer.Exit(1)
+
+
+async def _input_schema(cli: Invocation, workflow: str) -> dict[str, Any]:
+    """What gives a row's cells their types."""
+    registry = cli.app._registry
+    if not registry.has(workflow):
+        pinned = await cli.app._session.query(partial(launching.pin, name=workflow))
+        if pinned:
+            from casework.graphs.orders import Order
+
+            return dict(Order(**pinned).plan.document.get("input", {}))
+    definition = registry.workflow(workflow)
+    if definition.parameter is None:
+        raise Invalid(f"the workflow {workflow} takes no input, so it cannot be given a row")
+    return definition.shape(definition.parameter.name).json_schema() or {}
 
 
 def _survey(file: TextFile, items: Iterable[Item]) -> tuple[int, str]:

@@ -51,24 +51,42 @@ def fit(value: Any, shape: Shape | None, schema: dict[str, Any] | None, what: st
     tree = encode(value, None, what)
     if schema:
         import jsonschema
-        import pydantic_core
         import referencing
 
-        given = pydantic_core.to_jsonable_python(
-            _as_numbers(plain(tree, what)), bytes_mode="base64"
-        )
         # An empty registry, so that no reference in a stored schema is ever fetched.
         validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-        if error := jsonschema.exceptions.best_match(validator.iter_errors(given)):
-            place = f" at {error.json_path[1:]}" if error.absolute_path else ""
-            raise Invalid(f"{what} does not fit its schema{place}: {error.message}")
+        _refuse(jsonschema.exceptions.best_match(validator.iter_errors(_as_json(tree, what))), what)
     return tree
 
 
-def _as_numbers(value: Any) -> Any:
+def fit_untrusted(value: Any, schema: dict[str, Any], what: str) -> Any:
+    """As `fit`, for a schema that came as data and not from code, so its time must be bounded."""
+    from casework.codec import matching
+
+    tree = encode(value, None, what)
+    try:
+        _refuse(matching.first_error(schema, _as_json(tree, what)), what)
+    except matching.TooHard as refusal:
+        raise Invalid(f"{what} cannot be checked against its schema: {refusal}") from None
+    return tree
+
+
+def _refuse(error: Any, what: str) -> None:
+    if error:
+        place = f" at {error.json_path[1:]}" if error.absolute_path else ""
+        raise Invalid(f"{what} does not fit its schema{place}: {error.message}")
+
+
+def _as_json(tree: Any, what: str) -> Any:
+    import pydantic_core
+
+    return pydantic_core.to_jsonable_python(as_numbers(plain(tree, what)), bytes_mode="base64")
+
+
+def as_numbers(value: Any) -> Any:
     """A schema for a float refuses text, which is what pydantic would make of a `Decimal`."""
     if isinstance(value, dict):
-        return {key: _as_numbers(item) for key, item in value.items()}
+        return {key: as_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_numbers(item) for item in value]
+        return [as_numbers(item) for item in value]
     return float(value) if isinstance(value, Decimal) and value.is_finite() else value

@@ -95,7 +95,8 @@ def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | Non
             problem = replica.problem or replica.instance.misfit()
         finally:
             replica.instance.drop()
-        answer.set_result(problem and ": ".join(filter(None, [problem.problem, problem.detail])))
+        words = [problem.problem, problem.detail] if problem else []
+        answer.set_result(": ".join(filter(None, words)) or None)
     except Exception as error:
         answer.set_exception(error)
 

@@ -78,6 +78,8 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
         _hold_to_ceiling(progress, ready, publisher.registry)
         return progress.revision + 1, _post(tx, scope, row, progress, ready, edit, fingerprint)
 
+    if publisher.registry:  # a worker of this app may meet the run's new queue at once
+        _needs(seen, ready).serve(publisher.registry)
     revision, needs = await session.change(write)
     if needs and publisher.registry:
         needs.serve(publisher.registry)
@@ -204,6 +206,10 @@ def _withdrawn(progress: Progress, new: Plan) -> list[str]:
     return unfinished + [node.id for node in failed if node.id not in new.nodes]
 
 
+def _needs(progress: Progress, ready: Ready) -> Needs:
+    return Needs.of_all([orders.needs_of(ready.contents), *progress.used])
+
+
 def _post(
     tx: Transaction,
     scope: Scope,
@@ -214,7 +220,7 @@ def _post(
     fingerprint: str,
 ) -> Needs:
     withdrawn = _withdrawn(progress, ready.plan)
-    needs = Needs.of_all([orders.needs_of(ready.contents), *progress.used])
+    needs = _needs(progress, ready)
     note = {
         "reason": edit.account.reason,
         "fingerprint": fingerprint,

@@ -233,6 +233,8 @@ class _YamlReader:
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
         if re.match(r" *\t", text[start:]):
             cause = "this line is indented with a tab: use spaces"
+        elif "\xa0" in text[text.rfind("\n", 0, max(start - 1, 0)) + 1 : position + 1]:
+            cause += ": this line or the one before has a no-break space, which is no space to YAML"
         _refuse("syntax", cause, self._file, text.count("\n", 0, start) + 1)
 
     def _refuse(self, code: str, message: str, event: Any) -> NoReturn:

@@ -1,7 +1,6 @@
 """The JSON Schemas that a graph declares: whether they are sound, and what fits them."""
 
 import json
-from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -12,7 +11,8 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from casework.graphs import matching, values
+from casework.codec import fitting, matching
+from casework.graphs import values
 
 Schema = dict[str, Any]
 
@@ -103,7 +103,7 @@ def misfit(schema: Schema | None, value: Any, *, partial: bool = False) -> str |
     """Why the value does not fit. One that is `partial` may yet lack what is required."""
     if not schema:
         return None
-    data = _without_decimals(values.as_json(value))
+    data = fitting.as_numbers(values.as_json(value))
     try:
         error = matching.first_error(schema, data, ignoring="required" if partial else None)
     except matching.TooHard as refusal:
@@ -111,14 +111,6 @@ def misfit(schema: Schema | None, value: Any, *, partial: bool = False) -> str |
     if error is None:
         return None
     return f"does not fit its schema{_at(error)}: {error.message:.300}"
-
-
-def _without_decimals(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_decimals(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_decimals(item) for item in value]
-    return float(value) if isinstance(value, Decimal) else value
 
 
 def _at(error: Any) -> str:

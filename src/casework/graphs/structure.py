@@ -80,6 +80,8 @@ def _message(error: ValidationError) -> str:
             return error.message
         case "pattern" | "oneOf":
             return str(schema.get("description", "Must not be blank.")).rstrip(".").lower()
+        case "type" if schema.get("title") == FORMAT["title"]:
+            return "a graph is a mapping with a name and nodes"
         case "type":
             return f"must be of type {rule if isinstance(rule, str) else ' or '.join(rule)}"
         case "enum":

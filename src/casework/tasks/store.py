@@ -145,7 +145,7 @@ def _fitted(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> dict[str, An
         if "amendment" not in verdict:
             raise Invalid(f"{row.name} asks for an answer: give it as the amendment")
         schema = content["answer"]["schema"]
-        fitted["amendment"] = fitting.fit(verdict["amendment"], None, schema, "the answer")
+        fitted["amendment"] = fitting.fit_untrusted(verdict["amendment"], schema, "the answer")
     elif "amendment" in verdict:
         if content["proposal"] is None:
             raise Invalid(f"{row.name} has no proposal to amend")
