@@ -124,7 +124,7 @@ async def test_packages_and_presets_lead_to_runs_that_are_edited_and_continued(
 
 @pytest.mark.slow
 async def test_a_graphs_input_schema_types_the_cells_of_a_batch(cli, sqlite_db, write):
-    fields = {"id": {"type": "string"}, "amount": {"type": "number"}, "n": {"type": "integer"}}
+    fields = {"id": True, "amount": {"type": "number"}, "n": {"type": ["integer", "null"]}}
     schema = {"type": "object", "properties": fields}
     document = graph({"a": {"branch": "value.amount > 1.0"}}, input=schema)
     assert (await cli("graphs", "publish", write("g.json", document))).status == 0

@@ -86,11 +86,27 @@ async def _input_schema(cli: Invocation, workflow: str) -> dict[str, Any]:
         if pinned:
             from casework.graphs.orders import Order
 
-            return dict(Order(**pinned).plan.document.get("input", {}))
+            return _as_pydantic_writes(Order(**pinned).plan.document.get("input", {}))
     definition = registry.workflow(workflow)
     if definition.parameter is None:
         raise Invalid(f"the workflow {workflow} takes no input, so it cannot be given a row")
     return definition.shape(definition.parameter.name).json_schema() or {}
+
+
+def _as_pydantic_writes(schema: Any) -> dict[str, Any]:
+    """A schema written by hand may be `true`, or list several types."""
+    if not isinstance(schema, dict):
+        return {}
+    parts = {
+        key: {name: _as_pydantic_writes(part) for name, part in schema[key].items()}
+        for key in schema.keys() & {"properties", "$defs"}
+    }
+    whole = schema | parts
+    if "anyOf" in schema:
+        return whole | {"anyOf": [*map(_as_pydantic_writes, schema["anyOf"])]}
+    if isinstance(schema.get("type"), list):
+        return whole | {"anyOf": [whole | {"type": each} for each in schema["type"]]}
+    return whole
 
 
 def _survey(file: TextFile, items: Iterable[Item]) -> tuple[int, str]:
