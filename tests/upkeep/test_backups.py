@@ -114,6 +114,41 @@ async def test_an_effect_in_flight_or_in_backoff_is_in_doubt_in_the_backup(app, 
     assert len(retried.calls) == 1
 
 
+@pytest.mark.parametrize("cleared", [False, pytest.param(True, marks=pytest.mark.slow)])
+@slow_on_postgres
+async def test_a_failed_run_is_retried_in_doubt_until_its_copy_is_cleared(
+    app, clock, tmp_path, cleared
+):
+    pay = scripted(app.effect, "pay", Busy(), "paid", retry_on=Busy, retries=0)
+    async with app.worker():
+        run = await start_calling(app, pay)
+        failed = await reaches(app, run, "failed")
+    clock.advance(hours=1)
+    backup = await app.db.backup(tmp_path / "backup")
+    await app.close()
+
+    app._use(backup.path)
+    assert await (app.db.clear_copies if cleared else app.db.resume_copies)(reason="idle") == 0
+    assert (await app.runs.get(run.id)).updated_at == failed.updated_at
+    assert (await app.db.doctor()).healthy
+    async with app.worker():
+        await app.runs.retry(run.id)
+        await reaches(app, run, "completed" if cleared else "needs_repair")
+    assert len(pay.calls) == 1 + cleared
+
+
+@pytest.mark.slow
+async def test_resuming_copies_leaves_a_flag_and_the_pause_of_a_user_named_casework(app, db):
+    echo = register_echo(app)
+    flagged, paused, _ = [await app.start(echo) for _ in range(3)]
+    await app.runs.pause(paused.id, by="casework")
+    sql(db, f"UPDATE runs SET flag = 'paid twice' WHERE id = '{flagged.id}'")
+    await app.db.mark_copies()
+    assert await app.db.resume_copies() == 1
+    assert {run.id for run in await app.runs.list(status="paused")} == {flagged.id, paused.id}
+    assert sql(db, "SELECT id FROM runs WHERE flag IS NOT NULL") == [(flagged.id,)]
+
+
 @slow_on_postgres
 async def test_a_backup_holds_everything_and_cleared_it_goes_on(firm, db, clock, tmp_path):
     await firm.app.for_tenant("acme").cases.open("claim")
@@ -201,6 +236,7 @@ async def test_a_backup_overwrites_nothing_and_a_failed_one_leaves_nothing(app, 
         (folder, Invalid, "is a folder"),
         (folder / "missing" / "backup", Invalid, "folder does not exist"),
         ("postgresql://elsewhere", Invalid, "not a URL"),
+        ("postgresql:/me:secret@host/db", Invalid, "not a URL"),
     ]:
         with pytest.raises(error, match=message):
             await app.db.backup(path)

@@ -7,6 +7,7 @@ from casework import App, Invalid
 from casework.upkeep import doctor
 
 from support import connect, is_postgres, sql
+from support.firm import ALICE
 from support.plans import multiply
 from support.snapshots import every_row
 from support.upkeep import slow_on_postgres, tenant_rows
@@ -88,6 +89,7 @@ def contents(db):
 @slow_on_postgres
 async def test_a_sound_store_shows_only_what_waits_for_people_and_then_nothing(firm):
     doubt, queued = await firm.run("doubt"), await firm.run("queued")
+    await firm.app.runs.grant((await firm.run("sleeping")).id, "pay_approved", ALICE)
     checkup = await firm.app.db.doctor()
     assert [(each.kind, each.tenant, each.problem) for each in checkup.findings] == [
         ("in_doubt", "default", f"run {doubt.id} has effect pay_from_account (call 1) in doubt"),

@@ -37,8 +37,13 @@ async def test_an_export_carries_every_row_of_one_tenant_to_the_other_database(
         assert [await app.runs.verify(run.id) for run in runs] == heads
     rows = sum(map(len, before.values()))
     assert (done.tenants, done.rows, done.paused, heard[-1]) == (("default",), rows, 0, (rows,) * 2)
+    after = tenant_rows(other_db)
+    [marked] = set(after.pop("runs")) - set(before.pop("runs"))
+    [letter] = after.pop("mailbox")
+    assert "failed" in marked
+    assert "copied" in letter
     del before["schedules"]
-    assert tenant_rows(other_db) == before
+    assert after == before
 
 
 @slow_on_postgres

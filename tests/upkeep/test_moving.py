@@ -53,6 +53,14 @@ async def test_a_move_is_refused_while_a_worker_runs_or_into_a_store_with_data(a
             await app.db.move(other_db)
     with pytest.raises(Invalid, match="this very database"):
         await app.db.move(db)
+    if is_postgres(db):
+        with pytest.raises(Conflict, match="already holds data of tenant 'default'"):
+            await app.db.move(db.replace("127.0.0.1", "localhost"))
+    for mistyped in ("-", "postgres:/db", "me:secret@host/db", "host=db password=secret"):
+        with pytest.raises(
+            Invalid, match=r"^name a file, or a URL that begins with postgresql://$"
+        ):
+            await app.db.move(mistyped)
     async with App(other_db, tenant="acme") as target:
         await target.cases.open("claim")
     with pytest.raises(Conflict, match="already holds data of tenant 'acme'"):
@@ -81,7 +89,7 @@ async def test_an_effect_of_a_dead_worker_is_in_doubt_after_a_move(app, db, othe
     assert run.id not in {call.run_id for call in pay.calls}
 
 
-@slow_on_postgres
+@pytest.mark.slow
 async def test_a_store_can_be_reset_and_moved_back_into(app, db, other_db, tmp_path):
     case = (await app.cases.open("claim")).case
     await app.db.move(other_db)
@@ -89,6 +97,20 @@ async def test_a_store_can_be_reset_and_moved_back_into(app, db, other_db, tmp_p
     async with App(other_db) as there:
         await there.db.move(db)
     assert await app.cases.get(case.id) == case
+
+
+@pytest.mark.slow
+async def test_an_unfinished_move_is_not_repeated_into_a_target_that_has_worked_and_been_reset(
+    app, db, other_db, tmp_path
+):
+    await app.cases.open("claim")
+    await app.db.move(other_db)
+    sql(db, "UPDATE casework_seal SET kind = 'moving'")  # as a crash before the last commit leaves
+    async with App(other_db) as there:
+        await there.db.reset(confirm=await there.db.name(), backup=tmp_path / "backup")
+    with pytest.raises(Conflict, match="lost or reset"):
+        await app.db.move(other_db)
+    assert not tenant_rows(other_db)
 
 
 @slow_on_postgres

@@ -1,10 +1,11 @@
 import asyncio
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 
 from casework import Conflict, Forgotten, Invalid, NotFound
-from casework.upkeep import felling, pruning
+from casework.upkeep import felling, pruning, trees
 from casework.upkeep.records import Pruned
 from casework.upkeep.tables import TABLES
 
@@ -150,6 +151,21 @@ async def test_holds_breaches_open_cases_and_pending_tasks_keep_their_runs(app, 
     assert (await app.db.doctor()).healthy
 
 
+@pytest.mark.slow
+async def test_a_dry_run_reads_the_trees_of_a_case_once_and_not_for_each_run(app, clock, finished):
+    case = (await app.cases.open("claim")).case.id
+    await finished("brood", [8], case=case)
+    await app.events.send("go")
+    await finished("relay", 3, case=case)
+    await app.cases.close(case)
+    clock.advance(days=31)
+    with mock.patch.object(trees, "tree", wraps=trees.tree) as tree:
+        foreseen = await app.db.prune(MONTH, dry_run=True)
+    assert tree.call_count < 9
+    assert (foreseen.runs, foreseen.cases) == (13, 1)
+    assert await app.db.prune(MONTH) == foreseen
+
+
 def _depth(run, root):
     return 0 if run.id == root.id else 1 if run.parent_id == root.id else 2
 
@@ -190,6 +206,10 @@ async def test_a_run_that_restarts_for_ever_loses_its_middle_and_keeps_its_key(
 
     latest = await until(last)
     clock.advance(days=31)
+    for end in (first, latest):
+        await app.runs.hold(end.id, reason="a dispute")
+        assert (await app.db.prune(MONTH)).runs == 0
+        await app.runs.release_hold(end.id)
     assert (await app.db.prune(MONTH)).runs == 4
     assert await remaining(app) == {first.id, latest.id}
     assert (await app.runs.find(key="relay")).id == latest.id

@@ -7,7 +7,8 @@ from functools import partial
 
 from casework.db import Database, Transaction
 from casework.errors import Corrupt, Forgotten
-from casework.journal import rows
+from casework.journal import mailbox, rows
+from casework.journal.entries import Entry, Kind
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import new_id
 from casework.runs import control, copies, ownership
@@ -16,8 +17,13 @@ from casework.upkeep import tenants
 
 logger = logging.getLogger("casework.upkeep")
 
-#: Who pauses the runs of a copy. Pauses by anyone else are not lifted along with these.
-PAUSER = "casework"
+#: Who pauses the runs of a copy. Pauses by anyone else are not lifted along with these, so it is
+#: no name that a system user can have.
+PAUSER = "casework db"
+
+# The paused ones first, since the others join them. A failed run can be retried, as its original
+# may have been.
+_MAY_ACT = (*sorted(LIVE, key=lambda status: status is not RunStatus.PAUSED), RunStatus.FAILED)
 
 _RUNS_A_PAGE = 200
 _Place = tuple[int, str]
@@ -41,7 +47,7 @@ def mark_store(tx: Transaction, reason: str, now: int, taken_at: int | None) -> 
 
 
 def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int | None) -> int:
-    """Marks these tenants' live runs as copies, and counts them."""
+    """Marks these tenants' live and failed runs as copies, and counts the live ones."""
     if taken_at is None:  # the copy is no older than its last record
         sql = "SELECT max(updated_at) FROM runs WHERE tenant = ?"
         taken_at = max((tx.all(sql, tenant)[0][0] or 0 for tenant in names), default=0)
@@ -50,19 +56,34 @@ def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int
     free_runs(tx, names, now)
     marked, order = 0, Order(PAUSER, reason, now)
     for tenant in names:
-        # The paused ones first, since the others join them.
-        for status in sorted(LIVE, key=lambda status: status is not RunStatus.PAUSED):
+        for status in _MAY_ACT:
             after = _START
             while page := _page(tx, tenant, status, after):
                 tx.locked.clear()
                 for _, run_id in page:
                     try:
-                        copies.mark(tx, rows.lock(tx, tenant, run_id), order, taken_at)
-                        marked += 1
+                        marked += _mark_one(tx, rows.lock(tx, tenant, run_id), order, taken_at)
                     except Corrupt as damage:
                         logger.error("%s, so it can neither be marked as a copy nor run", damage)
                 after = page[-1]
     return marked
+
+
+def _mark_one(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> bool:
+    if not row.is_final:
+        copies.mark(tx, row, order, taken_at)
+    elif not (row.copied or row.erased):
+        row.copied = 1
+        _leave_for_a_retry(tx, row, order.entry(Kind.COPIED, taken_at=taken_at))
+    return not row.is_final
+
+
+def _leave_for_a_retry(tx: Transaction, row: RunRow, entry: Entry) -> None:
+    """Its age stays as it is, since pruning goes by that."""
+    ended_at = row.updated_at
+    mailbox.post(tx, row, entry, wake=False)
+    row.updated_at = ended_at
+    rows.save_progress(tx, row)
 
 
 def _page(tx: Transaction, tenant: str, status: RunStatus, after: _Place) -> list[_Place]:
@@ -74,10 +95,14 @@ def _page(tx: Transaction, tenant: str, status: RunStatus, after: _Place) -> lis
 
 
 async def release(database: Database, tenant: str, order: Order, *, trusted: bool) -> int:
-    """Lifts the pauses of copies, and if they are `trusted` their doubt. Counts those changed."""
+    """Lifts the pauses of copies, and if they are `trusted` their doubt. Counts live runs."""
+
+    def resumable(row: RunRow) -> bool:
+        # Resuming would acknowledge a flag, which takes a person who has seen it.
+        return row.paused_by == PAUSER and not row.flag
 
     def wanted(row: RunRow) -> bool:
-        return not row.is_final and (row.paused_by == PAUSER or (trusted and bool(row.copied)))
+        return resumable(row) or (trusted and bool(row.copied))
 
     def release_page(status: RunStatus, after: _Place, tx: Transaction) -> tuple[int, list[_Place]]:
         page, count = _page(tx, tenant, status, after), 0
@@ -90,17 +115,22 @@ async def release(database: Database, tenant: str, order: Order, *, trusted: boo
         return count, page
 
     def release_one(tx: Transaction, row: RunRow) -> bool:
-        if still := wanted(row):
-            if trusted:
-                copies.clear(tx, row, order)
-            if row.paused_by == PAUSER:
-                control.resume(tx, row, order)
-        return still
+        if not wanted(row):
+            return False
+        if row.is_final:
+            row.copied = 0
+            _leave_for_a_retry(tx, row, order.entry(Kind.TRUSTED))
+            return False
+        if trusted:
+            copies.clear(tx, row, order)
+        if resumable(row):
+            control.resume(tx, row, order)
+        return True
 
     total, before = 0, -1
     while total > before:  # a run at work can slip into a status that has been passed
         before = total
-        for status in LIVE:
+        for status in _MAY_ACT if trusted else LIVE:
             page = [_START]
             while page:
                 count, page = await database.write(partial(release_page, status, page[-1]))

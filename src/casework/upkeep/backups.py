@@ -47,6 +47,7 @@ def back_up(store: RawStore, path: Path, now: int, progress: Progress) -> Backup
 
 
 def export(store: RawStore, tenant: str, path: Path, now: int, progress: Progress) -> Backup:
+    store.state().require_current()
     with _drafting(path) as draft:
         if not (cargo := Cargo(store, tenant)).rows:
             raise NotFound(f"tenant {tenant!r} has nothing to export", what="tenant", id=tenant)

@@ -53,14 +53,14 @@ class Cargo:
         with `alone` of any.
         """
         tenants = None if alone else self.tenants
-        _require_room(target, tenants)
+        require_room(target, tenants)
         # Positions keep their order, and move up as a block past those of other tenants.
         shifts = {
             part.table.name: target.reserve(part.table.name, *part.serial)
             for part in self._parts
             if part.serial
         }
-        _require_room(target, tenants)  # again: reserving lets others in
+        require_room(target, tenants)  # again: reserving lets others in
         done = 0
         for part in self._parts:
             where, *values = self._where
@@ -83,7 +83,8 @@ class Cargo:
                 target.tx.all("SELECT 1")  # PostgreSQL's statements would else pile up here
 
 
-def _require_room(target: RawStore, tenants: Iterable[str] | None) -> None:
+def require_room(target: RawStore, tenants: Iterable[str] | None) -> None:
+    """Raises if it holds anything of these tenants, or with `None` of any."""
     for name in TABLES:
         if tenants is None:
             found = target.tx.all(f"SELECT tenant FROM {name} LIMIT 1")

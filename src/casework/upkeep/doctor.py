@@ -8,12 +8,12 @@ from typing import Any
 from casework import codec
 from casework.cases import links
 from casework.cases import store as cases
-from casework.db import Database, Transaction, raw
-from casework.db.raw import Access, RawStore
+from casework.db import Transaction
+from casework.db.raw import RawStore
 from casework.db.transaction import Row, marks
 from casework.deadlines import store as deadlines
 from casework.erasure import receipts
-from casework.errors import Corrupt, Invalid, NotFound, Unavailable
+from casework.errors import Corrupt, NotFound, Unavailable
 from casework.events import matching
 from casework.memory import rows as memories
 from casework.runs.listing import Staff
@@ -71,14 +71,9 @@ _JSON = {
 }
 
 
-def examine(database: Database, tenant: str | None, now: int, progress: Progress) -> Checkup:
-    with raw.opened(database.url, Access.READ) as store:
-        found = store.state()
-        found.require_unsealed()
-        found.require_current()
-        if not found.format:
-            raise Invalid(f"{store.address} is empty: casework has never used it")
-        return _Examination(store, tenant, now, progress).run()
+def examine(store: RawStore, tenant: str | None, now: int, progress: Progress) -> Checkup:
+    store.state().require_current()
+    return _Examination(store, tenant, now, progress).run()
 
 
 class _Examination:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 from casework.clock import Duration, from_duration
 from casework.db import Database, raw
-from casework.db.raw import Access
+from casework.db.raw import Access, RawStore
 from casework.erasure.parts import check_switches
 from casework.errors import Invalid
 from casework.names import check_optional_name
@@ -21,6 +22,9 @@ from casework.upkeep.records import Backup, Checkup, Migration, Progress, Pruned
 
 T = TypeVar("T")
 File = str | os.PathLike[str]
+
+# A URL, also a mistyped one, or libpq's keywords. Taken for a path, its password would be shown.
+_ADDRESS = re.compile(r"(?i)://|^postgres(ql)?:|:[^/\\]*@|(^|\s)(host|dbname|password) ?=")
 
 
 class _Abandoned(Exception):
@@ -61,25 +65,16 @@ class Upkeep:
     async def backup(self, path: File, *, progress: Progress = _silent) -> Backup:
         """Writes all tenants to a new SQLite file, as of one instant, while workers go on."""
         file = _path(path)
-
-        def work(now: int, step: Progress) -> Backup:
-            with raw.opened(self._database.url, Access.READ) as store:
-                _require_data(store)
-                return backups.back_up(store, file, now, step)
-
-        return await self._run(work, progress)
+        return await self._read(
+            lambda store, now, step: backups.back_up(store, file, now, step), progress
+        )
 
     async def export(self, path: File, *, progress: Progress = _silent) -> Backup:
         """Writes this tenant to a new file for `import_`, as of one instant."""
         file, tenant = _path(path), self._session.tenant()
-
-        def work(now: int, step: Progress) -> Backup:
-            with raw.opened(self._database.url, Access.READ) as store:
-                _require_data(store)
-                store.state().require_current()
-                return backups.export(store, tenant, file, now, step)
-
-        return await self._run(work, progress)
+        return await self._read(
+            lambda store, now, step: backups.export(store, tenant, file, now, step), progress
+        )
 
     async def import_(
         self, path: File, *, tenant: str | None = None, progress: Progress = _silent
@@ -96,8 +91,8 @@ class Upkeep:
 
     async def move(self, to: File, *, progress: Progress = _silent) -> Transfer:
         """Copies every tenant into an empty database and seals this one. Runs go on there."""
-        if not isinstance(to, str | os.PathLike):
-            raise Invalid(f"the target must be a path or a URL, not {type(to).__name__}")
+        if not (isinstance(to, str) and re.match(r"[\w+]+://", to)):
+            _path(to, "name a file, or a URL that begins with postgresql://")
         url = Database(os.fspath(to)).url
         return await self._run(
             lambda now, step: transfers.move(self._database, url, now, step), progress
@@ -150,8 +145,8 @@ class Upkeep:
         """Reads every record and reports what is wrong. It changes nothing."""
         check_switches(all_tenants=all_tenants)
         tenant = None if all_tenants else self._session.tenant()
-        return await self._run(
-            lambda now, step: doctor.examine(self._database, tenant, now, step), progress
+        return await self._read(
+            lambda store, now, step: doctor.examine(store, tenant, now, step), progress
         )
 
     async def prune(
@@ -179,6 +174,18 @@ class Upkeep:
         own = self._session.tenant()
         return await self._database.read(lambda tx: [*tenants.every(tx)]) if all_tenants else [own]
 
+    async def _read(self, work: Callable[[RawStore, int, Progress], T], progress: Progress) -> T:
+        """On one snapshot of a store that is neither empty nor sealed."""
+
+        def read(now: int, step: Progress) -> T:
+            with raw.opened(self._database.url, Access.READ) as store:
+                (found := store.state()).require_unsealed()
+                if not found.format:
+                    raise Invalid(f"{store.address} is empty: casework has never used it")
+                return work(store, now, step)
+
+        return await self._run(read, progress)
+
     async def _run(self, work: Callable[[int, Progress], T], progress: Progress) -> T:
         """In a thread. Cancelling stops it at its next step, and waits until it has tidied up."""
         abandoned = threading.Event()
@@ -201,16 +208,9 @@ class Upkeep:
         return running.result()
 
 
-def _path(given: File) -> Path:
+def _path(given: File, advice: str = "name a file here, and not a URL or a stream") -> Path:
     if not isinstance(given, str | os.PathLike):
         raise Invalid(f"a file's name must be text or a path, not {type(given).__name__}")
-    if "://" in (name := os.fspath(given)) or "\0" in name or name == "-":
-        raise Invalid("name a file here, and not a URL or a stream")
+    if _ADDRESS.search(name := os.fspath(given)) or "\0" in name or name in ("", "-"):
+        raise Invalid(advice)
     return Path(os.path.abspath(os.path.expanduser(name)))
-
-
-def _require_data(store: raw.RawStore) -> None:
-    found = store.state()
-    found.require_unsealed()
-    if not found.format:
-        raise Invalid(f"{store.address} is empty: casework has never used it")

@@ -7,7 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from casework.events import matching
 from casework.upkeep import tables, tenants, trees
 from casework.upkeep.felling import Feller
 from casework.upkeep.records import Progress, Pruned
-from casework.upkeep.trees import Reach
+from casework.upkeep.trees import Node, Reach
 
 logger = logging.getLogger("casework.upkeep")
 
@@ -139,17 +139,19 @@ class _Pruner:
         tables.delete(tx, self._tenant, table, ids)
 
     def _old_cases(self, tx: Transaction, ids: list[str], lock: bool) -> list[str]:
-        kept = trees.kept_cases(tx, self._reach, ids, lock=lock)
-        for case_id, run_id in trees.runs_of_cases(tx, self._tenant, sorted({*ids} - kept)):
-            if case_id not in kept and not (self._dry_run and self._would_have_gone(tx, run_id)):
+        tenant, reach = self._tenant, self._reach
+
+        @cache  # a case lists every run of a tree
+        def would_go(root: Node | None) -> bool:
+            return bool(root and not trees.kept_trees(tx, reach, trees.tree(tx, tenant, root)))
+
+        kept = trees.kept_cases(tx, reach, ids, lock=lock)
+        for case_id, run_id in trees.runs_of_cases(tx, tenant, sorted({*ids} - kept)):
+            if case_id in kept:
+                continue
+            if not (self._dry_run and would_go(trees.root_of(tx, tenant, run_id))):
                 kept.add(case_id)
         return [each for each in ids if each not in kept]
-
-    def _would_have_gone(self, tx: Transaction, run_id: str) -> bool:
-        root = trees.root_of(tx, self._tenant, run_id)
-        return bool(
-            root and not trees.kept_trees(tx, self._reach, trees.tree(tx, self._tenant, root))
-        )
 
     def _old_tasks(self, tx: Transaction, ids: list[str], lock: bool) -> list[str]:
         found = tx.among(

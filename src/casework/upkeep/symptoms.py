@@ -26,6 +26,9 @@ _RECORDS = (
     " WHERE j.tenant = ? AND j.run_id IN ({}) ORDER BY j.run_id, j.seq"
 )
 
+# Mail that can wait until something else wakes the run.
+_QUIET = (Kind.GRANTED, Kind.REVOKED, Kind.DETACHED)
+
 Symptom = tuple[Ailment, str, str]
 
 
@@ -76,7 +79,8 @@ def _symptoms(
     tx: Transaction, row: RunRow, last: Entry, staff: Staff, now: int
 ) -> Iterator[Symptom]:
     if row.flag:
-        yield Ailment.IN_DOUBT, f"is flagged: {row.flag}", f"then `casework runs resume {row.id}`"
+        advice = f"find out what happened, then `casework runs resume {row.id}`"
+        yield Ailment.IN_DOUBT, f"is flagged: {row.flag}", advice
     ended = last.facts.get("status") if last.kind is Kind.ENDED else None
     if row.is_final or ended:
         if row.status != ended:
@@ -128,7 +132,7 @@ def _neglect(tx: Transaction, row: RunRow, staff: Staff, now: int) -> Iterator[S
 
 
 def _vain_waits(tx: Transaction, row: RunRow, state: Ledger) -> Iterator[str]:
-    if mailbox.read(tx, row):
+    if any(letter.entry.kind not in _QUIET for letter in mailbox.read(tx, row)):
         if row.wake_at is None:
             yield "has mail, and has not been woken to read it"
         return

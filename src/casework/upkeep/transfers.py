@@ -9,7 +9,7 @@ from casework.db.schema import Seal, Sealed
 from casework.errors import Conflict, Invalid, NotFound
 from casework.names import new_id
 from casework.upkeep import adopting, alone, backups
-from casework.upkeep.copying import Cargo
+from casework.upkeep.copying import Cargo, require_room
 from casework.upkeep.records import Progress, Transfer
 
 
@@ -39,22 +39,24 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
 
     One between those commits leaves none, until the move is run again.
     """
-    with raw.opened(url, Access.READ) as look:
-        address = look.address
-        look.state().require_unsealed()
+    address = _check_target(database, url)
     with alone.taken(database) as source:
         found = source.state()
         found.require_unsealed(but=[Sealed.MOVING])
         found.require_current()
         if not found.format:
             raise Invalid(f"{source.address} is empty: there is nothing to move")
-        if address == source.address:
-            raise Invalid(f"{address} is this very database: name another")
         seal, cargo = found.seal or Seal(Sealed.MOVING, now, address, new_id()), Cargo(source, None)
         with raw.opened(url, Access.WRITE) as target:
-            if not target.tx.one("SELECT 1 FROM casework_receipts WHERE id = ?", seal.id):
-                if seal.target != address:  # the other one may be working by now
-                    raise Conflict(f"{source.address} was being moved to {seal.target}: name that")
+            if found.seal is None:
+                _announce(target, seal)
+            receipt = target.tx.one("SELECT kind FROM casework_receipts WHERE id = ?", seal.id)
+            if receipt is None:  # the real target may have worked since
+                raise Conflict(
+                    f"{source.address} was being moved to {seal.target}: name that. If it has"
+                    " been lost or reset since, run `casework db mark-copies` here"
+                )
+            if receipt[0] == "awaited":
                 _fill(target, cargo, seal, now, progress)
                 source.seal(seal)
                 source.commit()
@@ -64,11 +66,29 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
     return Transfer(cargo.tenants, cargo.rows)
 
 
+def _check_target(database: Database, url: str) -> str:
+    """Before any lock: were it the source under another name, the move would wait for itself."""
+    with raw.opened(database.url, Access.READ) as source, raw.opened(url, Access.READ) as target:
+        (found := target.state()).require_unsealed()
+        found.require_current()
+        if target.address == source.address:
+            raise Invalid(f"{target.address} is this very database: name another")
+        if found.format and source.state().seal is None:
+            require_room(target, None)
+        return target.address
+
+
+def _announce(target: RawStore, seal: Seal) -> None:
+    """By this, a second try tells a target that never got the rows from one that has lost them."""
+    target.tx.execute(
+        "INSERT INTO casework_receipts (id, kind, at, old_format, new_format)"
+        " VALUES (?, 'awaited', ?, ?, ?)",
+        *(seal.id, seal.at, schema.FORMAT, schema.FORMAT),
+    )
+    target.commit()
+
+
 def _fill(target: RawStore, cargo: Cargo, seal: Seal, now: int, progress: Progress) -> None:
     cargo.unload(target, progress, alone=True)
     adopting.free_runs(target.tx, cargo.tenants, now)
-    target.tx.all(
-        "INSERT INTO casework_receipts (id, kind, at, old_format, new_format)"
-        " VALUES (?, 'arrival', ?, ?, ?)",
-        *(seal.id, now, schema.FORMAT, schema.FORMAT),
-    )
+    target.tx.all("UPDATE casework_receipts SET kind = 'arrival' WHERE id = ?", seal.id)

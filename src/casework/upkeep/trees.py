@@ -7,6 +7,10 @@ from casework.db import Transaction
 from casework.erasure import holds
 
 FINISHED = "status || '' IN ('completed', 'failed', 'cancelled')"
+_LAST_IN_LINE = (
+    "(SELECT l.id FROM runs l WHERE l.tenant = r.tenant"
+    " AND l.first_id = coalesce(r.first_id, r.id) AND l.successor_id IS NULL)"
+)
 
 
 class Reach(NamedTuple):
@@ -45,7 +49,10 @@ def predecessors(tx: Transaction, tenant: str, last: Node) -> Iterable[Node]:
 
 def root_of(tx: Transaction, tenant: str, run_id: str) -> Node | None:
     """The run with whose tree this one would go."""
-    sql = "SELECT coalesce(parent_id, successor_id), length FROM runs WHERE tenant = ? AND id = ?"
+    sql = (
+        f"SELECT coalesce(parent_id, CASE WHEN successor_id IS NOT NULL THEN {_LAST_IN_LINE} END),"
+        " length FROM runs r WHERE tenant = ? AND id = ?"
+    )
     while found := tx.one(sql, tenant, run_id):
         if found[0] is None:
             return Node(run_id, None, run_id, found[1])
@@ -67,6 +74,7 @@ def kept_trees(
     # The same length means that it has not been retried, and so has no new child.
     kept = {run_id for run_id, _ in {(node.id, node.length) for node in nodes} - {*found}}
     kept.update(run_id for run_id, _ in holds.among(tx, tenant, "run", ids))
+    kept.update(_in_held_lines(tx, tenant, ids))
     kept.update(quoted(tx, reach, "run", ids))
     of_runs = "WHERE tenant = ? AND run_id IN ({})"
     observed = tx.among(f"SELECT run_id FROM operations {of_runs}", (tenant,), ids)
@@ -79,6 +87,19 @@ def kept_trees(
     cases = kept_cases(tx, reach, sorted({case_id for _, case_id in links}), lock=lock)
     kept.update(run_id for run_id, case_id in links if case_id in cases)
     return {node.root for node in nodes if node.id in kept}
+
+
+def _in_held_lines(tx: Transaction, tenant: str, ids: list[str]) -> list[str]:
+    """People know a run that restarts by its first id or its last: a hold on either keeps all."""
+    found = tx.among(
+        f"SELECT id, first_id, {_LAST_IN_LINE} FROM runs r"
+        " WHERE tenant = ? AND first_id || '' <> '' AND id IN ({})",
+        (tenant,),
+        ids,
+    )
+    known_as = sorted({name for _, *names in found for name in names if name})
+    held = {run_id for run_id, _ in holds.among(tx, tenant, "run", known_as)}
+    return [run_id for run_id, *names in found if held.intersection(names)]
 
 
 def kept_cases(tx: Transaction, reach: Reach, ids: list[str], *, lock: bool = False) -> set[str]:

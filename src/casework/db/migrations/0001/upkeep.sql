@@ -9,7 +9,7 @@ CREATE TABLE casework_seal (
 -- The migrations and moves that have made this store what it is.
 CREATE TABLE casework_receipts (
     id         TEXT NOT NULL PRIMARY KEY,
-    kind       TEXT NOT NULL,       -- migration or arrival
+    kind       TEXT NOT NULL,       -- migration, or of a move: awaited, then arrival
     at         BIGINT NOT NULL,
     old_format BIGINT NOT NULL,
     new_format BIGINT NOT NULL,
