@@ -69,7 +69,7 @@ async def test_an_exhausted_run_is_continued_once_and_stays_as_it_was(app, bank)
     view = await app.graphs.of_run(third.id)
     assert (view.predecessor, view.total_passes) == (second.id, 7)
     assert (await app.graphs.of_run(first.id)).continued_by == second.id
-    assert (await app.runs.get(third.id)).started_by == "ann"
+    assert (await app.runs.get(third.id)).started_by == "bob"
     assert (await app.runs.get(first.id), await app.runs.verify(first.id)) == before
 
     failed = await app.start("g", -1)

@@ -329,9 +329,9 @@ class Graphs:
         Asking again gives the same run, or a `Conflict` if the number differs.
         """
         passes = check_count(passes, "passes", 1, structure.MAX_PASSES)
-        run_id, who = check_name(run_id, "the run id"), _who(by)
+        run_id = check_name(run_id, "the run id")
         launch, options = await self._query(
-            starting.continuation, self._registry, run_id, passes, who
+            starting.continuation, self._registry, run_id, passes, by
         )
         return await self._launch(launch, **options)
 

@@ -11,6 +11,7 @@ from casework.graphs.orders import Order
 from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.runs import limits
+from casework.runs.control import Account
 from casework.runs.limits import Limits
 from casework.runs.starting import Launch
 from casework.session import Scope
@@ -37,17 +38,17 @@ def chosen(
 
 
 def continuation(
-    tx: Transaction, scope: Scope, registry: Registry, run_id: str, passes: int, by: str
+    tx: Transaction, scope: Scope, registry: Registry, run_id: str, passes: int, by: str | None
 ) -> tuple[Launch, dict[str, Any]]:
     """The successor, and the options of its start. Its key makes it the only one."""
-    row = rows.get(tx, scope.tenant, run_id)
+    row, account = rows.get(tx, scope.tenant, run_id), Account.of(by, None)
     past = progress.Progress(tx, row)
     if row.status is not RunStatus.FAILED or past.exhaustion is None or row.cancel:
         problem = f"only an exhausted run can be continued, and run {run_id} is {row.status}"
         raise Conflict(problem + (" for another reason" if row.problem else ""), run_id=run_id)
     if row.spoiled:
         raise rows.forgotten(run_id)
-    resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": by}
+    resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": account.by}
     contents = plans.closure(past.plan.digest, past.contents.__getitem__)
     order = replace(past.order, digest=past.plan.digest, contents=contents, resume=resume)
     first = order.launch(registry, replace(limits.of_run(tx, row), deadline=None))
@@ -61,7 +62,7 @@ def continuation(
 
     return first._replace(along=along), {
         "key": progress.continuation_key(run_id),
-        "by": row.started_by or by,  # who may not approve its effects
+        "by": by or row.started_by or account.by,  # who may not approve its effects
         "case": row.case_id,
         "subject": row.subject,
         "label": row.label,
