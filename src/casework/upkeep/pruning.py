@@ -176,7 +176,8 @@ class _Pruner:
             (self._reach.cutoff,),
             positions,
         )
-        # One that lies in a mailbox is offered again if its wait is abandoned.
+        # One that lies in a mailbox is offered again if its wait is abandoned. The condition is
+        # an index's, to the letter.
         sql = "SELECT facts FROM mailbox WHERE tenant = ? AND facts LIKE '%\"event\":%'"
         unread = set()
         for (facts,) in tx.all(sql, self._tenant) if found else ():

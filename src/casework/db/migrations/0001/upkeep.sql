@@ -23,6 +23,7 @@ CREATE INDEX cases_to_prune ON cases (tenant, closed_at, id) WHERE closed_at IS 
 CREATE INDEX events_to_prune ON events (tenant, sent_at, position) WHERE erased = 0;
 CREATE INDEX tasks_to_prune ON tasks (tenant, opened_at, id)
     WHERE run_id IS NULL AND case_id IS NULL AND queue_due IS NULL;
+CREATE INDEX mailbox_with_events ON mailbox (tenant) WHERE facts LIKE '%"event":%';
 CREATE INDEX runs_by_successor ON runs (tenant, successor_id) WHERE successor_id IS NOT NULL;
 CREATE INDEX event_receipts_by_run ON event_receipts (tenant, run_id, event);
 CREATE INDEX memory_readers_by_run ON memory_readers (tenant, run_id);
