@@ -7,12 +7,12 @@ from .cases.importing import LogTotals
 from .cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
 from .deadlines.calendar import Calendar
 from .deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
-from .engine.attempts import CurrentCall, current_call
 from .engine.checking import CheckReport, Stranded
 from .engine.context import Context
 from .engine.definitions import Landed, NotLanded
 from .engine.operations import Observation
 from .engine.permissions import Approval
+from .engine.running import CurrentCall, current_call
 from .erasure.records import Erased, Erasure, Hold
 from .errors import (
     AlreadyClaimed,

@@ -13,11 +13,11 @@ from casework.clock import Clock, Duration, from_datetime, from_duration, system
 from casework.db import Database
 from casework.deadlines.part import Deadlines
 from casework.decorators import Decorators
-from casework.engine import attempts, checking
+from casework.engine import checking, running
 from casework.engine.checking import CheckReport
 from casework.engine.context import Context
-from casework.engine.definitions import Registry
 from casework.engine.loop import running_run_loop
+from casework.engine.registry import Registry
 from casework.engine.worker import Chore, Worker
 from casework.erasure.parts import Cases, Erasures, Events, Runs, erase_subject
 from casework.erasure.records import Erasure
@@ -101,7 +101,7 @@ class App(Decorators):
     @property
     def tenant(self) -> str:
         """For whom the app acts. Inside a call, that is the run's tenant."""
-        call = attempts.current.get()
+        call = running.current.get()
         inside = self._follows_calls and call is not None and call._registry is self._registry
         return call.tenant if call and inside else self._tenant
 
@@ -120,7 +120,7 @@ class App(Decorators):
         return self.tenant
 
     def _calling_run(self) -> str | None:
-        call = attempts.current.get()
+        call = running.current.get()
         ours = call and call._registry is self._registry and call.tenant == self.tenant
         return call.run_id if call and ours else None
 

@@ -15,13 +15,13 @@ from casework.engine.definitions import (
     Exceptions,
     Landed,
     NotLanded,
-    Registry,
     WorkflowDefinition,
     exception_classes,
 )
 from casework.engine.loop import running_run_loop
 from casework.engine.operations import Observation, OperationDefinition
 from casework.engine.permissions import Approval, Locks
+from casework.engine.registry import Registry
 from casework.engine.requests import FunctionRequest
 from casework.errors import Invalid
 from casework.journal.entries import CallKind

@@ -13,6 +13,8 @@ import pytest
         ("runs show", "RUN"),
         ("runs list --limit many", "--limit"),
         ("runs list --limit 0", "limit must be"),
+        ("runs list --db postgresql:/me:secret@host/db", "neither a path nor a URL"),
+        ("worker shop:app --retain 90", "needs a unit"),
         ("runs list --status stuck", "must be one of queued"),
         ("runs list --order oldest", "--order"),
         ("runs list --after x", "not a cursor"),

@@ -9,7 +9,7 @@ from casework.batches import store
 from casework.batches.records import BatchReport
 from casework.batches.store import Refusal
 from casework.batches.window import Window
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.errors import CaseworkError, Invalid
 from casework.names import check_count, check_name
 from casework.runs.starting import Launch, Start

@@ -12,7 +12,8 @@ from casework import codec
 from casework.cases.files import CaseFile
 from casework.cases.records import Case
 from casework.cli import case_timeline, import_log, options
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
 from casework.cli.options import After, Keys, Limit
 from casework.cli.output import note
 from casework.codec import values

@@ -18,7 +18,6 @@ import typer
 
 from casework.app import App
 from casework.cli import apps
-from casework.cli.groups import group as group
 from casework.cli.output import Output
 
 Body = TypeVar("Body", bound=Callable[..., Coroutine[Any, Any, None]])

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from casework.cli.commands import Invocation, command, group
-from casework.cli.options import By, Reason, _seconds
+from casework.cli import options
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
+from casework.cli.options import By, Reason
 from casework.cli.output import Aside, note
 from casework.cli.progress import progress_bar
 from casework.cli.signals import unwinding_on_sigterm
@@ -196,22 +198,12 @@ def _ask(name: str) -> str:
         signal.signal(signal.SIGINT, handler)
 
 
-def _age(text: str) -> float:
-    """A bare 90 would be seconds, and is far likelier to mean days."""
-    age = _seconds(text)
-    if age and text.strip()[-1] not in "smhd":
-        raise typer.BadParameter(f"{text!r} needs a unit, such as {text.strip()}d for days")
-    return age
-
-
 @command(commands)
 async def prune(
     cli: Invocation,
     older_than: Annotated[
         float,
-        typer.Option(
-            parser=_age, metavar="DURATION", help="How long ago it must have finished, such as 90d."
-        ),
+        options.age("How long ago it must have finished, such as 90d."),
     ],
     all_tenants: AllTenants = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would go.")] = False,

@@ -8,7 +8,8 @@ import typer
 
 from casework.cli import instants
 from casework.cli.cases import CaseId
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
 from casework.cli.options import After, By, Limit
 from casework.cli.output import shown
 from casework.deadlines.calendar import Calendar

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from casework.cli import options
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
 from casework.cli.options import After, Keys, Limit
 
 commands = group("events", "Send events, and look after those that nobody claimed.")

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
 from casework.cli.options import Limit
 from casework.cli.output import inline, note, shown
 from casework.codec import values

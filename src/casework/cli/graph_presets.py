@@ -5,8 +5,9 @@ from typing import Annotated, Any
 import typer
 
 from casework.cli import options
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
 from casework.cli.graph_options import GraphName, Number, generation
+from casework.cli.groups import group
 from casework.cli.options import After, Limit
 from casework.cli.output import inline
 from casework.runs.limits import NAMES, Limits

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from casework.cli import apps, graph_packages, graph_presets, graph_runs
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
 from casework.cli.graph_options import (
     Activate,
     GraphName,
@@ -21,6 +21,7 @@ from casework.cli.graph_options import (
     report,
     reporting,
 )
+from casework.cli.groups import group
 from casework.cli.options import After, By, Limit
 from casework.cli.output import inline, note
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound

@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from casework.cli import options
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
 from casework.cli.erasure import DryRun, Subject, Yes, with_consent
+from casework.cli.groups import group
 from casework.cli.options import By, Reason
 from casework.cli.output import Output, inline, note, shown
 from casework.erasure.records import Erased

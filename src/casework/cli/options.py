@@ -17,6 +17,14 @@ def _seconds(text: str | float) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def _age(text: str) -> float:
+    """A bare 90 would be seconds, and is far likelier to mean days."""
+    age = _seconds(text)
+    if age and text.strip()[-1] not in "smhd":
+        raise typer.BadParameter(f"{text!r} needs a unit, such as {text.strip()}d for days")
+    return age
+
+
 def _json(text: str) -> Any:
     try:
         return values.from_json(text)
@@ -29,6 +37,11 @@ def _json(text: str) -> Any:
 def duration(summary: str) -> Any:
     """An option that gives seconds."""
     return typer.Option(parser=_seconds, metavar="DURATION", help=summary)
+
+
+def age(summary: str) -> Any:
+    """The same for how old something must be to be removed, which needs a unit."""
+    return typer.Option(parser=_age, metavar="DURATION", help=summary)
 
 
 def json_value(summary: str) -> Any:

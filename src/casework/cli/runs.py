@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from casework.cli import options, run_deploys, run_erasure, timeline
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
 from casework.cli.options import After, By, Limit, Reason, RunId
 from casework.errors import NotFound
 from casework.runs.records import Run

@@ -13,7 +13,7 @@ import typer
 
 from casework import http
 from casework.app import App
-from casework.cli import passwords, worker
+from casework.cli import passwords, service
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 from casework.cli.output import Output
@@ -84,8 +84,8 @@ async def run_server(
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     server = Server(config)
-    worker._log_to_stderr(as_json=out.as_json)
-    stop = worker._stop_on_signal()
+    service.log_to_stderr(as_json=out.as_json)
+    stop = service.stop_on_signal()
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         has_tokens = bool(await app.tokens.list(limit=1))
@@ -98,7 +98,7 @@ async def run_server(
         logger.info("stopping: requests and effects may finish; signal again to stop now")
         server.should_exit = True
         await serving
-    worker._exit_soon()
+    service.exit_soon()
 
 
 def _listen(host: str, port: int) -> socket.socket:

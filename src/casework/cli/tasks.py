@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from casework.cli import instants, options
-from casework.cli.commands import Invocation, command, group
+from casework.cli.commands import Invocation, command
+from casework.cli.groups import group
 from casework.cli.options import After, By, Limit, Reason
 from casework.cli.output import inline, shown
 from casework.codec import values

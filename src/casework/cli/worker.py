@@ -1,26 +1,16 @@
 """`casework worker`."""
 
-import asyncio
 import logging
 import os
-import signal
-import threading
-from datetime import UTC, datetime
-from types import FrameType
 from typing import Annotated
 
 import typer
 
-from casework.cli import options
+from casework.cli import options, service
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
-from casework.cli.output import shown
-from casework.codec import values
 
 logger = logging.getLogger("casework.worker")
-
-_LOGGED = ("tenant", "run_id", "call")
-_EXIT_SECONDS = 2.0
 
 
 async def worker(
@@ -34,7 +24,7 @@ async def worker(
         float, options.duration("How long effects in flight may go on once it is told to stop.")
     ] = 30,
     retain: Annotated[
-        float | None, options.duration("Prune runs and cases that ended longer ago than this.")
+        float | None, options.age("Prune runs and cases that ended longer ago than this.")
     ] = None,
 ) -> None:
     """Run an app's workflows until stopped.
@@ -44,8 +34,8 @@ async def worker(
     once, and leaves the effects in flight in doubt.
     """
     working = cli.app.worker(concurrency=concurrency, lease=lease, grace=grace, retain=retain)
-    _log_to_stderr(as_json=cli.out.as_json)
-    stop = _stop_on_signal()
+    service.log_to_stderr(as_json=cli.out.as_json)
+    stop = service.stop_on_signal()
     async with working:
         if cli.tenant is not None:
             logger.warning("--tenant does not narrow a worker: it serves all tenants")
@@ -53,53 +43,4 @@ async def worker(
         await stop.wait()
         logger.info("stopping: effects have %g seconds to finish; signal again to stop now", grace)
     logger.info("worker stopped")
-    _exit_soon()
-
-
-def _stop_on_signal() -> asyncio.Event:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    pid, signalled = os.getpid(), False
-
-    # Not the loop's own kind of handler, which a call that blocks the loop would hold up.
-    def handle(number: int, _: FrameType | None) -> None:
-        nonlocal signalled
-        if signalled or os.getpid() != pid:  # a call's forked child inherits this handler
-            os._exit(128 + number)
-        signalled = True
-        loop.call_soon_threadsafe(stop.set)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, handle)
-    return stop
-
-
-def _exit_soon() -> None:
-    """Python would wait for ever for a call's thread, or for a task that ignores cancellation."""
-    timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
-    timer.daemon = True
-    timer.start()
-
-
-def _log_to_stderr(*, as_json: bool) -> None:
-    """An app that has set up logging keeps its own handlers."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(as_json))
-    logging.basicConfig(handlers=[handler])
-    ours = logging.getLogger("casework")
-    ours.setLevel(ours.level or min(ours.getEffectiveLevel(), logging.INFO))
-
-
-class _Lines(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        at, message = datetime.fromtimestamp(record.created, UTC), record.getMessage()
-        trace = self.formatException(record.exc_info) if record.exc_info else None
-        if self._as_json:
-            facts = {"at": at, "level": record.levelname, "logger": record.name}
-            facts |= {name: vars(record)[name] for name in _LOGGED if name in vars(record)}
-            return values.to_json({**facts, "message": message, "traceback": trace})
-        below = [f"    {shown(line)}" for line in (trace or "").splitlines()]
-        return "\n".join([f"{shown(at)} {record.levelname} {shown(message)}", *below])
+    service.exit_soon()

@@ -25,6 +25,8 @@ Item = TypeVar("Item")
 Listener = Callable[[Set[Hashable] | None], None]
 
 _THREADS = 4
+# A URL, also a mistyped one, or libpq's keywords. Taken for a path, its password would be shown.
+ADDRESS = re.compile(r"(?i)://|^postgres(ql)?:|:[^/\\]*@|(^|\s)(host|dbname|password) ?=")
 
 
 def driver_for(url: str) -> Driver:
@@ -224,4 +226,6 @@ def _fixed(url: str) -> str:
     path = re.sub(r"(?i)^sqlite:///", "", url)
     if "://" in path or path in ("", ":memory:"):
         return path
+    if path == url and ADDRESS.search(path):
+        raise Invalid("the database's address is neither a path nor a URL such as postgresql://...")
     return os.path.abspath(os.path.expanduser(path))

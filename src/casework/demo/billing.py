@@ -7,9 +7,9 @@ from typing import Literal
 
 from casework.app import App
 from casework.demo.bank import Bank
-from casework.engine.attempts import current_call
 from casework.engine.context import Context
 from casework.engine.definitions import Landed, NotLanded
+from casework.engine.running import current_call
 
 
 @dataclass(frozen=True)

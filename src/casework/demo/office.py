@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from casework.app import App
-from casework.engine.attempts import current_call
 from casework.engine.context import Context
+from casework.engine.running import current_call
 
 REFUND_GRAPH = """\
 name: refund

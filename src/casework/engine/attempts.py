@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import inspect
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
@@ -15,84 +14,19 @@ from typing import Any, NamedTuple
 from casework import codec
 from casework.clock import SECOND, Clock
 from casework.codec import failures
-from casework.engine.definitions import Landed, NotLanded, Registry
-from casework.engine.outbox import Outbox, PostOffice
+from casework.engine.definitions import Landed, NotLanded
+from casework.engine.outbox import PostOffice
 from casework.engine.requests import FunctionRequest
+from casework.engine.running import CurrentCall, current
 from casework.engine.timeouts import Timeouts
 from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
 from casework.journal.entries import MUTATING, Answer, CallKind, Cause, Entry, Kind
-from casework.names import check_amount, check_name
-from casework.runs.outputs import Origin
 from casework.tracing import Span
 
 _UNWIND_SECONDS = 1.0
 # An error caused by one of these says that the attempt was interrupted, not that it was refused.
 _CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit)
-
-
-class CurrentCall:
-    """The call that is running."""
-
-    _outbox: Outbox | None = None
-    _spent = Decimal(0)
-
-    def __init__(self, key: str, origin: Origin, registry: Registry, office: PostOffice) -> None:
-        self._key, self._origin, self._registry, self._office = key, origin, registry, office
-
-    @property
-    def key(self) -> str:
-        """The same in every attempt, and in the effect's check."""
-        return self._key
-
-    @property
-    def attempt(self) -> int:
-        return self._origin.attempt
-
-    @property
-    def run_id(self) -> str:
-        return self._origin.run_id
-
-    @property
-    def tenant(self) -> str:
-        return self._origin.tenant
-
-    def spend(self, amount: Decimal | float) -> None:
-        """Adds to the run's `spent`, in a unit of your own, when the attempt ends."""
-        exact = check_amount(amount, "the amount")
-        with _among_threads:
-            self._spent += exact
-
-    def emit(self, value: Any) -> None:
-        """Gives a value to whoever reads `app.runs.stream`. It is stored before the result."""
-        self._open_outbox().emit(codec.store(value, None, "the emitted value"))
-
-    def link(self, external_id: str) -> None:
-        """Ties this attempt to its id in the outside system, for `app.runs.linked`."""
-        self._open_outbox().link(check_name(external_id, "the external id"))
-
-    def _open_outbox(self) -> Outbox:
-        with _among_threads:
-            self._outbox = self._outbox or Outbox(self._office, self._origin)
-            return self._outbox
-
-    def _once_stored(self, callback: Callable[[], object]) -> None:
-        if self._outbox and self._outbox.is_busy:
-            self._outbox.when_empty(callback)
-        else:
-            callback()
-
-
-_among_threads = threading.Lock()
-current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("call", default=None)
-
-
-def current_call() -> CurrentCall:
-    """Inside a step, an effect or a check of a run, that call."""
-    call = current.get()
-    if call is None:
-        raise Invalid("current_call() works only inside a step, an effect or a check of a run")
-    return call
 
 
 @dataclass(frozen=True)

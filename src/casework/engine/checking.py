@@ -8,8 +8,8 @@ from functools import partial
 from casework import codec
 from casework.db import Database, Transaction
 from casework.engine import guard
-from casework.engine.definitions import Registry
 from casework.engine.execution import Loaded, load_all
+from casework.engine.registry import Registry
 from casework.engine.replica import Replica
 from casework.errors import Corrupt
 from casework.journal import chain, rows

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 from casework.clock import SECOND
 from casework.db import Database, Transaction
 from casework.engine import attempts, reporting
-from casework.engine.attempts import Bench, Check, CurrentCall, EffectAttempt, Finding, Job
-from casework.engine.definitions import Registry
+from casework.engine.attempts import Bench, Check, EffectAttempt, Finding, Job
 from casework.engine.patience import persistently
 from casework.engine.planner import Desk, Plan, Planner
+from casework.engine.registry import Registry
 from casework.engine.replica import Replica
 from casework.engine.requests import FunctionRequest, Request
 from casework.engine.rounds import Rounds
+from casework.engine.running import CurrentCall
 from casework.errors import Corrupt, Unavailable
 from casework.journal import chain, mailbox, rows
 from casework.journal.calls import CallState
@@ -359,6 +360,12 @@ class Execution:
         """Takes the run again under a new generation, and replays whatever did commit."""
         database = self._host.database
 
+        def reclaim(tx: Transaction) -> RunRow:
+            row = ownership.reclaim(tx, self.claim)
+            if row.queue not in self._host.registry.workflows:  # an edit has changed what it needs
+                ownership.set_free(tx, row, self._host.bench.clock(), died=False)
+            return row
+
         def read(tx: Transaction) -> Loaded:
             row = rows.get(tx, self.claim.tenant, self.claim.run_id)
             if not self.claim.holds(row):
@@ -369,9 +376,9 @@ class Execution:
         await asyncio.sleep(min(0.02 * self._setbacks**2, 2.0))
         self._setbacks += 1
         try:
-            row = await persistently(
-                lambda: database.write(lambda tx: ownership.reclaim(tx, self.claim)), self._name
-            )
+            row = await persistently(lambda: database.write(reclaim), self._name)
+            if row.owner is None:
+                raise Lost
             self.claim = Claim.of(row, self.claim.worker)
             self.begin(await persistently(lambda: database.read(read), self._name))
         except Lost:

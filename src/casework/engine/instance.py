@@ -15,8 +15,8 @@ from casework import codec
 from casework.codec import failures
 from casework.db import Transaction
 from casework.engine import labels, requests
-from casework.engine.definitions import Registry
 from casework.engine.loop import RunLoop, Spinning
+from casework.engine.registry import Registry
 from casework.engine.requests import Request, TimerRequest
 from casework.engine.tasks import RunFuture, RunTask
 from casework.errors import Invalid
@@ -358,7 +358,7 @@ class Instance:
 
     def drop(self) -> None:
         """Frees the code's memory without making any call. From a plain callback only."""
-        self.dropped = True
+        self.dropped = self.loop.is_silent = True
         for _ in range(_DROP_PASSES):
             tasks = list(self.loop.tasks)
             if not tasks and not self.loop.close_generators():

@@ -47,6 +47,8 @@ class RunLoop(asyncio.AbstractEventLoop):
         self.name = name
         self.host = host
         self.now = 0
+        #: Set once the run is being dropped, whose cancellations raise errors that mean nothing.
+        self.is_silent = False
         self.surfacing = Surfacing()
         #: Strong references, so that the garbage collector never decides when code runs.
         self.tasks: dict[RunTask, None] = {}
@@ -127,6 +129,8 @@ class RunLoop(asyncio.AbstractEventLoop):
         del self.tasks[task]
         if error := awaiting.unretrieved_error(task):
             self.surfacing.note(error)
+            if self.is_silent:
+                task.exception()
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> RunFuture:  # type: ignore[override]
         if executor is not INLINE:

@@ -10,11 +10,12 @@ from typing import Any
 from casework import codec
 from casework.clock import SECOND, from_duration
 from casework.codec import failures
-from casework.engine import attempts
-from casework.engine.attempts import Bench, CurrentCall
-from casework.engine.definitions import Registry
+from casework.engine import attempts, running
+from casework.engine.attempts import Bench
 from casework.engine.operations import Observation, OperationDefinition
 from casework.engine.patience import persistently
+from casework.engine.registry import Registry
+from casework.engine.running import CurrentCall
 from casework.errors import CallFailed, Invalid
 from casework.journal.entries import Entry, Kind, Seen
 from casework.runs import operations, repair
@@ -85,7 +86,7 @@ class Observer:
         content = codec.parse(job.content, name)
         origin = Origin(*job[:3], job.attempt)
         about = CurrentCall(content["key"], origin, self._registry, bench.office)
-        attempts.current.set(about)
+        running.current.set(about)
         try:
             receipt = codec.adopt(content["receipt"], definition.returns, "the receipt")
             seen = await self._observe(job, definition, receipt)

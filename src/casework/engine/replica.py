@@ -5,9 +5,9 @@ from functools import partial
 
 from casework import tracing
 from casework.engine.context import Context
-from casework.engine.definitions import Registry
 from casework.engine.instance import CannotReplay, Instance
 from casework.engine.policy import Do
+from casework.engine.registry import Registry
 from casework.engine.requests import Request
 from casework.journal import chain
 from casework.journal.calls import CallState

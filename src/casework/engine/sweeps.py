@@ -9,7 +9,7 @@ from casework.clock import SECOND, Clock
 from casework.db import Database, Transaction
 from casework.deadlines.part import Deadlines
 from casework.deadlines.records import DeadlineSweep
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.erasure import receipts
 from casework.errors import CaseworkError, Unavailable
 from casework.memory.part import Memories

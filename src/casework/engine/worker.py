@@ -15,11 +15,11 @@ from casework.clock import SECOND, Clock, system_clock
 from casework.db import Database
 from casework.engine import execution, guard, lease
 from casework.engine.attempts import Bench, start_task
-from casework.engine.definitions import Registry
 from casework.engine.execution import Execution, Host, Loaded
 from casework.engine.lease import Lease
 from casework.engine.observer import Observer
 from casework.engine.outbox import PostOffice
+from casework.engine.registry import Registry
 from casework.engine.replica import Replica
 from casework.engine.rounds import Rounds
 from casework.engine.sweeps import Sweeper

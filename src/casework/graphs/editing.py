@@ -7,8 +7,8 @@ import msgspec
 
 from casework import codec
 from casework.db import Transaction
-from casework.engine import attempts
-from casework.engine.definitions import Registry
+from casework.engine import running
+from casework.engine.registry import Registry
 from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
 from casework.graphs import orders, plans, publishing, reading, values
 from casework.graphs.launching import Needs
@@ -50,7 +50,7 @@ class _Changes(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Document) -> int:
-    tenant, call = session.tenant(), attempts.current.get()
+    tenant, call = session.tenant(), running.current.get()
     if call and (call.tenant, call.run_id) != (tenant, edit.run_id):
         raise Denied(f"a task may edit only its own run, {call.run_id}")
     source = await asyncio.to_thread(reading.read, document)

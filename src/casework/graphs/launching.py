@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from casework import codec
 from casework.db import Database, Transaction
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.errors import Corrupt
 from casework.extras import needs
 from casework.names import check_name

@@ -5,7 +5,7 @@ from typing import Any
 
 from casework import codec
 from casework.db import Transaction
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.errors import Invalid
 from casework.graphs import plans, schemas, values
 from casework.graphs.launching import Needs

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from casework.clock import to_datetime
 from casework.db import Transaction
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.errors import Invalid, NotFound
 from casework.graphs import drafts, plans, reading, revisions, validation
 from casework.graphs.plans import Plan

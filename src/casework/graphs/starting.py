@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from casework.db import Transaction
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.errors import Conflict, Invalid, NotFound
 from casework.graphs import plans, presets, progress, revisions
 from casework.graphs.orders import Order

@@ -8,7 +8,7 @@ from typing import Any
 from casework import codec
 from casework.clock import SECOND, Duration, from_datetime, from_duration
 from casework.db import Transaction
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.erasure.responses import Quote
 from casework.errors import Conflict
 from casework.inbox import content as contents

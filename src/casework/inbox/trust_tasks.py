@@ -9,7 +9,7 @@ from typing import Any
 from casework import codec
 from casework.clock import SECOND
 from casework.db import Transaction
-from casework.engine.definitions import Registry
+from casework.engine.registry import Registry
 from casework.errors import CaseworkError, Corrupt, Unavailable
 from casework.inbox import content, documents, outcomes, store
 from casework.inbox.documents import Document

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from casework.clock import Duration, from_duration
 from casework.db import Database, raw
+from casework.db.database import ADDRESS
 from casework.db.raw import Access, RawStore
 from casework.erasure.parts import check_switches
 from casework.errors import Invalid
@@ -22,9 +23,6 @@ from casework.upkeep.records import Backup, Checkup, Migration, Progress, Pruned
 
 T = TypeVar("T")
 File = str | os.PathLike[str]
-
-# A URL, also a mistyped one, or libpq's keywords. Taken for a path, its password would be shown.
-_ADDRESS = re.compile(r"(?i)://|^postgres(ql)?:|:[^/\\]*@|(^|\s)(host|dbname|password) ?=")
 
 
 class _Abandoned(Exception):
@@ -211,6 +209,6 @@ class Upkeep:
 def _path(given: File, advice: str = "name a file here, and not a URL or a stream") -> Path:
     if not isinstance(given, str | os.PathLike):
         raise Invalid(f"a file's name must be text or a path, not {type(given).__name__}")
-    if _ADDRESS.search(name := os.fspath(given)) or "\0" in name or name in ("", "-"):
+    if ADDRESS.search(name := os.fspath(given)) or "\0" in name or name in ("", "-"):
         raise Invalid(advice)
     return Path(os.path.abspath(os.path.expanduser(name)))

@@ -48,7 +48,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 
 from casework.app import App
 from casework.clock import Duration, from_duration, to_datetime
-from casework.engine import attempts
+from casework.engine import running
 from casework.engine.context import Context
 from casework.engine.labels import labelled
 from casework.engine.loop import INLINE, running_run_loop
@@ -238,7 +238,7 @@ class Durable(BaseDurabilityCapability[Any]):
         response = await super().wrap_model_request(
             ctx, request_context=request_context, handler=handler
         )
-        if attempts.current.get():  # the whole agent runs inside a step, or inside a tool
+        if running.current.get():  # the whole agent runs inside a step, or inside a tool
             self._charge(response)
         return response
 
@@ -250,7 +250,7 @@ class Durable(BaseDurabilityCapability[Any]):
         rejected = [attempt.usage for attempt in response.failed_attempts or () if attempt.usage]
         estimate = sum((usage.cost or 0 for usage in (response.usage, *rejected)), Decimal())
         if amount := self._price(response) if self._price else estimate:
-            attempts.current_call().spend(amount)
+            running.current_call().spend(amount)
 
     # Streaming
 
@@ -262,7 +262,7 @@ class Durable(BaseDurabilityCapability[Any]):
     ) -> None:
         async def emitted() -> AsyncIterator[AgentStreamEvent]:
             async for event in events:
-                if (chunk := _chunk(event)) and (call := attempts.current.get()):
+                if (chunk := _chunk(event)) and (call := running.current.get()):
                     call.emit(chunk)
                 yield event
 

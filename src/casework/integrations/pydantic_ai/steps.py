@@ -44,7 +44,7 @@ from pydantic_ai.exceptions import (
 
 from casework import codec
 from casework.clock import SECOND
-from casework.engine import attempts
+from casework.engine import running
 from casework.engine.definitions import CallDefinition
 from casework.engine.instance import Instance
 from casework.engine.loop import running_run_loop
@@ -92,7 +92,7 @@ class Steps(DurableOperationBackend[object]):
         return ()
 
     def execution_attempt(self) -> int:
-        return attempts.current_call().attempt
+        return running.current_call().attempt
 
     async def perform(self, operation: Operation, params: Any) -> Any:
         if self.is_idle(operation):
