@@ -17,6 +17,12 @@ from support.plans import costs  # noqa: F401
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(600))
+
+
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # or every later collection would go through all that the tests import

@@ -88,7 +88,9 @@ async def test_json_logs_are_one_object_a_line_and_cover_all_tenants(shop, spawn
     await spawn("--json")
     theirs = shop.for_tenant("acme")
     run = await reaches(theirs, await theirs.start("settle", "a secret"), "needs_repair")
-    await until(lambda: run.id in log.read_text())
+    await until(lambda: log.read_text().endswith("\n") and "needs repair" in log.read_text())
     records = [json.loads(line) for line in log.read_text().splitlines()]
-    assert [record["level"] for record in records] == ["INFO", "WARNING"]
+    assert (records[0]["level"], records[-1]["level"]) == ("INFO", "WARNING")
+    assert {(record["tenant"], record["run_id"]) for record in records[1:]} == {("acme", run.id)}
+    assert any("call" in record for record in records)
     assert "a secret" not in log.read_text()

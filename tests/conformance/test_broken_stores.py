@@ -88,7 +88,9 @@ def run_keys_are_read_and_then_written(store):
         key = start.scope.tenant, start.key
         if tx.one("SELECT 1 FROM run_keys WHERE tenant = ? AND key = ?", *key):
             return False
-        tx.execute("INSERT INTO run_keys VALUES (?, ?, ?, ?)", *key, start.id, start.workflow)
+        tx.execute(
+            "INSERT INTO run_keys VALUES (?, ?, ?, ?)", *key, start.id, start.launch.workflow
+        )
         return True
 
     store.without_primary_key("run_keys")
