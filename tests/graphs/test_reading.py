@@ -169,7 +169,8 @@ async def main():
                 await (await app.start("g", "x" * 1000)).result()
             except (Invalid, RunFailed) as refusal:
                 print(refusal)
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+    # Not `getrusage`, whose peak is inherited from the process that started this one.
+    print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024)
 
 resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
 asyncio.run(main())

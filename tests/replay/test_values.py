@@ -234,7 +234,8 @@ async def test_a_value_past_16_mib_is_refused_with_its_size(app, value):
 @pytest.mark.slow
 async def test_a_value_of_16_mib_goes_everywhere(app):
     value = "x" * (MAX_BYTES - len('""'))
-    same = await finish(app, define_relay(app, Any), value) == value
+    async with app.worker(lease=120):
+        same = await (await app.start(define_relay(app, Any), value)).result() == value
     assert same
 
 
