@@ -137,13 +137,14 @@ class Job(ABC):
             self.task.remove_done_callback(self._fell_silent)
             if self._definition.timeout is not None:
                 self._bench.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
-            if self.spent and isinstance(news, Entry):
-                news.facts["spent"] = str(self.spent)
-            elif self.spent and isinstance(news, Finding):
-                news = news._replace(spent=self.spent)
+            if spent := self._about._spent:
+                if isinstance(news, Entry):
+                    news.facts["spent"] = str(spent)
+                elif news:
+                    news = news._replace(spent=spent)
             if self._span:
                 self._span.end(_traced(news), failed=_went_wrong(news))
-            self._about._once_stored(lambda: self._report(self, news))
+            self._about._once_stored(self._report, self, news)
 
     async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
         args, kwargs = self._definition.unbind(self._request.given)

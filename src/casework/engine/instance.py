@@ -59,7 +59,7 @@ class Instance:
         self.queue, self.started_by, self.ledger = row.queue, row.started_by, ledger
         self.registry = registry
         self._start = codec.parse(start.body, f"run {row.id}")
-        self._secret = bytes.fromhex(self._start["secret"])
+        self._keyed = blake2b(key=bytes.fromhex(self._start["secret"]), digest_size=40)
         seed = int.from_bytes(self.derive("tasks")[:7])
         self.loop = RunLoop(f"run {row.id}", seed, self._arm, self)  # type: ignore[abstract]
         self.replaying = False
@@ -87,9 +87,9 @@ class Instance:
         self._cancelled = False
 
     def derive(self, *parts: object) -> bytes:
-        return blake2b(
-            "\0".join(map(str, parts)).encode(), key=self._secret, digest_size=40
-        ).digest()
+        keyed = self._keyed.copy()
+        keyed.update("\0".join(map(str, parts)).encode())
+        return keyed.digest()
 
     # What workflow code calls
 

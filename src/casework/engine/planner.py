@@ -60,6 +60,8 @@ class Plan:
 
 
 class Planner:
+    _plan: Plan
+
     def __init__(self, claim: Claim, replica: Replica, desk: Desk) -> None:
         self._claim = claim
         self._replica = replica
@@ -71,11 +73,12 @@ class Planner:
         self._alarms, self._attempt_alarms = replica.alarms, replica.attempt_alarms
         self._due = replica.due
         self._now = 0
-        self._plan = Plan(Turn(claim, 0))
 
     def take_mail(self, mailbox: list[Letter]) -> None:
-        self._orders = deque(letter for letter in mailbox if not letter.entry.ends_wait)
-        self._outcomes = deque(letter for letter in mailbox if letter.entry.ends_wait)
+        self._orders.clear()
+        self._outcomes.clear()
+        for letter in mailbox:
+            (self._outcomes if letter.entry.ends_wait else self._orders).append(letter)
 
     def plan(self, now: int, *, may_start: bool, handing_back: bool) -> Plan:
         self._plan, self._now = Plan(Turn(self._claim, now)), now
@@ -129,8 +132,10 @@ class Planner:
 
     @property
     def _is_overdue(self) -> bool:
-        deadline = self._deadline
-        return deadline is not None and deadline <= self._now and not self._orders
+        deadline = self._ledger.terms.deadline
+        if deadline is None or deadline > self._now:
+            return False
+        return self._deadline is not None and not self._orders
 
     def _next_news_is_due(self) -> bool:
         if self._orders or self._desk.reports:
@@ -323,11 +328,18 @@ class Planner:
             return
         room = self._ledger.terms.concurrency - self._jobs_that_count()
         gate = Admission(self._ledger, self._plan.turn, self._instance.started_by)
+        if self._due:
+            room = self._start_due(room, gate)
+        if self._open_to_news and not self._instance.done:
+            self._start_calls(max(room, 0), gate)
+
+    def _start_due(self, room: int, gate: Admission) -> int:
+        """Retries and checks. Returns the room that is left."""
         blocked = self._ledger.blocked
         startable = (
             call_id for call_id, what in self._due.items() if what is Do.CHECK or not blocked
         )
-        for call_id in list(islice(startable, max(room, 0))) if self._due else ():
+        for call_id in list(islice(startable, max(room, 0))):
             call = self._ledger.open[call_id]
             if not isinstance(self._next_move(call), Move):  # a provider's key has just expired
                 self._replica.changed[call_id], self._plan.more = None, True
@@ -337,8 +349,7 @@ class Planner:
             elif self._has_room_for_locks() and gate.has_budget():
                 self._attempt_again(call, gate)
             room -= 1
-        if self._open_to_news and not self._instance.done:
-            self._start_calls(max(room, 0), gate)
+        return room
 
     def _has_room_for_locks(self) -> bool:
         if len(self._plan.turn.locks) > MAX_LOCKS_A_TURN:
@@ -358,18 +369,18 @@ class Planner:
 
     def _start_calls(self, room: int, gate: Admission) -> None:
         instance, turn = self._instance, self._plan.turn
-        self._plan.preparations += islice(instance.unprepared, MAX_PREPARATIONS)
-        self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
-        wanted = [
-            *islice(instance.unstarted_others, MAX_INTENTS_A_TURN),
-            *islice(instance.unstarted_functions, room),
-        ]
+        if instance.unprepared:
+            self._plan.preparations += islice(instance.unprepared, MAX_PREPARATIONS)
+        wanted = list(islice(instance.unstarted_functions, room))
+        if instance.unstarted_others:
+            self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
+            wanted += islice(instance.unstarted_others, MAX_INTENTS_A_TURN)
         if len(wanted) > 1:
             wanted.sort(key=lambda request: request.order)
         earlier: dict[Identity, int] = {}
         for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
             costs = request.attempted or request.kind is CallKind.CHILD
-            if not self._has_room_for_locks() or (costs and not gate.has_budget()):
+            if (turn.locks and not self._has_room_for_locks()) or (costs and not gate.has_budget()):
                 return
             body = instance.payload(request, earlier)
             facts: dict[str, object] = {"kind": request.kind, "name": request.name}
@@ -407,7 +418,8 @@ class Planner:
 
     def _jobs_that_count(self) -> int:
         """A thread that has outlived both its timeout and its call does not."""
-        return sum(not job.overdue or job.call in self._ledger.open for job in self._desk.jobs)
+        jobs = self._desk.jobs
+        return sum(not job.overdue or job.call in self._ledger.open for job in jobs) if jobs else 0
 
     def _keeps_worker(self) -> bool:
         if self._plan.applications:

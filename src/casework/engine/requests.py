@@ -140,9 +140,9 @@ class FunctionRequest(Request):
 
     def payload(self) -> dict[str, Any]:
         if self.kind in MUTATING:
-            arguments = (
-                self.arguments | self.definition.defaults | self.arguments
-            )  # given ones first
+            arguments, defaults = self.arguments, self.definition.defaults
+            if defaults:
+                arguments = arguments | defaults | arguments  # given ones first
             return {"key": self.key, "arguments": arguments}
         # Kept only to explain a divergence. A growing conversation would fill the database.
         small = len(codec.dump(self.arguments)) <= _SHOWN_STEP_BYTES
@@ -154,6 +154,8 @@ class FunctionRequest(Request):
         return codec.adopt(codec.parse(repair.body, what)["result"], shape, what)
 
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        if ending.kind is Kind.SUCCEEDED:
+            return super().outcome(call, ending)
         if ending.kind is Kind.UNKNOWN:
             key = call.key(self.key)
             problem = f"nobody knows whether {call} happened; its key is {key}"

@@ -4,6 +4,7 @@ import contextvars
 import threading
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from casework import codec
@@ -59,11 +60,11 @@ class CurrentCall:
             self._outbox = self._outbox or Outbox(self._office, self._origin)
             return self._outbox
 
-    def _once_stored(self, callback: Callable[[], object]) -> None:
+    def _once_stored(self, callback: Callable[..., object], *arguments: Any) -> None:
         if self._outbox and self._outbox.is_busy:
-            self._outbox.when_empty(callback)
+            self._outbox.when_empty(partial(callback, *arguments))
         else:
-            callback()
+            callback(*arguments)
 
 
 _among_threads = threading.Lock()
