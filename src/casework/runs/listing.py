@@ -245,5 +245,7 @@ def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
         conditions.append(("parent_id = ?", (wanted.parent,)))
     if wanted.search:
         literal = re.sub(r"[%_!]", r"!\g<0>", wanted.search.casefold())
-        conditions.append(("search LIKE ? ESCAPE '!'", (f"%{literal}%",)))
+        # As a CASE, or PostgreSQL would take any text for rare, and sort all that have it.
+        has_it = "CASE WHEN search LIKE ? ESCAPE '!' THEN TRUE ELSE FALSE END"
+        conditions.append((has_it, (f"%{literal}%",)))
     return conditions
