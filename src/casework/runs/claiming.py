@@ -131,10 +131,13 @@ def _first_in_line(
 ) -> list[RunRow]:
     candidates: list[RunRow] = []
     free: dict[str, int] = {}
+    # Counted once, or a slot that comes free meanwhile would go to whichever version is read last.
+    bounded = {request.slots[queue].workflow for queue in queues if queue in request.slots}
+    at_work = {workflow: _at_work(tx, tenant, workflow) for workflow in bounded}
     for queue in queues:
         limit = share
         if slots := request.slots.get(queue):
-            free[queue] = slots.count - _at_work(tx, tenant, slots.workflow)
+            free[queue] = slots.count - at_work[slots.workflow]
             limit = min(share, free[queue])
         if limit > 0:
             found = tx.all(
