@@ -30,7 +30,7 @@ async def test_what_is_remembered_is_stored_with_every_option(cli, app, write):
     done = await cli(
         *("memory", "remember", "--content", '{"owes": 19.90}', *ABOUT, "--id", "debt"),
         *("--trust", "trusted", "--sensitivity", "secret", "--derived-from", "note", "--by", "bo"),
-        *("--provenance", '"call"', "--expires-in", "7d", "--keep-for", "1h"),
+        *("--provenance", '"call"', "--expires-at", "7d", "--keep-for", "1h"),
     )
     assert done.text == "debt\n"
     memory = await app.memory.get("debt")

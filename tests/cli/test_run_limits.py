@@ -77,7 +77,7 @@ async def test_grants_are_given_listed_used_and_revoked(cli, app):
     grant = ("runs", "grant", run.id, "pay", "--role", "finance", "--actor")
     assert "second person" in (await cli(*grant, "sam")).error
     assert "either" in (await cli(*grant, "ann", "--uses", 2, "--unlimited")).error
-    assert (await cli(*grant, "ann", "--unlimited", "--expires", "1d")).text == "1\n"
+    assert (await cli(*grant, "ann", "--unlimited", "--expires-at", "1d")).text == "1\n"
     assert (await cli(*grant, "bob", "--arguments", '{"amount": 10}', "--json")).json["uses"] == 1
     assert (await cli("runs", "revoke", run.id, 1)).text
     async with app.worker():

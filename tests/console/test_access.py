@@ -49,7 +49,7 @@ async def test_a_token_that_is_wrong_or_cannot_read_is_told_why(api, app):
 
 async def test_a_login_ends_by_revoking_by_expiry_and_by_logging_out(app, person, clock):
     revoked, leaving = await person("rita"), await person("leo")
-    expiring = await person("eve", expires=timedelta(hours=1))
+    expiring = await person("eve", expires_at=timedelta(hours=1))
     await app.tokens.revoke(revoked.token.id)
     clock.advance(hours=1)
     for browser in (revoked, expiring):

@@ -32,7 +32,7 @@ async def test_a_grant_covers_only_its_effect_arguments_time_role_and_run(app, d
     parent = await app.start("delegate", [5], by="sam")
     await app.runs.grant(run.id, "pay", ANN, uses=None, arguments={"amount": 10, "to": "acme"})
     await app.runs.grant(run.id, "ship", ANN)
-    await app.runs.grant(run.id, "pay", ANN, expires=60)
+    await app.runs.grant(run.id, "pay", ANN, expires_at=60)
     revoked = await app.runs.grant(run.id, "pay", ANN)
     for _ in range(2):
         await app.runs.revoke(run.id, revoked.id, by="dana")
@@ -106,7 +106,7 @@ async def test_racing_grants_and_calls_pay_exactly_what_was_granted(app, db, rac
 async def test_a_grant_is_checked_again_when_its_call_gets_its_lock(app, clock, ending):
     paid, gate = register_payments(app, locks=["till"]), Gate()
     run = await app.start("in_turn", [10], by="sam")
-    grant = await app.runs.grant(run.id, "pay", ANN, expires=60)
+    grant = await app.runs.grant(run.id, "pay", ANN, expires_at=60)
     await app.runs.pause(run.id)
     await start_calling(app, scripted(app.step, "count", gate, locks=["till"]))
     async with app.worker():

@@ -76,7 +76,7 @@ async def test_activating_archiving_and_forking_touch_no_run(app, idle_bank):
     await graphs.activate("g", 2, replacing=1)
     new, numbered = await app.start("g", 1), await graphs.start("g", 1, revision=1)
 
-    fork = await graphs.fork("g", 1)
+    fork = await graphs.fork("g", revision=1)
     twice = await graphs.fork_draft(fork.id)
     assert (json.loads(fork.source), fork.base_revision, fork.base_draft) == (ONE, 1, None)
     assert (twice.source, twice.base_revision, twice.base_draft) == (fork.source, 1, fork.id)
@@ -169,7 +169,7 @@ async def test_an_export_carries_what_is_pinned_and_an_import_never_overwrites(a
     with pytest.raises(Conflict, match="another revision 1"):
         await taken.import_(json.loads(text))
     assert list(await taken.revisions("g")) == [mine]
-    assert (await taken.import_(await app.graphs.export("g", 2))).latest == 2
+    assert (await taken.import_(await app.graphs.export("g", revision=2))).latest == 2
 
     cut = json.loads(text)
     del cut["contents"][(await app.graphs.revision("inner")).digest]

@@ -67,8 +67,8 @@ async def test_an_exhausted_run_is_continued_once_and_stays_as_it_was(app, bank)
     assert await third.result() == 5
     assert [bank.paid[run.id] for run in (first, second, third)] == [[0, 1, 2], [3], [4]]
     view = await app.graphs.of_run(third.id)
-    assert (view.predecessor, view.total_passes) == (second.id, 7)
-    assert (await app.graphs.of_run(first.id)).continued_by == second.id
+    assert (view.predecessor_id, view.total_passes) == (second.id, 7)
+    assert (await app.graphs.of_run(first.id)).continuation_id == second.id
     assert (await app.runs.get(third.id)).started_by == "bob"
     assert (await app.runs.get(first.id), await app.runs.verify(first.id)) == before
 

@@ -94,7 +94,7 @@ async def test_without_a_known_sender_only_a_permitted_signer_is_accepted(shop, 
     await shop.app.tokens.create(Actor(stranger.did), scopes=["read"])
     await shop.app.for_tenant("other").tokens.create(Actor(stranger.did))
     await shop.app.tokens.revoke((await shop.app.tokens.create(Actor(stranger.did))).id)
-    await shop.app.tokens.create(Actor(stranger.did), expires=1)
+    await shop.app.tokens.create(Actor(stranger.did), expires_at=1)
     clock.advance(seconds=1)
     assert await shop.code(stranger.sign(document(clock)), None) == "permissionDenied"
 

@@ -21,7 +21,10 @@ async def test_a_token_names_its_tenant_person_and_scopes_and_is_stored_hashed(a
 
 
 async def test_a_token_stops_working_when_it_expires_or_is_revoked(app, clock):
-    expiring, revoked = await app.tokens.create(ALICE, expires=60), await app.tokens.create(ALICE)
+    expiring, revoked = (
+        await app.tokens.create(ALICE, expires_at=60),
+        await app.tokens.create(ALICE),
+    )
     with pytest.raises(NotFound):
         await app.for_tenant("other").tokens.revoke(revoked.id)
     assert await app.tokens.authenticate(revoked.secret)
@@ -43,7 +46,7 @@ async def test_mistakes_make_no_token_and_damage_grants_nothing(app, db, clock):
         ("alice", {}),
         (ALICE, {"scopes": []}),
         (ALICE, {"scopes": ["admin"]}),
-        (ALICE, {"expires": clock.now}),
+        (ALICE, {"expires_at": clock.now}),
     ]:
         with pytest.raises(Invalid):
             await app.tokens.create(actor, **options)

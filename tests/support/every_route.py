@@ -131,7 +131,7 @@ def _runs(runs):
         Asked("read", "GET /v1/runs/find", query={"key": "end"}),
         Asked("read", "GET /v1/runs/linked", query={"external_id": "job-1"}),
         *_reads("runs/{id}", (runs["end"],), *views, "/verify", "/stream", "/preview"),
-        steer("grants", scope="decide", effect="pay", expires=60, arguments={"amount": 1}),
+        steer("grants", scope="decide", effect="pay", expires_at=60, arguments={"amount": 1}),
         Asked("decide", "POST /v1/runs/{id}/grants/{grant}/revoke", (runs["wait"], 1)),
         steer("raise-limit", name="attempts", old=5, new=6),
         steer("pause", reason=MARK),

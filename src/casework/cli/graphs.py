@@ -97,7 +97,7 @@ async def drafts(
 ) -> None:
     """List drafts."""
     cli.out.page(
-        await cli.app.graphs.drafts(name, limit=limit, after=after),
+        await cli.app.graphs.drafts(name=name, limit=limit, after=after),
         {
             "id": lambda each: each.id,
             "graph": lambda each: each.name,
@@ -194,7 +194,9 @@ async def fork(
 ) -> None:
     """Make a draft from a revision or a draft, and print its id and generation."""
     graphs = cli.app.graphs
-    forking = graphs.fork_draft(name, by=by) if of_draft else graphs.fork(name, revision, by=by)
+    forking = (
+        graphs.fork_draft(name, by=by) if of_draft else graphs.fork(name, revision=revision, by=by)
+    )
     _print_draft(cli, await forking)
 
 
@@ -276,7 +278,7 @@ async def export(
     revision: Annotated[int | None, typer.Option(metavar="N", help="Only this one.")] = None,
 ) -> None:
     """Print a graph's revisions and the graphs that they pin, as JSON for `import`."""
-    cli.out.json(await cli.app.graphs.export(name, revision))
+    cli.out.json(await cli.app.graphs.export(name, revision=revision))
 
 
 @command(commands, "import", creates=True)
@@ -311,7 +313,7 @@ async def draw(
             diagram = await graphs.preview(Path(what))
     else:
         apps.bare(cli.db, must_exist=True)
-        diagram = await (graphs.of_run(what) if of_run else graphs.diagram(what, revision))
+        diagram = await (graphs.of_run(what) if of_run else graphs.diagram(what, revision=revision))
     if diagram is None:
         raise NotFound(f"run {what} is of a Python workflow, and has no graph")
     print_lines(cli, diagram.mermaid(), diagram)

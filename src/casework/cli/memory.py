@@ -2,12 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from casework.cli import options
+from casework.cli import instants, options
 from casework.cli.commands import Invocation, command
 from casework.cli.erasure import DryRun, Subject, Yes, with_consent
 from casework.cli.groups import group
@@ -50,7 +51,7 @@ async def remember(
         list[str] | None, _name("A source, at its current version. Repeat for more.", metavar="ID")
     ] = None,
     provenance: Annotated[Any, options.json_value("Where it came from.")] = None,
-    expires_in: Annotated[float | None, options.duration("An end that nothing moves.")] = None,
+    expires_at: Annotated[datetime | None, instants.when("An end that nothing moves.")] = None,
     keep_for: Annotated[float | None, options.duration("A window that touching extends.")] = None,
     by: Annotated[str | None, _name("Who wrote it.")] = None,
 ) -> None:
@@ -66,7 +67,7 @@ async def remember(
         sensitivity=sensitivity,
         derived_from=[await cli.app.memory.get(source) for source in derived_from or ()],
         provenance=provenance,
-        expires_at=expires_in,
+        expires_at=expires_at,
         keep_for=keep_for,
         by=by,
     )

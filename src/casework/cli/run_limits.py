@@ -97,7 +97,7 @@ async def grant(
     unlimited: Annotated[
         bool, typer.Option("--unlimited", help="Cover any number of calls.")
     ] = False,
-    expires: Annotated[datetime | None, instants.when("When it ends.")] = None,
+    expires_at: Annotated[datetime | None, instants.when("When it ends.")] = None,
     arguments: Annotated[
         Any, options.json_value("Cover only calls that have these arguments, by name.")
     ] = None,
@@ -114,7 +114,7 @@ async def grant(
         effect,
         Actor(actor, roles or ()),
         uses=1 if uses is None and not unlimited else uses,
-        expires=expires,
+        expires_at=expires_at,
         arguments=arguments,
         reason=reason,
     )
@@ -147,7 +147,7 @@ async def grants(cli: Invocation, id: RunId) -> None:
 
 def _grant_row(grant: Grant) -> list[Any]:
     return [
-        *(grant.id, grant.effect, grant.by, grant.used, grant.uses or "any", grant.expires),
+        *(grant.id, grant.effect, grant.by, grant.used, grant.uses or "any", grant.expires_at),
         "revoked" if grant.revoked else None,
         inline(grant.arguments) if grant.arguments else None,
     ]

@@ -1,10 +1,11 @@
 """`casework tokens`."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from casework.cli import options
+from casework.cli import instants
 from casework.cli.commands import Invocation, command
 from casework.cli.groups import group
 from casework.cli.options import After, Limit
@@ -32,11 +33,11 @@ async def create(
             help="read, start, decide, operate, author or erase. Repeat it. Else all.",
         ),
     ] = None,
-    expires: Annotated[float | None, options.duration("How long it works. Else for good.")] = None,
+    expires_at: Annotated[datetime | None, instants.when("When it ends. Else never.")] = None,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     person = Actor(actor, roles or ())
-    token = await cli.app.tokens.create(person, scopes=scopes or None, expires=expires)
+    token = await cli.app.tokens.create(person, scopes=scopes or None, expires_at=expires_at)
     cli.out.answer(str(token.secret), {**_record(token), "token": token.secret})
 
 

@@ -115,7 +115,7 @@ class Graphs:
         return await self._query(drafts.get, check_name(id, "the draft id"))
 
     async def drafts(
-        self, name: str | None = None, *, limit: int = 100, after: str | None = None
+        self, *, name: str | None = None, limit: int = 100, after: str | None = None
     ) -> Page[GraphDraft]:
         """Oldest first."""
         name = check_optional_name(name, "the graph's name")
@@ -133,7 +133,7 @@ class Graphs:
         await self._change(drafts.discard, *self._read_draft(id, generation))
 
     async def fork(
-        self, name: str, revision: int | None = None, *, by: str | None = None
+        self, name: str, *, revision: int | None = None, by: str | None = None
     ) -> GraphDraft:
         """A draft from a revision: by default the active one, or else the latest."""
         return await self._change(drafts.fork, _name(name), _optional(revision), _who(by))
@@ -182,9 +182,9 @@ class Graphs:
         """By name, archived ones too."""
         return await self._query(revisions.graphs, check_limit(limit), after)
 
-    async def revision(self, name: str, revision: int | None = None) -> Revision:
+    async def revision(self, name: str, number: int | None = None) -> Revision:
         """By default the active one, or else the latest."""
-        return (await self._query(revisions.get, _name(name), _optional(revision))).record
+        return (await self._query(revisions.get, _name(name), _optional(number))).record
 
     async def revisions(
         self, name: str, *, limit: int = 100, after: str | None = None
@@ -198,14 +198,14 @@ class Graphs:
         """Who published, activated and archived the graph, newest first."""
         return await self._query(revisions.history, _name(name), check_limit(limit), after)
 
-    async def diagram(self, name: str, revision: int | None = None) -> Diagram:
+    async def diagram(self, name: str, *, revision: int | None = None) -> Diagram:
         return await self._query(revisions.diagram, _name(name), _optional(revision))
 
     async def diff(self, name: str, old: int, new: int) -> builtins.list[Difference]:
         """How two revisions differ in what they do. Titles and layout do not count."""
         return await self._query(exchange.diff, _name(name), _number(old), _number(new))
 
-    async def export(self, name: str, revision: int | None = None) -> dict[str, Any]:
+    async def export(self, name: str, *, revision: int | None = None) -> dict[str, Any]:
         """All revisions or one, with the graphs that they pin, as JSON data for `import_`."""
         return await self._query(exchange.export, _name(name), _optional(revision))
 

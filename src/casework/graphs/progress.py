@@ -211,9 +211,9 @@ class Progress:
             preset_generation=order.preset_generation,
             input=order.input,
             config=order.config,
-            predecessor=resume["predecessor"] if resume else None,
+            predecessor_id=resume["predecessor"] if resume else None,
             total_passes=resume["made"][resume["node"]] + resume["passes"] if resume else None,
-            continued_by=starting.run_of_key(tx, scope.tenant, continuation_key(self._row.id)),
+            continuation_id=starting.run_of_key(tx, scope.tenant, continuation_key(self._row.id)),
         )
 
 

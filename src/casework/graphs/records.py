@@ -165,6 +165,7 @@ class RunGraph(Diagram):
     input: Any
     config: dict[str, Any]
     #: The exhausted run that this one continues, and the passes allowed to both together.
-    predecessor: str | None
+    predecessor_id: str | None
     total_passes: int | None
-    continued_by: str | None
+    #: The run that continues this one.
+    continuation_id: str | None

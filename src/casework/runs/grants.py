@@ -78,6 +78,6 @@ def _describe(grant: GrantState) -> Grant:
         arguments=_arguments(grant),
         uses=facts.get("uses"),
         used=grant.used,
-        expires=to_datetime(facts["expires"]) if "expires" in facts else None,
+        expires_at=to_datetime(facts["expires"]) if "expires" in facts else None,
         revoked=grant.revoked,
     )

@@ -121,7 +121,7 @@ class Grant:
     #: `None` for any number.
     uses: int | None
     used: int
-    expires: datetime | None
+    expires_at: datetime | None
     revoked: bool
 
 

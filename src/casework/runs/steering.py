@@ -129,7 +129,7 @@ class Runs(Looking):
         actor: Actor,
         *,
         uses: int | None = 1,
-        expires: datetime | Duration | None = None,
+        expires_at: datetime | Duration | None = None,
         arguments: Mapping[str, Any] | None = None,
         reason: str | None = None,
     ) -> Grant:
@@ -146,8 +146,8 @@ class Runs(Looking):
             raise WrongRole(f"{name} needs one of the roles {', '.join(roles)}", roles=roles)
         if uses is not None:
             facts["uses"] = check_count(uses, "uses", 1, 10**9)
-        if expires is not None:
-            facts["expires"] = check_when(expires, "expires")(self._session.clock())
+        if expires_at is not None:
+            facts["expires"] = check_when(expires_at, "expires_at")(self._session.clock())
         if not isinstance(arguments, Mapping | None):
             raise Invalid("arguments must be a mapping from names to values")
         trees = {

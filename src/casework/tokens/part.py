@@ -15,6 +15,7 @@ from casework.errors import Corrupt, Invalid, NotFound
 from casework.names import check_choice, check_name, check_names, new_id
 from casework.paging import Page, check_limit, make_page, read_cursor
 from casework.session import Direct, Scope
+from casework.tasks.part import check_actor
 from casework.tasks.records import Actor
 from casework.tokens.records import Token, TokenScope
 
@@ -35,27 +36,24 @@ class Tokens:
         actor: Actor,
         *,
         scopes: Iterable[str] | None = None,
-        expires: datetime | Duration | None = None,
+        expires_at: datetime | Duration | None = None,
     ) -> Token:
         """A token with all scopes unless narrowed. Its `secret` cannot be had again."""
-        if not isinstance(actor, Actor):
-            raise Invalid(
-                f"the actor must be an Actor(name, roles=[...]), not {type(actor).__name__}"
-            )
+        check_actor(actor)
         grants = json.dumps({"roles": actor.roles, "scopes": _check_scopes(scopes)})
-        end = None if expires is None else check_when(expires, "expires")
+        end = None if expires_at is None else check_when(expires_at, "expires_at")
         secret = f"cw_{secrets.token_hex(32)}"
 
         def work(tx: Transaction, scope: Scope) -> Token:
-            expires_at = end(scope.now) if end else None
-            if expires_at is not None and expires_at <= scope.now:
+            ends = end(scope.now) if end else None
+            if ends is not None and ends <= scope.now:
                 raise Invalid("the token would have expired already: give a later time")
             token_id = new_id()
             tx.execute(
                 "INSERT INTO tokens (tenant, id, digest, actor, grants, created_at, expires_at)"
                 " VALUES (?, ?, ?, ?, ?, ?, ?)",
                 *(scope.tenant, token_id, _digest(secret), actor.name, grants),
-                *(scope.now, expires_at),
+                *(scope.now, ends),
             )
             return _get(tx, scope.tenant, token_id)
 

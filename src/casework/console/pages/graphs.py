@@ -39,7 +39,7 @@ async def _show(visit: Visit) -> Response:
         "graph.html",
         named=await graphs.get(name),
         revision=revision,
-        graph=_drawn(await graphs.diagram(name, revision.number)),
+        graph=_drawn(await graphs.diagram(name, revision=revision.number)),
         revisions=await graphs.revisions(name, limit=_RECENT, after=visit.asked("after")),
         runs=await visit.app.runs.list(workflow=name, limit=_RECENT),
     )

@@ -164,12 +164,12 @@ async def history(
 
 @routes.get("/graphs/{name}/diagram", READ)
 async def diagram(call: Calling, name: str, revision: int | None = None) -> Diagram:
-    return await call.app.graphs.diagram(name, revision)
+    return await call.app.graphs.diagram(name, revision=revision)
 
 
 @routes.get("/graphs/{name}/mermaid", READ)
 async def mermaid(call: Calling, name: str, revision: int | None = None) -> Picture:
-    return Picture((await call.app.graphs.diagram(name, revision)).mermaid())
+    return Picture((await call.app.graphs.diagram(name, revision=revision)).mermaid())
 
 
 @routes.get("/graphs/{name}/diff", READ)
@@ -179,7 +179,7 @@ async def diff(call: Calling, name: str, old: int, new: int) -> Items[Difference
 
 @routes.get("/graphs/{name}/export", READ)
 async def export(call: Calling, name: str, revision: int | None = None) -> dict[str, Any]:
-    return await call.app.graphs.export(name, revision)
+    return await call.app.graphs.export(name, revision=revision)
 
 
 @routes.post("/graphs/{name}/activate", AUTHOR)
@@ -200,7 +200,7 @@ async def restore(call: Calling, name: str) -> Graph:
 
 @routes.post("/graphs/{name}/fork", AUTHOR, status=201)
 async def fork(call: Calling, name: str, body: Base = _USUAL_BASE) -> GraphDraft:
-    return await call.app.graphs.fork(name, body.revision, by=call.by)
+    return await call.app.graphs.fork(name, revision=body.revision, by=call.by)
 
 
 @routes.get("/graphs/{name}/presets", READ)
@@ -236,7 +236,7 @@ async def draft(call: Calling, body: Source) -> GraphDraft:
 async def drafts(
     call: Calling, name: str | None = None, limit: Limit = 100, after: After = None
 ) -> Page[GraphDraft]:
-    return await call.app.graphs.drafts(name, limit=limit, after=after)
+    return await call.app.graphs.drafts(name=name, limit=limit, after=after)
 
 
 @routes.get("/graph-drafts/{id}", READ)

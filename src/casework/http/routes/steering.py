@@ -36,7 +36,7 @@ class RaiseLimit(Why):
 class NewGrant(Why):
     effect: str
     uses: int | None = 1
-    expires: When | None = None
+    expires_at: When | None = None
     arguments: dict[str, Any] | None = None
 
 
