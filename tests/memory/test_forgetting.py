@@ -139,3 +139,15 @@ async def test_an_unclear_order_erases_nothing(app):
         with pytest.raises(Invalid):
             await erasure
     assert await recalled(app) == ["m"]
+
+
+async def test_derivatives_leave_out_what_was_forgotten_or_swept(app, clock):
+    root = await note(app, id="root")
+    kept, forgotten = [await note(app, derived_from=[root]) for _ in range(2)]
+    await note(app, derived_from=[root], keep_for=1)
+    await app.memory.forget(forgotten.id)
+    clock.advance(seconds=1)
+    await app.memory.sweep()
+    assert await app.memory.derivatives("root") == [kept]
+    await app.memory.forget("root", cascade=True)
+    assert await app.memory.derivatives("root") == []

@@ -71,7 +71,8 @@ def derivatives(tx: Transaction, scope: Scope, source: Head | None) -> list[Memo
     sql = "SELECT id, version FROM memory_lineage WHERE tenant = ? AND source_id = ?"
     derived = {(each, version) for each, version in tx.all(sql, scope.tenant, source.id)}
     heads = rows.heads(tx, scope.tenant, (each for each, _ in derived)).values()
-    current = {(head.id, head.version) for head in heads if not head.has_expired(scope.now)}
+    live = (head for head in heads if head.subject and not head.has_expired(scope.now))
+    current = {(head.id, head.version) for head in live}
     return rows.load_current(tx, scope.tenant, sorted(derived & current))
 
 
