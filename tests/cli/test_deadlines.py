@@ -23,7 +23,7 @@ async def test_a_missed_deadline_is_swept_listed_and_acknowledged(cli, case):
     assert (await cli("deadlines", "breached")).rows[0][1] == "late"
     acknowledge = ("deadlines", "acknowledge", case, "late", "--by", "ann", "--note", "ill")
     assert (await cli(*acknowledge)).text == "acknowledged\n"
-    assert (await cli(*acknowledge)).text == "already acknowledged\n"
+    assert (await cli(*acknowledge)).text == "already_acknowledged\n"
     assert (await cli("deadlines", "list", case)).rows[0][-1] == "ann"
     assert "late acknowledged by ann\till" in (await cli("cases", "show", case)).text
 

@@ -17,11 +17,11 @@ async def test_read_pages_and_a_checkpoint_moves_forward(cli, shop):
     nothing = await cli("feed", "read", "--kind", "run.failed", "--kind", "task.opened", "--json")
     assert nothing.json == {"items": [], "cursor": 2}
 
-    crm = ("feed", "checkpoint", "crm")
-    assert "go together" in (await cli(*crm, "--position", 2)).error
-    assert (await cli(*crm, "--position", 2, "--version", 0, "--json")).json["version"] == 1
-    assert "cannot go back" in (await cli(*crm, "--position", 1, "--version", 1)).error
-    assert dict((await cli(*crm)).rows) == {"name": "crm", "position": "2", "version": "1"}
+    save = ("feed", "save", "crm")
+    assert (await cli(*save, 2, "--version", 0, "--json")).json["version"] == 1
+    assert "cannot go back" in (await cli(*save, 1, "--version", 1)).error
+    shown = dict((await cli("feed", "checkpoint", "crm")).rows)
+    assert shown == {"name": "crm", "position": "2", "version": "1"}
 
 
 @pytest.mark.slow

@@ -61,7 +61,7 @@ async def test_a_graph_goes_from_a_file_through_revisions_to_another_store(cli, 
 
     id, _ = (await graphs("fork", "g")).text.split()
     write("g.yaml", PAYING.replace("pay}", "echo}"))
-    assert (await graphs("draft", "g.yaml", "--id", id, "--generation", 1)).text == f"{id} 2\n"
+    assert (await graphs("change", id, "g.yaml", "--generation", 1)).text == f"{id} 2\n"
     spare, _ = (await graphs("fork", "--draft", id)).text.split()
     assert "echo" in (await graphs("show", "--draft", spare)).text
     assert (await graphs("discard", spare, "--generation", 1)).status == 0
@@ -75,7 +75,7 @@ async def test_a_graph_goes_from_a_file_through_revisions_to_another_store(cli, 
     assert (await graphs("archive", "g", "--by", "al")).text == "g: archived\n"
     assert (await graphs("list")).rows == [["g", "2", "2", "archived"]]
     assert (await graphs("history", "g")).rows[0][:3] == ["archived", "", "al"]
-    assert (await graphs("archive", "g", "--undo")).text == "g: revision 2 is active\n"
+    assert (await graphs("restore", "g")).text == "g: revision 2 is active\n"
 
     write("g.json", (await graphs("export", "g")).text)
     imported = await casework("graphs", "import", "g.json", "--db", "other.db", "--json")
@@ -95,14 +95,14 @@ async def test_packages_and_presets_lead_to_runs_that_are_edited_and_continued(
     assert (await cli("graphs", "publish", "books/inner.json")).status == 0
     assert (await cli("graphs", "archive", "inner")).status == 0
     assert "is archived" in (await cli("graphs", "publish", "books")).error
-    assert (await cli("graphs", "archive", "inner", "--undo")).status == 0
+    assert (await cli("graphs", "restore", "inner")).status == 0
     assert (await cli("graphs", "publish", "books")).text == "Published g, inner (active).\n"
     shown = (await cli("graphs", "packages", "show", "books")).rows
     assert [row[:2] for row in shown[1:]] == [["published", "g"], ["published", "inner"]]
 
     put = ("graphs", "presets", "put", "g", "two", "--config", '{"to": 2, "fee": 0.10}')
-    assert "--limits must be" in (await cli(*put, "--limits", '{"tries": 9}')).error
-    assert (await cli(*put, "--limits", '{"spend": 0.10, "deadline": 600}')).text == "1\n"
+    assert "tree_spend" in (await cli(*put, "--limits", "tries=9")).error
+    assert (await cli(*put, "--limits", "spend=0.10", "--limits", "deadline=10m")).text == "1\n"
     assert (await cli("graphs", "presets", "list", "g")).rows[0][3] == '{"to": 2, "fee": 0.1}'
     first = (await cli("graphs", "start", "g", "--input", 0, "--preset", "two")).text.strip()
     assert (await cli("graphs", "presets", "delete", "g", "two", "--generation", 1)).status == 0

@@ -112,7 +112,7 @@ async def test_a_run_is_moved_to_a_version_or_to_none(cli, waiting):
     assert "either VERSION or --unversioned" in (await cli("runs", "move", waiting.id)).error
     assert (await cli("runs", "move", waiting.id, "2", "--json")).json["version"] == "2"
     assert (await cli("runs", "move", waiting.id, "--unversioned")).rows[0][0] == waiting.id
-    assert (await cli("runs", "versions", "--json")).json == [
+    assert (await cli("runs", "versions", "--json")).json["items"] == [
         {"workflow": "order", "version": None, "runs": 1, "served": False}
     ]
 

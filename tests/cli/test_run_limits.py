@@ -17,7 +17,7 @@ def words(line):
 async def test_start_takes_limits_a_name_and_a_priority(cli, shop):
     start = ("start", "shop:app", "listen", "--exclusive", "desk", "--json")
     limits = ["spend=2.50", "attempts = 7", "ceiling=read_only", "deadline=2h"]
-    first = (await cli(*start, "--priority", -3, *(f"--limit={each}" for each in limits))).json
+    first = (await cli(*start, "--priority", -3, *(f"--limits={each}" for each in limits))).json
     assert (first["exclusive"], first["priority"]) == ("desk", -3)
     shown = dict((await cli("runs", "limits", first["id"])).rows)
     assert (shown["spend"], shown["attempts"], shown["ceiling"]) == ("2.50", "7", "read_only")
@@ -35,13 +35,13 @@ async def test_start_takes_limits_a_name_and_a_priority(cli, shop):
 
 async def test_a_mistaken_limit_is_named_and_starts_nothing(casework, folder):
     for mistake, said in {
-        "--limit spend": "spend=2.50",
-        "--limit cost=1": "tree_spend",
-        "--limit spend=1,5": "such as 2.50",
-        "--limit spend=NaN": "at least 0",
-        "--limit attempts=1.5": "such as 1000",
-        "--limit deadline=soon": "not an instant",
-        "--limit depth=1 --limit depth=2": "twice",
+        "--limits spend": "spend=2.50",
+        "--limits cost=1": "tree_spend",
+        "--limits spend=1,5": "such as 2.50",
+        "--limits spend=NaN": "at least 0",
+        "--limits attempts=1.5": "such as 1000",
+        "--limits deadline=soon": "not an instant",
+        "--limits depth=1 --limits depth=2": "twice",
         "--replace": "--exclusive",
     }.items():
         assert said in (await casework("start", "shop:app", "listen", *mistake.split())).error

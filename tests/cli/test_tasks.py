@@ -27,4 +27,4 @@ async def test_an_overdue_task_escalates_and_can_be_cancelled(cli):
     assert (await cli("tasks", "cancel", task, "--by", "ann", "--json")).json[
         "state"
     ] == "cancelled"
-    assert (await cli("tasks", "backlog", "--json")).json == {"backlog": 0}
+    assert (await cli("tasks", "backlog", "--json")).json == {"count": 0}

@@ -37,10 +37,10 @@ def test_a_store_is_copied_restored_and_moved(casework_db):
     assert casework_db("export tenant.export --json")["path"].endswith("tenant.export")
     said = casework_db("import tenant.export --db new.db")
     assert f"{len(LIVE) + 1} live run(s) are paused" in said
-    assert casework_db("resume-copies --db new.db --json") == {"resumed": len(LIVE)}
+    assert casework_db("resume-copies --db new.db --json") == {"count": len(LIVE)}
     cleared = casework_db("clear-copies --reason idle --db new.db --all-tenants --json")
-    assert cleared == {"cleared": len(LIVE) + 1}
-    assert casework_db("mark-copies --db new.db --json") == {"marked": len(LIVE) + 1}
+    assert cleared == {"count": len(LIVE) + 1}
+    assert casework_db("mark-copies --db new.db --json") == {"count": len(LIVE) + 1}
     assert casework_db("move moved.db --json")["tenants"] == ["default"]
     assert "has been moved to" in casework_db("doctor", status=1)
 

@@ -21,7 +21,7 @@ _MENU = {
     "batch": ("Run a workflow once for each row of a file.", "batch"),
     "conformance": ("Check that a database keeps casework's promises.", "conformance"),
     "erase": ("Erase all that is stored about a subject.", "erasure"),
-    "runs": ("Look at runs and steer them.", "runs run_limits graphs"),
+    "runs": ("Look at runs and steer them.", "runs run_steering run_limits run_grants graphs"),
     "events": ("Send events, and look after unclaimed ones.", "events"),
     "feed": ("Read a tenant's changes, in one order.", "feed"),
     "cases": ("Open, look at and close cases.", "cases"),

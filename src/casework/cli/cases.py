@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,10 +12,10 @@ import typer
 from casework import codec
 from casework.cases.files import CaseFile
 from casework.cases.records import Case
-from casework.cli import case_timeline, import_log, options
+from casework.cli import case_timeline, holds, import_log, options
 from casework.cli.commands import Invocation, command
 from casework.cli.groups import group
-from casework.cli.options import After, Keys, Limit
+from casework.cli.options import After, Keys, Limit, Subject
 from casework.cli.output import note
 from casework.codec import values
 from casework.codec.encoding import MAX_VALUE_BYTES
@@ -65,15 +66,16 @@ async def open_case(
     cli: Invocation,
     kind: Annotated[str, typer.Argument(metavar="KIND", help="Such as invoice.")],
     keys: Keys = None,
+    subject: Subject = None,
 ) -> None:
     """Open a case and print its id.
 
     If a case already holds one of the keys, that case's id is printed and nothing changes.
     """
-    opening = await cli.app.cases.open(kind, options.pairs(keys))
+    opening = await cli.app.cases.open(kind, options.pairs(keys), subject=subject)
     if cli.out.for_people and not opening.opened:
         note("This case was open already.")
-    cli.out.answer(opening.case.id, {**values.fields(opening.case), "opened": opening.opened})
+    cli.out.answer(opening.case.id, opening)
 
 
 @command(commands)
@@ -124,7 +126,7 @@ async def put_state(
     It is refused if somebody has written since --version.
     """
     written = await cli.app.cases.put_state(id, state, version=version)
-    cli.out.answer(str(written), {"id": id, "version": written})
+    cli.out.answer(str(written), {"version": written})
 
 
 @command(commands)
@@ -153,7 +155,7 @@ async def attach(
     if len(data) > MAX_VALUE_BYTES:
         raise Invalid(f"{file} is larger than the limit of 16 MiB")
     digest = await cli.app.cases.attach(id, data)
-    cli.out.answer(digest, {"id": id, "digest": digest})
+    cli.out.answer(digest, {"digest": digest})
 
 
 @command(commands)
@@ -171,7 +173,7 @@ async def attachments(
         for digest in digests:
             (save / digest).write_bytes(await cli.app.cases.attachment(id, digest))
     if cli.out.as_json:
-        cli.out.json({"id": id, "attachments": digests})
+        cli.out.json({"items": digests})
         return
     for digest in digests:
         cli.out.verbatim(digest, style="")
@@ -222,10 +224,8 @@ def _read(file: Path) -> CaseFile:
 
 
 def _report(cli: Invocation, case: Case) -> None:
-    if cli.out.as_json:
-        cli.out.json(case)
-    else:
-        cli.out.table([[case.id, case.status]])
+    cli.out.row([case.id, case.status], case)
 
 
 command(commands, creates=True)(import_log.import_log)
+holds.register(commands, "case", attrgetter("cases"))

@@ -232,7 +232,7 @@ async def mark_copies(cli: Invocation) -> None:
     """
     _refuse_tenant(cli, "marking")
     count = await cli.app.db.mark_copies()
-    cli.out.answer(f"{count:,} live run(s) are marked as copies.", {"marked": count})
+    cli.out.answer(f"{count:,} live run(s) are marked as copies.", {"count": count})
 
 
 @command(commands)
@@ -244,7 +244,7 @@ async def resume_copies(
     Each effect that they come to starts in doubt, and is settled by its check or by a repair.
     """
     count = await cli.app.db.resume_copies(by=by, reason=reason, all_tenants=_all(cli, all_tenants))
-    cli.out.answer(f"{count:,} run(s) were resumed.", {"resumed": count})
+    cli.out.answer(f"{count:,} run(s) were resumed.", {"count": count})
 
 
 @command(commands)
@@ -259,4 +259,4 @@ async def clear_copies(
     Do so only if none of them has made an effect since the copy was taken: it would be repeated.
     """
     count = await cli.app.db.clear_copies(by=by, reason=reason, all_tenants=_all(cli, all_tenants))
-    cli.out.answer(f"{count:,} run(s) were cleared.", {"cleared": count})
+    cli.out.answer(f"{count:,} run(s) were cleared.", {"count": count})

@@ -36,13 +36,13 @@ async def add(
     cli: Invocation,
     case: CaseId,
     name: Name,
-    due: Annotated[datetime | None, instants.when("When it is due.")] = None,
-    warn_at: Annotated[datetime | None, instants.when("When to warn.")] = None,
+    due: Annotated[Any, instants.when("When it is due.")] = None,
+    warn_at: Annotated[Any, instants.when("When to warn.")] = None,
     working_days: Annotated[
         int | None, typer.Option(metavar="N", help="In place of --due. Today does not count.")
     ] = None,
     since: Annotated[
-        datetime | None, instants.when("Count the working days from then, not from now.")
+        datetime | None, instants.instant("Count the working days from then, not from now.")
     ] = None,
     tz: Annotated[
         str | None, typer.Option(metavar="ZONE", help="For --working-days, such as Europe/Berlin.")
@@ -77,7 +77,7 @@ async def add(
 
 @command(commands, "list")
 async def list_deadlines(
-    cli: Invocation, case: CaseId, limit: Limit = 100, after: After = None
+    cli: Invocation, case: CaseId, limit: Limit = 1000, after: After = None
 ) -> None:
     """List a case's deadlines by due instant.
 
@@ -90,7 +90,7 @@ async def list_deadlines(
 @command(commands)
 async def due(
     cli: Invocation,
-    at: Annotated[datetime | None, instants.when("Look ahead to then.")] = None,
+    at: Annotated[datetime | None, instants.instant("Look ahead to then.")] = None,
     limit: Limit = 100,
     after: After = None,
 ) -> None:
@@ -137,7 +137,7 @@ async def acknowledge(
     The first account stands.
     """
     first = await cli.app.deadlines.acknowledge(case, name, by=Account.of(by, None).by, note=note)
-    cli.out.answer("acknowledged" if first else "already acknowledged", {"acknowledged": first})
+    cli.out.answer("acknowledged" if first else "already_acknowledged", {"changed": first})
 
 
 @command(commands)
@@ -153,7 +153,4 @@ async def sweep(cli: Invocation) -> None:
 
 
 def _report(cli: Invocation, deadline: Deadline) -> None:
-    if cli.out.as_json:
-        cli.out.json(deadline)
-    else:
-        cli.out.table([[deadline.name, deadline.state, shown(deadline.due)]])
+    cli.out.row([deadline.name, deadline.state, shown(deadline.due)], deadline)

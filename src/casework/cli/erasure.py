@@ -1,25 +1,15 @@
-"""`casework erase`, and the showing and asking that come before any erasure."""
+"""`casework erase` and `casework runs erase`."""
 
-import signal
-import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import redirect_stdout
 from functools import partial
 from typing import Annotated
 
 import typer
 
 from casework.cli.commands import Invocation
-from casework.cli.options import By, Reason
-from casework.cli.output import Aside, Output, note
-from casework.erasure.records import Erased, Erasure
-from casework.errors import Invalid, Outstanding
+from casework.cli.consent import DryRun, Yes, with_consent
+from casework.cli.options import By, Reason, RunId
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help="Whom or what it is about.")]
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask. Needed without a terminal.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")]
-
-_LISTED_FOR_PEOPLE = 10
 
 
 async def erase(
@@ -48,93 +38,22 @@ async def erase(
     )
 
 
-async def with_consent(
+async def erase_run(
     cli: Invocation,
-    preview: Callable[[], Awaitable[Erased]],
-    act: Callable[[], Awaitable[Erasure]],
-    *,
-    yes: bool,
-    dry_run: bool,
-    if_live: str | None,
+    id: RunId,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    by: By = None,
+    reason: Reason = None,
 ) -> None:
-    """`if_live` is the advice for when a live run prevents it, or `None` if none can."""
-    planned = await preview()
-    if dry_run and cli.out.as_json:
-        cli.out.json(planned)
-        return
-    if dry_run or (planned == Erased() and not yes and sys.stdin.isatty()):
-        _list(cli.out, planned, "This would be erased:")
-        return
-    if (live := planned.pending) and if_live:
-        problem = f"{len(live):,} run(s) are still live, such as {live[0]}, and nothing was erased"
-        raise Outstanding(f"{problem}: {if_live}", count=len(live), runs=list(live))
-    if not yes:
-        _ask(planned)
-    _report(cli.out, await act())
+    """Erase the payloads of a finished run and its descendants.
 
-
-def _ask(planned: Erased) -> None:
-    if not sys.stdin.isatty():
-        raise Invalid("there is no terminal to ask on, so nothing was erased: add --yes")
-    # asyncio would put off Ctrl-C until the next await, which is the erasure itself.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with redirect_stdout(sys.stderr):
-            _list(Output(as_json=False), planned, "This will be erased:")
-            cancel = "Cancel the live runs, and erase" if planned.pending else "Erase"
-            print(f"{cancel} it for good? [y/N] ", end="", flush=True)
-        answer = sys.stdin.readline()
-    finally:
-        signal.signal(signal.SIGINT, handler)
-    if answer.strip().lower() not in ("y", "yes"):
-        note("Nothing was erased.")
-        raise typer.Exit(1)
-
-
-def _report(out: Output, receipt: Erasure) -> None:
-    if out.as_json:
-        out.json(receipt)
-    else:
-        _list(out, receipt, "Erased:", (Aside("receipt"), receipt.id, ""))
-    if receipt.pending:
-        note(
-            f"Not finished: {len(receipt.pending):,} run(s) are cancelled but have not ended, and"
-            " keep their payloads. Run this again once a worker has ended them."
-        )
-    if not receipt.scrubbed:
-        note(
-            "Not finished: the rows are deleted, but another process is using the database, so"
-            " their bytes may still be in its files. Run this again, or leave it to a worker."
-        )
-    if receipt.pending or not receipt.scrubbed:
-        raise typer.Exit(1)
-
-
-def _list(out: Output, erased: Erased, heading: str, *last_rows: tuple[str, ...]) -> None:
-    kinds: dict[str, list[tuple[str, ...]]] = {
-        "memory": [(id, _versions(lost)) for id, lost in erased.memories.items()],
-        "run": [(id, "") for id in erased.runs],
-        "case": [(id, "") for id in erased.cases],
-        "event": [(id, f"from {source}") for source, id in erased.events],
-        "task": [(id, "") for id in erased.tasks],
-        "pending": [(id, "a live run") for id in erased.pending],
-    }
-    if not any(kinds.values()):
-        note("There is nothing to erase.")
-    elif out.for_people:
-        out.text(heading, "bold")
-    if rows := [*_rows(kinds, _LISTED_FOR_PEOPLE if out.for_people else sys.maxsize), *last_rows]:
-        out.table(rows)
-
-
-def _rows(kinds: dict[str, list[tuple[str, ...]]], most: int) -> Iterator[tuple[str, ...]]:
-    for kind, items in kinds.items():
-        yield from ((Aside(kind), *item) for item in items[:most])
-        if len(items) > most:
-            yield Aside(kind), Aside(f"and {len(items) - most:,} more"), ""
-
-
-def _versions(numbers: tuple[int, ...]) -> str:
-    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
-        return f"v{numbers[0]} to v{numbers[-1]}"
-    return ", ".join(f"v{number}" for number in numbers)
+    It shows what will go, and asks first. The run's key and the chain of its journal stay.
+    """
+    await with_consent(
+        cli,
+        partial(cli.app.runs.preview_erasure, id),
+        partial(cli.app.runs.erase, id, by=by, reason=reason),
+        yes=yes,
+        dry_run=dry_run,
+    )

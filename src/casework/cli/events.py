@@ -38,6 +38,7 @@ async def send(
         bool, typer.Option("--broadcast", help="Give it to every run that waits for it.")
     ] = False,
     keep_for: KeepFor = _THIRTY_DAYS,
+    subject: options.Subject = None,
 ) -> None:
     """Send an event to the oldest run that waits for it.
 
@@ -52,6 +53,7 @@ async def send(
         to=to,
         broadcast=broadcast,
         keep_for=keep_for,
+        subject=subject,
     )
     cli.out.answer(outcome, {"outcome": outcome})
 

@@ -9,7 +9,7 @@ from casework.cli.groups import group
 from casework.cli.options import Limit
 from casework.cli.output import inline, note, shown
 from casework.codec import values
-from casework.feed.records import Change
+from casework.feed.records import Change, Checkpoint
 
 commands = group("feed", "Read a tenant's changes, in one order.")
 
@@ -60,23 +60,23 @@ async def follow(cli: Invocation, name: Name, kinds: Kinds = None) -> None:
 
 
 @command(commands)
-async def checkpoint(
+async def checkpoint(cli: Invocation, name: Name) -> None:
+    """Show how far a named reader has got."""
+    _report(cli, await cli.app.feed.checkpoint(name))
+
+
+@command(commands)
+async def save(
     cli: Invocation,
     name: Name,
-    position: Annotated[
-        int | None, typer.Option(metavar="N", help="Move it forward to this position.")
-    ] = None,
-    version: Annotated[
-        int | None, typer.Option(metavar="N", help="With --position: the version that you saw.")
-    ] = None,
+    position: Annotated[int, typer.Argument(metavar="POSITION", help="Of the last change read.")],
+    version: Annotated[int, typer.Option(metavar="N", help="The version that you read.")],
 ) -> None:
-    """Show a checkpoint, or move it forward."""
-    if position is None and version is None:
-        found = await cli.app.feed.checkpoint(name)
-    elif position is None or version is None:
-        raise typer.BadParameter("--position and --version go together")
-    else:
-        found = await cli.app.feed.save(name, position, version=version)
+    """Move a checkpoint forward."""
+    _report(cli, await cli.app.feed.save(name, position, version=version))
+
+
+def _report(cli: Invocation, found: Checkpoint) -> None:
     if cli.out.as_json:
         cli.out.json(found)
     else:

@@ -4,13 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import options
+from casework.cli import limits, options
 from casework.cli.commands import Invocation, command
 from casework.cli.graph_options import GraphName, Number, generation
 from casework.cli.groups import group
 from casework.cli.options import After, Limit
 from casework.cli.output import inline
-from casework.runs.limits import NAMES, Limits
 
 commands = group("presets", "Keep configuration and limits for a revision, under a name.")
 
@@ -23,19 +22,17 @@ async def put(
     name: GraphName,
     preset: PresetName,
     config: Annotated[Any, options.json_value("Merged over the graph's defaults.")] = None,
-    limits: Annotated[Any, options.json_value('Such as {"deadline": 3600, "spend": 5}.')] = None,
+    settings: limits.Settings = None,
     revision: Number = None,
     generation: Annotated[int | None, generation("Needed to replace a preset.")] = None,
 ) -> None:
     """Add or replace a preset, and print its generation."""
-    if limits is not None and not (isinstance(limits, dict) and limits.keys() <= set(NAMES)):
-        raise typer.BadParameter(f"--limits must be an object with some of {', '.join(NAMES)}")
     stored = await cli.app.graphs.put_preset(
         name,
         preset,
         revision=revision,
         config=config,
-        limits=Limits(**limits or {}),
+        limits=limits.from_settings(settings),
         generation=generation,
     )
     cli.out.answer(str(stored.generation), stored)

@@ -35,7 +35,7 @@ async def edit(
         new = await graphs_of(cli, app_name).edit(
             id, file, revision=revision, id=edit_id, by=by, reason=reason
         )
-    cli.out.answer(str(new), {"id": id, "revision": new})
+    cli.out.answer(str(new), {"revision": new})
 
 
 async def continue_run(

@@ -23,7 +23,7 @@ from casework.cli.graph_options import (
 )
 from casework.cli.groups import group
 from casework.cli.options import After, By, Limit
-from casework.cli.output import inline, note
+from casework.cli.output import inline
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.graphs.records import Diagram, Graph, GraphDraft
 
@@ -33,6 +33,8 @@ commands.add_typer(graph_packages.commands)
 graph_runs.register(commands)
 
 DraftId = Annotated[str, typer.Argument(metavar="DRAFT", help="The draft's id.")]
+Generation = Annotated[int, generation("The draft's, as you read it.")]
+Document = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")]
 
 
 def _state(graph: Graph) -> str:
@@ -63,25 +65,19 @@ async def validate(
 
 
 @command(commands, creates=True)
-async def draft(
-    cli: Invocation,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON.")],
-    id: Annotated[
-        str | None, typer.Option(metavar="DRAFT", help="Replace this draft's document.")
-    ] = None,
-    generation: Annotated[int | None, generation("With --id: the draft's, as you read it.")] = None,
-    by: By = None,
-) -> None:
-    """Store a file as a draft, and print the draft's id and generation."""
-    graphs = cli.app.graphs
+async def draft(cli: Invocation, file: Document, by: By = None) -> None:
+    """Store a file as a new draft, and print the draft's id and generation."""
     with reporting(cli):
-        if id is None and generation is None:
-            stored = await graphs.draft(file, by=by)
-        elif id is not None and generation is not None:
-            stored = await graphs.change(id, file, generation=generation, by=by)
-        else:
-            raise typer.BadParameter("--id and --generation go together")
-    _print_draft(cli, stored)
+        _print_draft(cli, await cli.app.graphs.draft(file, by=by))
+
+
+@command(commands)
+async def change(
+    cli: Invocation, id: DraftId, file: Document, generation: Generation, by: By = None
+) -> None:
+    """Replace a draft's document, and print the draft's id and generation."""
+    with reporting(cli):
+        _print_draft(cli, await cli.app.graphs.change(id, file, generation=generation, by=by))
 
 
 def _print_draft(cli: Invocation, stored: GraphDraft) -> None:
@@ -111,11 +107,7 @@ async def drafts(
 
 
 @command(commands)
-async def discard(
-    cli: Invocation,
-    id: DraftId,
-    generation: Annotated[int, generation("The draft's, as you read it.")],
-) -> None:
+async def discard(cli: Invocation, id: DraftId, generation: Generation) -> None:
     """Remove a draft."""
     await cli.app.graphs.discard(id, generation=generation)
     cli.out.answer(f"Discarded draft {id}.", {"id": id})
@@ -172,15 +164,16 @@ async def activate(
 
 
 @command(commands)
-async def archive(
-    cli: Invocation,
-    name: GraphName,
-    undo: Annotated[bool, typer.Option("--undo", help="Restore it.")] = False,
-    by: By = None,
-) -> None:
+async def archive(cli: Invocation, name: GraphName, by: By = None) -> None:
     """Block publishing, activating and starting a graph. Its history and runs stay."""
-    graphs = cli.app.graphs
-    graph = await (graphs.restore if undo else graphs.archive)(name, by=by)
+    graph = await cli.app.graphs.archive(name, by=by)
+    cli.out.answer(_state(graph), graph)
+
+
+@command(commands)
+async def restore(cli: Invocation, name: GraphName, by: By = None) -> None:
+    """Undo the archiving of a graph."""
+    graph = await cli.app.graphs.restore(name, by=by)
     cli.out.answer(_state(graph), graph)
 
 
@@ -253,22 +246,16 @@ async def diff(
     new: Annotated[int, typer.Argument(metavar="NEW", help="Another.")],
 ) -> None:
     """Compare what two revisions do. Titles, layout and comments do not count."""
-    differences = await cli.app.graphs.diff(name, old, new)
-    if cli.out.as_json:
-        cli.out.json(differences)
-    elif differences:
-        rows = [
-            [
-                each.change,
-                each.path,
-                None if each.change == "added" else inline(each.old),
-                None if each.change == "removed" else inline(each.new),
-            ]
-            for each in differences
-        ]
-        cli.out.table(rows, header=["change", "path", "old", "new"])
-    else:
-        note("They do the same.")
+    cli.out.items(
+        await cli.app.graphs.diff(name, old, new),
+        {
+            "change": lambda each: each.change,
+            "path": lambda each: each.path,
+            "old": lambda each: None if each.change == "added" else inline(each.old),
+            "new": lambda each: None if each.change == "removed" else inline(each.new),
+        },
+        empty="They do the same.",
+    )
 
 
 @command(commands)
@@ -315,7 +302,9 @@ async def draw(
         apps.bare(cli.db, must_exist=True)
         diagram = await (graphs.of_run(what) if of_run else graphs.diagram(what, revision=revision))
     if diagram is None:
-        raise NotFound(f"run {what} is of a Python workflow, and has no graph")
+        raise NotFound(
+            f"run {what} is of a Python workflow, and has no graph", what="graph", id=what
+        )
     print_lines(cli, diagram.mermaid(), diagram)
 
 

@@ -1,32 +1,26 @@
 """`casework memory`."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterator
-from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import Annotated, Any
 
 import typer
 
-from casework.cli import instants, options
+from casework.cli import family_tree, holds, instants, options
 from casework.cli.commands import Invocation, command
-from casework.cli.erasure import DryRun, Subject, Yes, with_consent
+from casework.cli.consent import DryRun, Yes, with_consent
+from casework.cli.erasure import Subject
 from casework.cli.groups import group
 from casework.cli.options import By, Reason
-from casework.cli.output import Output, inline, note, shown
+from casework.cli.output import inline, note
 from casework.erasure.records import Erased
-from casework.memory.records import Derivation, Memory
-from casework.paging import Page
+from casework.memory.records import Memory
 
 commands = group("memory", "Write, find and forget what agents remember.")
 
 MemoryId = Annotated[str, typer.Argument(metavar="ID", help="The memory's id.")]
-#: For each id, the ids that hang from it, and the line for each.
-Branches = dict[str, list[tuple[str, str]]]
 
 _LEVELS = "public, internal, confidential or secret."
-# A tree goes on at the margin below this depth, or a chain's drawing would grow with its square.
-_DEEPEST = 8
 
 
 def _name(summary: str, *flags: str, metavar: str = "NAME") -> Any:
@@ -51,7 +45,7 @@ async def remember(
         list[str] | None, _name("A source, at its current version. Repeat for more.", metavar="ID")
     ] = None,
     provenance: Annotated[Any, options.json_value("Where it came from.")] = None,
-    expires_at: Annotated[datetime | None, instants.when("An end that nothing moves.")] = None,
+    expires_at: Annotated[Any, instants.when("An end that nothing moves.")] = None,
     keep_for: Annotated[float | None, options.duration("A window that touching extends.")] = None,
     by: Annotated[str | None, _name("Who wrote it.")] = None,
 ) -> None:
@@ -91,8 +85,8 @@ async def recall(
     found = await cli.app.memory.recall(
         subject, purpose=purpose, query=query, max_sensitivity=max_sensitivity, limit=limit
     )
-    cli.out.page(
-        Page(tuple(found), None),
+    cli.out.items(
+        found,
         {
             "id": lambda memory: memory.id,
             "v": lambda memory: memory.version,
@@ -118,7 +112,7 @@ async def show(
     if cli.out.as_json:
         cli.out.json({**vars(memory), "readers": readers})
         return
-    sources = [_version(source, number) for source, number in memory.derived_from]
+    sources = [family_tree.label(source, number) for source, number in memory.derived_from]
     cli.out.facts(
         {
             "id": memory.id,
@@ -149,9 +143,9 @@ async def lineage(cli: Invocation, id: MemoryId) -> None:
     """
     links = await cli.app.memory.lineage(id)
     if cli.out.as_json:
-        cli.out.json(Page(tuple(links), None))
+        cli.out.json({"items": links})
     elif cli.out.for_people:
-        _draw(cli.out, id, links)
+        family_tree.draw(cli.out, id, links)
     else:
         state = {False: "kept", True: "erased"}
         for link in links:
@@ -197,82 +191,11 @@ async def forget(
         partial(memory.forget, id, cascade=cascade, runs=runs, by=by, reason=reason),
         yes=yes,
         dry_run=dry_run,
-        if_live="let them end, or cancel them",
     )
 
 
-@command(commands)
-async def hold(
-    cli: Invocation,
-    id: MemoryId,
-    reason: Annotated[str, _name("Why, for the record.", metavar="TEXT")],
-    by: By = None,
-) -> None:
-    """Place a legal hold on a memory.
-
-    It blocks every way of erasing it. Prints held or already_held.
-    """
-    outcome = "held" if await cli.app.memory.hold(id, by=by, reason=reason) else "already_held"
-    cli.out.answer(outcome, {"outcome": outcome})
-
-
-@command(commands)
-async def release_hold(cli: Invocation, id: MemoryId, by: By = None, reason: Reason = None) -> None:
-    """Lift a legal hold.
-
-    Prints released or not_held.
-    """
-    lifted = await cli.app.memory.release_hold(id, by=by, reason=reason)
-    outcome = "released" if lifted else "not_held"
-    cli.out.answer(outcome, {"outcome": outcome})
+holds.register(commands, "memory", attrgetter("memory"))
 
 
 def _content(memory: Memory) -> str:
     return memory.content if isinstance(memory.content, str) else inline(memory.content)
-
-
-def _version(id: str, number: int, erased: bool = False) -> str:
-    return f"{id} v{number}{' (erased)' if erased else ''}".lstrip()
-
-
-def _draw(out: Output, root: str, links: list[Derivation]) -> None:
-    up: Branches = defaultdict(list)
-    down: Branches = defaultdict(list)
-    for link in links:
-        source = (link.source_version, link.source_erased)
-        derived = (link.version, link.erased)
-        into = f"{_version(link.source_id, *source)}, into {_version('', *derived)}"
-        up[link.id].append((link.source_id, into))
-        out_of = f"{_version(link.id, *derived)}, from {_version('', *source)}"
-        down[link.source_id].append((link.id, out_of))
-    for heading, branches in (("Its sources", up), ("Derived from it", down)):
-        out.text(f"{heading}:" if root in branches else f"{heading}: none", "bold")
-        for line in _tree(root, branches) if root in branches else ():
-            print(shown(line))  # not through rich, which would take minutes over a long chain
-
-
-def _tree(root: str, branches: Branches) -> Iterator[str]:
-    """A line for each link. An id's own branches are drawn once, however often it is reached."""
-    drawn, postponed = {root}, deque([root])
-    waiting: set[str] = set()
-
-    def below(id: str, margin: str) -> list[tuple[str, str, str, bool]]:
-        return [(*each, margin, not at) for at, each in enumerate(reversed(branches[id]))]
-
-    while postponed:
-        waiting.discard(top := postponed.popleft())
-        yield top if top == root else f"{top}, continued"
-        stack = below(top, "")
-        while stack:
-            id, line, margin, last = stack.pop()
-            inner = margin + ("   " if last else "│  ")
-            again = id in drawn
-            if id in branches and not again:
-                drawn.add(id)
-                if len(inner) < 3 * _DEEPEST:
-                    stack += below(id, inner)
-                else:
-                    postponed.append(id)
-                    waiting.add(id)
-            pointer = " (see below)" if id in waiting else " (see above)" if again else ""
-            yield f"{margin}{'└─' if last else '├─'} {line}{pointer}"

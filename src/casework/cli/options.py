@@ -7,19 +7,19 @@ import typer
 
 from casework.codec import values
 
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
-def _seconds(text: str | float) -> float:
+def seconds(text: str | float) -> float:
     match = re.fullmatch(r"(\d{1,12}\.?\d*|\.\d+) ?([smhd]?)", str(text).strip())
     if not match:
         raise typer.BadParameter(f"{text!r} is not a duration such as 30, 1.5s, 5m, 2h or 7d")
-    return float(match[1]) * _SECONDS[match[2]]
+    return float(match[1]) * _UNITS[match[2]]
 
 
 def _age(text: str) -> float:
     """A bare 90 would be seconds, and is far likelier to mean days."""
-    age = _seconds(text)
+    age = seconds(text)
     if age and text.strip()[-1] not in "smhd":
         raise typer.BadParameter(f"{text!r} needs a unit, such as {text.strip()}d for days")
     return age
@@ -36,7 +36,7 @@ def _json(text: str) -> Any:
 
 def duration(summary: str) -> Any:
     """An option that gives seconds."""
-    return typer.Option(parser=_seconds, metavar="DURATION", help=summary)
+    return typer.Option(parser=seconds, metavar="DURATION", help=summary)
 
 
 def age(summary: str) -> Any:
@@ -73,6 +73,7 @@ By = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who acts. The default is the system user.")
 ]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for the record.")]
+Subject = Annotated[str | None, typer.Option(metavar="NAME", help="Whom it is about, for erasure.")]
 Limit = Annotated[int, typer.Option(metavar="N", help="The size of a page, up to 1000.")]
 After = Annotated[
     str | None, typer.Option(metavar="CURSOR", help="Go on from where another page ended.")

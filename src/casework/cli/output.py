@@ -77,18 +77,32 @@ class Output:
         else:
             print(shown(line))
 
+    def row(self, cells: Sequence[Any], record: Any) -> None:
+        """The same for an answer of several cells."""
+        if self.as_json:
+            self.json(record)
+        else:
+            self.table([cells])
+
     def page(self, page: Page[T], columns: Mapping[str, Callable[[T], Any]], *, empty: str) -> None:
-        """A listing, with its most telling columns first."""
         if self.as_json:
             self.json(page)
             return
-        if page:
-            rows = [[cell(item) for cell in columns.values()] for item in page]
+        self.items(page, columns, empty=empty)
+        if page.next:
+            note(f"There are more: add --after {page.next}")
+
+    def items(
+        self, items: Sequence[T], columns: Mapping[str, Callable[[T], Any]], *, empty: str
+    ) -> None:
+        """A listing that comes whole, with its most telling columns first."""
+        if self.as_json:
+            self.json({"items": items})
+        elif items:
+            rows = [[cell(item) for cell in columns.values()] for item in items]
             self.table(rows, header=list(columns))
         elif self.for_people:
             self.text(empty)
-        if page.next:
-            note(f"There are more: add --after {page.next}")
 
     def text(self, text: str = "", style: str = "") -> None:
         """A paragraph, wrapped for people."""

@@ -46,11 +46,13 @@ async def versions(cli: Invocation) -> None:
 
     A pipe gets the workflow, the version, the number of runs, and whether a worker has it.
     """
-    needed = await cli.app.runs.versions()
-    if cli.out.as_json:
-        cli.out.json(needed)
-    elif needed:
-        rows = [[v.workflow, v.version, v.runs, "yes" if v.served else "no"] for v in needed]
-        cli.out.table(rows, header=["workflow", "version", "runs", "served"])
-    elif cli.out.for_people:
-        cli.out.text("No live runs.")
+    cli.out.items(
+        await cli.app.runs.versions(),
+        {
+            "workflow": lambda needed: needed.workflow,
+            "version": lambda needed: needed.version,
+            "runs": lambda needed: needed.runs,
+            "served": lambda needed: "yes" if needed.served else "no",
+        },
+        empty="No live runs.",
+    )

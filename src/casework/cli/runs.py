@@ -1,13 +1,15 @@
-"""`casework runs`."""
+"""`casework runs`, and its commands that only look."""
 
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import typer
 
-from casework.cli import options, run_deploys, run_erasure, timeline
+from casework.cli import erasure, holds, run_deploys, timeline
 from casework.cli.commands import Invocation, command
 from casework.cli.groups import group
-from casework.cli.options import After, By, Limit, Reason, RunId
+from casework.cli.options import After, Limit, RunId
+from casework.cli.output import inline
 from casework.errors import NotFound
 from casework.runs.records import Run
 
@@ -26,7 +28,7 @@ async def list_runs(
         _filter(
             "NAME",
             "queued, running, waiting, paused, needs_repair, completed, failed or cancelled;"
-            " or active, or needs_attention.",
+            " or active, needs_attention or stalled.",
         ),
     ] = None,
     workflow: Annotated[str | None, _filter("NAME", "Runs of this workflow.")] = None,
@@ -92,8 +94,8 @@ async def find(
     run = await cli.app.runs.find(key=key, exclusive=exclusive)
     if run is None:
         wanted = f"exclusive name {exclusive!r}" if key is None else f"key {key!r}"
-        raise NotFound(f"no run has the {wanted}")
-    _report(cli, run)
+        raise NotFound(f"no run has the {wanted}", what="run", id=key or exclusive)
+    report(cli, run)
 
 
 @command(commands)
@@ -107,7 +109,7 @@ async def linked(
     """
     link = await cli.app.runs.linked(external_id)
     if link is None:
-        raise NotFound(f"no attempt is linked to {external_id!r}")
+        raise NotFound(f"no attempt is linked to {external_id!r}", what="link", id=external_id)
     if cli.out.as_json:
         cli.out.json(link)
     else:
@@ -115,134 +117,54 @@ async def linked(
 
 
 @command(commands)
-async def pause(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
-    """Start no new attempt in a run.
-
-    Results and events still land, and are used when it is resumed.
-    """
-    _report(cli, await cli.app.runs.pause(id, by=by, reason=reason))
-
-
-@command(commands)
-async def resume(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
-    """Let a run go on.
-
-    This lifts a pause, replays a run whose code has been put right, or acknowledges a flag.
-    """
-    _report(cli, await cli.app.runs.resume(id, by=by, reason=reason))
-
-
-@command(commands)
-async def cancel(
-    cli: Invocation,
-    id: RunId,
-    by: By = None,
-    reason: Reason = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Run no more workflow code, not even to compensate.")
-    ] = False,
-) -> None:
-    """Cancel a run and its descendants.
-
-    This cannot be undone. An effect in flight is never interrupted.
-    """
-    _report(cli, await cli.app.runs.cancel(id, by=by, reason=reason, force=force))
-
-
-@command(commands)
-async def repair(
-    cli: Invocation,
-    id: RunId,
-    verdict: Annotated[
-        str, typer.Argument(metavar="VERDICT", help="succeeded, failed, retry or cancel.")
-    ],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="How you know.")],
-    result: Annotated[
-        Any, options.json_value("For succeeded: what the call would have returned.")
-    ] = None,
-    call: Annotated[
-        int | None, typer.Option(metavar="N", help="Which call, if several are in doubt.")
-    ] = None,
-    by: By = None,
-) -> None:
-    """Settle a call in doubt.
-
-    \b
-    succeeded  It happened. The workflow gets --result.
-    failed     It did not happen. The workflow gets CallFailed.
-    retry      It did not happen. It is tried again.
-    cancel     The call is abandoned, and the run is cancelled.
-    """
-    run = await cli.app.runs.repair(id, verdict, by=by, reason=reason, result=result, call=call)
-    _report(cli, run)
-
-
-@command(commands)
-async def retry(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
-    """Let a failed run go on from where it failed.
-
-    Finished calls are not made again. It is refused once the run has compensated.
-    """
-    _report(cli, await cli.app.runs.retry(id, by=by, reason=reason))
-
-
-@command(commands)
-async def detach(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
-    """Free the exclusive name of a run that needs repair."""
-    _report(cli, await cli.app.runs.detach(id, by=by, reason=reason))
-
-
-@command(commands)
-async def move(
-    cli: Invocation,
-    id: RunId,
-    version: Annotated[
-        str | None, typer.Argument(metavar="VERSION", help="The version that takes it on.")
-    ] = None,
-    unversioned: Annotated[
-        bool, typer.Option("--unversioned", help="To the workflow that has no version.")
-    ] = False,
-    by: By = None,
-    reason: Reason = None,
-) -> None:
-    """Hand a live run to another version of its workflow.
-
-    No worker may be at work on it, and none of its effects or operations may be unsettled.
-    """
-    if (version is None) != unversioned:
-        raise typer.BadParameter("give either VERSION or --unversioned")
-    _report(cli, await cli.app.runs.move(id, version, by=by, reason=reason))
-
-
-@command(commands)
-async def clear_copy(cli: Invocation, id: RunId, by: By = None, reason: Reason = None) -> None:
-    """Vouch that a restored run went no further elsewhere.
-
-    Its new effects then no longer start in doubt. It stays paused until it is resumed.
-    """
-    _report(cli, await cli.app.runs.clear_copy(id, by=by, reason=reason))
-
-
-@command(commands)
 async def verify(cli: Invocation, id: RunId) -> None:
     """Check a run's journal and print its head hash."""
     head = await cli.app.runs.verify(id)
-    cli.out.answer(head, {"id": id, "head": head})
+    cli.out.answer(head, {"head": head})
+
+
+@command(commands)
+async def decisions(cli: Invocation, id: RunId) -> None:
+    """List what a run has recorded with ctx.record.
+
+    A pipe gets the time, call, name and grounds.
+    """
+    cli.out.items(
+        await cli.app.runs.decisions(id),
+        {
+            "time": lambda grounds: grounds.at,
+            "call": lambda grounds: grounds.call,
+            "name": lambda grounds: grounds.name,
+            "grounds": lambda grounds: inline(grounds.value),
+        },
+        empty="No decisions.",
+    )
+
+
+@command(commands)
+async def stream(
+    cli: Invocation,
+    id: RunId,
+    after: Annotated[int, typer.Option(metavar="N", help="Go on after this position.")] = 0,
+) -> None:
+    """Print what a run's calls emit, until the run has ended.
+
+    Each line has the position, call, attempt and value. With --json, each line is one object.
+    """
+    async for chunk in cli.app.runs.stream(id, after=after):
+        cells = [chunk.position, chunk.call, chunk.attempt, inline(chunk.value)]
+        print(inline(chunk) if cli.out.as_json else "\t".join(map(str, cells)), flush=True)
 
 
 command(commands)(run_deploys.check)
 command(commands)(run_deploys.versions)
-command(commands)(run_erasure.erase)
-command(commands)(run_erasure.hold)
-command(commands)(run_erasure.release_hold)
+command(commands, "erase")(erasure.erase_run)
+holds.register(commands, "run", attrgetter("runs"))
 
 
 def _why(run: Run) -> str | None:
     return "; ".join(filter(None, [run.reason, run.flag])) or None
 
 
-def _report(cli: Invocation, run: Run) -> None:
-    if cli.out.as_json:
-        cli.out.json(run)
-    else:
-        cli.out.table([[run.id, run.status, _why(run)]])
+def report(cli: Invocation, run: Run) -> None:
+    cli.out.row([run.id, run.status, _why(run)], run)

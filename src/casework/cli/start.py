@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import options, run_limits
+from casework.cli import limits, options
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 from casework.cli.output import inline, note
@@ -25,9 +25,7 @@ async def start(
     case: Annotated[str | None, typer.Option(metavar="ID", help="Attach it to this case.")] = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for listings.")] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
-    subject: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Whom it is about, for erasure.")
-    ] = None,
+    subject: options.Subject = None,
     exclusive: Annotated[
         str | None, typer.Option(metavar="NAME", help="A name that only one live run can have.")
     ] = None,
@@ -35,14 +33,7 @@ async def start(
         bool, typer.Option("--replace", help="Cancel the run that has that name, and go next.")
     ] = False,
     priority: Annotated[int, typer.Option(metavar="N", help="A higher one starts first.")] = 0,
-    limits: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--limit",
-            metavar="NAME=VALUE",
-            help=f"Such as spend=2.50 or deadline=2h. Repeat it, for {run_limits.LISTED}.",
-        ),
-    ] = None,
+    settings: limits.Settings = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the result, and print it in place of the id.")
     ] = False,
@@ -71,7 +62,7 @@ async def start(
         exclusive=exclusive,
         replace=replace,
         priority=priority,
-        limits=run_limits.from_settings(limits),
+        limits=limits.from_settings(settings),
     )
     run = await cli.app.runs.get(handle.id)
     if cli.out.for_people and (wait or not handle.created):

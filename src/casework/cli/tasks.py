@@ -1,6 +1,5 @@
 """`casework tasks`."""
 
-from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import typer
@@ -112,11 +111,12 @@ async def open_task(
     ] = None,
     exclude: Annotated[list[str] | None, _text("NAME", "A person who may not. Repeat it.")] = None,
     priority: Annotated[str, _text("NAME", "low, normal, high or urgent.")] = "normal",
-    due: Annotated[datetime | None, instants.when("When it expires, as a denial.")] = None,
+    due: Annotated[Any, instants.when("When it expires, as a denial.")] = None,
     escalate_to: Annotated[
         list[str] | None, _text("ROLE", "At --due, add this role in place of expiring. Repeat it.")
     ] = None,
     case: Annotated[str | None, _text("ID", "The case that it belongs to.")] = None,
+    subject: options.Subject = None,
 ) -> None:
     """Open a task and print its id."""
     if escalate_to and due is None:
@@ -131,6 +131,7 @@ async def open_task(
         on_expiry="escalate" if escalate_to else "deny",
         escalate_to=escalate_to or (),
         case=case,
+        subject=subject,
     )
     cli.out.answer(task.id, task)
 
@@ -195,7 +196,7 @@ async def cancel(cli: Invocation, id: TaskId, by: By = None) -> None:
 async def backlog(cli: Invocation) -> None:
     """Count the tasks that are open, claimed or escalated."""
     count = await cli.app.tasks.backlog()
-    cli.out.answer(str(count), {"backlog": count})
+    cli.out.answer(str(count), {"count": count})
 
 
 def _verdict(task: Task) -> str | None:
@@ -206,7 +207,4 @@ def _verdict(task: Task) -> str | None:
 
 
 def _report(cli: Invocation, task: Task) -> None:
-    if cli.out.as_json:
-        cli.out.json(task)
-    else:
-        cli.out.table([[task.id, task.state, _verdict(task) or task.holder]])
+    cli.out.row([task.id, task.state, _verdict(task) or task.holder], task)

@@ -1,7 +1,6 @@
 """`casework tokens`."""
 
-from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -33,12 +32,12 @@ async def create(
             help="read, start, decide, operate, author or erase. Repeat it. Else all.",
         ),
     ] = None,
-    expires_at: Annotated[datetime | None, instants.when("When it ends. Else never.")] = None,
+    expires_at: Annotated[Any, instants.when("When it ends. Else never.")] = None,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     person = Actor(actor, roles or ())
     token = await cli.app.tokens.create(person, scopes=scopes or None, expires_at=expires_at)
-    cli.out.answer(str(token.secret), {**_record(token), "token": token.secret})
+    cli.out.answer(str(token.secret), {**_record(token), "secret": token.secret})
 
 
 @command(commands, "list")
