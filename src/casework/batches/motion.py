@@ -8,17 +8,16 @@ from casework.batches import store
 from casework.db import Transaction
 from casework.journal import ledger, rows
 from casework.journal.entries import CallKind
-from casework.journal.rows import FINAL, RunRow
-from casework.runs.listing import Staff
+from casework.journal.rows import RunRow
+from casework.runs.staffing import Staff, is_due
+from casework.runs.statuses import UNFINISHED
 
 _FROM_OUTSIDE = {CallKind.WAIT, CallKind.TASK, CallKind.DEADLINE}
-_UNFINISHED = "status NOT IN ({})".format(", ".join(f"'{status}'" for status in sorted(FINAL)))
 
 
 class Motion(IntEnum):
-    """A run has the greatest motion of itself and its descendants."""
+    """A run has the greatest motion of itself and its descendants, or else is still."""
 
-    STILL = 0
     #: It would move, but no worker has its workflow.
     UNSERVED = 1
     MOVING = 2
@@ -60,7 +59,7 @@ def _of_trees(
     motions: dict[str, Motion] = {}
     while level:
         for root, row in level:
-            if motions.get(root) is not Motion.MOVING and _is_due(tx, row, outlook):
+            if motions.get(root) is not Motion.MOVING and _would_move(tx, row, outlook):
                 if row.queue in served:
                     motions[root] = Motion.MOVING
                 elif outlook.with_unserved:
@@ -70,13 +69,11 @@ def _of_trees(
     return motions
 
 
-def _is_due(tx: Transaction, row: RunRow, outlook: Outlook) -> bool:
-    if row.owner is not None or row.ready:
+def _would_move(tx: Transaction, row: RunRow, outlook: Outlook) -> bool:
+    if row.owner is not None or is_due(row, outlook.now):
         return True
-    if row.wake_at is None or row.wake_at > max(outlook.now, outlook.horizon):
+    if not is_due(row, outlook.horizon):
         return False
-    if row.wake_at <= outlook.now:
-        return True
     # The timeout of a wait for somebody else is nothing to stay for.
     calls = ledger.load(tx, row, payloads=False)[0].open.values()
     return not any(call.kind in _FROM_OUTSIDE for call in calls)
@@ -84,4 +81,4 @@ def _is_due(tx: Transaction, row: RunRow, outlook: Outlook) -> bool:
 
 def _children(tx: Transaction, tenant: str, parents: list[str]) -> Iterable[RunRow]:
     sql = f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND parent_id IN ({{}})"
-    return map(rows.from_columns, tx.among(f"{sql} AND {_UNFINISHED}", (tenant,), parents))
+    return map(rows.from_columns, tx.among(f"{sql} AND {UNFINISHED}", (tenant,), parents))

@@ -19,10 +19,11 @@ from casework.events import part as events_part
 from casework.journal import rows
 from casework.names import check_name
 from casework.paging import Page, check_limit
-from casework.runs import listing, steering
 from casework.runs import part as runs_part
+from casework.runs import steering
 from casework.runs.control import Account
 from casework.runs.results import Results
+from casework.runs.staffing import Staff
 from casework.session import Direct, Operation, Scope
 
 Gather = Callable[[Transaction, Scope, Plan], None]
@@ -222,7 +223,7 @@ async def erase_subject(
     def cancel(tx: Transaction, scope: Scope) -> list[rows.RunKey]:
         plan = Plan(tx, scope)
         plan.add_subject(subject)
-        live, staff = plan.cancel_live(account.at(scope.now)), listing.Staff(tx)
+        live, staff = plan.cancel_live(account.at(scope.now)), Staff(tx)
         return [(row.tenant, row.id) for row in live if row.queue in staff.queues]
 
     if cancel_live:

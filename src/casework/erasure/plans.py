@@ -20,9 +20,10 @@ from casework.memory import rows as memories
 from casework.memory.rows import Version
 from casework.runs import control, ending
 from casework.runs.control import Order
+from casework.runs.statuses import UNFINISHED
 from casework.session import Scope
 
-_GOING_ON = "AND spoiled = 0 AND status || '' NOT IN ('completed', 'failed', 'cancelled')"
+_GOING_ON = f"AND spoiled = 0 AND {UNFINISHED}"
 
 
 class Plan:

@@ -58,10 +58,6 @@ class Needs(NamedTuple):
             registry.serve(self.queue, DEFINITION)
 
 
-def is_graph(queue: str) -> bool:
-    return queue.startswith(_PREFIX)
-
-
 @cache
 def _has_extra() -> bool:
     return all(map(find_spec, ("cel_expr_python", "ruamel")))

@@ -16,8 +16,7 @@ from casework.journal import ledger, rows
 from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow, RunStatus
-from casework.runs import starting
-from casework.runs.history import RECORD
+from casework.runs import history, starting
 from casework.session import Scope
 
 _FINISHED = (NodeState.SUCCEEDED, NodeState.FAILED)
@@ -38,14 +37,9 @@ def continuation_key(run_id: str) -> str:
     return f"continuation of {run_id}"
 
 
-def _arguments(call: CallState) -> dict[str, Any]:
-    given = codec.parse(call.made.body, str(call))["arguments"]
-    return {key: codec.plain(tree, str(call)) for key, tree in given.items()}
-
-
 class Progress:
     def __init__(self, tx: Transaction, row: RunRow) -> None:
-        if not launching.is_graph(row.queue):
+        if not row.is_of_graph:
             raise Invalid(f"run {row.id} is of a Python workflow, and has no graph")
         if row.erased:
             raise rows.forgotten(row.id)
@@ -107,7 +101,7 @@ class Progress:
         if (label := marks.read(text)) is None:
             self.closing = True
             if call.name == marks.EXHAUSTED:
-                self.exhaustion = _arguments(call)["standing"]
+                self.exhaustion = history.arguments_of(call)["standing"]
             return
         id = label.node
         self._calls[id].append(call.id)
@@ -117,8 +111,8 @@ class Progress:
             self._members[id][text] = call
         elif not label.preparing:
             self._own[id] = call
-        if (call.kind, call.name) == (CallKind.DATA, RECORD):
-            decision = _arguments(call)
+        if history.is_decision(call):
+            decision = history.arguments_of(call)
             name, grounds = decision["name"], decision["value"]
             question = (name, grounds["condition"]) if label.preparing else id
             self._choices[id][question] = grounds["choice"]
@@ -219,4 +213,4 @@ class Progress:
 
 def view(tx: Transaction, scope: Scope, run_id: str) -> RunGraph | None:
     row = rows.get(tx, scope.tenant, run_id)
-    return Progress(tx, row).view(tx, scope) if launching.is_graph(row.queue) else None
+    return Progress(tx, row).view(tx, scope) if row.is_of_graph else None

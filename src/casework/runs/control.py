@@ -14,6 +14,7 @@ from casework.journal.ledger import SPOILED
 from casework.journal.rows import Cancel, Naming, RunRow, RunStatus
 from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 from casework.runs import ending, exclusives, operations
+from casework.runs.statuses import UNFINISHED
 from casework.session import Scope
 from casework.tasks import store as tasks
 
@@ -130,8 +131,7 @@ def _live_children(tx: Transaction, row: RunRow) -> list[RunRow]:
     # The run's lock is held, so no child can be added that this does not see.
     children = tx.all(
         f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND parent_id = ?"
-        " AND status || '' NOT IN ('completed', 'failed', 'cancelled')"
-        " ORDER BY created_at, id FOR UPDATE",
+        f" AND {UNFINISHED} ORDER BY created_at, id FOR UPDATE",
         *(row.tenant, row.id),
     )
     return [rows.hold(tx, columns) for columns in children]

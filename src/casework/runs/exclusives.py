@@ -3,13 +3,16 @@
 from casework.db import Transaction
 from casework.journal import rows
 from casework.journal.rows import Naming, RunKey, RunRow
+from casework.runs.statuses import UNFINISHED
 
-_STILL_AT_WORK = (
+_RECENT_HOLDERS = 20
+_CLAIMS = f"naming = {Naming.CLAIMS}"
+_AT_WORK = (
     "WITH RECURSIVE tree AS (SELECT tenant, id, status FROM runs"
-    " WHERE tenant = ? AND id = ? AND naming <> 2"
+    f" WHERE tenant = ? AND id = ? AND naming <> {Naming.DETACHED}"
     " UNION ALL SELECT r.tenant, r.id, r.status FROM tree CROSS JOIN runs r"
     " WHERE r.tenant = tree.tenant AND r.parent_id = tree.id)"
-    " SELECT 1 FROM tree WHERE status NOT IN ('completed', 'failed', 'cancelled') LIMIT 1"
+    f" SELECT 1 FROM tree WHERE {UNFINISHED} LIMIT 1"
 )
 
 
@@ -19,7 +22,7 @@ def guard(tx: Transaction, tenant: str, name: str) -> None:
 
 def claimants(tx: Transaction, tenant: str, name: str) -> list[str]:
     """The holder, and then whoever is queued behind it."""
-    sql = "SELECT behind, id FROM runs WHERE tenant = ? AND exclusive = ? AND naming = 1"
+    sql = f"SELECT behind, id FROM runs WHERE tenant = ? AND exclusive = ? AND {_CLAIMS}"
     found = sorted(tx.all(sql, tenant, name), key=lambda each: each[0] is not None)
     return [run_id for _, run_id in found]
 
@@ -33,17 +36,24 @@ def lock_claimants(tx: Transaction, tenant: str, name: str) -> list[RunRow]:
 
 
 def is_at_work(tx: Transaction, tenant: str, run_id: str) -> bool:
-    return tx.one(_STILL_AT_WORK, tenant, run_id) is not None
+    """Whether the run or any descendant is live. A detached run holds nobody up."""
+    return tx.one(_AT_WORK, tenant, run_id) is not None
+
+
+def newest(tx: Transaction, tenant: str, name: str, limit: int) -> list[str]:
+    """The runs that were started with this name, live or not, the newest first."""
+    found = tx.all(
+        "SELECT id FROM runs WHERE tenant = ? AND exclusive = ?"
+        " ORDER BY created_at DESC, id DESC LIMIT ?",
+        *(tenant, name, limit),
+    )
+    return [run_id for (run_id,) in found]
 
 
 def still_at_work(tx: Transaction, tenant: str, name: str) -> str | None:
     """A recent holder that has ended, and whose descendants have not."""
-    recent = tx.all(
-        "SELECT id FROM runs WHERE tenant = ? AND exclusive = ?"
-        " ORDER BY created_at DESC, id DESC LIMIT 20",
-        *(tenant, name),
-    )
-    return next((run_id for (run_id,) in recent if is_at_work(tx, tenant, run_id)), None)
+    recent = newest(tx, tenant, name, _RECENT_HOLDERS)
+    return next((run_id for run_id in recent if is_at_work(tx, tenant, run_id)), None)
 
 
 def let_in_next(tx: Transaction, gone: RunRow, now: int) -> None:
@@ -64,6 +74,6 @@ def overlooked(tx: Transaction) -> list[RunKey]:
     """Queued runs whose way is clear, as when a descendant was the last to end."""
     queued = tx.all(
         "SELECT q.tenant, q.id, q.behind FROM runs q WHERE q.behind IS NOT NULL AND NOT EXISTS"
-        " (SELECT 1 FROM runs h WHERE h.tenant = q.tenant AND h.id = q.behind AND h.naming = 1)"
+        f" (SELECT 1 FROM runs h WHERE h.tenant = q.tenant AND h.id = q.behind AND h.{_CLAIMS})"
     )
     return [(tenant, id) for tenant, id, behind in queued if not is_at_work(tx, tenant, behind)]

@@ -53,15 +53,23 @@ def calls(tx: Transaction, row: RunRow) -> list[Call]:
     return [_call(call, f"call {call.id} of run {row.id}", links) for call in state.calls.values()]
 
 
+def is_decision(call: CallState) -> bool:
+    return (call.kind, call.name) == (CallKind.DATA, RECORD)
+
+
+def arguments_of(call: CallState) -> dict[str, Any]:
+    given = codec.parse(call.made.body, str(call))["arguments"]
+    return {key: codec.plain(tree, str(call)) for key, tree in given.items()}
+
+
 def decisions(tx: Transaction, row: RunRow) -> list[Grounds]:
     if row.erased:
         raise rows.forgotten(row.id)
     found = []
     for call in ledger.load(tx, row, payloads=True)[0].calls.values():
-        if (call.kind, call.name) == (CallKind.DATA, RECORD):
-            given = codec.parse(call.made.body, str(call))["arguments"]
-            name, value = (codec.plain(given.get(key), str(call)) for key in ("name", "value"))
-            found.append(Grounds(name, value, to_datetime(call.made.at), call.id))
+        if is_decision(call):
+            given, at = arguments_of(call), to_datetime(call.made.at)
+            found.append(Grounds(given["name"], given.get("value"), at, call.id))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Finding and listing runs, and saying why one is not moving."""
+"""Finding and listing runs."""
 
 import re
 from dataclasses import dataclass
@@ -13,15 +13,12 @@ from casework.names import check_choice
 from casework.paging import Page, make_page, read_cursor
 from casework.runs import exclusives
 from casework.runs.records import Run
+from casework.runs.staffing import SERVED, Staff, delay
 from casework.session import Scope
 
 Order = Literal["newest", "updated"]
 Condition = tuple[str, tuple[Any, ...]]
 
-_SERVED = (
-    "SELECT w.id, f.queue FROM workers w JOIN worker_queues f ON f.worker = w.id"
-    " WHERE w.expires_at >= ?"
-)
 # When a run was last updated before a given time, which later writes do not change.
 _UPDATED_AS_OF = (
     "(SELECT max(at) FROM ("
@@ -51,15 +48,6 @@ class Filter:
     search: str | None = None
 
 
-class Staff:
-    """The workers that hold a lease, and the queues that they serve."""
-
-    def __init__(self, tx: Transaction) -> None:
-        served = tx.all(_SERVED, tx.lease_time())
-        self.workers = {worker for worker, _ in served}
-        self.queues = {queue for _, queue in served}
-
-
 def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
     return describe(rows.get(tx, scope.tenant, run_id), Staff(tx), scope.now, detailed=True)
 
@@ -75,11 +63,8 @@ def find(tx: Transaction, scope: Scope, key: str) -> Run | None:
 
 
 def find_by_name(tx: Transaction, scope: Scope, name: str) -> Run | None:
-    found = exclusives.claimants(tx, scope.tenant, name)[-1:] or tx.one(
-        "SELECT id FROM runs WHERE tenant = ? AND exclusive = ?"
-        " ORDER BY created_at DESC, id DESC LIMIT 1",
-        *(scope.tenant, name),
-    )
+    tenant = scope.tenant
+    found = exclusives.claimants(tx, tenant, name)[-1:] or exclusives.newest(tx, tenant, name, 1)
     return _latest(tx, scope, found[0]) if found else None
 
 
@@ -92,7 +77,7 @@ def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
         id=row.id,
         workflow=row.workflow,
         status=row.status,
-        reason=trouble(row, detailed=detailed) or _delay(row, staff, now),
+        reason=trouble(row, detailed=detailed) or delay(row, staff, now),
         key=row.key,
         label=row.label,
         case_id=row.case_id,
@@ -122,31 +107,17 @@ def trouble(row: RunRow, *, detailed: bool) -> str | None:
     return "; ".join(filter(None, [problem, row.doubt, pause])) or None
 
 
-def _delay(row: RunRow, staff: Staff, now: int) -> str | None:
-    if row.status is RunStatus.RUNNING and row.owner not in staff.workers:
-        return f"its worker, {row.owner}, has stopped answering, and no other has taken over"
-    if row.behind is not None:
-        return f"waiting for run {row.behind}, which it replaces, and its descendants to end"
-    if row.status in (RunStatus.QUEUED, RunStatus.WAITING):
-        due = row.ready or (row.wake_at is not None and row.wake_at <= now)
-        if due and row.queue not in staff.queues:
-            wanted = f"version {row.version} of {row.workflow}" if row.version else row.workflow
-            return f"no worker has this workflow: start one that registers {wanted}"
-        return "waiting for a worker to be free, or a slot" if row.ready else row.waiting_for
-    return None
-
-
 def page(
     tx: Transaction, scope: Scope, wanted: Filter, order: Order, limit: int, after: str | None
 ) -> Page[Run]:
     check_choice(order, ("newest", "updated"), "order")
     cursor = read_cursor(after, int, str, int) if after is not None else None
     found: dict[str, tuple[int, RunRow]] = {}
-    # One index range for each status, so that finished history is never walked for live runs.
     source, of = (
         (_DESCENDANTS, [scope.tenant, wanted.ancestor]) if wanted.ancestor else ("runs", [])
     )
     related = bool(wanted.case or wanted.parent or wanted.ancestor)
+    # One index range for each status, so that finished history is never walked for live runs.
     for few, branch in _branches(tx, scope, wanted, order):
         conditions = [
             ("tenant = ?", (scope.tenant,)),
@@ -205,8 +176,8 @@ def _branches(
         return [(True, [status(live)]) for live in LIVE]
     if wanted.status in ("needs_attention", "stalled"):
         lease_time = (tx.lease_time(),)
-        unserved = (f"queue NOT IN (SELECT queue FROM ({_SERVED}) served)", lease_time)
-        deserted = (f"owner NOT IN (SELECT id FROM ({_SERVED}) served)", lease_time)
+        unserved = (f"queue NOT IN (SELECT queue FROM ({SERVED}) served)", lease_time)
+        deserted = (f"owner NOT IN (SELECT id FROM ({SERVED}) served)", lease_time)
         asking = (
             "EXISTS (SELECT 1 FROM watches w"
             " WHERE w.tenant = runs.tenant AND w.run_id = runs.id AND w.topic LIKE 'task %')",

@@ -35,6 +35,8 @@ class Shared:
 
 
 class _State(IntEnum):
+    """A waiter may have been told to try again. From `STEP` up, the call holds the lock."""
+
     WAITS = 0
     TOLD = 1
     STEP = 2
@@ -65,7 +67,7 @@ def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: b
     earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING name, since, state", *mine)
     held = tx.all(
         f"SELECT name, min(shared) FROM locks WHERE tenant = ? AND name IN ({marks(list(wanted))})"
-        " AND state >= 2 GROUP BY name",
+        f" AND state >= {_State.STEP} GROUP BY name",
         *(row.tenant, *wanted),
     )
     free = all(shared and wanted[name] for name, shared in held)
@@ -88,15 +90,17 @@ def free(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
 
 def free_steps(tx: Transaction, row: RunRow) -> None:
     """For a run whose worker is gone. Its effects are in doubt, and keep theirs."""
-    tx.execute(
-        "DELETE FROM locks WHERE tenant = ? AND run_id = ? AND state = 2", row.tenant, row.id
-    )
+    sql = f"DELETE FROM locks WHERE tenant = ? AND run_id = ? AND state = {_State.STEP}"
+    tx.execute(sql, row.tenant, row.id)
 
 
+_TELL = (
+    f"UPDATE locks SET state = {_State.TOLD} WHERE {_MINE} AND state = {_State.WAITS} RETURNING 1"
+)
 _COULD_GO = (
-    "w.state = 0 AND NOT EXISTS (SELECT 1 FROM locks mine CROSS JOIN locks other"
+    f"w.state = {_State.WAITS} AND NOT EXISTS (SELECT 1 FROM locks mine CROSS JOIN locks other"
     " WHERE mine.tenant = w.tenant AND mine.run_id = w.run_id AND mine.call = w.call"
-    " AND other.tenant = mine.tenant AND other.name = mine.name AND other.state >= 2"
+    f" AND other.tenant = mine.tenant AND other.name = mine.name AND other.state >= {_State.STEP}"
     " AND (other.run_id, other.call) <> (w.run_id, w.call)"
     " AND (mine.shared = 0 OR other.shared = 0))"
 )
@@ -120,8 +124,7 @@ def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
         if sharing and not shared:
             continue
         for row in rows.lock_those_free(tx, [(tenant, run_id)]).values():
-            sql = f"UPDATE locks SET state = 1 WHERE {_MINE} AND state = 0 RETURNING 1"
-            if tx.all(sql, tenant, run_id, call):
+            if tx.all(_TELL, tenant, run_id, call):
                 mailbox.post(tx, row, Entry(Kind.CLEARED, now, call, {"gate": Gate.LOCKS}))
                 if not (row.paused_by or row.doubt or row.problem):
                     if not shared:

@@ -8,8 +8,8 @@ from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_name
 from casework.runs import control, ownership
 from casework.runs.control import Order
-from casework.runs.listing import Staff
 from casework.runs.records import VersionInUse
+from casework.runs.staffing import Staff
 
 
 def check_version(version: int | str | None) -> str | None:

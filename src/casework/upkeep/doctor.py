@@ -15,8 +15,9 @@ from casework.deadlines import store as deadlines
 from casework.erasure import receipts
 from casework.errors import Corrupt, NotFound, Unavailable
 from casework.events import matching
+from casework.journal import rows as run_rows
 from casework.memory import rows as memories
-from casework.runs.listing import Staff
+from casework.runs.staffing import Staff
 from casework.tasks import rows as tasks
 from casework.upkeep import symptoms
 from casework.upkeep.records import Ailment, Checkup, Finding, Progress
@@ -140,7 +141,7 @@ class _Examination:
 
     def _check_runs(self) -> None:
         staff = Staff(self._store.tx)
-        for page in self._pages("runs", "id", symptoms.COLUMNS):
+        for page in self._pages("runs", "id", run_rows.COLUMNS):
             self._runs += len(page)
             for finding in symptoms.of_runs(self._store, page, staff, self._now):
                 self._note(*vars(finding).values())

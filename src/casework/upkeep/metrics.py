@@ -7,7 +7,7 @@ from casework.clock import SECOND
 from casework.db import Transaction
 from casework.extras import needs
 from casework.journal.rows import LIVE, RunStatus
-from casework.runs.listing import Staff
+from casework.runs.staffing import Staff
 from casework.session import Direct, Scope
 from casework.tasks import listing as tasks
 

@@ -18,6 +18,7 @@ from casework.db.transaction import Row
 from casework.erasure import payloads, responses
 from casework.errors import Corrupt
 from casework.events import matching
+from casework.runs.statuses import FINISHED
 from casework.upkeep import tables, tenants, trees
 from casework.upkeep.felling import Feller
 from casework.upkeep.records import Progress, Pruned
@@ -40,7 +41,7 @@ class _Candidates(NamedTuple):
     least_key: str | int = ""
 
 
-_ROOTS = f"parent_id IS NULL AND {trees.FINISHED} AND successor_id"
+_ROOTS = f"parent_id IS NULL AND {FINISHED} AND successor_id"
 _FOLLOWS = "(SELECT 1 FROM runs o WHERE o.tenant = runs.tenant AND o.successor_id = runs.id) = 1"
 # In this order: a chain ends only when its middle has gone, and a case only when its runs have.
 _CANDIDATES = (

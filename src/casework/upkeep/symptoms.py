@@ -13,10 +13,9 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import CallKind, Entry, Gate, Kind
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow, RunStatus
-from casework.runs.listing import Staff
+from casework.runs.staffing import Staff, is_due
 from casework.upkeep.records import Ailment, Finding
 
-COLUMNS = rows.COLUMNS
 RESTORE = "put the rows back as they are in a backup"
 
 _RECORDS = (
@@ -114,7 +113,6 @@ def _disagreement(row: RunRow, state: Ledger) -> str | None:
 
 
 def _neglect(tx: Transaction, row: RunRow, staff: Staff, now: int) -> Iterator[Symptom]:
-    due = row.ready or (row.wake_at is not None and row.wake_at <= now)
     if row.problem:
         advice = f"`casework runs show {row.id}` says more; put that right and resume it"
         yield Ailment.NO_WORKER, f"cannot be replayed: {row.problem}", advice
@@ -126,7 +124,7 @@ def _neglect(tx: Transaction, row: RunRow, staff: Staff, now: int) -> Iterator[S
         yield Ailment.NO_WORKER, problem, "start a worker, which takes its runs over"
     elif row.ready and row.wake_at is None:
         yield Ailment.NO_WORKER, "is ready, but in no queue", RESTORE
-    elif due and row.status is not RunStatus.PAUSED and row.queue not in staff.queues:
+    elif is_due(row, now) and row.status is not RunStatus.PAUSED and row.queue not in staff.queues:
         advice = f"start a worker whose app registers {row.queue}"
         yield Ailment.NO_WORKER, f"is due, and no worker has {row.queue}", advice
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from casework.db import Transaction
 from casework.erasure import holds
+from casework.runs.statuses import FINISHED
 
-FINISHED = "status || '' IN ('completed', 'failed', 'cancelled')"
 _LAST_IN_LINE = (
     "(SELECT l.id FROM runs l WHERE l.tenant = r.tenant"
     " AND l.first_id = coalesce(r.first_id, r.id) AND l.successor_id IS NULL)"

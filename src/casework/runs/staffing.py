@@ -1,0 +1,37 @@
+"""Which workers there are, and whether a run has one that can move it."""
+
+from casework.db import Transaction
+from casework.journal.rows import RunRow, RunStatus
+
+#: Each live worker's id with each of its queues. Takes the lease clock's time.
+SERVED = (
+    "SELECT w.id, f.queue FROM workers w JOIN worker_queues f ON f.worker = w.id"
+    " WHERE w.expires_at >= ?"
+)
+
+
+class Staff:
+    """The workers that hold a lease, and the queues that they serve."""
+
+    def __init__(self, tx: Transaction) -> None:
+        served = tx.all(SERVED, tx.lease_time())
+        self.workers = {worker for worker, _ in served}
+        self.queues = {queue for _, queue in served}
+
+
+def is_due(row: RunRow, now: int) -> bool:
+    return bool(row.ready) or (row.wake_at is not None and row.wake_at <= now)
+
+
+def delay(row: RunRow, staff: Staff, now: int) -> str | None:
+    """What a run that is in no trouble waits for."""
+    if row.status is RunStatus.RUNNING and row.owner not in staff.workers:
+        return f"its worker, {row.owner}, has stopped answering, and no other has taken over"
+    if row.behind is not None:
+        return f"waiting for run {row.behind}, which it replaces, and its descendants to end"
+    if row.status in (RunStatus.QUEUED, RunStatus.WAITING):
+        if is_due(row, now) and row.queue not in staff.queues:
+            wanted = f"version {row.version} of {row.workflow}" if row.version else row.workflow
+            return f"no worker has this workflow: start one that registers {wanted}"
+        return "waiting for a worker to be free, or a slot" if row.ready else row.waiting_for
+    return None
