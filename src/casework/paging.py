@@ -13,6 +13,8 @@ T = TypeVar("T")
 Row = TypeVar("Row")
 
 MAX_PAGE = 1000
+#: Before and after every stored time and position.
+LOWEST, HIGHEST = -(2**62), 2**62
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ def make_page(
     if len(rows) > limit:
         cursor = base64.urlsafe_b64encode(json.dumps(position(rows[limit - 1])).encode()).decode()
     return Page(tuple(item(row) for row in rows[:limit]), cursor)
+
+
+def start_after(cursor: str | None, *first: int | str) -> tuple[Any, ...]:
+    """The position that a page starts after. `first` is that of the first page."""
+    return first if cursor is None else tuple(read_cursor(cursor, *map(type, first)))
 
 
 def read_cursor(cursor: str, *types: type) -> list[Any]:

@@ -11,7 +11,7 @@ from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt, Invalid, NotFound
 from casework.journal import rows
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import LOWEST, Page, make_page, start_after
 
 RUNS = Table.of("case_runs", "tenant case_id run_id")
 HISTORY = Table.of("case_history", "tenant case_id id at line activity actor attributes")
@@ -94,7 +94,7 @@ def history(
     tx: Transaction, tenant: str, case_id: str, limit: int, after: str | None
 ) -> Page[LoggedEvent]:
     store.status_of(tx, tenant, case_id)
-    position = read_cursor(after, int, int, str) if after is not None else (-(2**62), 0, "")
+    position = start_after(after, LOWEST, 0, "")
     found = tx.all(
         "SELECT at, line, id, activity, actor, attributes FROM case_history"
         " WHERE tenant = ? AND case_id = ? AND (at, line, id) > (?, ?, ?)"

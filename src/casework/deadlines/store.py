@@ -15,7 +15,7 @@ from casework.errors import AlreadyFinal, Conflict, Corrupt, NotFound
 from casework.feed import log as feed
 from casework.journal import watches
 from casework.journal.entries import Kind
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import LOWEST, Page, make_page, start_after
 from casework.session import Scope
 from casework.sweeping import Portion
 
@@ -188,7 +188,7 @@ def sweep(
         " AND (sweep_at, case_id, name) > (?, ?, ?) ORDER BY sweep_at, case_id, name LIMIT ?",
         scope.tenant,
         scope.now,
-        *(after or (-(2**62), "", "")),
+        *(after or (LOWEST, "", "")),
         _SWEEP_BATCH,
     )
     due = sorted((case_id, name) for _, case_id, name in found)
@@ -218,7 +218,7 @@ def _sweep_one(tx: Transaction, scope: Scope, case_id: str, name: str) -> Deadli
 def _page(
     tx: Transaction, by: str, where: str, values: tuple[Any, ...], limit: int, after: str | None
 ) -> Page[Deadline]:
-    position = read_cursor(after, int, str, str) if after is not None else (-(2**62), "", "")
+    position = start_after(after, LOWEST, "", "")
     found = tx.all(
         f"SELECT {by}, {_COLUMNS} FROM deadlines WHERE tenant = ? AND {where}"
         f" AND ({by}, case_id, name) > (?, ?, ?) ORDER BY {by}, case_id, name LIMIT ?",

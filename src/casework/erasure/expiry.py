@@ -7,6 +7,7 @@ from casework.errors import Corrupt
 from casework.journal.rows import FINAL
 from casework.memory import references, rows
 from casework.memory.records import MemorySweep
+from casework.paging import LOWEST
 from casework.runs.control import Order
 from casework.session import Scope
 from casework.sweeping import Portion
@@ -20,7 +21,7 @@ def sweep(tx: Transaction, scope: Scope, after: tuple[int, str] | None) -> Porti
     found = tx.all(
         "SELECT sweep_at, id FROM memories WHERE tenant = ? AND sweep_at <= ?"
         " AND (sweep_at, id) > (?, ?) ORDER BY sweep_at, id LIMIT ?",
-        *(tenant, scope.now, *(after or (-(2**62), "")), _BATCH),
+        *(tenant, scope.now, *(after or (LOWEST, "")), _BATCH),
     )
     expired, unreadable = {}, []
     for head in rows.lock_heads(tx, tenant, [memory_id for _, memory_id in found]).values():

@@ -7,7 +7,7 @@ from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.erasure.records import Hold
 from casework.errors import Corrupt, OnHold
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import Page, make_page, start_after
 from casework.runs.control import Order
 
 Kind = Literal["memory", "run", "case"]
@@ -54,7 +54,7 @@ def page(
         "SELECT position, kind, id, held_by, reason, held_at, released_by, release_reason,"
         " released_at FROM holds WHERE tenant = ? AND position > ?"
         f"{'' if released else ' AND released_at IS NULL'} ORDER BY position LIMIT ?",
-        *(tenant, *(read_cursor(after, int) if after is not None else [0]), limit + 1),
+        *(tenant, *start_after(after, 0), limit + 1),
     )
 
     def hold(columns: Row) -> Hold:

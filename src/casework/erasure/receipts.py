@@ -10,7 +10,7 @@ from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Unavailable
 from casework.feed import log as feed
 from casework.names import new_id
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import HIGHEST, Page, make_page, start_after
 from casework.runs.control import Order
 from casework.session import Direct, Session
 
@@ -56,7 +56,7 @@ def page(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Er
     found = tx.all(
         f"SELECT {_COLUMNS} FROM erasures WHERE tenant = ? AND position < ?"
         " ORDER BY position DESC LIMIT ?",
-        *(tenant, *(read_cursor(after, int) if after is not None else [2**62]), limit + 1),
+        *(tenant, *start_after(after, HIGHEST), limit + 1),
     )
     return make_page(found, limit, _receipt, lambda columns: columns[:1])
 

@@ -10,12 +10,12 @@ from casework.events import matching
 from casework.events.matching import EVENT_COLUMNS, EventRow
 from casework.events.records import DeadLetter, Delivery
 from casework.journal import rows
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import LOWEST, Page, make_page, start_after
 from casework.session import Scope
 
 
 def page(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[DeadLetter[Any]]:
-    position = read_cursor(after, int, int) if after is not None else (-(2**62), 0)
+    position = start_after(after, LOWEST, 0)
     found = tx.all(
         f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND claimed = 0 AND erased = 0"
         " AND expires_at <= ? AND (expires_at, position) > (?, ?)"

@@ -7,7 +7,7 @@ from casework.errors import Conflict, Invalid, NotFound
 from casework.graphs import revisions
 from casework.graphs.records import GraphDraft
 from casework.names import new_id
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import Page, make_page, start_after
 from casework.session import Scope
 
 _COLUMNS = "id name generation source base_revision base_draft package actor updated_at"
@@ -33,7 +33,7 @@ def get(tx: Transaction, scope: Scope, id: str) -> GraphDraft:
 def page(
     tx: Transaction, scope: Scope, name: str | None, limit: int, after: str | None
 ) -> Page[GraphDraft]:
-    [last] = [""] if after is None else read_cursor(after, str)
+    [last] = start_after(after, "")
     condition, named = ("", ()) if name is None else ("AND name = ?", (name,))
     sql = f"{_SELECT} {condition} AND id > ? ORDER BY id LIMIT ?"
     found = tx.all(sql, scope.tenant, *named, last, limit + 1)

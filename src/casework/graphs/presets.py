@@ -12,7 +12,7 @@ from casework.db.transaction import Row
 from casework.errors import Invalid, NotFound
 from casework.graphs import reading, revisions, secrets
 from casework.graphs.records import Preset
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import Page, make_page, start_after
 from casework.runs.limits import Limits, check_limits
 from casework.session import Scope
 
@@ -66,7 +66,7 @@ def get(tx: Transaction, scope: Scope, graph: str, name: str) -> Preset:
 
 def page(tx: Transaction, scope: Scope, graph: str, limit: int, after: str | None) -> Page[Preset]:
     revisions.graph(tx, scope, graph)
-    [last] = [""] if after is None else read_cursor(after, str)
+    [last] = start_after(after, "")
     sql = f"{_SELECT} AND name > ? ORDER BY name LIMIT ?"
     found = tx.all(sql, scope.tenant, graph, last, limit + 1)
     return make_page(found, limit, _preset, lambda row: row[1:2])

@@ -11,7 +11,7 @@ from casework.errors import Conflict, Corrupt, NotFound
 from casework.feed import log as feed
 from casework.graphs import plans
 from casework.graphs.records import Diagram, Graph, GraphChange, Revision
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import HIGHEST, Page, make_page, start_after
 from casework.session import Scope
 
 _GRAPH = "SELECT name, active, latest, archived FROM graphs WHERE tenant = ?"
@@ -61,7 +61,7 @@ def graph(tx: Transaction, scope: Scope, name: str) -> Graph:
 
 
 def graphs(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[Graph]:
-    [last] = [""] if after is None else read_cursor(after, str)
+    [last] = start_after(after, "")
     found = tx.all(f"{_GRAPH} AND name > ? ORDER BY name LIMIT ?", scope.tenant, last, limit + 1)
     return make_page(found, limit, _graph, lambda row: row[:1])
 
@@ -116,14 +116,10 @@ def every(tx: Transaction, scope: Scope, name: str) -> list[Stored]:
     return list(map(_stored, tx.all(f"{_OF_NAME} ORDER BY number", scope.tenant, name)))
 
 
-def _before(after: str | None) -> int:
-    return 2**62 if after is None else int(read_cursor(after, int)[0])
-
-
 def page(tx: Transaction, scope: Scope, name: str, limit: int, after: str | None) -> Page[Revision]:
     graph(tx, scope, name)
     sql = f"{_OF_NAME} AND number < ? ORDER BY number DESC LIMIT ?"
-    found = tx.all(sql, scope.tenant, name, _before(after), limit + 1)
+    found = tx.all(sql, scope.tenant, name, *start_after(after, HIGHEST), limit + 1)
     return make_page(found, limit, lambda row: _stored(row).record, lambda row: row[1:2])
 
 
@@ -139,7 +135,7 @@ def history(
     found = tx.all(
         "SELECT action, revision, actor, at, seq FROM graph_log"
         " WHERE tenant = ? AND name = ? AND seq < ? ORDER BY seq DESC LIMIT ?",
-        *(scope.tenant, name, _before(after), limit + 1),
+        *(scope.tenant, name, *start_after(after, HIGHEST), limit + 1),
     )
     return make_page(found, limit, _change, lambda row: row[4:])
 

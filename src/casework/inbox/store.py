@@ -20,6 +20,7 @@ from casework.erasure.responses import Quote
 from casework.errors import CaseworkError, Corrupt, Unavailable
 from casework.inbox import outcomes
 from casework.inbox.records import ClaimState
+from casework.paging import LOWEST
 from casework.sweeping import Portion
 
 logger = logging.getLogger("casework.inbox")
@@ -230,7 +231,7 @@ def sweep(
         "SELECT expires_at, holder, tenant, scope, id FROM inbox"
         " WHERE expires_at <= ? AND (expires_at, holder) > (?, ?)"
         " ORDER BY expires_at, holder LIMIT ?",
-        *(now, *(after or (-(2**62), "")), _SWEEP_BATCH),
+        *(now, *(after or (LOWEST, "")), _SWEEP_BATCH),
     )
     keys = [Key(*columns[2:]) for columns in found if tenant in (None, columns[2])]
     removed = 0

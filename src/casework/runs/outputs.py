@@ -7,6 +7,7 @@ from casework.clock import to_datetime
 from casework.db import Table, Transaction
 from casework.journal import rows
 from casework.journal.rows import RunRow
+from casework.paging import HIGHEST
 from casework.runs.records import Chunk, Link
 
 _CHUNKS = Table.of("chunks", "tenant run_id position call attempt at delivery body")
@@ -58,7 +59,7 @@ def read(
         "SELECT position, call, attempt, body, at FROM chunks"
         " WHERE tenant = ? AND run_id = ? AND position > ? AND call BETWEEN ? AND ?"
         " ORDER BY position LIMIT ?",
-        *(row.tenant, row.id, after, call or 0, call or 2**62, limit),
+        *(row.tenant, row.id, after, call or 0, call or HIGHEST, limit),
     )
     name = f"a chunk of run {row.id}"
     return [

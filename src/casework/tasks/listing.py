@@ -10,7 +10,7 @@ from typing import Any
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.db.transaction import Row, marks
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import Page, make_page, read_cursor, start_after
 from casework.session import Scope
 from casework.tasks import rows
 from casework.tasks.records import Actor, Task, TaskChange, TaskState
@@ -113,7 +113,7 @@ def _records(reader: _Reader, after: str | None) -> Iterator[Placed]:
     state = reader.wanted.state
     unswept = reader.every("sweep_at <= ?", reader.scope.now) if state == TaskState.EXPIRED else []
     where = ("state = ?", state) if state else ("1 = 1",)
-    start = tuple(read_cursor(after, int)) if after is not None else (0,)
+    start = start_after(after, 0)
     return reader.in_order(where, "position", start, [((row.position,), row) for row in unswept])
 
 

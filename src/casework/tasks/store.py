@@ -19,6 +19,7 @@ from casework.errors import (
 from casework.feed import log as feed
 from casework.journal import watches
 from casework.journal.entries import Kind
+from casework.paging import LOWEST
 from casework.session import Scope
 from casework.sweeping import Portion
 from casework.tasks import rows
@@ -202,7 +203,7 @@ def sweep(tx: Transaction, scope: Scope, after: tuple[int, int] | None) -> Porti
     found = tx.all(
         "SELECT sweep_at, position, id FROM tasks WHERE tenant = ? AND sweep_at <= ?"
         " AND (sweep_at, position) > (?, ?) ORDER BY sweep_at, position LIMIT ?",
-        *(scope.tenant, scope.now, *(after or (-(2**62), 0)), _SWEEP_BATCH),
+        *(scope.tenant, scope.now, *(after or (LOWEST, 0)), _SWEEP_BATCH),
     )
     ids = sorted(task_id for _, _, task_id in found)
     watches.lock_watchers(tx, scope.tenant, [topic(task_id) for task_id in ids])

@@ -11,6 +11,7 @@ from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import new_id
+from casework.paging import LOWEST
 from casework.runs import control, copies, ownership
 from casework.runs.control import Order
 from casework.upkeep import tenants
@@ -27,7 +28,7 @@ _MAY_ACT = (*sorted(LIVE, key=lambda status: status is not RunStatus.PAUSED), Ru
 
 _RUNS_A_PAGE = 200
 _Place = tuple[int, str]
-_START = (-(2**62), "")
+_START = (LOWEST, "")
 
 
 def free_runs(tx: Transaction, names: Iterable[str], now: int) -> None:

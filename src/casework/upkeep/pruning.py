@@ -18,6 +18,7 @@ from casework.db.transaction import Row
 from casework.erasure import payloads, responses
 from casework.errors import Corrupt
 from casework.events import matching
+from casework.paging import HIGHEST, LOWEST
 from casework.runs.statuses import FINISHED
 from casework.upkeep import tables, tenants, trees
 from casework.upkeep.felling import Feller
@@ -117,7 +118,7 @@ class _Pruner:
         def read(after: Row, tx: Transaction) -> list[Row]:
             return tx.all(sql, self._reach.cutoff, self._tenant, *after)
 
-        after: Row = (-(2**62), least_key)
+        after: Row = (LOWEST, least_key)
         while found := await self._database.read(partial(read, after)):
             if keys := [key for _, key, is_wanted in found if is_wanted]:
                 yield keys
@@ -208,7 +209,7 @@ class _Pruner:
             # Changes have the position 0 until somebody reads the feed.
             where, values = ("position = 0 AND arrival > ?", after[1:2])
             if numbered:
-                last = 2**62 if read_until is None else read_until
+                last = HIGHEST if read_until is None else read_until
                 where, values = "position > ? AND position <= ?", (after[0], last)
             found = tx.all(
                 f"SELECT position, arrival, at FROM changes WHERE tenant = ? AND {where}"
