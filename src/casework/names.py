@@ -1,10 +1,11 @@
-"""What an id, a name, a business key or an operator's note may be."""
+"""What an id, a name, a business key, a number or an operator's note may be."""
 
 import os
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import islice
 from typing import TypeVar
+from zoneinfo import ZoneInfo
 
 from casework.clock import system_clock
 from casework.errors import Invalid
@@ -87,6 +88,13 @@ def check_keys(keys: Keys | None) -> Pairs:
         if len(pairs) > MAX_KEYS:
             raise Invalid(f"there are more than {MAX_KEYS} keys, which is the limit")
     return tuple(pairs)
+
+
+def check_zone(tz: str | ZoneInfo) -> ZoneInfo:
+    try:
+        return tz if isinstance(tz, ZoneInfo) else ZoneInfo(check_name(tz, "the time zone"))
+    except (LookupError, ValueError, OSError):
+        raise Invalid(f"{tz!r} is not a time zone: use a name such as 'Europe/Berlin'") from None
 
 
 def new_id() -> str:

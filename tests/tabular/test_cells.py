@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from casework.tabular.dates import Dates
-from casework.tabular.doubts import Ambiguous
+from casework.tabular.habits import Ambiguous
 from casework.tabular.numbers import Numbers
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 from casework.clock import from_datetime
 from casework.errors import Invalid
-from casework.names import check_count, check_name
+from casework.names import check_count, check_name, check_zone
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _MAX_DAYS = 36_500
@@ -32,7 +32,7 @@ class Calendar:
         closed: Iterable[date] = (),
         closing_hour: int | time | None = None,
     ) -> None:
-        self._zone = time_zone(tz)
+        self._zone = check_zone(tz)
         self._holidays = _public_holidays(country, subdivision)
         if isinstance(weekend, str | int):
             raise Invalid("for the weekend, give a list such as ['sat', 'sun']")
@@ -102,13 +102,6 @@ class Calendar:
             return wanted.astimezone(UTC).astimezone(self._zone)
         except OverflowError:
             raise Invalid("the result lies outside the years 1 to 9999") from None
-
-
-def time_zone(tz: str | ZoneInfo) -> ZoneInfo:
-    try:
-        return tz if isinstance(tz, ZoneInfo) else ZoneInfo(check_name(tz, "the time zone"))
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise Invalid(f"{tz!r} is not a time zone: use a name such as 'Europe/Berlin'") from None
 
 
 def _weekday(day: int | str) -> int:

@@ -10,7 +10,7 @@ from casework.clock import SECOND, from_datetime, system_clock, to_datetime
 from casework.db import Transaction
 from casework.errors import Invalid, NotFound
 from casework.journal import rows
-from casework.names import check_choice, check_name
+from casework.names import check_choice, check_name, check_zone
 from casework.runs import starting
 from casework.runs.starting import Launch, Start
 from casework.session import Scope
@@ -41,15 +41,11 @@ class Schedule:
         overlap: str,
         launch: Callable[[datetime], Launch],
     ) -> "Schedule":
-        try:
-            zone = tz if isinstance(tz, ZoneInfo) else ZoneInfo(check_name(tz, "tz"))
-        except (LookupError, ValueError, OSError):
-            raise Invalid(f"{tz!r} is not a time zone: give one such as 'Europe/Berlin'") from None
         schedule = cls(
             tenant,
             workflow,
             " ".join(check_name(cron, "the cron expression").split()),
-            zone,
+            check_zone(tz),
             check_choice(missed, ("latest", "all", "none"), "missed"),
             check_choice(overlap, ("skip", "allow"), "overlap"),
             launch,

@@ -2,12 +2,10 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, tzinfo
-from zoneinfo import ZoneInfo
+from datetime import UTC, date, datetime, time
 
-from casework.errors import Invalid
-from casework.names import check_choice
-from casework.tabular.doubts import Ambiguous, Habit
+from casework.names import check_choice, check_zone
+from casework.tabular.habits import Ambiguous, Habit
 
 _ORDERS = ("dmy", "mdy", "ymd")
 # Not the calendar module's names, which follow the process's locale.
@@ -33,7 +31,7 @@ class Dates:
         if order is not None:
             check_choice(order, _ORDERS, "--dates")
         self._habit = Habit(order, "give the order with --dates dmy, mdy or ymd")
-        self._zone = None if tz is None else _zone(tz)
+        self._zone = None if tz is None else check_zone(tz)
 
     def witness(self, text: str) -> None:
         if not _iso(text):
@@ -74,13 +72,6 @@ class Dates:
         if isinstance(meanings, dict):
             meanings = self._habit.choose(text, meanings, "a date such as 2024-12-31")
         return datetime.combine(meanings, of_day)
-
-
-def _zone(name: str) -> tzinfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise Invalid(f"there is no time zone {name!r}: try Europe/Berlin or UTC") from None
 
 
 def _iso(text: str) -> datetime | None:

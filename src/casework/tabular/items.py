@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from casework.errors import Invalid
 from casework.tabular.dates import Dates
-from casework.tabular.doubts import Ambiguous
+from casework.tabular.habits import Ambiguous
 from casework.tabular.numbers import Numbers
 from casework.tabular.sheets import Row, Sheet
 from casework.tabular.text import TextFile

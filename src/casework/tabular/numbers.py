@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 
 from casework.names import check_choice
-from casework.tabular.doubts import Habit
+from casework.tabular.habits import Habit
 
 _CURRENCY = re.compile(r"[$€£¥₹]")
 
