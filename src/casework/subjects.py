@@ -26,6 +26,20 @@ def link_digest(tx: Transaction, tenant: str, kind: Kind, thing: str, digest: st
         )
 
 
+def digest_of(tx: Transaction, tenant: str, kind: Kind, thing: str) -> str | None:
+    sql = "SELECT subject FROM subjects WHERE tenant = ? AND kind = ? AND id = ?"
+    found = tx.one(sql, tenant, kind, thing)
+    return found[0] if found else None
+
+
+def copy_links(tx: Transaction, tenant: str, old_run: str, new_run: str) -> None:
+    tx.execute(
+        "INSERT INTO subjects (tenant, kind, id, subject) SELECT tenant, kind, ?, subject"
+        " FROM subjects WHERE tenant = ? AND kind = 'run' AND id = ? ON CONFLICT DO NOTHING",
+        *(new_run, tenant, old_run),
+    )
+
+
 def unlink(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
     tx.among(
         "DELETE FROM subjects WHERE tenant = ? AND kind = ? AND id IN ({})", (tenant, kind), things

@@ -51,15 +51,13 @@ def _every(page: Callable[[int, str | None], Page[T]]) -> tuple[T, ...]:
 def export(tx: Transaction, tenant: str, case_id: str) -> CaseFile:
     case = store.get(tx, tenant, case_id)
     digests = links.attachments(tx, tenant, case_id)
-    sql = "SELECT subject FROM subjects WHERE tenant = ? AND kind = 'case' AND id = ?"
-    subject = tx.one(sql, tenant, case_id)
     return CaseFile(
         case,
         tuple(pair for pair in case.keys if store.holder(tx, tenant, (pair,)) == case_id),
         _every(partial(deadlines.of_case, tx, tenant, case_id)),
         tuple(links.attachment(tx, tenant, case_id, digest) for digest in digests),
         _every(partial(links.history, tx, tenant, case_id)),
-        subject[0] if subject else None,
+        subjects.digest_of(tx, tenant, "case", case_id),
     )
 
 
@@ -118,10 +116,8 @@ def restore(tx: Transaction, scope: Scope, file: CaseFile) -> None:
     state = codec.store(case.state, None, "the case's state")
     opened_at = from_datetime(case.opened_at, "opened_at")
     row = (case.id, case.kind, str(case.status), state, case.version, opened_at, scope.real_now)
-    tx.insert(store.CASES, (tenant, *row))
-    if case.status is CaseStatus.CLOSED:
-        sql = "UPDATE cases SET closed_at = ? WHERE tenant = ? AND id = ?"
-        tx.execute(sql, scope.real_now, tenant, case.id)
+    closed_at = scope.real_now if case.status is CaseStatus.CLOSED else None
+    tx.insert(store.CASES, (tenant, *row, closed_at))
     subjects.link_digest(tx, tenant, "case", case.id, file.subject_digest)
     for place, pair in enumerate(dict.fromkeys(case.keys)):
         tx.insert(store.KEYS, (tenant, case.id, place, *pair, int(pair in file.held_keys)))

@@ -35,7 +35,7 @@ def attach_run(tx: Transaction, tenant: str, case_id: str, run_id: str) -> bool:
 
 
 def detach_run(tx: Transaction, tenant: str, case_id: str, run_id: str) -> bool:
-    store.status_of(tx, tenant, case_id)
+    store.check_exists(tx, tenant, case_id)
     sql = "UPDATE runs SET case_id = NULL WHERE tenant = ? AND id = ? AND case_id = ?"
     tx.execute(sql, tenant, run_id, case_id)
     sql = "DELETE FROM case_runs WHERE tenant = ? AND case_id = ? AND run_id = ? RETURNING position"
@@ -63,7 +63,7 @@ def attach(tx: Transaction, tenant: str, case_id: str, data: bytes) -> str:
 
 
 def attachments(tx: Transaction, tenant: str, case_id: str) -> list[str]:
-    store.status_of(tx, tenant, case_id)
+    store.check_exists(tx, tenant, case_id)
     sql = "SELECT digest FROM case_attachments WHERE tenant = ? AND case_id = ? ORDER BY position"
     digests = [digest for (digest,) in tx.all(sql, tenant, case_id)]
     if any(len(digest) != 64 for digest in digests):
@@ -73,7 +73,7 @@ def attachments(tx: Transaction, tenant: str, case_id: str) -> list[str]:
 
 
 def attachment(tx: Transaction, tenant: str, case_id: str, digest: str) -> bytes:
-    store.status_of(tx, tenant, case_id)
+    store.check_exists(tx, tenant, case_id)
     sql = "SELECT data FROM case_attachments WHERE tenant = ? AND case_id = ? AND digest = ?"
     found = tx.one(sql, tenant, case_id, digest)
     name = f"attachment {digest} of case {case_id}"
@@ -93,7 +93,7 @@ def erase_attachment(tx: Transaction, tenant: str, case_id: str, digest: str) ->
 def history(
     tx: Transaction, tenant: str, case_id: str, limit: int, after: str | None
 ) -> Page[LoggedEvent]:
-    store.status_of(tx, tenant, case_id)
+    store.check_exists(tx, tenant, case_id)
     position = start_after(after, LOWEST, 0, "")
     found = tx.all(
         "SELECT at, line, id, activity, actor, attributes FROM case_history"

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from casework.cases import store
 from casework.cases.records import Case, CaseStatus, Census
 from casework.db import Transaction
+from casework.deadlines.store import UNACKNOWLEDGED
 from casework.paging import Page, make_page, read_cursor
 from casework.session import Scope
 
@@ -54,10 +55,7 @@ def census(tx: Transaction, scope: Scope) -> Census:
         scope.now,
         scope.now,
     )
-    [(breached,)] = tx.all(
-        "SELECT count(*) FROM deadlines"
-        " WHERE tenant = ? AND state = 'breached' AND acknowledged_by IS NULL",
-        scope.tenant,
-    )
+    sql = f"SELECT count(*) FROM deadlines WHERE tenant = ? AND {UNACKNOWLEDGED}"
+    [(breached,)] = tx.all(sql, scope.tenant)
     age = timedelta(microseconds=max(scope.now - min(opened), 0)) if opened else None
     return Census(count, age, due, breached)

@@ -16,7 +16,7 @@ from casework.names import Pairs, new_id
 from casework.session import Scope
 
 COLUMNS = "id, kind, status, state, version, opened_at"
-CASES = Table.of("cases", "tenant id kind status state version opened_at recorded_at")
+CASES = Table.of("cases", "tenant id kind status state version opened_at recorded_at closed_at")
 KEYS = Table.of("case_keys", "tenant case_id place namespace value held")
 
 
@@ -52,6 +52,10 @@ def status_of(tx: Transaction, tenant: str, case_id: str, lock: str = "") -> Cas
     if found is None:
         raise missing(case_id)
     return _status(case_id, found[0])
+
+
+def check_exists(tx: Transaction, tenant: str, case_id: str) -> None:
+    status_of(tx, tenant, case_id)
 
 
 def lock(tx: Transaction, tenant: str, case_id: str) -> CaseStatus:
@@ -124,9 +128,8 @@ def open_or_find(tx: Transaction, scope: Scope, matter: Matter) -> tuple[str, bo
     if existing := holder(tx, scope.tenant, matter.keys):
         return existing, False
     case_id, status = new_id(), str(CaseStatus.OPEN)
-    tx.insert(
-        CASES, (scope.tenant, case_id, matter.kind, status, b"null", 0, scope.now, scope.real_now)
-    )
+    times = scope.now, scope.real_now, None
+    tx.insert(CASES, (scope.tenant, case_id, matter.kind, status, b"null", 0, *times))
     for place, pair in enumerate(matter.keys):
         tx.insert(KEYS, (scope.tenant, case_id, place, *pair, 1))
     subjects.link(tx, scope.tenant, "case", case_id, matter.subject or scope.subject)

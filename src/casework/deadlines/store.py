@@ -28,6 +28,8 @@ _DEADLINES = Table.of("deadlines", f"tenant {_STORED} attention_at sweep_at", ke
 _SWEEP_BATCH = 200
 
 DEADLINE = codec.Shape(Deadline)
+#: The condition of an index, to the letter.
+UNACKNOWLEDGED = "state = 'breached' AND acknowledged_by IS NULL"
 OUTSTANDING = (DeadlineState.PENDING, DeadlineState.WARNED)
 
 
@@ -96,7 +98,7 @@ def find(tx: Transaction, tenant: str, case_id: str, name: str) -> Deadline | No
 def get(tx: Transaction, tenant: str, case_id: str, name: str) -> Deadline:
     if deadline := find(tx, tenant, case_id, name):
         return deadline
-    cases.status_of(tx, tenant, case_id)
+    cases.check_exists(tx, tenant, case_id)
     raise NotFound(f"case {case_id} has no deadline {name!r}", what="deadline", id=name)
 
 
@@ -136,10 +138,7 @@ def _change(tx: Transaction, scope: Scope, deadline: Deadline) -> Deadline:
     if deadline.state is DeadlineState.BREACHED:
         cases.write_status(tx, scope, deadline.case_id, CaseStatus.ESCALATED)
     for warning in (True, False):
-        if _is_news(deadline, warning=warning):
-            body = codec.store(deadline, DEADLINE, "the deadline")
-            topic = _topic(deadline.case_id, deadline.name, warning=warning)
-            watches.tell(tx, scope.tenant, topic, Kind.SUCCEEDED, body, scope.real_now)
+        _tell_watchers(tx, scope.tenant, deadline, scope.real_now, warning=warning)
     return deadline
 
 
@@ -151,8 +150,14 @@ def _topics(case_id: str, name: str) -> list[str]:
     return [_topic(case_id, name, warning=warning) for warning in (True, False)]
 
 
-def _is_news(deadline: Deadline, *, warning: bool) -> bool:
-    return deadline.state not in OUTSTANDING or (warning and deadline.state is DeadlineState.WARNED)
+def _tell_watchers(
+    tx: Transaction, tenant: str, deadline: Deadline, at: int, *, warning: bool
+) -> None:
+    """Once it has ended, or has been warned of if that is what they wait for."""
+    if deadline.state not in OUTSTANDING or (warning and deadline.state is DeadlineState.WARNED):
+        topic = _topic(deadline.case_id, deadline.name, warning=warning)
+        body = codec.store(deadline, DEADLINE, "the deadline")
+        watches.tell(tx, tenant, topic, Kind.SUCCEEDED, body, at)
 
 
 def watch(
@@ -161,9 +166,7 @@ def watch(
     cases.lock(tx, scope.tenant, case_id)
     deadline, topic = get(tx, scope.tenant, case_id, name), _topic(case_id, name, warning=warning)
     watches.begin(tx, scope.tenant, scope.run_id or "", call, topic)
-    if _is_news(deadline, warning=warning):
-        body = codec.store(deadline, DEADLINE, "the deadline")
-        watches.tell(tx, scope.tenant, topic, Kind.SUCCEEDED, body, scope.now)
+    _tell_watchers(tx, scope.tenant, deadline, scope.now, warning=warning)
 
 
 def acknowledge(
@@ -232,7 +235,7 @@ def _page(
 def of_case(
     tx: Transaction, tenant: str, case_id: str, limit: int, after: str | None
 ) -> Page[Deadline]:
-    cases.status_of(tx, tenant, case_id)
+    cases.check_exists(tx, tenant, case_id)
     return _page(tx, "due", "case_id = ?", (tenant, case_id), limit, after)
 
 
@@ -241,5 +244,4 @@ def due(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[De
 
 
 def breached(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Deadline]:
-    where = "state = 'breached' AND acknowledged_by IS NULL"
-    return _page(tx, "due", where, (tenant,), limit, after)
+    return _page(tx, "due", UNACKNOWLEDGED, (tenant,), limit, after)

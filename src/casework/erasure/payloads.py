@@ -1,4 +1,4 @@
-"""Removing the content of runs, cases, events and tasks. Ids, times and hashes stay."""
+"""Removing the content of memories, runs, cases, events and tasks. Ids, times and hashes stay."""
 
 from casework import codec, subjects
 from casework.db import Transaction
@@ -6,6 +6,7 @@ from casework.erasure import responses
 from casework.events import matching
 from casework.journal import rows
 from casework.journal.rows import RunRow
+from casework.memory import rows as memories
 from casework.runs import outputs
 from casework.session import Scope
 from casework.tasks import rows as task_rows
@@ -14,6 +15,31 @@ from casework.tasks import store as task_store
 _NO_CONTENT = codec.dump(
     {"summary": "(erased)"} | dict.fromkeys(["proposal", "evidence", "confidence", "cost", "type"])
 )
+
+
+def erase_memories(tx: Transaction, tenant: str, losses: dict[str, tuple[int, ...]]) -> None:
+    """By id, the versions to remove. An id that loses its current one becomes a tombstone."""
+    responses.erase(tx, tenant, "memory", list(losses))
+    heads = memories.heads(tx, tenant, losses).values()
+    whole = [head for head in heads if head.version in losses[head.id]]
+    tx.among(
+        "DELETE FROM memory_versions WHERE (tenant, id) IN"
+        " (SELECT tenant, id FROM memories WHERE position IN ({}))",
+        (),
+        [head.position for head in whole],
+    )
+    tx.among(
+        "UPDATE memories SET subject = NULL, purpose = NULL, untrusted = NULL,"
+        " sensitivity = NULL, created_at = NULL, ends_at = NULL, sweep_at = NULL,"
+        " folder = NULL, name = NULL WHERE position IN ({})",
+        (),
+        [head.position for head in whole],
+    )
+    tx.unindex_words([head.position for head in whole])
+    for head in heads:
+        if head.version not in losses[head.id]:
+            sql = "DELETE FROM memory_versions WHERE tenant = ? AND id = ? AND version IN ({})"
+            tx.among(sql, (tenant, head.id), losses[head.id])
 
 
 def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from casework import subjects
 from casework.cases import store as cases
 from casework.db import Transaction
-from casework.erasure import holds, payloads, receipts, responses
+from casework.erasure import holds, payloads, receipts
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Outstanding
 from casework.events import matching
@@ -187,7 +187,7 @@ class Plan:
                 runs=[row.id for row in live[:100]],
             )
         self._stop_readers(order.now)
-        self._erase_memories(losses)
+        payloads.erase_memories(tx, tenant, losses)
         erased = self._summary(losses)
         payloads.erase_tasks(tx, self._scope, list(erased.tasks), order.by)
         payloads.erase_runs(tx, tenant, [self._runs[run_id] for run_id in erased.runs])
@@ -216,27 +216,3 @@ class Plan:
             if row.cancel:
                 with suppress(Corrupt, NotFound):
                     ending.end_without_a_worker(self._tx, row, now)
-
-    def _erase_memories(self, losses: dict[str, tuple[int, ...]]) -> None:
-        tx, tenant = self._tx, self._tenant
-        responses.erase(tx, tenant, "memory", list(losses))
-        heads = memories.heads(tx, tenant, losses).values()
-        whole = [head for head in heads if head.version in losses[head.id]]
-        tx.among(
-            "DELETE FROM memory_versions WHERE (tenant, id) IN"
-            " (SELECT tenant, id FROM memories WHERE position IN ({}))",
-            (),
-            [head.position for head in whole],
-        )
-        tx.among(
-            "UPDATE memories SET subject = NULL, purpose = NULL, untrusted = NULL,"
-            " sensitivity = NULL, created_at = NULL, ends_at = NULL, sweep_at = NULL,"
-            " folder = NULL, name = NULL WHERE position IN ({})",
-            (),
-            [head.position for head in whole],
-        )
-        tx.unindex_words([head.position for head in whole])
-        for head in heads:
-            if head.version not in losses[head.id]:
-                sql = "DELETE FROM memory_versions WHERE tenant = ? AND id = ? AND version IN ({})"
-                tx.among(sql, (tenant, head.id), losses[head.id])

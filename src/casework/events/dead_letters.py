@@ -13,12 +13,17 @@ from casework.journal import rows
 from casework.paging import LOWEST, Page, make_page, start_after
 from casework.session import Scope
 
+_DEAD = "FROM events WHERE tenant = ? AND claimed = 0 AND erased = 0 AND expires_at <= ?"
+
+
+def count(tx: Transaction, scope: Scope) -> int:
+    return int(tx.all(f"SELECT count(*) {_DEAD}", scope.tenant, scope.now)[0][0])
+
 
 def page(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[DeadLetter[Any]]:
     position = start_after(after, LOWEST, 0)
     found = tx.all(
-        f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND claimed = 0 AND erased = 0"
-        " AND expires_at <= ? AND (expires_at, position) > (?, ?)"
+        f"SELECT {EVENT_COLUMNS} {_DEAD} AND (expires_at, position) > (?, ?)"
         " ORDER BY expires_at, position LIMIT ?",
         scope.tenant,
         scope.now,

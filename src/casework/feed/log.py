@@ -26,9 +26,14 @@ def has_news(tx: Transaction, tenant: str) -> bool:
     return bool(_unnumbered(tx, tenant, 1))
 
 
+def lock(tx: Transaction, tenant: str) -> None:
+    """For whoever numbers changes or removes them."""
+    tx.lock_names([f"feed\0{tenant}"])
+
+
 def number(tx: Transaction, tenant: str) -> bool:
     """Whether it has left some for another time."""
-    tx.lock_names([f"feed\0{tenant}"])
+    lock(tx, tenant)
     last = head(tx, tenant)
     arrivals = _unnumbered(tx, tenant, _NUMBERED_AT_ONCE)
     for position, arrival in enumerate(arrivals, last + 1):

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from casework import subjects
 from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.errors import Conflict, Invalid, NotFound
@@ -10,6 +11,7 @@ from casework.graphs import plans, presets, progress, revisions
 from casework.graphs.orders import Order
 from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
+from casework.memory import references
 from casework.runs import limits
 from casework.runs.control import Account
 from casework.runs.limits import Limits
@@ -56,7 +58,9 @@ def continuation(
     def along(tx: Transaction, new: RunRow) -> None:
         if rows.lock(tx, row.tenant, run_id).erased:  # since it was read
             raise rows.forgotten(run_id)
-        _inherit_links(tx, row, new)
+        # It holds the old run's values, so erasing a memory or a subject must find it too.
+        subjects.copy_links(tx, row.tenant, run_id, new.id)
+        references.copy_readings(tx, row.tenant, run_id, new.id)
         if first.along:
             first.along(tx, new)
 
@@ -69,19 +73,3 @@ def continuation(
         "priority": row.priority,
         "exclusive": None if row.naming == Naming.DETACHED else row.exclusive,
     }
-
-
-def _inherit_links(tx: Transaction, old: RunRow, new: RunRow) -> None:
-    """It holds the old run's values, so erasing a memory or a subject must find it too."""
-    keys = (new.id, old.tenant, old.id)
-    tx.execute(
-        "INSERT INTO subjects (tenant, kind, id, subject) SELECT tenant, kind, ?, subject"
-        " FROM subjects WHERE tenant = ? AND kind = 'run' AND id = ? ON CONFLICT DO NOTHING",
-        *keys,
-    )
-    tx.execute(
-        "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
-        " SELECT DISTINCT tenant, id, version, ?, 0 FROM memory_readers"
-        " WHERE tenant = ? AND run_id = ?",
-        *keys,
-    )

@@ -28,6 +28,16 @@ def note_readers(tx: Transaction, scope: Scope, result: Memory | list[Memory]) -
             )
 
 
+def copy_readings(tx: Transaction, tenant: str, old_run: str, new_run: str) -> None:
+    """For a run that is given another's values. Its replay needs none of those memories."""
+    tx.execute(
+        "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
+        " SELECT DISTINCT tenant, id, version, ?, 0 FROM memory_readers"
+        " WHERE tenant = ? AND run_id = ?",
+        *(new_run, tenant, old_run),
+    )
+
+
 def readers(tx: Transaction, tenant: str, ids: list[str]) -> list[tuple[rows.Version, str, bool]]:
     found = tx.fetch(_READERS, [(tenant, memory_id) for memory_id in ids])
     return [

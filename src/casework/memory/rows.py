@@ -20,7 +20,7 @@ _VERSIONS = Table.of(
     " keep_for digest provenance content",
     key=3,
 )
-_SOURCES = Table.of("memory_lineage", "tenant id version source_id source_version", key=3)
+LINEAGE = Table.of("memory_lineage", "tenant id version source_id source_version", key=3)
 _HEADS = Table.of("memories", "tenant id position version subject purpose ends_at", key=2)
 
 
@@ -102,7 +102,7 @@ def load(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> list[Memory
     keys = [(tenant, *version) for version in wanted]
     stored = {columns[1:3]: columns for columns in tx.fetch(_VERSIONS, keys)}
     sources: dict[Row, list[Version]] = {version: [] for version in wanted}
-    for link in tx.fetch(_SOURCES, keys):
+    for link in tx.fetch(LINEAGE, keys):
         sources[link[1:3]].append((link[3], link[4]))
     return [_memory(owners[key[0]], stored[key], sources[key]) for key in wanted if key in stored]
 

@@ -16,7 +16,6 @@ _VERSIONS = Table.of(
     "tenant id version untrusted sensitivity written_by created_at expires_at keep_for digest"
     " provenance content embedding",
 )
-_LINEAGE = Table.of("memory_lineage", "tenant id version source_id source_version")
 # A held memory has no `sweep_at`, so that it cannot crowd out those that a sweep may take.
 _UNLESS_HELD = (
     "CASE WHEN NOT EXISTS (SELECT 1 FROM holds h WHERE h.tenant = memories.tenant"
@@ -83,7 +82,7 @@ def remember(tx: Transaction, scope: Scope, note: Note, expires_at: int | None) 
         _VERSIONS, (tenant, memory_id, version, untrusted, sensitivity, *stored, note.embedding)
     )
     for source in dict.fromkeys(source[:2] for source in note.sources):
-        tx.insert(_LINEAGE, (tenant, memory_id, version, *source))
+        tx.insert(rows.LINEAGE, (tenant, memory_id, version, *source))
     tx.index_words(tenant, position, words.tokens(tenant, note.subject, words.split(note.text)))
     return rows.load(tx, tenant, [(memory_id, version)])[0]
 

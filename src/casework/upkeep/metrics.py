@@ -5,6 +5,7 @@ import re
 from casework.cases import listing as cases
 from casework.clock import SECOND
 from casework.db import Transaction
+from casework.events import dead_letters
 from casework.extras import needs
 from casework.journal.rows import LIVE, RunStatus
 from casework.runs.staffing import Staff
@@ -43,18 +44,16 @@ async def render(session: Direct) -> bytes:
 
 
 def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[str, float]]:
-    def count(where: str, *values: int) -> int:
-        return int(tx.all(f"SELECT count(*) FROM {where} AND tenant = ?", *values, tenant)[0][0])
-
     tenant, now = scope.tenant, scope.now
     sql = "SELECT count(*), min(wake_at + 0) FROM runs WHERE tenant = ? AND status = ?"
     runs = {status: tx.all(sql, tenant, str(status))[0] for status in LIVE}
     due = [runs[status][1] for status in (RunStatus.QUEUED, RunStatus.WAITING)]
+    flagged = "SELECT count(*) FROM runs WHERE flag IS NOT NULL AND tenant = ?"
     census = cases.census(tx, scope)
     oldest_case = census.oldest_age.total_seconds() if census.oldest_age else 0
     return {status: found[0] for status, found in runs.items()}, {
         "calls_in_doubt": _calls_in_doubt(tx, tenant),
-        "runs_flagged": count("runs WHERE flag IS NOT NULL"),
+        "runs_flagged": tx.all(flagged, tenant)[0][0],
         "queue_age_seconds": (now - min([now, *(at for at in due if at is not None)])) / SECOND,
         "workers": len(Staff(tx).workers),
         "cases_open": census.open,
@@ -62,7 +61,7 @@ def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[
         "deadlines_overdue": census.due,
         "breaches_unacknowledged": census.breached,
         "task_backlog": tasks.backlog(tx, scope),
-        "dead_letters": count("events WHERE claimed = 0 AND erased = 0 AND expires_at <= ?", now),
+        "dead_letters": dead_letters.count(tx, scope),
     }
 
 

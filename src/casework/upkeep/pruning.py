@@ -18,6 +18,7 @@ from casework.db.transaction import Row
 from casework.erasure import payloads, responses
 from casework.errors import Corrupt
 from casework.events import matching
+from casework.feed import log as feed
 from casework.paging import HIGHEST, LOWEST
 from casework.runs.statuses import FINISHED
 from casework.upkeep import tables, tenants, trees
@@ -219,7 +220,7 @@ class _Pruner:
             return list(takewhile(lambda change: change[2] < self._reach.cutoff, found))
 
         def remove(changes: list[Row], tx: Transaction) -> None:
-            tx.lock_names([f"feed\0{self._tenant}"])  # as whoever numbers them does
+            feed.lock(tx, self._tenant)
             sql = "DELETE FROM changes WHERE tenant || '' = ? AND at < ? AND arrival IN ({})"
             tx.among(sql, (self._tenant, self._reach.cutoff), [change[1] for change in changes])
 
