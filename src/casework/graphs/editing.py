@@ -13,6 +13,7 @@ from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
 from casework.graphs import orders, plans, publishing, reading, values
 from casework.graphs.launching import Needs
 from casework.graphs.plans import Plan
+from casework.graphs.problems import refusal
 from casework.graphs.progress import Progress
 from casework.graphs.publishing import Callees, Publisher, Ready
 from casework.graphs.reading import Document
@@ -55,7 +56,7 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
         raise Denied(f"a task may edit only its own run, {call.run_id}")
     source = await asyncio.to_thread(reading.read, document)
     if source.problems:
-        raise reading.refusal(source.problems)
+        raise refusal(source.problems)
     try:
         changes = msgspec.convert(source.data, _Changes)
     except msgspec.ValidationError as error:

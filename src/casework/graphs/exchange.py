@@ -12,7 +12,8 @@ from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.errors import Conflict, Invalid
 from casework.graphs import plans, reading, revisions, values
-from casework.graphs.reading import Document, Place
+from casework.graphs.problems import Place, refusal, spell
+from casework.graphs.reading import Document
 from casework.graphs.records import Difference, Graph, Revision
 from casework.graphs.validation import Validation
 from casework.names import check_count
@@ -39,11 +40,11 @@ def _differences(old: Any, new: Any, place: Place) -> Iterator[Difference]:
         for key in sorted(old.keys() | new.keys()):
             yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*place, key))
     elif old is _ABSENT:
-        yield Difference("added", reading.spell(place), None, new)
+        yield Difference("added", spell(place), None, new)
     elif new is _ABSENT:
-        yield Difference("removed", reading.spell(place), old, None)
+        yield Difference("removed", spell(place), old, None)
     elif not values.same(old, new):
-        yield Difference("changed", reading.spell(place), old, new)
+        yield Difference("changed", spell(place), old, new)
 
 
 class _Revision(msgspec.Struct):
@@ -90,7 +91,7 @@ async def checked(exported: Mapping[str, Any]) -> Import:
 def _valid(document: Document) -> Validation:
     checked = Validation(reading.read(document))
     if checked.source.problems:
-        raise reading.refusal(checked.source.problems)
+        raise refusal(checked.source.problems)
     return checked
 
 

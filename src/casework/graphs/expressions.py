@@ -25,7 +25,6 @@ _TOKENS = re.compile(
 _UNPREDICTABLE = re.compile(
     r"\b(all|exists|exists_one|existsOne|map|filter|matches|get[A-Z]\w*)\s*(\(|//)"
 )
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 Path = tuple[str, ...]
 
@@ -88,13 +87,13 @@ def _for_cel(value: Any) -> tuple[Any, int]:
         items = [_for_cel(item) for item in value]
         value, size = [item for item, _ in items], 1 + sum(size for _, size in items)
     elif isinstance(value, str):
-        if _NOT_TEXT.search(value):
+        if values.NOT_TEXT.search(value):
             raise ExpressionError(
                 "it reads text with a NUL or a lone surrogate, which CEL would cut"
             )
         size += len(value)
     elif isinstance(value, Decimal):
-        if not value.is_finite() or Decimal(repr(float(value))) != value:
+        if not values.is_float(value):
             raise ExpressionError("it reads a Decimal with more digits than CEL's numbers hold")
         value = float(value)
     elif isinstance(value, int) and not -(2**63) <= value < 2**63:

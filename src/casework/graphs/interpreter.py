@@ -16,10 +16,9 @@ from casework.errors import Exhausted, NodeFailed
 from casework.graphs import marks, plans, schemas, values
 from casework.graphs.launching import Needs
 from casework.graphs.orders import Order
-from casework.graphs.topology import Edge, Node
+from casework.graphs.topology import GATES, Edge, Node
 from casework.graphs.work import Work, WorkFailed, failure, report
 
-_GATES = ("approval", "input")
 _FAILED = ("failed", "unknown")
 
 
@@ -243,7 +242,7 @@ class _Interpreter:
         work = self._work
         if node.kind in ("task", "call"):
             return Outcome("succeeded", await work.perform(node, label, pin, value))
-        if node.kind in _GATES:
+        if node.kind in GATES:
             return Outcome("succeeded", await work.gate(node, label, self._plan.name, value))
         if node.kind == "repeat":
             return await self._repeat(node, label, value)
@@ -297,7 +296,7 @@ class _Interpreter:
             return
         self._exhausted = id, value
         for other in list(self._active):
-            if other in self._plan.nodes and self._plan.nodes[other].kind in _GATES:
+            if other in self._plan.nodes and self._plan.nodes[other].kind in GATES:
                 self._active.pop(other).cancel()
 
     def _standing(self, id: str, value: Any) -> dict[str, Any]:

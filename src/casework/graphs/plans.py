@@ -9,7 +9,7 @@ from typing import Any
 from casework.graphs import schemas, values
 from casework.graphs.launching import Needs
 from casework.graphs.records import Diagram, GraphEdge, GraphNode
-from casework.graphs.topology import Node, Topology, kind_of
+from casework.graphs.topology import GATES, Node, Topology, kind_of
 
 _NOTES = ("title", "description", "layout", "$schema")
 
@@ -66,8 +66,7 @@ class Plan(Topology):
         self.pins: dict[str, str] = parsed["pins"]
         self.name: str = self.document["name"]
         super().__init__(self.document["nodes"], enumerate(self.document["edges"]))
-        ends = [node.id for node in self.order if not node.outgoing]
-        self.exits: list[str] = sorted(self.document.get("exits", ends))
+        self.exits: list[str] = sorted(self.document.get("exits", self.ends))
 
     @cached_property
     def awaits(self) -> dict[str, set[str]]:
@@ -109,7 +108,7 @@ def _detail(node: Node) -> str | None:
         return "while {while} (at most {max})".format_map(node.spec["repeat"])
     if node.kind == "join":
         return node.policy
-    if node.kind in ("approval", "input"):
+    if node.kind in GATES:
         return ", ".join(node.spec[node.kind].get("roles", ())) or None
     return str(node.work.get("task") or node.work.get("call") or node.spec["branch"])
 

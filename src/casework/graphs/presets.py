@@ -11,6 +11,7 @@ from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.errors import Invalid, NotFound
 from casework.graphs import reading, revisions, secrets
+from casework.graphs.problems import spell
 from casework.graphs.records import Preset
 from casework.paging import Page, make_page, start_after
 from casework.runs.limits import Limits, check_limits
@@ -27,7 +28,7 @@ def content(config: Mapping[str, Any] | None, limits: Limits | None) -> dict[str
         raise Invalid(f"config must be a mapping, not {type(config).__name__}")
     data = reading.as_data(config or {})
     if places := list(secrets.in_data(data, ("config",))):
-        raise Invalid(f"{', '.join(map(reading.spell, places[:5]))}: {secrets.ADVICE}")
+        raise Invalid(f"{', '.join(map(spell, places[:5]))}: {secrets.ADVICE}")
     given = asdict(check_limits(limits) or Limits())
     return {"config": data, "limits": {k: _as_json(v) for k, v in given.items() if v is not None}}
 

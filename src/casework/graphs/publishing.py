@@ -13,7 +13,8 @@ from casework.engine.registry import Registry
 from casework.errors import Invalid, NotFound
 from casework.graphs import drafts, plans, reading, revisions, validation
 from casework.graphs.plans import Plan
-from casework.graphs.reading import Document, Place, Source
+from casework.graphs.problems import Place, refusal
+from casework.graphs.reading import Document, Source
 from casework.graphs.records import Problem, Revision
 from casework.graphs.topology import Node
 from casework.graphs.validation import Validation
@@ -56,16 +57,16 @@ class Publisher:
             source.report("missing_key", (), "a graph is a mapping with a name and nodes")
         validation.check_secrets(source)
         if source.problems:
-            raise reading.refusal(source.problems)
+            raise refusal(source.problems)
         return source
 
     async def problems(self, documents: Iterable[Document]) -> list[Problem]:
         try:
             await self.prepare(documents)
-        except Invalid as refusal:
-            if not refusal.problems:
+        except Invalid as error:
+            if not error.problems:
                 raise
-            return list(refusal.problems)
+            return list(error.problems)
         return []
 
     async def prepare(
@@ -88,7 +89,7 @@ class Publisher:
         for each in checked:
             problems += sorted(each.source.problems, key=lambda problem: problem.line or 0)
         if problems:
-            raise reading.refusal(problems)
+            raise refusal(problems)
         return ready
 
 
@@ -99,10 +100,10 @@ def _check_each(documents: Iterable[Document | Source]) -> tuple[list[Validation
         try:
             source = document if isinstance(document, Source) else reading.read(document)
             checked.append(Validation(source))
-        except Invalid as refusal:
-            if not refusal.problems:
+        except Invalid as error:
+            if not error.problems:
                 raise
-            unreadable += refusal.problems
+            unreadable += error.problems
     return checked, unreadable
 
 

@@ -1,10 +1,10 @@
-"""A document as JSON data, with the line of each of its parts."""
+"""A document, given as text, a mapping or a file, as JSON data within the limits."""
 
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -12,40 +12,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
-
 from casework.errors import Invalid
+from casework.graphs.problems import Place, refusal, refuse_unread, spell
 from casework.graphs.records import Problem
+from casework.graphs.values import NOT_TEXT, is_float
+from casework.graphs.yaml_reader import MAX_DEPTH, MAX_VALUES, YamlReader
 
 Document = str | Mapping[str, Any] | os.PathLike[str]
-Place = tuple[str | int, ...]
 
 MAX_BYTES = 8 * 1024 * 1024
-MAX_DEPTH = 64
-MAX_VALUES = 1_000_000
-MAX_ALIASED_VALUES = 200_000
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_WORDS = {
-    spelling: value
-    for word, value in {"null": None, "true": True, "false": False}.items()
-    for spelling in (word, word.title(), word.upper())
-} | {"~": None, "": None}
-# Narrower than YAML's: 007, 0x1F and 1_000 stay as they were typed.
-_NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]+)?")
-
-
-def spell(place: Place) -> str:
-    """A long key is cut, since every problem beneath it repeats it."""
-    return "".join(f"[{part}]" if type(part) is int else f".{part:.200}" for part in place)[1:]
-
-
-def refusal(problems: Sequence[Problem]) -> Invalid:
-    shown = "; ".join(map(str, problems[:5]))
-    more = f"; and {len(problems) - 5:,} more" if len(problems) > 5 else ""
-    return Invalid(f"the graph is not valid: {shown}{more}", problems=tuple(problems))
 
 
 @dataclass
@@ -65,7 +42,7 @@ class Source:
     @cached_property
     def lines(self) -> dict[Place, int]:
         """JSON is read by a faster parser, so its lines are found only once they are needed."""
-        reader = _YamlReader(self.file)
+        reader = YamlReader(self.file)
         if self.written:
             with suppress(Invalid):
                 reader.read(self.text.replace("\t", " "))
@@ -98,7 +75,7 @@ def read(document: Document) -> Source:
             f"a document must be text, a mapping or a Path, not {type(document).__name__}"
         )
     if re.fullmatch(r"[^\n]{1,999}\.(ya?ml|json)", document) and ": " not in document:
-        _refuse("syntax", "this is a file's name, and not its text: give it as a Path", None)
+        refuse_unread("syntax", "this is a file's name, and not its text: give it as a Path", None)
     return _parse(document, None)
 
 
@@ -118,10 +95,6 @@ def members(documents: os.PathLike[str] | Iterable[Document]) -> list[Document]:
     return found
 
 
-def _refuse(code: str, message: str, file: str | None, line: int | None = None) -> NoReturn:
-    raise refusal([Problem(code, message, "", line, file)])
-
-
 def _text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
@@ -129,15 +102,15 @@ def _text_of(path: Path) -> str:
         _check_size(len(content), str(path))
         return content.decode()
     except OSError as error:
-        _refuse("unreadable", f"it cannot be read: {error.strerror}", str(path))
+        refuse_unread("unreadable", f"it cannot be read: {error.strerror}", str(path))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        _refuse("syntax", "it is not UTF-8 text: save it as UTF-8", str(path), line)
+        refuse_unread("syntax", "it is not UTF-8 text: save it as UTF-8", str(path), line)
 
 
 def _check_size(size: int, file: str | None) -> None:
     if size > MAX_BYTES:
-        _refuse("too_large", f"it is past the limit of {MAX_BYTES:,} bytes (8 MiB)", file)
+        refuse_unread("too_large", f"it is past the limit of {MAX_BYTES:,} bytes (8 MiB)", file)
 
 
 def _parse(text: str, file: str | None) -> Source:
@@ -146,7 +119,7 @@ def _parse(text: str, file: str | None) -> Source:
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):  # as YAML, it is either read or refused with its line
-        reader = _YamlReader(file)
+        reader = YamlReader(file)
         looks_like_json = text.lstrip().startswith("{")  # where tabs may indent
         data = reader.read(re.sub(r"(?m)^\t+", " ", text) if looks_like_json else text)
         source = Source(text, data, file, reader.problems)
@@ -183,7 +156,7 @@ def as_data(value: Any, source: Source | None = None) -> Any:
             return {copy(key, place): copy(part, (*place, key)) for key, part in item.items()}
         if isinstance(item, list | tuple):
             return [copy(part, (*place, index)) for index, part in enumerate(item)]
-        if isinstance(item, Decimal) and item.is_finite() and Decimal(repr(float(item))) == item:
+        if isinstance(item, Decimal) and is_float(item):
             return float(item)  # as the command line reads 19.90
         if fault := _fault(item):
             refuse("not_json", place, fault)
@@ -194,115 +167,9 @@ def as_data(value: Any, source: Source | None = None) -> Any:
 
 def _fault(leaf: Any) -> str | None:
     if isinstance(leaf, str):
-        return "it holds a NUL or a lone surrogate" if _NOT_TEXT.search(leaf) else None
+        return "it holds a NUL or a lone surrogate" if NOT_TEXT.search(leaf) else None
     if type(leaf) is float:
         return None if math.isfinite(leaf) else "a number must be finite"
     if type(leaf) is int:
         return None if leaf.bit_length() < 64 else "a whole number must fit 64 bits: quote it"
     return None if leaf is None or type(leaf) is bool else f"a {type(leaf).__name__} is not JSON"
-
-
-class _YamlReader:
-    """Builds data from the parser's events, to see repeated keys and to count what aliases add."""
-
-    def __init__(self, file: str | None) -> None:
-        self.lines: dict[Place, int] = {}
-        self.problems: list[Problem] = []
-        self._file = file
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = self._aliased = 0
-        self._events: Iterator[Any] = iter(())
-
-    def read(self, text: str) -> Any:
-        self._events = YAML(typ="safe", pure=True).parse(text)
-        documents = []
-        try:
-            for event in self._events:
-                if isinstance(event, events.DocumentStartEvent):
-                    documents.append(self._value(next(self._events), ()))
-                    if len(documents) > 1 and documents.pop() is not None:
-                        self._refuse("syntax", "a file holds one graph, and this has more", event)
-        except (YAMLError, AssertionError) as error:  # the parser asserts on an unknown version
-            self._refuse_syntax(error, text)
-        return documents[0] if documents else None
-
-    def _refuse_syntax(self, error: Exception, text: str) -> NoReturn:
-        mark = getattr(error, "problem_mark", None)
-        position = mark.index if mark else getattr(error, "position", 0)
-        start = text.rfind("\n", 0, position) + 1
-        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        if re.match(r" *\t", text[start:]):
-            cause = "this line is indented with a tab: use spaces"
-        elif "\xa0" in text[text.rfind("\n", 0, max(start - 1, 0)) + 1 : position + 1]:
-            cause += ": this line or the one before has a no-break space, which is no space to YAML"
-        _refuse("syntax", cause, self._file, text.count("\n", 0, start) + 1)
-
-    def _refuse(self, code: str, message: str, event: Any) -> NoReturn:
-        _refuse(code, message, self._file, event.start_mark.line + 1)
-
-    def _value(self, event: Any, place: Place) -> Any:
-        self.lines.setdefault(place, event.start_mark.line + 1)
-        if isinstance(event, events.AliasEvent):
-            return self._alias(event)
-        if len(place) > MAX_DEPTH:
-            self._refuse("too_large", f"it is nested more than {MAX_DEPTH} levels deep", event)
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
-            self._refuse("syntax", "tags are not supported: quote text that starts with !", event)
-        before, self._values = self._values, self._values + 1
-        if self._values > MAX_VALUES:
-            self._refuse("too_large", f"it is past the limit of {MAX_VALUES:,} values", event)
-        value: Any
-        if isinstance(event, events.ScalarEvent):
-            value = event.value if event.style or event.tag else _scalar(event.value)
-        elif isinstance(event, events.SequenceStartEvent):
-            value = [self._value(item, (*place, at)) for at, item in enumerate(self._inside())]
-        else:
-            value = self._mapping(place)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
-        return value
-
-    def _inside(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), events.CollectionEndEvent):
-            yield event
-
-    def _alias(self, event: Any) -> Any:
-        if event.anchor not in self._anchors:
-            self._refuse("syntax", f"*{event.anchor} names no anchor that ends before it", event)
-        value, values = self._anchors[event.anchor]
-        self._values, self._aliased = self._values + values, self._aliased + values
-        if self._aliased > MAX_ALIASED_VALUES:
-            limit = f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values"
-            self._refuse("too_large", limit, event)
-        return value
-
-    def _mapping(self, place: Place) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        for event in self._inside():
-            if not isinstance(event, events.ScalarEvent):
-                self._refuse(
-                    "syntax", "a key must be text: quote an expression with { in it", event
-                )
-            inner, line = (*place, event.value), event.start_mark.line + 1
-            if event.value in own:
-                message = f"this key is also on line {self.lines[inner]}"
-                self.problems.append(
-                    Problem("repeated_key", message, spell(inner), line, self._file)
-                )
-            self.lines.setdefault(inner, line)
-            own.setdefault(event.value, self._value(next(self._events), inner))
-        merged = own.get("<<")
-        for base in merged if isinstance(merged, list) else [merged]:
-            if isinstance(base, dict):
-                own.pop("<<", None)
-                own |= {key: value for key, value in base.items() if key not in own}
-        return own
-
-
-def _scalar(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
-    number = _NUMBER.fullmatch(text) if len(text) < 400 else None
-    if number is None:
-        return text
-    return float(text) if any(number.groups()) else int(text)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from casework.graphs.reading import Place
+from casework.graphs.problems import Place
 
 ADVICE = "this looks like a secret: let the handler read it from its environment"
 

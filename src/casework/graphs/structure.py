@@ -9,7 +9,8 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
 
-from casework.graphs.reading import Place, Source
+from casework.graphs.problems import Place
+from casework.graphs.reading import Source
 from casework.graphs.topology import KINDS, kind_of
 
 FORMAT: dict[str, Any] = json.loads(

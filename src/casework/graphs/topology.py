@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 #: `input` is last, because beside another kind it is that node's schema.
 KINDS = ("task", "branch", "repeat", "join", "fan_out", "call", "approval", "input")
+#: The kinds that wait for a person.
+GATES = ("approval", "input")
 MAX_LOOP_DEPTH = 16
 
 
@@ -76,6 +78,8 @@ class Topology:
                 self.nodes[edge.target].incoming.append(edge)
         self.order = self._sorted()
         self.rank = {node.id: rank for rank, node in enumerate(self.order)}
+        #: The exits, unless the document lists its own.
+        self.ends = [node.id for node in self.order if not node.outgoing]
         #: Why a repeat's loop is not one, by its id.
         self.faults: dict[str, str] = {}
         self._steps_left = MAX_LOOP_DEPTH * (len(self.nodes) + len(self.edges))

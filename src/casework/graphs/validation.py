@@ -5,7 +5,8 @@ from typing import Any
 
 from casework.errors import Invalid
 from casework.graphs import expressions, schemas, secrets, structure
-from casework.graphs.reading import Place, Source
+from casework.graphs.problems import Place
+from casework.graphs.reading import Source
 from casework.graphs.topology import Edge, Node, Topology
 from casework.names import check_name
 
@@ -223,7 +224,7 @@ class Validation:
             declared = self._gives[node.id]
             self._compare(gives, declared, ("nodes", node.id, "output"), "its output")
             self._gives[node.id] = declared or gives
-        exits = self._graph.get("exits") or [n.id for n in self.topology.order if not n.outgoing]
+        exits = self._graph.get("exits") or self.topology.ends
         if len(exits) == 1 and not self._broken_edges:
             self._compare(self._gives.get(exits[0]), self._output, ("output",), "the output")
 

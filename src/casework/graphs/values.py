@@ -1,10 +1,12 @@
 """What flows along edges: values without their classes, which schemas and CEL see as JSON."""
 
+import re
 from decimal import Decimal
 from typing import Any
 
 from casework import codec
 
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _JSON_LEAVES = (str, int, float, bool, type(None))
 
 
@@ -38,6 +40,11 @@ def as_json(value: Any) -> Any:
     from pydantic_core import to_jsonable_python
 
     return to_jsonable_python(value, bytes_mode="base64")
+
+
+def is_float(number: Decimal) -> bool:
+    """Whether a float keeps all of its digits."""
+    return number.is_finite() and Decimal(repr(float(number))) == number
 
 
 def same(one: Any, other: Any) -> bool:
