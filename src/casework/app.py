@@ -311,10 +311,10 @@ class App(Decorators):
         Others take its runs over when it has been silent for `lease`. When the block ends,
         effects in flight have `grace` to finish. With `retain`, it prunes what ended longer ago.
         """
-        from casework.inbox import upkeep as inbox
+        from casework.inbox import expiry
 
         database, clock = self._database, self._core.clock
-        chores: dict[Chore, float] = {partial(inbox.sweep, database, clock): _UPKEEP_SECONDS}
+        chores: dict[Chore, float] = {partial(expiry.sweep, database, clock): _UPKEEP_SECONDS}
         if retain is not None:
             from casework.upkeep.pruning import prune_all_tenants
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from casework import Conflict, Forgotten, Invalid, NotFound
-from casework.upkeep import felling, pruning, trees
+from casework.upkeep import pruning, removing, trees
 from casework.upkeep.records import Pruned
 from casework.upkeep.tables import TABLES
 
@@ -173,7 +173,7 @@ def _depth(run, root):
 async def test_a_large_tree_goes_in_steps_that_leave_no_orphan(app, clock, finished, monkeypatch):
     root = await finished("brood", [2, 2])
     clock.advance(days=31)
-    monkeypatch.setattr(felling, "_RECORDS_A_BATCH", 1)
+    monkeypatch.setattr(removing, "_RECORDS_A_BATCH", 1)
     write, sizes = app._database.write, []
 
     async def step(work):

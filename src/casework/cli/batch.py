@@ -84,9 +84,9 @@ async def _input_schema(cli: Invocation, workflow: str) -> dict[str, Any]:
     if not registry.has(workflow):
         pinned = await cli.app._session.query(partial(launching.pin, name=workflow))
         if pinned:
-            from casework.graphs.orders import Order
+            from casework.graphs.setups import Setup
 
-            return _as_pydantic_writes(Order(**pinned).plan.document.get("input", {}))
+            return _as_pydantic_writes(Setup(**pinned).plan.document.get("input", {}))
     definition = registry.workflow(workflow)
     if definition.parameter is None:
         raise Invalid(f"the workflow {workflow} takes no input, so it cannot be given a row")

@@ -10,7 +10,7 @@ from casework.db import Transaction
 from casework.engine import running
 from casework.engine.registry import Registry
 from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
-from casework.graphs import orders, plans, publishing, reading, values
+from casework.graphs import plans, publishing, reading, setups, values
 from casework.graphs.launching import Needs
 from casework.graphs.plans import Plan
 from casework.graphs.problems import refusal
@@ -161,7 +161,7 @@ def _hold_to_ceiling(progress: Progress, ready: Ready, registry: Registry | None
     changed = [n for n in ready.plan.order if n.id not in old or old[n.id].work != n.work]
     names = {node.work["task"] for node in changed if "task" in node.work}
     for pin in filter(None, (ready.plan.pins.get(node.id) for node in changed)):
-        names.update(orders.needs_of(plans.closure(pin, ready.contents.__getitem__)).tasks)
+        names.update(setups.needs_of(plans.closure(pin, ready.contents.__getitem__)).tasks)
     for name in sorted(names):
         mutates = registry and name in registry.calls and registry.calls[name].kind in MUTATING
         if ceiling == "none" or (ceiling == "read_only" and mutates):
@@ -208,7 +208,7 @@ def _withdrawn(progress: Progress, new: Plan) -> list[str]:
 
 
 def _needs(progress: Progress, ready: Ready) -> Needs:
-    return Needs.of_all([orders.needs_of(ready.contents), *progress.used])
+    return Needs.of_all([setups.needs_of(ready.contents), *progress.used])
 
 
 def _post(

@@ -15,7 +15,7 @@ from casework.engine.instance import CannotReplay
 from casework.errors import Exhausted, NodeFailed
 from casework.graphs import marks, plans, schemas, values
 from casework.graphs.launching import Needs
-from casework.graphs.orders import Order
+from casework.graphs.setups import Setup
 from casework.graphs.topology import GATES, Edge, Node
 from casework.graphs.work import Work, WorkFailed, failure, report
 
@@ -34,10 +34,10 @@ _SKIPPED, _CANCELLED = Outcome("skipped"), Outcome("cancelled")
 
 
 class _Interpreter:
-    def __init__(self, ctx: Context, order: Order) -> None:
-        self._instance, self._input = ctx._instance, order.input
-        self._work = Work(ctx, order)
-        self._plan = order.plan
+    def __init__(self, ctx: Context, setup: Setup) -> None:
+        self._instance, self._input = ctx._instance, setup.input
+        self._work = Work(ctx, setup)
+        self._plan = setup.plan
         self._outcomes: dict[str, Outcome] = {}
         self._active: dict[str, asyncio.Task[Outcome]] = {}
         #: How many of the nodes that each one awaits are unsettled, and those for which none is.
@@ -58,8 +58,8 @@ class _Interpreter:
         self._needs = Needs([], [])
         self._closing: asyncio.Task[Any] | None = None
         self._end: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        if order.resume:
-            self._resume(order.resume)
+        if setup.resume:
+            self._resume(setup.resume)
 
     async def run(self) -> Any:
         self._instance.on_note = lambda note: self._read_notes()
@@ -434,8 +434,8 @@ def _joined(node: Node, arrived: list[tuple[Edge, Any]], sources: dict[str, Outc
     }
 
 
-async def graph(ctx: Context, order: Any) -> Any:
-    return await _Interpreter(ctx, Order(**order)).run()
+async def graph(ctx: Context, setup: Any) -> Any:
+    return await _Interpreter(ctx, Setup(**setup)).run()
 
 
 DEFINITION = WorkflowDefinition("graph", graph, {}, None)

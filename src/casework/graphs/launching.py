@@ -88,8 +88,8 @@ def pin(tx: Transaction, scope: Scope, name: str) -> dict[str, Any] | None:
 def launch(registry: Registry, pinned: dict[str, Any], input: Any) -> Launch:
     """Needs no database, so workflow code may call it with what `pin` gave."""
     with needs("graphs", "starting a graph"):
-        from casework.graphs.orders import Order
-    return Order(**pinned).given(input).launch(registry)
+        from casework.graphs.setups import Setup
+    return Setup(**pinned).given(input).launch(registry)
 
 
 async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:

@@ -291,8 +291,8 @@ class Graphs:
     ) -> RunHandle[Any]:
         """As `app.start`, with its options, but from a numbered revision or a preset if given."""
         chosen = _optional(revision), check_optional_name(preset, "the preset")
-        order, limits = await self._query(starting.chosen, _name(name), *chosen)
-        return await self._launch(order.given(input).launch(self._registry, limits), **options)
+        setup, limits = await self._query(starting.chosen, _name(name), *chosen)
+        return await self._launch(setup.given(input).launch(self._registry, limits), **options)
 
     async def of_run(self, run_id: str) -> RunGraph | None:
         """The run's graph with each node's state, or `None` for a run of a Python workflow."""

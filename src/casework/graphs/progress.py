@@ -9,8 +9,8 @@ from casework import codec
 from casework.db import Transaction
 from casework.errors import Invalid
 from casework.graphs import launching, marks, plans, revisions
-from casework.graphs.orders import Order
 from casework.graphs.records import NodeState, RunGraph
+from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
 from casework.journal import ledger, rows
 from casework.journal.calls import CallState, CallStatus
@@ -45,8 +45,8 @@ class Progress:
             raise rows.forgotten(row.id)
         self._row, name = row, f"run {row.id}"
         self.ledger, records = ledger.load(tx, row, payloads=True)
-        self.order = Order(**codec.plain(codec.parse(records[0].body, name)["input"], name))
-        self.contents, self.plan = dict(self.order.contents), self.order.plan
+        self.setup = Setup(**codec.plain(codec.parse(records[0].body, name)["input"], name))
+        self.contents, self.plan = dict(self.setup.contents), self.setup.plan
         self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.closing = False
         #: What the work so far has needed, and so a replay needs.
@@ -60,7 +60,7 @@ class Progress:
         self._choices: dict[str, dict[Any, bool]] = defaultdict(dict)
         self._inherited: dict[str, NodeState] = {}
         self._blamed: str | None = None
-        if resume := self.order.resume:
+        if resume := self.setup.resume:
             self._inherit(resume)
         for entry in records:
             self._read(entry)
@@ -181,10 +181,10 @@ class Progress:
         return states
 
     def view(self, tx: Transaction, scope: Scope) -> RunGraph:
-        order, first, resume = self.order, self.order.plan, self.order.resume
+        setup, first, resume = self.setup, self.setup.plan, self.setup.resume
         base = revisions.with_digest(tx, scope, first.name, first.digest)
-        if order.revision and revisions.find(tx, scope, first.name):
-            base = revisions.get(tx, scope, first.name, order.revision)
+        if setup.revision and revisions.find(tx, scope, first.name):
+            base = revisions.get(tx, scope, first.name, setup.revision)
         titles = base.titles if base else {}
         for _, edit in self.edits:
             titles |= edit["titles"]
@@ -200,11 +200,11 @@ class Progress:
             edges=drawn.edges,
             run_id=self._row.id,
             revision=self.revision,
-            base_revision=order.revision or (base.record.number if base else None),
-            preset=order.preset,
-            preset_generation=order.preset_generation,
-            input=order.input,
-            config=order.config,
+            base_revision=setup.revision or (base.record.number if base else None),
+            preset=setup.preset,
+            preset_generation=setup.preset_generation,
+            input=setup.input,
+            config=setup.config,
             predecessor_id=resume["predecessor"] if resume else None,
             total_passes=resume["made"][resume["node"]] + resume["passes"] if resume else None,
             continuation_id=starting.run_of_key(tx, scope.tenant, continuation_key(self._row.id)),

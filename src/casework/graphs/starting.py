@@ -8,7 +8,7 @@ from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.errors import Conflict, Invalid, NotFound
 from casework.graphs import plans, presets, progress, revisions
-from casework.graphs.orders import Order
+from casework.graphs.setups import Setup
 from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.memory import references
@@ -21,8 +21,8 @@ from casework.session import Scope
 
 def chosen(
     tx: Transaction, scope: Scope, name: str, number: int | None, preset_name: str | None
-) -> tuple[Order, Limits | None]:
-    """An order that lacks only its input."""
+) -> tuple[Setup, Limits | None]:
+    """A setup that lacks only its input."""
     if number and preset_name:
         raise Invalid("a preset names its own revision: give one of the two")
     graph = revisions.graph(tx, scope, name)
@@ -32,11 +32,11 @@ def chosen(
         why = "is archived" if graph.archived else "has no active revision"
         raise NotFound(f"the graph {name} {why}", what="workflow", id=name)
     _, digest = revisions.resolve(tx, scope, name, wanted)
-    order = Order(digest, revisions.contents(tx, scope, digest), revision=wanted)
+    setup = Setup(digest, revisions.contents(tx, scope, digest), revision=wanted)
     if preset is None:
-        return order, None
-    order = replace(order, preset=preset.name, preset_generation=preset.generation)
-    return replace(order, config=preset.config), presets.limits_of(preset)
+        return setup, None
+    setup = replace(setup, preset=preset.name, preset_generation=preset.generation)
+    return replace(setup, config=preset.config), presets.limits_of(preset)
 
 
 def continuation(
@@ -52,8 +52,8 @@ def continuation(
         raise rows.forgotten(run_id)
     resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": account.by}
     contents = plans.closure(past.plan.digest, past.contents.__getitem__)
-    order = replace(past.order, digest=past.plan.digest, contents=contents, resume=resume)
-    first = order.launch(registry, replace(limits.of_run(tx, row), deadline=None))
+    setup = replace(past.setup, digest=past.plan.digest, contents=contents, resume=resume)
+    first = setup.launch(registry, replace(limits.of_run(tx, row), deadline=None))
 
     def along(tx: Transaction, new: RunRow) -> None:
         if rows.lock(tx, row.tenant, run_id).erased:  # since it was read

@@ -12,7 +12,7 @@ from casework.engine.requests import ChildRequest, FunctionRequest, Request
 from casework.errors import InDoubt, Invalid, NodeFailed
 from casework.graphs import cel_process, expressions, marks, plans, sandbox, values
 from casework.graphs.handlers import Handler
-from casework.graphs.orders import Order
+from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
 from casework.session import Direct, Operation
 from casework.tasks.drafts import Draft
@@ -52,12 +52,12 @@ class _Question(Draft):
 
 
 class Work:
-    def __init__(self, ctx: Context, order: Order) -> None:
+    def __init__(self, ctx: Context, setup: Setup) -> None:
         self._ctx, self._instance = ctx, ctx._instance
-        self.contents = dict(order.contents)
+        self.contents = dict(setup.contents)
         #: The latest output of each node, which expressions see as `nodes`.
         self.outputs: dict[str, Any] = {}
-        self._variables = {"input": order.input, "config": order.config, "nodes": self.outputs}
+        self._variables = {"input": setup.input, "config": setup.config, "nodes": self.outputs}
         self._handlers: dict[Node, Handler] = {}
 
     async def mark(self, name: str, label: str | None = None, **arguments: Any) -> None:
@@ -129,8 +129,8 @@ class Work:
             workflow = registry.workflow(node.work["call"])
             given = value if workflow.parameter else None
             return ChildRequest(workflow.launch(given), workflow.returns)
-        order = Order(pin, plans.closure(pin, self.contents.__getitem__))
-        return ChildRequest(order.given(value).launch(registry), codec.ANY)
+        setup = Setup(pin, plans.closure(pin, self.contents.__getitem__))
+        return ChildRequest(setup.given(value).launch(registry), codec.ANY)
 
     # Fan-outs
 

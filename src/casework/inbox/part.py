@@ -12,7 +12,7 @@ from casework.engine.registry import Registry
 from casework.erasure.responses import Quote
 from casework.errors import Conflict
 from casework.inbox import content as contents
-from casework.inbox import store, upkeep
+from casework.inbox import expiry, store
 from casework.inbox.records import Claim, ClaimState, Reply
 from casework.inbox.store import Key, Ticket
 from casework.inbox.trust_tasks import Sender, TrustTasks
@@ -82,7 +82,7 @@ class Inbox:
         """Frees the space of expired entries, as workers do, and returns how many there were."""
         acting = self._session.scope()
         now = acting.now if at is None else from_datetime(at, "at")
-        return await upkeep.sweep(self._session.database, lambda: now, acting.tenant)
+        return await expiry.sweep(self._session.database, lambda: now, acting.tenant)
 
     def webhook(
         self,

@@ -22,8 +22,8 @@ from casework.feed import log as feed
 from casework.paging import HIGHEST, LOWEST
 from casework.runs.statuses import FINISHED
 from casework.upkeep import tables, tenants, trees
-from casework.upkeep.felling import Feller
 from casework.upkeep.records import Progress, Pruned
+from casework.upkeep.removing import TreeRemover
 from casework.upkeep.trees import Node, Reach
 
 logger = logging.getLogger("casework.upkeep")
@@ -103,7 +103,7 @@ class _Pruner:
         self._database, self._reach, self._tenant = database, reach, reach.tenant
         self._dry_run = dry_run
         self.ways: dict[str, Callable[[list[Any]], Awaitable[int]]] = {
-            "runs": Feller(database, reach, dry_run=dry_run).remove,
+            "runs": TreeRemover(database, reach, dry_run=dry_run).remove,
             "cases": partial(self._sifted, self._old_cases, partial(self._delete, "cases")),
             "tasks": partial(self._sifted, self._old_tasks, partial(self._delete, "tasks")),
             "events": partial(self._sifted, self._old_events, self._empty_events),

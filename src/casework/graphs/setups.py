@@ -15,7 +15,7 @@ from casework.runs.starting import Input, Launch
 
 
 @dataclass(frozen=True)
-class Order:
+class Setup:
     digest: str
     #: By digest: the graph's own content, and that of all that it pins.
     contents: dict[str, str]
@@ -31,7 +31,7 @@ class Order:
     def plan(self) -> plans.Plan:
         return plans.plan_of(self.contents[self.digest])
 
-    def given(self, input: Any) -> "Order":
+    def given(self, input: Any) -> "Setup":
         """With its input, and defaults under its configuration. Raises `Invalid` for a misfit."""
         plan = self.plan
         input = values.plain(input, f"the input of {plan.name}")

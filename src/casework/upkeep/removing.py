@@ -16,7 +16,7 @@ from casework.upkeep.trees import Node, Reach
 _RECORDS_A_BATCH = 2000
 
 
-class Feller:
+class TreeRemover:
     def __init__(self, database: Database, reach: Reach, *, dry_run: bool) -> None:
         self._database, self._reach, self._tenant = database, reach, reach.tenant
         self._dry_run = dry_run
