@@ -11,11 +11,10 @@ from typing import Any
 
 from casework.codec import values
 from casework.console import outlines, wording
+from casework.console.forms import read_json, read_number
 from casework.errors import Invalid
 
 _MOST_FIELDS = 60
-# No separators: "1,250" is a thousand times more in one country than in another.
-_NUMBER = re.compile(r"[+-]?(\d{1,100}(\.\d*)?|\.\d+)", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -58,19 +57,6 @@ class Field:
         if isinstance(found, datetime) and self.original.tzinfo and not found.tzinfo:
             raise wrong
         return found
-
-
-def read_number(typed: str, what: str) -> Decimal:
-    if not _NUMBER.fullmatch(typed.strip()):
-        raise Invalid(f"{what} must be a number such as 1250.50, without separators")
-    return Decimal(typed.strip())
-
-
-def read_json(typed: str, what: str) -> Any:
-    try:
-        return values.from_json(typed)
-    except ValueError as error:
-        raise Invalid(f"{what}: {error}") from None
 
 
 def fields(proposal: Any, *, as_json: bool) -> list[Field]:

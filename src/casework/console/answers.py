@@ -6,7 +6,7 @@ from typing import Any
 
 from casework.codec import values
 from casework.console import outlines
-from casework.console.amendments import read_json, read_number
+from casework.console.forms import read_json, read_number
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What every page does first: who is asking, and whether they may do what their form says."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,7 +14,7 @@ from starlette.routing import Route
 from casework.app import App
 from casework.clock import to_datetime
 from casework.console import login, problems, rendering
-from casework.errors import CaseworkError, Invalid
+from casework.errors import CaseworkError
 from casework.tokens.records import Token
 
 PAGE_SIZE = 50
@@ -90,12 +89,6 @@ class Visit:
         if self.notice:
             rendering.set_cookie(self.request, response, _NOTICE_COOKIE, None)
         return response
-
-
-def whole_number(text: str | None, what: str) -> int | None:
-    if text is not None and not re.fullmatch(r"[0-9]{1,18}", text):
-        raise Invalid(f"{what} must be a whole number")
-    return None if text is None else int(text)
 
 
 class Done(NamedTuple):

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from starlette.responses import Response
 
 from casework.console import pictures
+from casework.console.forms import whole_number
 from casework.console.pictures import Arrow, Box, Picture
-from casework.console.visits import PAGE_SIZE, Visit, page, whole_number
+from casework.console.visits import PAGE_SIZE, Visit, page
 from casework.console.wording import tone, words
 from casework.errors import Invalid
 from casework.runs.records import Run

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from starlette.responses import Response
 
 from casework.console import outlines, pictures
+from casework.console.forms import whole_number
 from casework.console.pictures import Arrow, Box, Picture
-from casework.console.visits import Visit, page, whole_number
+from casework.console.visits import Visit, page
 from casework.console.wording import tone
 from casework.errors import NotFound
 from casework.memory.records import Memory
-
-Version = tuple[str, int]
+from casework.memory.rows import Version
 
 _MOST_MEMORIES = 100
 _RECENT = 10

@@ -4,10 +4,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from casework.console import amendments, conversations
+from casework.console import conversations
+from casework.console.forms import read_json, read_number, whole_number
 from casework.console.pages import graphs
 from casework.console.timescale import Timescale
-from casework.console.visits import Action, Done, Visit, page, whole_number
+from casework.console.visits import Action, Done, Visit, page
 from casework.errors import Corrupt, Invalid, RunFailed, TimedOut
 from casework.journal.calls import CallStatus
 from casework.journal.rows import FINAL, RunStatus
@@ -121,8 +122,8 @@ async def _retry(visit: Visit) -> Done:
 
 async def _raise_limit(visit: Visit) -> Done:
     name = check_choice(visit.about("name"), _SPENDABLE, "the limit")
-    read = amendments.read_number if name.endswith("spend") else whole_number
-    old = amendments.read_json(visit.about("old"), "the old limit")  # as Python wrote it: 1E+3
+    read = read_number if name.endswith("spend") else whole_number
+    old = read_json(visit.about("old"), "the old limit")  # as Python wrote it: 1E+3
     new = read(visit.typed("new") or "", "the limit")
     await visit.app.runs.raise_limit(visit.id, name, old=old, new=new, **_account(visit))
     return Done("The limit is raised.")
@@ -136,7 +137,7 @@ async def _repair(visit: Visit) -> Done:
         visit.id,
         verdict,
         call=whole_number(visit.about("call"), "the call"),
-        result=amendments.read_json(typed, "the result") if typed else None,
+        result=read_json(typed, "the result") if typed else None,
         **_account(visit),
     )
     return Done("Repaired.")

@@ -7,7 +7,8 @@ from starlette.responses import Response
 from casework.console import amendments, answers
 from casework.console.visits import PAGE_SIZE, Action, Done, Visit, page
 from casework.names import check_choice
-from casework.tasks.records import Task, TaskState
+from casework.tasks.records import Task
+from casework.tasks.rows import PENDING
 
 _VIEWS = {
     "mine": "For you",
@@ -16,7 +17,6 @@ _VIEWS = {
     "expired": "Expired",
     "cancelled": "Cancelled",
 }
-_PENDING = (TaskState.OPEN, TaskState.CLAIMED, TaskState.ESCALATED)
 
 
 async def _queue(visit: Visit) -> Response:
@@ -33,7 +33,7 @@ async def _show(visit: Visit) -> Response:
     return visit.show(
         "task.html",
         task=task,
-        pending=task.state in _PENDING,
+        pending=task.state in PENDING,
         obstacle=_obstacle(visit, task),
         fields=amendments.fields(task.proposal, as_json=as_json) if amendable else [],
         questions=[] if schema is None else answers.questions(schema),
