@@ -20,8 +20,8 @@ from casework.inbox.store import Entry, Key, Ticket
 from casework.runs import starting
 from casework.runs.part import Looking
 from casework.session import Direct, Scope
-from casework.tokens.part import is_permitted
 from casework.tokens.records import TokenScope
+from casework.tokens.store import is_permitted
 
 logger = logging.getLogger("casework.inbox")
 
