@@ -63,6 +63,18 @@ async def test_the_token_says_who_decides_and_refusals_have_their_statuses(app, 
     assert "no run 'x'" in problem(await api.get("/v1/runs/x"), 404)
 
 
+async def test_a_late_answer_cannot_be_backdated_to_hide_a_miss(lone_app, lone_api, clock):
+    in_time = {"at": clock.now.isoformat()}
+    assert "body.at" in problem(await lone_api.post("/v1/cases", json={"kind": "k"} | in_time), 422)
+    case = (await lone_app.cases.open("claim")).case
+    await lone_app.deadlines.add(case.id, "reply", 60)
+    clock.advance(seconds=61)
+    path = f"/v1/cases/{case.id}/deadlines/reply"
+    for action in ("meet", "cancel"):
+        assert "body.at" in problem(await lone_api.post(f"{path}/{action}", json=in_time), 422)
+    assert answer(await lone_api.post(f"{path}/meet"))["state"] == "breached"
+
+
 async def test_what_cancels_a_run_needs_the_scope_operate_too(lone_app, lone_api):
     headers = bearer(await lone_app.tokens.create(ALICE, scopes=["start", "erase", "author"]))
     for path, body in {

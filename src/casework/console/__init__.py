@@ -23,8 +23,6 @@ from casework.console.pages import (
 )
 from casework.errors import CaseworkError
 
-__all__ = ["mount"]
-
 _MAX_FORM_BYTES = 1024 * 1024
 _PAGES = (overview, runs, run, tasks, cases, deadlines, events, memory, erasing, graphs)
 

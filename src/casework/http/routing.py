@@ -103,13 +103,17 @@ class Routes:
         path: str,
         needs: TokenScope | None,
         *,
+        named: str | None = None,
         status: int = 200,
         opaque_body: bool = False,
         described: dict[str, Any] | None = None,
         responses: dict[int | str, dict[str, Any]] | None = None,
         **options: Any,
     ) -> Callable[[Endpoint], Endpoint]:
-        """A route needs a token if it takes `call`. With no `needs`, it checks for start itself."""
+        """A route needs a token if it takes `call`. With no `needs`, it checks for start itself.
+
+        Its `operationId` is the library's name for it: the tag and the function's, unless `named`.
+        """
 
         def register(endpoint: Endpoint) -> Endpoint:
             signature = inspect.signature(endpoint)
@@ -130,7 +134,7 @@ class Routes:
                 methods=[method],
                 status_code=status,
                 tags=[self._tag],
-                operation_id=f"{self._tag}_{endpoint.__name__}",
+                operation_id=named or f"{self._tag}_{endpoint.__name__.rstrip('_')}",
                 responses={"4XX": _PROBLEM, "5XX": _PROBLEM, **(responses or {})},
                 openapi_extra={**description, **(described or {})},
                 **options,

@@ -12,7 +12,7 @@ from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Openin
 from casework.db import Transaction
 from casework.errors import Invalid, NotFound
 from casework.http.answers import Changed, Items
-from casework.http.bodies import After, Body, Instant, Keys, Limit
+from casework.http.bodies import After, Body, Keys, Limit
 from casework.http.callers import Answer, Calling
 from casework.http.problems import HEADERS
 from casework.http.routing import OPERATE, READ, START, Routes
@@ -29,7 +29,6 @@ class NewCase(Body):
     kind: str
     keys: Keys | None = None
     subject: str | None = None
-    at: Instant | None = None
 
 
 class NewState(Body):
@@ -57,7 +56,7 @@ class Attached:
     status=201,
     responses={200: {"model": Opening, "description": "The case that had one of the keys"}},
 )
-async def open_one(call: Calling, body: NewCase) -> Answer[Opening]:
+async def open_(call: Calling, body: NewCase) -> Answer[Opening]:
     """The case of the first key that has one, or else a new case that holds all the keys.
 
     Of a case that was there already, `state`, `keys` and `runs` are empty without the scope read.
@@ -76,7 +75,7 @@ async def open_one(call: Calling, body: NewCase) -> Answer[Opening]:
 
 
 @routes.get("/cases", READ)
-async def list_all(
+async def list_(
     call: Calling,
     status: CaseStatus | None = None,
     order: Literal["newest", "id"] = "newest",
@@ -110,7 +109,7 @@ async def get(call: Calling, id: str) -> Case:
 
 @routes.get("/cases/{id}/history", READ)
 async def history(
-    call: Calling, id: str, limit: Limit = 100, after: After = None
+    call: Calling, id: str, limit: Limit = 1000, after: After = None
 ) -> Page[LoggedEvent]:
     """The events that an imported log gave the case."""
     return await call.app.cases.history(id, limit=limit, after=after)
@@ -132,14 +131,14 @@ async def close(call: Calling, id: str) -> Case:
     return await call.app.cases.close(id)
 
 
-@routes.put("/cases/{id}/runs/{run}", OPERATE)
-async def attach_run(call: Calling, id: str, run: str) -> Changed:
-    return Changed(await call.app.cases.attach_run(id, run))
+@routes.put("/cases/{id}/runs/{run_id}", OPERATE)
+async def attach_run(call: Calling, id: str, run_id: str) -> Changed:
+    return Changed(await call.app.cases.attach_run(id, run_id))
 
 
-@routes.delete("/cases/{id}/runs/{run}", OPERATE)
-async def detach_run(call: Calling, id: str, run: str) -> Changed:
-    return Changed(await call.app.cases.detach_run(id, run))
+@routes.delete("/cases/{id}/runs/{run_id}", OPERATE)
+async def detach_run(call: Calling, id: str, run_id: str) -> Changed:
+    return Changed(await call.app.cases.detach_run(id, run_id))
 
 
 @routes.post(

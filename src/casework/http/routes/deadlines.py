@@ -2,7 +2,7 @@
 
 from casework.deadlines.records import Deadline
 from casework.http.answers import Changed
-from casework.http.bodies import After, Body, Instant, Limit, When
+from casework.http.bodies import After, Body, Limit, When
 from casework.http.callers import Calling
 from casework.http.routing import OPERATE, READ, Routes
 from casework.paging import Page
@@ -17,7 +17,7 @@ class NewDeadline(Body):
 
 
 class End(Body):
-    at: Instant | None = None
+    """It has no members. An `at` is refused, since backdating could hide a miss."""
 
 
 class Account(Body):
@@ -34,9 +34,7 @@ async def add(call: Calling, id: str, body: NewDeadline) -> Deadline:
 
 
 @routes.get("/cases/{id}/deadlines", READ)
-async def list_all(
-    call: Calling, id: str, limit: Limit = 100, after: After = None
-) -> Page[Deadline]:
+async def list_(call: Calling, id: str, limit: Limit = 1000, after: After = None) -> Page[Deadline]:
     return await call.app.deadlines.list(id, limit=limit, after=after)
 
 
@@ -48,12 +46,12 @@ async def get(call: Calling, id: str, name: str) -> Deadline:
 @routes.post("/cases/{id}/deadlines/{name}/meet", OPERATE)
 async def meet(call: Calling, id: str, name: str, body: End = _NOW) -> Deadline:
     """Gives the deadline as met, or as breached if this comes after its due instant."""
-    return await call.app.deadlines.meet(id, name, at=body.at)
+    return await call.app.deadlines.meet(id, name)
 
 
 @routes.post("/cases/{id}/deadlines/{name}/cancel", OPERATE)
 async def cancel(call: Calling, id: str, name: str, body: End = _NOW) -> Deadline:
-    return await call.app.deadlines.cancel(id, name, at=body.at)
+    return await call.app.deadlines.cancel(id, name)
 
 
 @routes.post("/cases/{id}/deadlines/{name}/acknowledge", OPERATE)

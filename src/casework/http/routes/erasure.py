@@ -13,7 +13,7 @@ from casework.http.routes.events import Identity
 from casework.http.routing import ERASE, OPERATE, READ, Routes
 from casework.paging import Page
 
-routes = Routes("erasure")
+routes = Routes("erasures")
 
 
 class NewHold(Body):
@@ -55,36 +55,36 @@ def _holds(tag: str, path: str, part: Callable[[App], Any]) -> Routes:
     return held
 
 
-@routes.get("/runs/{id}/preview", READ)
+@routes.get("/runs/{id}/preview", READ, named="runs_preview_erasure")
 async def preview_run(call: Calling, id: str) -> Erased:
     """What erasing it would erase now."""
     return await call.app.runs.preview_erasure(id)
 
 
-@routes.post("/runs/{id}/erase", ERASE)
+@routes.post("/runs/{id}/erase", ERASE, named="runs_erase")
 async def erase_run(call: Calling, id: str, body: Why = NO_REASON) -> Erasure:
     """Erases the payloads, tasks and saved responses of a finished run and its descendants."""
     return await call.app.runs.erase(id, by=call.by, reason=body.reason)
 
 
-@routes.post("/cases/{id}/erase", ERASE)
+@routes.post("/cases/{id}/erase", ERASE, named="cases_erase")
 async def erase_case(call: Calling, id: str, body: Why = NO_REASON) -> Erasure:
     return await call.app.cases.erase(id, by=call.by, reason=body.reason)
 
 
-@routes.delete("/cases/{id}/attachments/{digest}", ERASE)
+@routes.delete("/cases/{id}/attachments/{digest}", ERASE, named="cases_erase_attachment")
 async def erase_attachment(
     call: Calling, id: str, digest: str, reason: str | None = None
 ) -> Changed:
     return Changed(await call.app.cases.erase_attachment(id, digest, by=call.by, reason=reason))
 
 
-@routes.post("/events/erase", ERASE)
+@routes.post("/events/erase", ERASE, named="events_erase")
 async def erase_event(call: Calling, body: EraseEvent) -> Erasure:
     return await call.app.events.erase(by=call.by, **vars(body))
 
 
-@routes.get("/memories/{id}/preview", READ)
+@routes.get("/memories/{id}/preview", READ, named="memory_preview")
 async def preview_memory(
     call: Calling, id: str, cascade: bool = False, runs: bool = False
 ) -> Erased:
@@ -92,12 +92,12 @@ async def preview_memory(
     return await call.app.memory.preview(id, cascade=cascade, runs=runs)
 
 
-@routes.post("/memories/{id}/forget", ERASE)
+@routes.post("/memories/{id}/forget", ERASE, named="memory_forget")
 async def forget(call: Calling, id: str, body: Forget = _MEMORY_ALONE) -> Erasure:
     return await call.app.memory.forget(id, by=call.by, **vars(body))
 
 
-@routes.post("/subjects/{subject}/forget", ERASE)
+@routes.post("/subjects/{subject}/forget", ERASE, named="memory_forget_subject")
 async def forget_subject(
     call: Calling, subject: str, body: ForgetSubject = _MEMORIES_ALONE
 ) -> Erasure:
@@ -106,12 +106,12 @@ async def forget_subject(
 
 
 @routes.get("/subjects/{subject}/preview", READ)
-async def preview_subject(call: Calling, subject: str) -> Erased:
+async def preview(call: Calling, subject: str) -> Erased:
     """What erasing the subject would erase now."""
     return await call.app.erasures.preview(subject)
 
 
-@routes.post("/subjects/{subject}/erase", ERASE)
+@routes.post("/subjects/{subject}/erase", ERASE, named="erase_subject")
 async def erase_subject(call: Calling, subject: str, body: EraseSubject = _UNLESS_LIVE) -> Erasure:
     """Erases a subject's memories, the runs that touched them, and all that names the subject.
 
@@ -123,12 +123,12 @@ async def erase_subject(call: Calling, subject: str, body: EraseSubject = _UNLES
 
 
 @routes.get("/erasures", READ)
-async def receipts(call: Calling, limit: Limit = 100, after: After = None) -> Page[Erasure]:
+async def list_(call: Calling, limit: Limit = 100, after: After = None) -> Page[Erasure]:
     return await call.app.erasures.list(limit=limit, after=after)
 
 
 @routes.get("/erasures/{id}", READ)
-async def receipt(call: Calling, id: str) -> Erasure:
+async def get(call: Calling, id: str) -> Erasure:
     return await call.app.erasures.get(id)
 
 

@@ -10,7 +10,7 @@ from casework.errors import Invalid
 from casework.events.records import DeadLetter, Delivery
 from casework.http import cloud_events
 from casework.http.answers import Items
-from casework.http.bodies import After, Body, Limit
+from casework.http.bodies import After, Body, Limit, Seconds
 from casework.http.callers import Calling
 from casework.http.cloud_events import Incoming
 from casework.http.routing import OPERATE, READ, START, Routes
@@ -18,6 +18,7 @@ from casework.paging import Page
 
 routes = Routes("events")
 
+_KEEP_FOR = 30 * 86_400
 _TEXT = {"type": "string", "minLength": 1}
 _EVENT = {
     "type": "object",
@@ -50,12 +51,16 @@ class Identity(Body):
     id: str
 
 
+class Resend(Identity):
+    keep_for: Seconds = _KEEP_FOR
+
+
 @routes.post("/events", START, described={"requestBody": {"required": True, "content": _MODES}})
 async def send(
     call: Calling,
     to: Annotated[str | None, Query(description="The one run that may have it.")] = None,
     broadcast: bool = False,
-    keep_for: Annotated[float, Query(ge=0, description="Seconds.")] = 30 * 86_400,
+    keep_for: Annotated[float, Query(ge=0, description="Seconds.")] = _KEEP_FOR,
     about: Annotated[str | None, Query(description="The subject, for erasure.")] = None,
 ) -> Items[Outcome]:
     """Takes CloudEvents in binary, structured or batch mode."""
@@ -102,7 +107,7 @@ async def dead(call: Calling, limit: Limit = 100, after: After = None) -> Page[D
 
 
 @routes.post("/events/resend", OPERATE)
-async def resend(call: Calling, body: Identity) -> Outcome:
+async def resend(call: Calling, body: Resend) -> Outcome:
     """Offers a dead letter again."""
-    resending = call.app.events.resend(body.id, source=body.source)
+    resending = call.app.events.resend(**vars(body))
     return await call.shaped(resending, lambda done: Outcome(body.source, body.id, done))

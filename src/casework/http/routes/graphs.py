@@ -91,6 +91,11 @@ class GraphProblem(records.Problem):
 
 
 @dataclass(frozen=True)
+class Validated:
+    problems: list[GraphProblem]
+
+
+@dataclass(frozen=True)
 class Edited:
     revision: int
 
@@ -110,10 +115,10 @@ async def schema(call: Calling) -> dict[str, Any]:
 
 
 @routes.post("/graphs/validate", AUTHOR)
-async def validate(call: Calling, body: Sources) -> Items[GraphProblem]:
+async def validate(call: Calling, body: Sources) -> Validated:
     """All that would stop these from being published together."""
     found = await call.app.graphs.validate(*body.documents)
-    return Items([GraphProblem(**vars(problem)) for problem in found])
+    return Validated([GraphProblem(**vars(problem)) for problem in found])
 
 
 @routes.post("/graphs/preview", AUTHOR)
@@ -122,7 +127,7 @@ async def preview(call: Calling, body: Source) -> Diagram:
 
 
 @routes.post("/graphs/import", AUTHOR)
-async def import_revisions(call: Calling, body: Exported) -> Graph:
+async def import_(call: Calling, body: Exported) -> Graph:
     """Adds the revisions that are missing, and activates none."""
     return await call.app.graphs.import_(body.exported, by=call.by)
 
@@ -134,7 +139,7 @@ async def deploy(call: Calling, body: Deployment) -> Revision:
 
 
 @routes.get("/graphs", READ)
-async def list_all(call: Calling, limit: Limit = 100, after: After = None) -> Page[Graph]:
+async def list_(call: Calling, limit: Limit = 100, after: After = None) -> Page[Graph]:
     return await call.app.graphs.list(limit=limit, after=after)
 
 

@@ -83,7 +83,7 @@ async def start(call: Calling, body: Start) -> Answer[StartedRun]:
 
 
 @routes.get("/runs", READ)
-async def list_all(
+async def list_(
     call: Calling,
     status: Annotated[
         str | None, Query(description="Also active, needs_attention or stalled.")
@@ -150,7 +150,7 @@ async def get(
 
 
 @routes.get("/runs/{id}/input", READ)
-async def given(call: Calling, id: str) -> Input:
+async def input_(call: Calling, id: str) -> Input:
     """What the run was started with."""
     return Input(await call.app.runs.input(id))
 

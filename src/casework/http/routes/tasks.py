@@ -46,12 +46,12 @@ class Verdict(Why):
 
 
 @routes.post("/tasks", START, status=201)
-async def open_one(call: Calling, body: NewTask) -> Task:
+async def open_(call: Calling, body: NewTask) -> Task:
     return await call.app.tasks.open(**vars(body))
 
 
 @routes.get("/tasks", READ)
-async def list_all(
+async def list_(
     call: Calling,
     mine: Annotated[bool, Query(description="Only what the caller may decide now.")] = False,
     run: str | None = None,
