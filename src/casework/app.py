@@ -286,14 +286,11 @@ class App(Decorators):
         launch(to_datetime(0).astimezone(schedule.zone))  # refuses an input that is no instant
         registry.schedules.append(schedule)
 
-    async def check(self) -> CheckReport:
+    async def check(self, *, progress: Callable[[int, int], None] | None = None) -> CheckReport:
         """Replays every tenant's live runs against this code, read-only, as before a deploy."""
-        return await self._check(lambda done, total: None)
-
-    async def _check(self, progress: Callable[[int, int], None]) -> CheckReport:
         self._acting_tenant()
         await self._discover()
-        return await checking.check(self._database, self._registry, progress)
+        return await checking.check(self._database, self._registry, progress or (lambda *_: None))
 
     async def _discover(self) -> None:
         await launching.serve_known(self._database, self._registry)

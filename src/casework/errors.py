@@ -1,5 +1,9 @@
-"""Every error that casework raises. Each carries its facts as attributes."""
+"""Every error that casework raises. Each carries its facts as attributes.
 
+A fact with a default is one that only some causes have.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -15,11 +19,20 @@ class NotFound(CaseworkError):
     """The tenant has no such thing."""
 
     what: str
-    id: str
+    id: str | None = None
 
 
 class Conflict(CaseworkError):
     """The request contradicts what is stored. Nothing was changed."""
+
+    #: For a stale write: the version, generation or limit that it named, and the stored one.
+    expected: Any = None
+    actual: Any = None
+    #: What is in the way. `status` is that of the run which holds an exclusive name.
+    run_id: str | None = None
+    status: str | None = None
+    case_id: str | None = None
+    task_id: str | None = None
 
 
 class Invalid(CaseworkError):
@@ -27,6 +40,9 @@ class Invalid(CaseworkError):
 
     #: For a graph's document, all that is wrong with it.
     problems: tuple[Any, ...] = ()
+    #: For a name or a value that is too large, in bytes.
+    size: int | None = None
+    limit: int | None = None
 
 
 class Corrupt(CaseworkError):
@@ -43,6 +59,10 @@ class Unavailable(CaseworkError):
 
 class TimedOut(CaseworkError, TimeoutError):
     """A wait or an attempt ran out of time."""
+
+    #: The run whose result, or the kind of event, that was awaited.
+    run_id: str | None = None
+    kind: str | None = None
 
 
 class AlreadyFinal(CaseworkError):
@@ -97,19 +117,21 @@ class Outstanding(CaseworkError):
     """Something cannot be done while `count` other things are unfinished."""
 
     count: int
+    #: The live runs that prevent an erasure.
+    runs: Sequence[str] = ()
 
 
 class Excluded(CaseworkError):
-    """This person may never act on the task, whatever their roles."""
+    """This person may never act on the task, or give the grant, whatever their roles."""
 
-    task_id: str
+    task_id: str | None = None
     actor: str
 
 
 class WrongRole(CaseworkError):
-    """The task needs one of `roles`, and this person has none of them."""
+    """The task or the grant needs one of `roles`, and this person has none of them."""
 
-    task_id: str
+    task_id: str | None = None
     roles: tuple[str, ...]
 
 
@@ -148,6 +170,9 @@ class Denied(CaseworkError):
     reason: str | None = None
     expired: bool = False
     limit: str | None = None
+
+
+# Nobody can catch these two. They reach users as the `error` of a `RunFailed`.
 
 
 class NodeFailed(CaseworkError):

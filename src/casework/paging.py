@@ -17,12 +17,10 @@ MAX_PAGE = 1000
 LOWEST, HIGHEST = -(2**62), 2**62
 
 
-@dataclass(frozen=True)
-class Page(Sequence[T]):
-    """Part of a listing. Pass `next` as `after=` for the rest; it is `None` on the last page."""
+class Listing(Sequence[T]):
+    """A record that can be used as the sequence of its `items`."""
 
     items: tuple[T, ...]
-    next: str | None = None
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -33,6 +31,14 @@ class Page(Sequence[T]):
 
     def __len__(self) -> int:
         return len(self.items)
+
+
+@dataclass(frozen=True)
+class Page(Listing[T]):
+    """Part of a listing. Pass `next` as `after=` for the rest; it is `None` on the last page."""
+
+    items: tuple[T, ...]
+    next: str | None = None
 
 
 def check_limit(limit: int) -> int:

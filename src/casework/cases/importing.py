@@ -16,9 +16,9 @@ from casework.db import Table, Transaction
 from casework.db.transaction import marks
 from casework.deadlines import store as deadlines
 from casework.deadlines.records import Deadline, DeadlineState
-from casework.errors import AlreadyFinal, Invalid, Outstanding
+from casework.errors import AlreadyFinal, Outstanding
 from casework.names import check_name
-from casework.session import Direct, Scope, Session
+from casework.session import Direct, Scope
 from casework.tabular.dates import Dates
 from casework.tabular.logs import Columns, EventLog, Trace
 from casework.tabular.text import TextFile
@@ -42,9 +42,9 @@ class LogTotals:
 
 
 class LogImport:
-    """The method of `app.cases` that reads a file."""
+    """The method of `app.cases` that reads a file, which `ctx.cases` cannot."""
 
-    _session: Session
+    _direct: Direct
 
     async def import_log(
         self,
@@ -66,9 +66,7 @@ class LogImport:
 
         A case has the key `{kind: name}`. `progress` hears how many events are done, of how many.
         """
-        session = self._session
-        if not isinstance(session, Direct):
-            raise Invalid("workflow code cannot read a file: call app.cases.import_log in a step")
+        session = self._direct
         session.scope()  # refuses workflow code that uses the app
         check_name(kind, "the cases' kind")
         columns = Columns(case, activity, time, actor, deadline, closed)

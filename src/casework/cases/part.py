@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from casework import codec
 from casework.cases import files, links, listing, store
 from casework.cases.files import CaseFile
-from casework.cases.importing import LogImport
 from casework.cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
 from casework.db import Transaction
 from casework.names import (
@@ -39,7 +38,7 @@ def _on_case(
     )
 
 
-class Cases(LogImport):
+class Cases:
     """Cases, their state, and what hangs on them."""
 
     def __init__(self, session: Session) -> None:

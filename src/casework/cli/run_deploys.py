@@ -27,7 +27,7 @@ async def check(
     if cli.tenant is not None:
         note("--tenant does not narrow a check: workers serve all tenants")
     with progress_bar(cli.out, "runs") as progress:
-        report = await cli.app._check(progress)
+        report = await cli.app.check(progress=progress)
     if cli.out.as_json:
         cli.out.json(report)
     else:

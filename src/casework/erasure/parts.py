@@ -9,6 +9,7 @@ from casework import codec
 from casework.cases import links
 from casework.cases import part as cases_part
 from casework.cases import store as cases
+from casework.cases.importing import LogImport
 from casework.db import Transaction
 from casework.erasure import holds, receipts, responses
 from casework.erasure.plans import Plan
@@ -40,6 +41,19 @@ async def _erase(
         return plan.erase(account.at(scope.now), leave_pending=leave_pending)
 
     return await receipts.scrubbed(session, await session.change(work))
+
+
+async def _preview(session: Direct, gather: Gather) -> Erased:
+    def work(tx: Transaction, scope: Scope) -> Erased:
+        gather(tx, scope, plan := Plan(tx, scope, locking=False))
+        return plan.preview()
+
+    return await session.query(work)
+
+
+def _run_tree(run_id: str) -> Gather:
+    check_name(run_id, "the run id")
+    return lambda tx, scope, plan: plan.add_runs([rows.get(tx, scope.tenant, run_id).id])
 
 
 def check_hold(by: str | None, reason: str | None) -> Account:
@@ -91,23 +105,12 @@ class Runs(steering.Runs, _Holdable):
 
     async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
         """Erases the payloads and tasks of a finished run and its descendants. Its chain stays."""
-        check_name(id, "the run id")
-
-        def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
-            plan.add_runs([rows.get(tx, scope.tenant, id).id])
-
+        gather = _run_tree(id)
         return await _erase(self._direct, Account.of(by, reason), gather)
 
     async def preview_erasure(self, id: str) -> Erased:
         """What `erase` would erase now. Raises as it would."""
-        check_name(id, "the run id")
-
-        def work(tx: Transaction, scope: Scope) -> Erased:
-            plan = Plan(tx, scope, locking=False)
-            plan.add_runs([rows.get(tx, scope.tenant, id).id])
-            return plan.preview()
-
-        return await self._direct.query(work)
+        return await _preview(self._direct, _run_tree(id))
 
 
 class RunCases(cases_part.Cases):
@@ -139,7 +142,7 @@ class RunCases(cases_part.Cases):
         return receipt is not None
 
 
-class Cases(RunCases, _Holdable):
+class Cases(RunCases, LogImport, _Holdable):
     __doc__ = cases_part.Cases.__doc__
     _kind, _lock = "case", cases.lock
 
@@ -206,13 +209,7 @@ class Erasures:
     async def preview(self, subject: str) -> Erased:
         """What `app.erase_subject` would erase now. Raises `OnHold` as it would."""
         check_name(subject, "the subject")
-
-        def work(tx: Transaction, scope: Scope) -> Erased:
-            plan = Plan(tx, scope, locking=False)
-            plan.add_subject(subject)
-            return plan.preview()
-
-        return await self._session.query(work)
+        return await _preview(self._session, lambda tx, scope, plan: plan.add_subject(subject))
 
 
 async def erase_subject(

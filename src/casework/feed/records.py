@@ -1,9 +1,9 @@
 """Changes as users see them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import overload
+
+from casework.paging import Listing
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,11 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Changes(Sequence[Change]):
+class Changes(Listing[Change]):
     """Pass `cursor` as `after=` to go on. It moves past changes of other kinds too."""
 
     items: tuple[Change, ...]
     cursor: int
-
-    @overload
-    def __getitem__(self, index: int) -> Change: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Change]: ...
-    def __getitem__(self, index: int | slice) -> Change | Sequence[Change]:
-        return self.items[index]
-
-    def __len__(self) -> int:
-        return len(self.items)
 
 
 @dataclass(frozen=True)

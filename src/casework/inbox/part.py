@@ -61,7 +61,7 @@ class Inbox:
             entry = await self._session.database.write(work)
             if entry.holder == ticket.holder:
                 holding = _Holding(self._session, ticket, now - acting.now)
-                return Claim(id, scope, ClaimState.FRESH, holding=holding)
+                return Claim(id, scope, ClaimState.FRESH, _holding=holding)
             if (state := entry.means(ticket.digest)) is not ClaimState.DUPLICATE:
                 return Claim(id, scope, state)
             return Claim(id, scope, state, response=entry.saved, erased=entry.state == store.ERASED)

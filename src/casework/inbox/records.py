@@ -1,7 +1,7 @@
 """Claims and replies as users see them."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Protocol
@@ -25,40 +25,31 @@ class Holding(Protocol):
     async def release(self, at: datetime | None) -> bool: ...
 
 
+@dataclass(frozen=True, eq=False)
 class Claim:
     """The inbox's answer for one id. A `duplicate` carries the saved `response`.
 
     If that has been erased since, `erased` is true and `response` is `None`.
     """
 
-    def __init__(
-        self,
-        id: str,
-        scope: str,
-        state: ClaimState,
-        *,
-        response: Any = None,
-        erased: bool = False,
-        holding: Holding | None = None,
-    ) -> None:
-        self.id, self.scope, self.state = id, scope, state
-        self.response, self.erased = response, erased
-        self._holding = holding
+    id: str
+    scope: str
+    state: ClaimState
+    response: Any = field(default=None, repr=False)
+    erased: bool = False
+    _holding: Holding | None = field(default=None, repr=False)
 
     async def complete(self, response: Any = None, *, at: datetime | None = None) -> bool:
         """Saves the response for duplicates. False if this claim does not hold the id."""
         acted = self._holding is not None and await self._holding.complete(response, at)
-        self._holding = None
+        object.__setattr__(self, "_holding", None)
         return acted
 
     async def release(self, *, at: datetime | None = None) -> bool:
         """Frees the id, after work that changed nothing. False if this claim does not hold it."""
         acted = self._holding is not None and await self._holding.release(at)
-        self._holding = None
+        object.__setattr__(self, "_holding", None)
         return acted
-
-    def __repr__(self) -> str:
-        return f"Claim(id={self.id!r}, scope={self.scope!r}, state={self.state.value!r})"
 
     def __del__(self) -> None:
         if self._holding is not None:

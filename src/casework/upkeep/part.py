@@ -29,9 +29,6 @@ class _Abandoned(Exception):
     """Unwinds work whose caller was cancelled."""
 
 
-def _silent(done: int, total: int) -> None: ...
-
-
 class Upkeep:
     """Looks after the store. `progress` may be called from another thread.
 
@@ -45,7 +42,7 @@ class Upkeep:
         self._database = session.database
 
     async def migrate(
-        self, *, backup: File | None = None, progress: Progress = _silent
+        self, *, backup: File | None = None, progress: Progress | None = None
     ) -> Migration | None:
         """Brings the store to this release's format. `None` if it had that, or was empty."""
         path = None if backup is None else _path(backup)
@@ -60,14 +57,14 @@ class Upkeep:
         """The receipts of this store's migrations, oldest first."""
         return await self._session.query(lambda tx, _: renewing.migrations(tx))
 
-    async def backup(self, path: File, *, progress: Progress = _silent) -> Backup:
+    async def backup(self, path: File, *, progress: Progress | None = None) -> Backup:
         """Writes all tenants to a new SQLite file, as of one instant, while workers go on."""
         file = _path(path)
         return await self._read(
             lambda store, now, step: backups.back_up(store, file, now, step), progress
         )
 
-    async def export(self, path: File, *, progress: Progress = _silent) -> Backup:
+    async def export(self, path: File, *, progress: Progress | None = None) -> Backup:
         """Writes this tenant to a new file for `import_`, as of one instant."""
         file, tenant = _path(path), self._session.tenant()
         return await self._read(
@@ -75,7 +72,7 @@ class Upkeep:
         )
 
     async def import_(
-        self, path: File, *, tenant: str | None = None, progress: Progress = _silent
+        self, path: File, *, tenant: str | None = None, progress: Progress | None = None
     ) -> Transfer:
         """Loads an export or a backup, or one `tenant` of it: all of that or nothing.
 
@@ -87,7 +84,7 @@ class Upkeep:
             progress,
         )
 
-    async def move(self, to: File, *, progress: Progress = _silent) -> Transfer:
+    async def move(self, to: File, *, progress: Progress | None = None) -> Transfer:
         """Copies every tenant into an empty database and seals this one. Runs go on there."""
         if not (isinstance(to, str) and re.match(r"[\w+]+://", to)):
             _path(to, "name a file, or a URL that begins with postgresql://")
@@ -97,7 +94,7 @@ class Upkeep:
         )
 
     async def reset(
-        self, *, confirm: str, backup: File | None = None, progress: Progress = _silent
+        self, *, confirm: str, backup: File | None = None, progress: Progress | None = None
     ) -> Backup:
         """Backs the store up and empties it. `confirm` must be its `name()`."""
         path = None if backup is None else _path(backup)
@@ -113,11 +110,11 @@ class Upkeep:
             with raw.opened(self._database.url, Access.READ) as store:
                 return store.name
 
-        return await self._run(work, _silent)
+        return await self._run(work)
 
     async def mark_copies(self) -> int:
         """For a store that was restored by other means than casework's. Counts its live runs."""
-        return await self._run(lambda now, _: renewing.mark_copies(self._database, now), _silent)
+        return await self._run(lambda now, _: renewing.mark_copies(self._database, now))
 
     async def resume_copies(
         self, *, by: str | None = None, reason: str | None = None, all_tenants: bool = False
@@ -139,7 +136,9 @@ class Upkeep:
             count += await adopting.release(self._database, tenant, order, trusted=trusted)
         return count
 
-    async def doctor(self, *, all_tenants: bool = False, progress: Progress = _silent) -> Checkup:
+    async def doctor(
+        self, *, all_tenants: bool = False, progress: Progress | None = None
+    ) -> Checkup:
         """Reads every record and reports what is wrong. It changes nothing."""
         check_switches(all_tenants=all_tenants)
         tenant = None if all_tenants else self._session.tenant()
@@ -153,7 +152,7 @@ class Upkeep:
         *,
         all_tenants: bool = False,
         dry_run: bool = False,
-        progress: Progress = _silent,
+        progress: Progress | None = None,
     ) -> Pruned:
         """Removes what finished longer ago than this, in small transactions."""
         check_switches(dry_run=dry_run)
@@ -164,7 +163,7 @@ class Upkeep:
             self._session.clock(),
             retain,
             dry_run=dry_run,
-            progress=None if progress is _silent else progress,
+            progress=progress,
         )
 
     async def _tenants(self, all_tenants: bool) -> list[str]:
@@ -172,7 +171,9 @@ class Upkeep:
         own = self._session.tenant()
         return await self._database.read(lambda tx: [*tenants.every(tx)]) if all_tenants else [own]
 
-    async def _read(self, work: Callable[[RawStore, int, Progress], T], progress: Progress) -> T:
+    async def _read(
+        self, work: Callable[[RawStore, int, Progress], T], progress: Progress | None
+    ) -> T:
         """On one snapshot of a store that is neither empty nor sealed."""
 
         def read(now: int, step: Progress) -> T:
@@ -184,14 +185,15 @@ class Upkeep:
 
         return await self._run(read, progress)
 
-    async def _run(self, work: Callable[[int, Progress], T], progress: Progress) -> T:
+    async def _run(self, work: Callable[[int, Progress], T], progress: Progress | None = None) -> T:
         """In a thread. Cancelling stops it at its next step, and waits until it has tidied up."""
         abandoned = threading.Event()
 
         def step(done: int, total: int) -> None:
             if abandoned.is_set():
                 raise _Abandoned
-            progress(done, total)
+            if progress:
+                progress(done, total)
 
         running = asyncio.get_running_loop().run_in_executor(
             None, work, self._session.scope().now, step
