@@ -7,6 +7,7 @@ import pytest
 from casework import Conflict, Invalid, NotFound, current_call
 
 from support import until
+from support.memories import traces
 from support.races import as_a_race
 
 
@@ -76,7 +77,8 @@ async def test_a_failure_stops_no_other_item_and_the_cursor_stops_at_doubt(run):
 async def test_conflicts_and_invalid_items_are_named_until_they_are_put_right(app, run, paid):
     bad = [*invoices("a", amount=2), *invoices("b", amount="much"), {}, *invoices(" ")]
     report = await run([*invoices("a"), *bad, *invoices("c")])
-    assert report == await app.batches.report("june")
+    later = await app.batches.report("june")
+    assert (later.conflicts, list(later.invalid)) == (report.conflicts, list(report.invalid))
     assert sorted(paid) == ["a", "c"]
     assert list(report.conflicts) == ["a"]
     assert "amount" in report.invalid.pop("b")
@@ -87,8 +89,20 @@ async def test_conflicts_and_invalid_items_are_named_until_they_are_put_right(ap
 
 
 async def test_names_past_the_limit_are_counted(run):
-    report = await run({} for _ in range(1005))
-    assert (len(report.invalid), report.unlisted) == (1000, 5)
+    report = await run({} for _ in range(2005))
+    assert (len(report.invalid), report.unlisted) == (1000, 1005)
+    assert set(report.invalid.values()) == {"KeyError: 'number'"}
+
+
+async def test_why_an_item_is_invalid_is_told_to_the_caller_and_never_stored(db, app, paid):
+    def key(item):
+        return str(int(item["number"]))
+
+    for _ in range(2):
+        report = await app.batches.run("settle", invoices("7 Elm Road"), id="june", key=key)
+        assert "7 Elm Road" in report.invalid["item 1"]
+    assert "run the batch again" in (await app.batches.report("june")).invalid["item 1"]
+    assert traces(db, ["item 1", "Elm Road"]) == {"item 1"}
 
 
 async def test_a_batch_keeps_its_workflow_and_its_tenant(app, run):

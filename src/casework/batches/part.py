@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from casework.batches import store
+from casework.batches.reasons import Reasons
 from casework.batches.records import BatchReport
 from casework.batches.store import Refusal
 from casework.batches.window import Window
@@ -44,7 +45,7 @@ class Batches:
         return await self._run(workflow, items, id, key, lambda item: item, concurrency)
 
     async def report(self, id: str) -> BatchReport:
-        """Where the batch's items stand now."""
+        """Where the batch's items stand now. Why one was invalid, only `run` can say."""
         check_name(id, "the batch id")
         return await self._session.query(lambda tx, scope: store.report(tx, scope.tenant, id))
 
@@ -86,8 +87,10 @@ class Batches:
 
         def entry(number: int, item: T) -> Start | Refusal:
             name = place(item) if place else f"item {number}"
-            return _entry(self._session.scope(), launch, item, name, key, input)
+            made = _entry(self._session.scope(), launch, item, name, key, input)
+            return reasons.withhold(made) if isinstance(made, Refusal) else made
 
+        reasons = Reasons()
         intake, window = _Intake(items, entry, concurrency), Window(self._session, reading)
         try:
             with database.listening(window.heard):
@@ -100,7 +103,7 @@ class Batches:
                 await window.settle()
         finally:
             intake.close()
-        return await self.report(batch_id)
+        return reasons.added_to(await self.report(batch_id))
 
 
 def _entry(

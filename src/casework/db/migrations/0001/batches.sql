@@ -26,6 +26,6 @@ CREATE TABLE batch_refusals (
     kind     TEXT NOT NULL,         -- conflict or invalid
     name     TEXT NOT NULL,         -- its key, or else where it stood in the stream
     reading  BIGINT NOT NULL,       -- the latest one that met it
-    reason   TEXT NOT NULL,         -- content
+    reason   TEXT NOT NULL,         -- quotes nothing of the item, since no erasure reaches it
     PRIMARY KEY (tenant, batch_id, kind, name)
 );
