@@ -20,21 +20,21 @@ def link(tx: Transaction, tenant: str, kind: Kind, thing: str, subject: str | No
 def link_digest(tx: Transaction, tenant: str, kind: Kind, thing: str, digest: str | None) -> None:
     if digest is not None:
         tx.execute(
-            "INSERT INTO subjects (tenant, kind, id, subject) VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (tenant, kind, id, subject) DO NOTHING",
+            "INSERT INTO subjects (tenant, kind, id, digest) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (tenant, kind, id, digest) DO NOTHING",
             *(tenant, kind, thing, digest),
         )
 
 
 def digest_of(tx: Transaction, tenant: str, kind: Kind, thing: str) -> str | None:
-    sql = "SELECT subject FROM subjects WHERE tenant = ? AND kind = ? AND id = ?"
+    sql = "SELECT digest FROM subjects WHERE tenant = ? AND kind = ? AND id = ?"
     found = tx.one(sql, tenant, kind, thing)
     return found[0] if found else None
 
 
 def copy_links(tx: Transaction, tenant: str, old_run: str, new_run: str) -> None:
     tx.execute(
-        "INSERT INTO subjects (tenant, kind, id, subject) SELECT tenant, kind, ?, subject"
+        "INSERT INTO subjects (tenant, kind, id, digest) SELECT tenant, kind, ?, digest"
         " FROM subjects WHERE tenant = ? AND kind = 'run' AND id = ? ON CONFLICT DO NOTHING",
         *(new_run, tenant, old_run),
     )
@@ -48,7 +48,7 @@ def unlink(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
 
 def about(tx: Transaction, tenant: str, subject: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {"run": [], "case": [], "event": [], "task": []}
-    sql = "SELECT kind, id FROM subjects WHERE tenant = ? AND subject = ?"
+    sql = "SELECT kind, id FROM subjects WHERE tenant = ? AND digest = ?"
     for kind, thing in sorted(tx.all(sql, tenant, _digest(subject))):
         found[kind].append(thing)
     return found

@@ -30,7 +30,7 @@ async def test_no_cost_grows_with_what_else_is_stored(app, db, clock, costs, ana
     multiply(db, "memory_lineage", "id = 'summary'", version="-i", source_id="'other' || i")
     multiply(db, "memory_readers", "id = 'source'", id="'other' || i")
     multiply(db, "holds", "released_at IS NOT NULL", id="'other' || i")
-    multiply(db, "subjects", "kind = 'run'", id="'run' || i", subject="'person' || i")
+    multiply(db, "subjects", "kind = 'run'", id="'run' || i", digest="'person' || i")
     multiply(db, "erasures", "traces = 0", id="'erasure' || i")
     if analysed:
         sql(db, "ANALYZE")

@@ -340,7 +340,7 @@ async def test_the_cost_of_pruning_ignores_what_is_young(firm, db, clock, costs)
     multiply(db, "cases", "kind = 'case'", id="'c' || i", closed_at=young)
     multiply(db, "events", "id = 'early'", id="'e' || i", sent_at=young)
     multiply(db, "tasks", "state = 'cancelled'", id="'t' || i", run_id="'r' || i", case_id="NULL")
-    multiply(db, "subjects", "kind = 'case'", id="'c' || i", subject="id")
+    multiply(db, "subjects", "kind = 'case'", id="'c' || i", digest="id")
     multiply(db, "mailbox", "kind = 'paused'", run_id="'r' || i")
     for table in ("memory_readers", "event_receipts", "case_runs"):
         first = f"run_id = (SELECT min(run_id) FROM {table})"

@@ -49,8 +49,11 @@ _CAUSES = {
 
 def calls(tx: Transaction, row: RunRow) -> list[Call]:
     state, _ = ledger.load(tx, row, payloads=True)
-    links = outputs.external_ids(tx, row)
-    return [_call(call, f"call {call.id} of run {row.id}", links) for call in state.calls.values()]
+    external_ids = outputs.external_ids(tx, row)
+    return [
+        _call(call, f"call {call.id} of run {row.id}", external_ids)
+        for call in state.calls.values()
+    ]
 
 
 def is_decision(call: CallState) -> bool:
@@ -125,7 +128,7 @@ def _failure(call: CallState) -> bytes | None:
     return ending.body or call.error if ending and ending.kind is Kind.FAILED else call.error
 
 
-def _call(call: CallState, name: str, links: dict[tuple[int, int], str]) -> Call:
+def _call(call: CallState, name: str, external_ids: dict[tuple[int, int], str]) -> Call:
     made = codec.parse(call.made.body, name) if call.made.body else {}  # none once erased
     ending, failure = call.ending, _failure(call)
     arguments = None
@@ -140,7 +143,7 @@ def _call(call: CallState, name: str, links: dict[tuple[int, int], str]) -> Call
         digest=made.get("digest"),
         key=call.key(made["key"]) if "key" in made else None,
         attempts=tuple(
-            _attempt(n, attempt, name, links.get((call.id, n)))
+            _attempt(n, attempt, name, external_ids.get((call.id, n)))
             for n, attempt in enumerate(call.attempts, 1)
         ),
         started_at=to_datetime(call.made.at),

@@ -37,8 +37,8 @@ def deliver(tx: Transaction, origin: Origin, delivery: Delivery, *, again: bool)
         return
     if delivery.external_id is not None:
         tx.execute(
-            "INSERT INTO links (tenant, run_id, call, attempt, external_id) VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT DO NOTHING",
+            "INSERT INTO external_ids (tenant, run_id, call, attempt, external_id)"
+            " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
             *(*origin, delivery.external_id),
         )
     of_run = "FROM chunks WHERE tenant = ? AND run_id = ?"
@@ -69,18 +69,18 @@ def read(
 
 
 def external_ids(tx: Transaction, row: RunRow) -> dict[tuple[int, int], str]:
-    sql = "SELECT call, attempt, external_id FROM links WHERE tenant = ? AND run_id = ?"
+    sql = "SELECT call, attempt, external_id FROM external_ids WHERE tenant = ? AND run_id = ?"
     return {(call, attempt): known for call, attempt, known in tx.all(sql, row.tenant, row.id)}
 
 
 def linked(tx: Transaction, tenant: str, external_id: str) -> Link | None:
     found = tx.all(
-        "SELECT run_id, call, attempt FROM links WHERE tenant = ? AND external_id = ?",
+        "SELECT run_id, call, attempt FROM external_ids WHERE tenant = ? AND external_id = ?",
         *(tenant, external_id),
     )
     return Link(external_id, *max(found)) if found else None
 
 
 def erase(tx: Transaction, tenant: str, run_ids: list[str]) -> None:
-    for table in ("chunks", "links"):
+    for table in ("chunks", "external_ids"):
         tx.among(f"DELETE FROM {table} WHERE tenant = ? AND run_id IN ({{}})", (tenant,), run_ids)

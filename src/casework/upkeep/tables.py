@@ -65,7 +65,7 @@ TABLES = {
     "locks": _of(_RUN),
     "tallies": _of(_RUN),
     "operations": _of(_RUN),
-    "links": _of(_RUN),
+    "external_ids": _of(_RUN),
     "chunks": _of(_RUN),
     "schedules": _stays("it has one row a schedule"),
     "changes": _of(),

@@ -7,6 +7,7 @@ CREATE TABLE cases (
     version     BIGINT NOT NULL,
     opened_at   BIGINT NOT NULL,
     recorded_at BIGINT NOT NULL,    -- when it was really written, if opened_at was backdated
+    closed_at   BIGINT,             -- while it is closed: since when, by the real time
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX cases_newest ON cases (tenant, opened_at, id);
@@ -23,6 +24,8 @@ CREATE TABLE case_keys (
     PRIMARY KEY (tenant, case_id, place)
 );
 CREATE UNIQUE INDEX case_keys_held ON case_keys (tenant, namespace, value) WHERE held = 1;
+-- An event log that is imported again must find the cases that have closed.
+CREATE INDEX case_keys_freed ON case_keys (tenant, namespace, value) WHERE held = 0;
 
 CREATE TABLE case_runs (
     position SERIAL PRIMARY KEY,
@@ -53,6 +56,13 @@ CREATE TABLE case_history (
     actor      TEXT,
     attributes BLOB NOT NULL,
     PRIMARY KEY (tenant, case_id, id)
+);
+
+-- Cases that a log has closed once. One that was reopened since then stays open.
+CREATE TABLE imported_closings (
+    tenant  TEXT NOT NULL,
+    case_id TEXT NOT NULL,
+    PRIMARY KEY (tenant, case_id)
 );
 
 CREATE TABLE deadlines (

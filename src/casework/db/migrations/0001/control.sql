@@ -40,7 +40,8 @@ CREATE TABLE operations (
 );
 CREATE INDEX operations_due ON operations (name, look_at);
 
-CREATE TABLE links (
+-- What attempts are known by elsewhere.
+CREATE TABLE external_ids (
     tenant      TEXT NOT NULL,
     run_id      TEXT NOT NULL,
     call        BIGINT NOT NULL,
@@ -48,7 +49,7 @@ CREATE TABLE links (
     external_id TEXT NOT NULL,      -- content
     PRIMARY KEY (tenant, run_id, call, attempt)
 );
-CREATE INDEX links_by_id ON links (tenant, external_id);
+CREATE INDEX external_ids_by_id ON external_ids (tenant, external_id);
 
 -- What calls emit.
 CREATE TABLE chunks (

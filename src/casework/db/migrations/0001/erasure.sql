@@ -1,12 +1,12 @@
 -- Which runs, cases, events and tasks are about whom.
 CREATE TABLE subjects (
-    tenant  TEXT NOT NULL,
-    kind    TEXT NOT NULL,
-    id      TEXT NOT NULL,
-    subject TEXT NOT NULL,           -- content: a digest of the subject
-    PRIMARY KEY (tenant, kind, id, subject)
+    tenant TEXT NOT NULL,
+    kind   TEXT NOT NULL,
+    id     TEXT NOT NULL,
+    digest TEXT NOT NULL,            -- content: of the subject's name
+    PRIMARY KEY (tenant, kind, id, digest)
 );
-CREATE INDEX subjects_by_name ON subjects (tenant, subject, kind, id);
+CREATE INDEX subjects_by_digest ON subjects (tenant, digest, kind, id);
 
 CREATE TABLE holds (
     position       SERIAL PRIMARY KEY,

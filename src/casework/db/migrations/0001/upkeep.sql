@@ -18,7 +18,6 @@ CREATE TABLE casework_receipts (
 );
 
 -- What pruning looks for.
-ALTER TABLE cases ADD COLUMN closed_at BIGINT;
 CREATE INDEX cases_to_prune ON cases (tenant, closed_at, id) WHERE closed_at IS NOT NULL;
 CREATE INDEX events_to_prune ON events (tenant, sent_at, position) WHERE erased = 0;
 CREATE INDEX tasks_to_prune ON tasks (tenant, opened_at, id)

@@ -1,4 +1,0 @@
-ALTER TABLE graph_drafts ALTER source SET STATISTICS 0;
-ALTER TABLE graph_contents ALTER content SET STATISTICS 0;
-ALTER TABLE graph_revisions ALTER source SET STATISTICS 0, ALTER titles SET STATISTICS 0;
-ALTER TABLE graph_presets ALTER content SET STATISTICS 0;
