@@ -113,10 +113,11 @@ async def test_a_crash_leaves_every_effect_in_flight_in_doubt(app, t):
     assert [call.status for call in await app.runs.history(run.id)] == ["in_doubt"] * 2
 
 
-async def test_a_crash_that_never_happened_fails_the_test(app, shop):
-    with pytest.raises(Invalid, match="after pay"):
+async def test_a_crash_that_never_happened_is_warned_of(app, shop):
+    with pytest.warns(RuntimeWarning, match="after pay") as warned:
         async with harness(app) as t:
             t.crash(after=shop.pay)
+    assert warned.pop(RuntimeWarning).filename == __file__
 
 
 async def test_the_apps_own_database_is_never_touched(app, shop, tmp_path):

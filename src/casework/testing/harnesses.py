@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import os
 import tempfile
+import warnings
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
@@ -22,12 +24,12 @@ _PATIENCE_SECONDS = 30
 
 @asynccontextmanager
 async def harness(
-    app: App, *, at: datetime | None = None, db: str | None = None
+    app: App, *, at: datetime | None = None, db: str | os.PathLike[str] | None = None
 ) -> AsyncIterator["Harness"]:
     """Gives the app a temporary SQLite store (or `db`), a worker, and a clock stopped at `at`.
 
     All of it is put back when the block ends, and so is every mock. A crash that was asked for
-    and never happened then raises `Invalid`, since the test did not test what it says.
+    and never happened then gives a warning, since the test may not test what it says.
     """
     async with AsyncExitStack() as undo:
         if db is None:
@@ -35,13 +37,13 @@ async def harness(
         test = Harness(app, system_clock() if at is None else from_datetime(at, "at"), undo)
         core = app._core
         undo.callback(vars(core).update, dict(vars(core)))
-        core.use(db)
+        core.use(os.fspath(db))
         core.clock = lambda: test._now
         undo.push_async_callback(core.database.close)
         await test._start_worker()
         undo.push_async_callback(test._stop_worker)
         yield test
-        test._require_crashes()
+        test._warn_of_missed_crashes()
 
 
 class _TestWorker(Worker):
@@ -218,9 +220,10 @@ class Harness:
         while (restart := self._restart) and restart is not awaited:  # the next may crash too
             await asyncio.shield(awaited := restart)
 
-    def _require_crashes(self) -> None:
+    def _warn_of_missed_crashes(self) -> None:
         if missed := [" ".join(point) for point, left in self._crashes.items() if left]:
-            raise Invalid(f"the crash {missed[0]} never happened: no run got that far")
+            problem = f"the crash {missed[0]} never happened: no run got that far"
+            warnings.warn(problem, RuntimeWarning, stacklevel=4)  # at the user's `async with`
 
     async def _stop_worker(self) -> None:
         await self._restarted()
