@@ -40,7 +40,7 @@ class Invalid(CaseworkError):
 
     #: For a graph's document, all that is wrong with it.
     problems: tuple[Any, ...] = ()
-    #: For a name or a value that is too large, in bytes.
+    #: For a name or a value that is too large or too deep.
     size: int | None = None
     limit: int | None = None
 

@@ -81,3 +81,6 @@ class Checkup:
     runs: int
     counts: Mapping[Ailment, int]
     findings: tuple[Finding, ...]
+
+    def __bool__(self) -> bool:
+        return self.healthy
