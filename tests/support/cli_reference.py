@@ -34,7 +34,7 @@ with `s`, `m`, `h` or `d`.
 A terminal gets tables. A pipe gets tab-separated lines with no header, times in UTC, and nothing
 cut or wrapped. In both, control characters in users' text are spelled out, as in `\\n`; use `--json`
 to get text exactly. A listing with more pages gives the cursor for `--after` on standard error, or
-as `next` in JSON.
+as `next` in JSON. JSON has the keys that [HTTP](http.md) gives for the same request.
 
 An error is one line on standard error.
 

@@ -1,33 +1,26 @@
 """`casework cases`."""
 
-import base64
-import json
-from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from casework import codec
-from casework.cases.files import CaseFile
 from casework.cases.records import Case
-from casework.cli import case_timeline, holds, import_log, options
+from casework.cli import case_files, case_timeline, holds, import_log, options
 from casework.cli.commands import Invocation, command
 from casework.cli.groups import group
 from casework.cli.options import After, Keys, Limit, Subject
 from casework.cli.output import note
 from casework.codec import values
 from casework.codec.encoding import MAX_VALUE_BYTES
-from casework.errors import Corrupt, Invalid, NotFound
+from casework.errors import Invalid, NotFound
 
 commands = group("cases", "Open, look at and close the matters that runs and people share.")
 
 CaseId = Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")]
 
 _STATUSES = "open, awaiting_external, awaiting_human, escalated or closed."
-_FILE = codec.Shape(CaseFile)
-_FILE_FORMAT = 1
 
 
 @command(commands, "list")
@@ -187,15 +180,7 @@ async def export(cli: Invocation, id: CaseId) -> None:
 
     It has the case's deadlines, attachments and imported history. Runs are named, not included.
     """
-    file = await cli.app.cases.export(id)
-    cli.out.json(
-        {
-            "format": _FILE_FORMAT,
-            # Apart, since together they may be larger than any one value may be.
-            "content": codec.encode(replace(file, attachments=()), _FILE, "the case"),
-            "attachments": file.attachments,
-        }
-    )
+    cli.out.json(case_files.document(await cli.app.cases.export(id)))
 
 
 @command(commands, creates=True)
@@ -207,20 +192,8 @@ async def restore(
 
     It is refused if the id exists, or if another case holds one of its keys.
     """
-    case = await cli.app.cases.restore(_read(file))
+    case = await cli.app.cases.restore(case_files.read(file))
     cli.out.answer(case.id, case)
-
-
-def _read(file: Path) -> CaseFile:
-    try:
-        saved = json.loads(file.read_bytes())
-        if saved["format"] != _FILE_FORMAT:
-            raise Invalid(f"{file} has format {saved['format']!r:.20}: upgrade casework")
-        content: CaseFile = codec.adopt(saved["content"], _FILE, str(file))
-        data = (base64.b64decode(each, validate=True) for each in saved["attachments"])
-        return replace(content, attachments=tuple(data))
-    except (ValueError, LookupError, TypeError, RecursionError, Corrupt):
-        raise Invalid(f"{file} is not what `casework cases export` prints") from None
 
 
 def _report(cli: Invocation, case: Case) -> None:

@@ -47,6 +47,16 @@ def _shared_options(
 ) -> None: ...
 
 
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def declare(function: Callable[..., Any], parameters: list[inspect.Parameter]) -> None:
+    """Makes these what typer sees of a function that takes `**arguments`."""
+    function.__dict__["__signature__"] = inspect.Signature(parameters)
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+
+
 def command(
     parent: typer.Typer, name: str | None = None, *, creates: bool = False
 ) -> Callable[[Body], Body]:
@@ -67,10 +77,8 @@ def command(
                 app = app.for_tenant(tenant)
             asyncio.run(run(Invocation(app, Output(as_json), db, tenant), arguments))
 
-        _, *own = inspect.signature(body).parameters.values()
-        parameters = [*own, *inspect.signature(_shared_options).parameters.values()]
-        invoke.__dict__["__signature__"] = inspect.Signature(parameters)
-        invoke.__annotations__ = {each.name: each.annotation for each in parameters}
+        _, *own = parameters_of(body)
+        declare(invoke, [*own, *parameters_of(_shared_options)])
         parent.command(name or body.__name__.replace("_", "-"), help=inspect.getdoc(body))(invoke)
         return body
 

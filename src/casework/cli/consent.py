@@ -2,46 +2,67 @@
 
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import redirect_stdout
-from typing import Annotated
+from functools import wraps
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from casework.cli.commands import Invocation
+from casework.cli.commands import Invocation, declare, parameters_of
+from casework.cli.options import By, Reason
 from casework.cli.output import Aside, Output, note
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Invalid, Outstanding
 
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask. Needed without a terminal.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")]
-
 _LISTED_FOR_PEOPLE = 10
 
 
-async def with_consent(
+class Erasing(NamedTuple):
+    """What a command would erase. `act` is given `by` and `reason`."""
+
+    preview: Callable[[], Awaitable[Erased]]
+    act: Callable[..., Awaitable[Erasure]]
+    #: The advice for when a live run prevents it, or `None` if none can.
+    if_live: str | None = "let them end, or cancel them"
+
+
+def with_consent(describe: Callable[..., Erasing]) -> Callable[..., Coroutine[Any, Any, None]]:
+    """Makes a command's body of a function that only says what to erase."""
+    _, _, *shared = parameters_of(_carry_out)
+
+    @wraps(describe)
+    async def body(cli: Invocation, **arguments: Any) -> None:
+        given = {each.name: arguments.pop(each.name) for each in shared}
+        await _carry_out(cli, describe(cli, **arguments), **given)
+
+    declare(body, [*parameters_of(describe), *shared])
+    return body
+
+
+async def _carry_out(
     cli: Invocation,
-    preview: Callable[[], Awaitable[Erased]],
-    act: Callable[[], Awaitable[Erasure]],
-    *,
-    yes: bool,
-    dry_run: bool,
-    if_live: str | None = "let them end, or cancel them",
+    erasing: Erasing,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Do not ask. Needed without a terminal.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    by: By = None,
+    reason: Reason = None,
 ) -> None:
-    """`if_live` is the advice for when a live run prevents it, or `None` if none can."""
-    planned = await preview()
+    planned = await erasing.preview()
     if dry_run and cli.out.as_json:
         cli.out.json(planned)
         return
     if dry_run or (planned == Erased() and not yes and sys.stdin.isatty()):
         _list(cli.out, planned, "This would be erased:")
         return
-    if (live := planned.pending) and if_live:
+    if (live := planned.pending) and erasing.if_live:
         problem = f"{len(live):,} run(s) are still live, such as {live[0]}, and nothing was erased"
-        raise Outstanding(f"{problem}: {if_live}", count=len(live), runs=list(live))
+        raise Outstanding(f"{problem}: {erasing.if_live}", count=len(live), runs=list(live))
     if not yes:
         _ask(planned)
-    _report(cli.out, await act())
+    _report(cli.out, await erasing.act(by=by, reason=reason))
 
 
 def _ask(planned: Erased) -> None:

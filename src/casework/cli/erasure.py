@@ -6,54 +6,39 @@ from typing import Annotated
 import typer
 
 from casework.cli.commands import Invocation
-from casework.cli.consent import DryRun, Yes, with_consent
-from casework.cli.options import By, Reason, RunId
+from casework.cli.consent import Erasing, with_consent
+from casework.cli.options import RunId
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help="Whom or what it is about.")]
 
 
-async def erase(
+@with_consent
+def erase(
     cli: Invocation,
     subject: Subject,
     cancel_live: Annotated[
         bool, typer.Option("--cancel-live", help="Cancel its live runs, which else prevent it.")
     ] = False,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    by: By = None,
-    reason: Reason = None,
-) -> None:
+) -> Erasing:
     """Erase all that is stored about a subject.
 
     That is its memories, the runs that touched them, and the runs, cases, events and tasks that
     name it. It shows what will go, and asks first. The exit status is 1 unless all of it is gone.
     """
-    await with_consent(
-        cli,
+    return Erasing(
         partial(cli.app.erasures.preview, subject),
-        partial(cli.app.erase_subject, subject, cancel_live=cancel_live, by=by, reason=reason),
-        yes=yes,
-        dry_run=dry_run,
+        partial(cli.app.erase_subject, subject, cancel_live=cancel_live),
         if_live=None if cancel_live else "let them end, or add --cancel-live",
     )
 
 
-async def erase_run(
-    cli: Invocation,
-    id: RunId,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    by: By = None,
-    reason: Reason = None,
-) -> None:
+@with_consent
+def erase_run(cli: Invocation, id: RunId) -> Erasing:
     """Erase the payloads of a finished run and its descendants.
 
     It shows what will go, and asks first. The run's key and the chain of its journal stay.
     """
-    await with_consent(
-        cli,
+    return Erasing(
         partial(cli.app.runs.preview_erasure, id),
-        partial(cli.app.runs.erase, id, by=by, reason=reason),
-        yes=yes,
-        dry_run=dry_run,
+        partial(cli.app.runs.erase, id),
     )

@@ -8,10 +8,9 @@ import typer
 
 from casework.cli import family_tree, holds, instants, options
 from casework.cli.commands import Invocation, command
-from casework.cli.consent import DryRun, Yes, with_consent
+from casework.cli.consent import Erasing, with_consent
 from casework.cli.erasure import Subject
 from casework.cli.groups import group
-from casework.cli.options import By, Reason
 from casework.cli.output import inline, note
 from casework.erasure.records import Erased
 from casework.memory.records import Memory
@@ -154,7 +153,8 @@ async def lineage(cli: Invocation, id: MemoryId) -> None:
 
 
 @command(commands)
-async def forget(
+@with_consent
+def forget(
     cli: Invocation,
     id: MemoryId,
     cascade: Annotated[
@@ -163,11 +163,7 @@ async def forget(
     runs: Annotated[
         bool, typer.Option("--runs", help="Also the payloads of the runs that wrote or read it.")
     ] = False,
-    yes: Yes = False,
-    dry_run: DryRun = False,
-    by: By = None,
-    reason: Reason = None,
-) -> None:
+) -> Erasing:
     """Erase every version of a memory.
 
     It shows what will go, and asks first. The id can never be used again.
@@ -185,13 +181,7 @@ async def forget(
             )
         return planned
 
-    await with_consent(
-        cli,
-        preview,
-        partial(memory.forget, id, cascade=cascade, runs=runs, by=by, reason=reason),
-        yes=yes,
-        dry_run=dry_run,
-    )
+    return Erasing(preview, partial(memory.forget, id, cascade=cascade, runs=runs))
 
 
 holds.register(commands, "memory", attrgetter("memory"))
