@@ -1,6 +1,6 @@
 """A support agent that remembers its customer, and waits for a person before a large refund.
 
-    pip install 'casework[pydantic-ai]'
+    pip install '.[pydantic-ai]'
     python examples/support_agent.py
 
 The model is a script, so no key is needed. To use a real one, install its extra, set its key, and

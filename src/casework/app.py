@@ -168,7 +168,7 @@ class App(Decorators):
 
     @property
     def graphs(self) -> "Graphs":
-        with needs("graphs", "app.graphs"):
+        with needs("graphs", "working with graphs"):
             from casework.graphs.part import Graphs
         return Graphs(self._session, self._registry, self._launch)
 
