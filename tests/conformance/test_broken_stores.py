@@ -1,40 +1,15 @@
-"""Each store here is broken on purpose. They are PostgreSQL, where writers really overlap."""
-
-import re
+"""The kit catches faults in cases, deadlines, events, timers, tasks, batches and the journal."""
 
 import pytest
 
-from casework.db.postgres import PostgresTransaction
 from casework.events import matching
 from casework.journal import chain
 from casework.runs import ownership, starting
-from casework.testing import conformance
 
 from support import sql
+from support.broken_stores import Store, catches, each_of
 
 pytestmark = pytest.mark.slow
-
-
-class Store:
-    def __init__(self, url, monkeypatch):
-        self.url, self.patch = url, monkeypatch.setattr
-
-    def rewrite(self, pattern, replacement):
-        execute = PostgresTransaction._execute
-
-        def rewritten(tx, statement, values):
-            execute(tx, re.sub(pattern, replacement, statement), values)
-
-        self.patch(PostgresTransaction, "_execute", rewritten)
-
-    def without_row_locks(self, table):
-        self.rewrite(rf"(FROM {table} .*)FOR UPDATE( SKIP LOCKED)?", r"\1")
-
-    def without_named_locks(self):
-        self.patch(PostgresTransaction, "lock_names", lambda *_: None)
-
-    def without_primary_key(self, table):
-        sql(self.url, f"ALTER TABLE {table} DROP CONSTRAINT {table}_pkey")
 
 
 def case_keys_are_not_unique(store):
@@ -108,7 +83,6 @@ def hashes_cover_nothing(store):
     store.patch(chain, "_link", lambda *_: bytes(32))
 
 
-# The check, the fault, and what the check must say: failing for another reason would not count.
 CAUGHT = [
     ("cases.racers_on_a_key_get_one_case", case_keys_are_not_unique, "cases for one key"),
     ("cases.one_of_racing_state_writes_wins", versions_are_ignored, "winners"),
@@ -142,9 +116,6 @@ CAUGHT = [
 ]
 
 
-@pytest.mark.parametrize(("check", "fault", "said"), CAUGHT, ids=[each[0] for each in CAUGHT])
+@each_of(*CAUGHT)
 async def test_the_kit_catches_a_broken_store(postgres_db, monkeypatch, check, fault, said):
-    fault(Store(postgres_db, monkeypatch))
-    report = await conformance.run(postgres_db, only=[check], timeout=30)
-    assert [failure.name for failure in report.failures] == [check]
-    assert re.search(said, report.failures[0].problem)
+    await catches(Store(postgres_db, monkeypatch.setattr), check, fault, said)

@@ -10,18 +10,20 @@ checks = Subject("feed")
 
 @checks.add("another system never hears of a failed run, or hears of it twice")
 async def racing_readers_among_writers_miss_nothing(lab: Lab) -> None:
-    racers, opened = await lab.racers(), []
+    racers = await lab.racers()
+    opened: list[str] = []
     heard: list[list[str]] = [[] for _ in racers]
     cursors = [0 for _ in racers]
 
     async def listen(racer: int, app: App) -> None:
-        changes = await app.feed.read(after=cursors[racer])
+        changes = await app.feed.read(after=cursors[racer], limit=1000)
         heard[racer] += [change.id for change in changes]
         cursors[racer] = changes.cursor
 
     async def write_and_listen(racer: int, app: App) -> None:
-        for number in range(ROUNDS):
-            opened.append((await app.cases.open("claim", {"claim": f"{racer}-{number}"})).case.id)
+        for _ in range(2 * ROUNDS):  # two at once, so that commits often overtake each other
+            openings = await together(app.cases.open("claim"), app.cases.open("claim"))
+            opened.extend(opening.case.id for opening in openings)
             await listen(racer, app)
 
     await together(*(write_and_listen(*each) for each in enumerate(racers)))

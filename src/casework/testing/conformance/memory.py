@@ -7,7 +7,7 @@ from typing import Any
 
 from casework.app import App
 from casework.engine.context import Context
-from casework.errors import Conflict, Forgotten, Invalid, NotFound, OnHold, Outstanding
+from casework.errors import Conflict, Corrupt, Forgotten, Invalid, NotFound, OnHold, Outstanding
 from casework.memory.records import Memory
 from casework.testing.conformance.checks import Subject, refused, require, same
 from casework.testing.conformance.lab import ROUNDS, TICK, Lab, day, race, together
@@ -144,11 +144,17 @@ async def a_cascade_follows_lineage_version_by_version(lab: Lab) -> None:
 @checks.add("a summary written during an erasure keeps the erased fact")
 async def a_write_that_races_a_cascade_is_refused_or_erased(lab: Lab) -> None:
     eraser, *writers = await lab.racers()
+    misread: list[str] = []
 
     async def derive(app: App, root: Memory, under_way: asyncio.Event) -> None:
         for _ in range(_WRITES_A_RACER):
-            await _write(app, None, root)
-            under_way.set()
+            try:
+                await _write(app, None, root)
+            except Corrupt as damage:  # told last, so that it hides no survivor
+                misread.append(damage.row)
+                return
+            finally:
+                under_way.set()
 
     async def erase(root: Memory, under_way: asyncio.Event) -> None:
         await under_way.wait()
@@ -159,6 +165,7 @@ async def a_write_that_races_a_cascade_is_refused_or_erased(lab: Lab) -> None:
         writing = race((derive(app, root, under_way) for app in writers), Forgotten)
         await together(erase(root, under_way), writing)
         same(await eraser.memory.ids("ann"), [], "survivors")
+    same(misread, [], "erased sources that were taken for damaged ones")
 
 
 @checks.add("evidence under a legal hold is destroyed")
