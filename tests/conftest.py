@@ -54,7 +54,8 @@ def chromium_installed():
 
 @pytest.fixture(scope="session")
 def postgres_server(postgres_installed):
-    with postgres.Server() as server:
+    # Autovacuum would change plans and sampled rows at some moment of some test, once a minute.
+    with postgres.Server(autovacuum="off") as server:
         yield server
 
 
@@ -67,6 +68,8 @@ def postgres_cleaner(postgres_server):
 def postgres_db(request, postgres_cleaner):
     if request.node.get_closest_marker("no_tables"):
         postgres_cleaner.drop()
+    elif "costs" in request.fixturenames:  # plans go by the tables' sizes, dead rows and all
+        postgres_cleaner.renew()
     else:
         postgres_cleaner.empty()
     return postgres_cleaner.url

@@ -10,7 +10,7 @@ from casework import App, Unavailable
 from casework.db import driver
 from casework.engine.lease import Lease
 
-from support import PATIENCE, connect, is_postgres, payments, postgres, reaches, sql, until
+from support import PATIENCE, is_postgres, locked, payments, postgres, reaches, sql, until
 
 pytestmark = pytest.mark.slow
 
@@ -26,17 +26,6 @@ async def assert_paid_at_the_first_attempt(app, world, run):
     assert [attempt.status for attempt in payment.attempts] == ["succeeded"]
     assert (world.count("sending", "INV-1"), world.count("archiving", "INV-1")) == (1, 1)
     await app.runs.verify(run.id)
-
-
-@contextmanager
-def locked(db, mode="EXCLUSIVE"):
-    with connect(db) as connection:
-        if is_postgres(db):
-            connection.execute(f"BEGIN; LOCK runs, workers IN {mode} MODE")
-        else:
-            connection.execute("BEGIN IMMEDIATE")
-        yield
-        connection.execute("ROLLBACK")
 
 
 @pytest.fixture
@@ -170,15 +159,21 @@ class TestPostgresCrashes:
             assert await (await app.start("unchecked", "INV-2")).result() == "receipt for INV-2"
 
     async def test_busy_workers_leave_nothing_in_doubt(self, app, world, server, spawn):
-        invoices = [f"INV-{number}" for number in range(1500)]
-        runs = await asyncio.gather(*(app.start("unchecked", invoice) for invoice in invoices))
+        invoices, runs, crashes_at_work = [], [], 0
         workers = [spawn(concurrency=5) for _ in range(2)]
         await world.sees("working", 2)
-        for _ in range(6):
-            await world.sees("paid", min(world.count("paid") + 20, len(invoices)))
+        while crashes_at_work < 6:
+            batch = [f"INV-{len(invoices) + number}" for number in range(250)]
+            world.hold("sending")
+            runs += await asyncio.gather(*(app.start("unchecked", invoice) for invoice in batch))
+            invoices += batch
+            paid = world.count("paid")
+            world.release("sending")
+            await world.sees("paid", paid + 20)
             await asyncio.to_thread(server.crash)
-            assert world.count("archiving") < len(invoices), "the work ran out before the crashes"
+            crashes_at_work += world.count("archiving") < len(invoices)
             await asyncio.to_thread(server.start)
+            await app.close()  # a write on a connection from before the crash may be refused
         await asyncio.gather(*(run.result() for run in runs))
         for happening in ("sending", "archiving"):
             assert sorted(note.about for note in world.notes(happening)) == sorted(invoices)

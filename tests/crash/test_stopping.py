@@ -125,17 +125,18 @@ async def test_a_second_signal_stops_the_worker_at_once_and_leaves_the_doubt(
 
 @pytest.mark.slow
 async def test_deploys_under_load_leave_nothing_in_doubt(app, world, command_line_worker):
-    invoices, runs = [], []
-    for deploy in range(4):
-        batch = [f"INV-{deploy}-{number}" for number in range(150)]
+    invoices, runs, deploys_at_work = [], [], 0
+    while deploys_at_work < 4:
+        batch = [f"INV-{len(invoices) + number}" for number in range(150)]
         runs += await asyncio.gather(*(app.start("unchecked", invoice) for invoice in batch))
         invoices += batch
+        paid = world.count("paid")
         worker = command_line_worker("--concurrency", "5")
-        await world.sees("paid", world.count("paid") + 10)
-        worker.signal([signal.SIGTERM, signal.SIGINT][deploy % 2])
+        await world.sees("paid", paid + 10)
+        worker.signal([signal.SIGTERM, signal.SIGINT][deploys_at_work % 2])
         assert await worker.exit_code() == 0
         assert "WARNING" not in worker.output
-    assert world.count("paid") < len(invoices), "no worker was stopped with work left"
+        deploys_at_work += world.count("paid") < len(invoices)
     async with app.worker():
         await asyncio.gather(*(run.result() for run in runs))
     assert sorted(note.about for note in world.notes("sending")) == sorted(invoices)

@@ -31,7 +31,7 @@ async def test_a_blocked_event_loop_keeps_its_lease(app, db, world, spawn):
     blocked = spawn(lease=3)
     await world.sees("hogging")
     ((first_end,),) = lease_end()
-    async with app.worker():
+    async with app.worker(lease=3):  # so that if the machine stalls, it knows to be lenient
         await until(lambda: lease_end()[0][0] > first_end + 4_000_000)
         assert (await app.runs.get(run.id)).status == "running"
         world.release("hogging")

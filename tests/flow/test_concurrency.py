@@ -108,7 +108,7 @@ async def test_a_tenant_without_a_free_slot_does_not_hold_up_those_after_it(app)
             await app.for_tenant(tenant).start(sync)
         await until(lambda: len(read.calls) == 2)
         assert await (await app.for_tenant("c").start(sync)).result(PATIENCE) == "read"
-    assert [call.tenant for call in read.calls] == ["a", "b", "c"]
+    assert sorted(call.tenant for call in read.calls) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("analysed", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -67,6 +67,27 @@ def connect(db):
             yield connection
 
 
+@contextmanager
+def locked(db, mode="EXCLUSIVE"):
+    """Keeps workers from writing, once those that are in a write transaction have left it."""
+    with connect(db) as connection:
+        if is_postgres(db):
+            from psycopg.errors import LockNotAvailable
+
+            # It gives way before PostgreSQL would find a deadlock, and pick either side as victim.
+            connection.execute("SET lock_timeout = '200ms'")
+            while True:
+                try:
+                    connection.execute(f"BEGIN; LOCK workers, runs IN {mode} MODE")
+                    break
+                except LockNotAvailable:
+                    connection.execute("ROLLBACK")
+        else:
+            connection.execute("BEGIN IMMEDIATE")
+        yield
+        connection.execute("ROLLBACK")
+
+
 def sql(db, statement, *values):
     """Runs one statement, with ? for its values, and returns its rows."""
     with connect(db) as connection:

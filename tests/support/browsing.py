@@ -8,6 +8,8 @@ from fastapi import FastAPI
 
 from casework import Actor, console
 
+from support import PATIENCE
+
 
 @dataclass
 class Form:
@@ -65,8 +67,12 @@ class Page(HTMLParser):
 class Browser:
     def __init__(self, api, home="/console", origin="http://testserver"):
         """Without an `api`, it goes to `origin` over the network."""
-        transport = httpx.ASGITransport(api) if api else httpx.AsyncHTTPTransport()
-        self.client = httpx.AsyncClient(transport=transport, base_url=origin, follow_redirects=True)
+        # A server could close a connection that was kept just as it is used again.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        transport = httpx.ASGITransport(api) if api else httpx.AsyncHTTPTransport(limits=limits)
+        self.client = httpx.AsyncClient(
+            transport=transport, base_url=origin, follow_redirects=True, timeout=PATIENCE
+        )
         self.home = home
 
     async def open(self, path, **query):

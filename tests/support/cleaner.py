@@ -34,11 +34,14 @@ class Cleaner:
 
     def empty(self):
         if self._as_set_up is None or not self._delete_rows():
-            self.drop()
-            with ThreadPoolExecutor() as thread:  # this one may be running a test's event loop
-                thread.submit(asyncio.run, self._set_up()).result()
-            with connect(self.url) as connection:
-                self._as_set_up = self._state(connection)
+            self.renew()
+
+    def renew(self):
+        self.drop()
+        with ThreadPoolExecutor() as thread:  # this one may be running a test's event loop
+            thread.submit(asyncio.run, self._set_up()).result()
+        with connect(self.url) as connection:
+            self._as_set_up = self._state(connection)
 
     async def _set_up(self):
         async with App(self.url) as app:
@@ -56,5 +59,7 @@ class Cleaner:
                 return False
             tables = [name for _, _, name, kind, _ in self._as_set_up[0] if kind == "r"]
             tables.remove("casework_format")
-            connection.execute("; ".join(f"DELETE FROM {table}" for table in tables))
+            # The lock waits for a commit that was under way when its session was told to end.
+            lock = f"LOCK {', '.join(tables)} IN SHARE MODE"
+            connection.execute("; ".join([lock, *(f"DELETE FROM {table}" for table in tables)]))
         return True

@@ -35,8 +35,10 @@ def program():
 @contextmanager
 def pooling(server):
     """Yields the URL that leads through the pooler."""
-    port = postgres.free_port()
-    with tempfile.TemporaryDirectory(prefix="casework-pgbouncer-") as name:
+    with (
+        postgres.reserved_port() as port,
+        tempfile.TemporaryDirectory(prefix="casework-pgbouncer-") as name,
+    ):
         settings, log = Path(name, "pgbouncer.ini"), Path(name, "log")
         settings.write_text(_SETTINGS.format(server=server.port, port=port))
         os.chmod(name, 0o755)

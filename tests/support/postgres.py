@@ -1,10 +1,12 @@
 """A throwaway PostgreSQL server, for tests and benchmarks."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 
@@ -17,10 +19,23 @@ def programs():
     return folder if found.returncode == 0 and (folder / "initdb").exists() else None
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextmanager
+def reserved_port():
+    """A port that stays free for a program which starts later, or stops and starts again.
+
+    It lies below those that the system hands out, and other tests keep off it for as long as a
+    UDP socket holds the same number.
+    """
+    for port in random.sample(range(20_000, 32_768), 100):
+        with socket.socket(type=socket.SOCK_DGRAM) as claim:
+            try:
+                claim.bind(("127.0.0.1", port))
+                socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                continue
+            yield port
+            return
+    raise OSError("no port is free")
 
 
 def unprivileged():
@@ -29,9 +44,11 @@ def unprivileged():
 
 
 class Server:
-    def __init__(self):
+    def __init__(self, **settings):
+        self._settings = {"max_connections": 300, **settings}
         self.folder = Path(tempfile.mkdtemp(prefix="casework-postgres-"))
-        self.port = free_port()
+        self._reservation = ExitStack()
+        self.port = self._reservation.enter_context(reserved_port())
         self._programs = programs()
         if user := unprivileged():
             shutil.chown(self.folder, **user)
@@ -48,9 +65,11 @@ class Server:
         if (self.folder / "data" / "postmaster.pid").exists():
             self.crash()
         shutil.rmtree(self.folder)
+        self._reservation.close()
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300"
+        settings = " ".join(f"-c {name}={value}" for name, value in self._settings.items())
+        options = f"-p {self.port} -h 127.0.0.1 -k '' {settings}"
         self._run("pg_ctl", "start", "--wait", "-l", str(self.folder / "log"), "-o", options)
 
     def crash(self):

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from support import PATIENCE, ROOT, connect, is_postgres, sql, until
+from support import PATIENCE, ROOT, is_postgres, locked, sql, until
 
 
 class Process:
@@ -64,11 +64,8 @@ class Process:
 
     def freeze(self):
         """SIGSTOP outside a write transaction, where it keeps no other writer waiting."""
-        lock = "BEGIN; LOCK workers, runs" if is_postgres(self._db) else "BEGIN IMMEDIATE"
-        with connect(self._db) as connection:
-            connection.execute(lock)
+        with locked(self._db, "ACCESS EXCLUSIVE"):
             self.stop()
-            connection.execute("ROLLBACK")
 
     def thaw(self):
         self.signal(signal.SIGCONT)
