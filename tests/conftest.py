@@ -9,7 +9,7 @@ import pytest
 
 from casework import App
 
-from support import ROOT, Clock, is_postgres, postgres
+from support import ROOT, Clock, connect, is_postgres, postgres
 from support.cleaner import Cleaner
 from support.plans import costs  # noqa: F401
 
@@ -61,7 +61,8 @@ def postgres_server(postgres_installed):
 
 @pytest.fixture(scope="session")
 def postgres_cleaner(postgres_server):
-    return Cleaner(postgres_server.url())
+    with connect(url := postgres_server.url()) as connection:
+        yield Cleaner(url, connection)
 
 
 @pytest.fixture

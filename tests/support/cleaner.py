@@ -5,8 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from casework import App
 
-from support import connect
-
 _DISCONNECT_OTHERS = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
     " WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
@@ -22,14 +20,17 @@ _LAYOUT = (
 
 
 class Cleaner:
-    def __init__(self, url):
-        self.url = url
+    """Keeps its connection, since a new one would read the whole catalogue for each test."""
+
+    def __init__(self, url, connection):
+        self.url, self._execute = url, connection.execute
+        connection.prepare_threshold = None  # the tables come and go
         self._as_set_up = None
 
     def drop(self):
-        with connect(self.url) as connection:
-            connection.execute(_DISCONNECT_OTHERS)
-            connection.execute("DROP SCHEMA IF EXISTS casework CASCADE")
+        self._execute(_DISCONNECT_OTHERS)
+        self._execute("DROP SCHEMA IF EXISTS casework CASCADE")
+        self._execute("VACUUM pg_class, pg_attribute")  # which `_LAYOUT` reads
         self._as_set_up = None
 
     def empty(self):
@@ -40,26 +41,24 @@ class Cleaner:
         self.drop()
         with ThreadPoolExecutor() as thread:  # this one may be running a test's event loop
             thread.submit(asyncio.run, self._set_up()).result()
-        with connect(self.url) as connection:
-            self._as_set_up = self._state(connection)
+        self._as_set_up = self._state()
 
     async def _set_up(self):
         async with App(self.url) as app:
             await app.runs.list()
 
-    def _state(self, connection):
-        layout = connection.execute(_LAYOUT).fetchall()
+    def _state(self):
+        layout = self._execute(_LAYOUT).fetchall()
         has_format = any(name == "casework_format" for _, _, name, _, _ in layout)
-        return layout, has_format and connection.execute("TABLE casework_format").fetchall()
+        return layout, has_format and self._execute("TABLE casework_format").fetchall()
 
     def _delete_rows(self):
-        with connect(self.url) as connection:
-            connection.execute(_DISCONNECT_OTHERS)
-            if self._state(connection) != self._as_set_up:
-                return False
-            tables = [name for _, _, name, kind, _ in self._as_set_up[0] if kind == "r"]
-            tables.remove("casework_format")
-            # The lock waits for a commit that was under way when its session was told to end.
-            lock = f"LOCK {', '.join(tables)} IN SHARE MODE"
-            connection.execute("; ".join([lock, *(f"DELETE FROM {table}" for table in tables)]))
+        self._execute(_DISCONNECT_OTHERS)
+        if self._state() != self._as_set_up:
+            return False
+        tables = [name for _, _, name, kind, _ in self._as_set_up[0] if kind == "r"]
+        tables.remove("casework_format")
+        # The lock waits for a commit that was under way when its session was told to end.
+        lock = f"LOCK {', '.join(tables)} IN SHARE MODE"
+        self._execute("; ".join([lock, *(f"DELETE FROM {table}" for table in tables)]))
         return True
