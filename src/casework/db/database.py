@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from casework.db.appending import Appender
 from casework.db.driver import Driver
 from casework.db.grouping import GroupWriter, one_by_one
 from casework.db.pool import Pool
@@ -144,9 +145,11 @@ class Database:
 
         A lone item may be committed, and answered, before this returns.
         """
-        group = self._resources.group
-        if not (len(items) == 1 and group.write_at_once(bulk, *items[0])):
-            group.post(bulk, items)
+        self._resources.group.post_or_write(bulk, items)
+
+    def appender(self) -> Appender:
+        """For the running loop. Close it after use."""
+        return self._resources.driver.appender(self.post_in_bulk)
 
     def rebuild_file(self) -> asyncio.Future[None]:
         """Leaves no byte of a deleted row in SQLite's file. Takes as long as copying it."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from casework.db.appending import Appender
 from casework.db.pool import Pool
 from casework.db.transaction import Transaction
 
@@ -35,6 +36,10 @@ class Driver(ABC):
     ) -> tuple[T, set[Hashable]] | None:
         """A write, if it needs to wait for nothing but the local disk. Else `None`."""
         return None
+
+    @abstractmethod
+    def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
+        """For the running loop. It may go through `Database.post_in_bulk`."""
 
     @abstractmethod
     def watch(

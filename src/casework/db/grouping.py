@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
+
+from msgspec import Struct
 
 from casework.db.transaction import Transaction
 from casework.errors import Unavailable
@@ -26,8 +27,7 @@ _LINGER_SECONDS = 0.005
 _QUICK_SECONDS = 0.002
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(Struct):
     bulk: Bulk
     item: Any
     loop: asyncio.AbstractEventLoop
@@ -74,7 +74,12 @@ class GroupWriter:
                 self._thread.submit(self._write_all)
                 self._writing = True
 
-    def write_at_once(self, bulk: Bulk, item: Any, answer: Callable[[Any], None]) -> bool:
+    def post_or_write(self, bulk: Bulk, items: Sequence[tuple[Any, Callable[[Any], None]]]) -> None:
+        """The same, but a lone item may be committed, and answered, before this returns."""
+        if not (len(items) == 1 and self._write_at_once(bulk, *items[0])):
+            self.post(bulk, items)
+
+    def _write_at_once(self, bulk: Bulk, item: Any, answer: Callable[[Any], None]) -> bool:
         """Commits on the caller's thread, if that is quicker than waking the writer's and back."""
         if not (self._is_quick and self._queue.empty()):
             return False
@@ -138,9 +143,8 @@ def _run(tx: Transaction, jobs: list[_Job]) -> None:
     by_bulk: dict[Bulk, list[_Job]] = {}
     for job in jobs:
         by_bulk.setdefault(job.bulk, []).append(job)
-    for place, (bulk, alike) in enumerate(by_bulk.items(), 1):
+    for bulk, alike in by_bulk.items():
         tx.locked.clear()
-        tx.is_ending = place == len(by_bulk)
         for job, result in zip(alike, bulk(tx, [job.item for job in alike]), strict=True):
             job.result = result
 

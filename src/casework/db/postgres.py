@@ -15,6 +15,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from casework.db import driver, schema
+from casework.db.appending import Appender
+from casework.db.appending_postgres import PostgresAppender
 from casework.db.pool import Pool
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
@@ -47,6 +49,7 @@ _BEGIN_WRITE = (
     # A process that freezes inside a transaction must not keep its locks.
     " SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
+_DURABLY = "SET LOCAL synchronous_commit = on"
 _WORDS_A_ROW = 20_000  # a tsvector holds at most a megabyte
 _CONTENTION = ("40001", "40P01", "55P03")
 
@@ -71,6 +74,7 @@ def _records(table: Table, rows: Iterable[Row]) -> str:
         {
             column: "\\x" + value.hex() if type(value) is bytes else value
             for column, value in zip(table.columns, row, strict=False)
+            if value is not None
         }
         for row in rows
     ]
@@ -87,8 +91,6 @@ class PostgresTransaction(Transaction):
 
     def __init__(self, connection: Connection, begin: str) -> None:
         super().__init__()
-        #: Set by the driver. Sends what is unsent and the commit, in one round trip.
-        self.commit: Callable[[], None] | None = None
         self._cursor = psycopg.ClientCursor(connection)
         self._unsent = [begin]
 
@@ -102,18 +104,6 @@ class PostgresTransaction(Transaction):
             f" FROM {table.name} t WHERE {match} LIMIT ALL OFFSET 0 {lock}) found",
             _records(table, keys),
         )
-
-    def append(self, tips: Table, rows: Sequence[Row]) -> set[int]:
-        held = {table.name: _records(table, rows) for table, rows in self._inserts.items()}
-        self._inserts = {}
-        values = (_records(tips, rows), held.get("journal", "[]"), held.get("payloads", "[]"))
-        sql = "SELECT append_to_runs(?, ?, ?)"
-        if not (self.is_ending and self.commit):
-            return set(self.all(sql, *values)[0][0])
-        self.execute(sql, *values)
-        result = -3 if self.signals else -2
-        self.commit()
-        return set(self._cursor.set_result(result).fetchall()[0][0])
 
     def lock_names(self, names: Iterable[str]) -> None:
         digests = {hashlib.sha256(name.encode()).digest()[:8] for name in names}
@@ -214,7 +204,7 @@ class Postgres(driver.Driver):
         if encoding != "UTF8":
             raise Invalid(f"the PostgreSQL database is encoded as {encoding}; casework needs UTF8")
         if synchronous == "off":
-            self.begin_write = f"{_BEGIN_WRITE}; SET LOCAL synchronous_commit = on"
+            self.begin_write = f"{_BEGIN_WRITE}; {_DURABLY}"
 
     def _prepare(self, connection: Connection) -> None:
         self.check_server(connection)
@@ -270,19 +260,12 @@ class Postgres(driver.Driver):
     ) -> tuple[T, set[Hashable]]:
         begin = self.begin_write if write else BEGIN_READ
         tx = PostgresTransaction(connection, begin + self._pass_gate if gated else begin)
-
-        def commit() -> None:
-            tx.commit = None
+        try:
+            result = work(tx)
             if tx.signals:
                 tx.execute(f"NOTIFY casework, '{self._sender}'")
             tx.execute("COMMIT")
             self._commit(connection, tx, write=write)
-
-        tx.commit = commit
-        try:
-            result = work(tx)
-            if tx.commit is commit:
-                commit()
         except BaseException:
             try:
                 connection.rollback()
@@ -299,6 +282,11 @@ class Postgres(driver.Driver):
                 problem = "the connection to PostgreSQL broke during a commit"
                 raise Unavailable(problem, may_have_committed=True) from None
             raise
+
+    def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
+        durably = f"{_DURABLY}; " if _DURABLY in self.begin_write else ""
+        call = f"SELECT casework.append_to_runs(%b) FROM casework.{gate(schema.FORMAT)}"
+        return PostgresAppender(self.connect, (durably + call).encode())
 
     def rebuild_file(self, writer: Pool) -> None:
         """The server's files are its own: its vacuum reuses what was deleted."""

@@ -6,11 +6,15 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
+from itertools import chain, compress
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import astuple
+
 from casework.clock import system_clock
 from casework.db import driver, schema
+from casework.db.appending import RECORDS, Answer, Appendage, Appender
 from casework.db.pool import Pool
 from casework.db.transaction import Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
@@ -24,6 +28,7 @@ _WATCH_SECONDS = 0.01
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
 _LOG_PATIENCE_SECONDS = 1.0
+_TIPS = Table.of("runs", "tenant id owner generation length unread updated_at length head", key=6)
 
 
 @lru_cache(maxsize=1024)
@@ -62,7 +67,7 @@ def _update_sql(table: Table, count: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _append_sql(table: Table, count: int) -> str:
-    return f"{_update_sql(table, count)} RETURNING {', '.join(table.columns[:2])}"
+    return f"{_update_sql(table, count)} RETURNING tenant, id, generation"
 
 
 class SqliteTransaction(Transaction):
@@ -78,13 +83,16 @@ class SqliteTransaction(Transaction):
         self.flush()
         return self._in_chunks(_fetch_sql, table, keys)
 
-    def append(self, tips: Table, rows: Sequence[Row]) -> set[int]:
-        updated = set(self._in_chunks(_append_sql, tips, rows))
-        if len(updated) == len(rows):
-            return set()
-        for table, held in list(self._inserts.items()):
-            self._inserts[table] = [row for row in held if row[:2] in updated]
-        return {place for place, row in enumerate(rows) if row[:2] not in updated}
+    def append(self, appendages: list[Appendage]) -> list[bool]:
+        self.flush()
+        tips = [(*astuple(each)[:5], 0, *astuple(each)[5:8]) for each in appendages]
+        # With the generation, since a worker that has lost a run may share this writer.
+        moved = set(self._in_chunks(_append_sql, _TIPS, tips))
+        stored = [(each.tenant, each.id, each.generation) in moved for each in appendages]
+        self._insert(
+            RECORDS, [record for each in compress(appendages, stored) for record in each.records]
+        )
+        return stored
 
     def lock_names(self, names: Iterable[str]) -> None:
         """A writer already excludes every other."""
@@ -119,14 +127,36 @@ class SqliteTransaction(Transaction):
         self, sql: Callable[[Table, int], str], table: Table, rows: Sequence[Row]
     ) -> list[Row]:
         found: list[Row] = []
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            chunk = rows[start : start + _ROWS_A_STATEMENT]
-            values = [value for row in chunk for value in row]
-            found += self._connection.execute(sql(table, len(chunk)), values).fetchall()
+        done = 0
+        while left := len(rows) - done:
+            # Powers of two, because preparing a statement costs more than running it.
+            count = min(1 << left.bit_length() - 1, _ROWS_A_STATEMENT)
+            values = [*chain.from_iterable(rows[done : done + count])]
+            found += self._connection.execute(sql(table, count), values).fetchall()
+            done += count
         return found
 
     def is_driver_error(self, error: Exception) -> bool:
         return isinstance(error, sqlite3.Error)
+
+
+class _Appender:
+    """Hands the writer a whole round. Woken earlier, it would only fight for the GIL."""
+
+    def __init__(self, post_in_bulk: Callable[..., None]) -> None:
+        self._post_in_bulk = post_in_bulk
+        self._waiting: list[tuple[Appendage, Answer]] = []
+
+    def add(self, appendage: Appendage, answer: Answer) -> None:
+        self._waiting.append((appendage, answer))
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if waiting:
+            self._post_in_bulk(SqliteTransaction.append, waiting)
+
+    def close(self) -> None:
+        """It has no connection of its own."""
 
 
 class Sqlite(driver.Driver):
@@ -220,6 +250,9 @@ class Sqlite(driver.Driver):
             raise self.explain(error) from error
         finally:
             pool.give_back(connection)
+
+    def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
+        return _Appender(post_in_bulk)
 
     def _patiently(self, pool: Pool, work: Callable[[sqlite3.Connection], T]) -> T:
         deadline = time.monotonic() + driver.PATIENCE_SECONDS

@@ -40,10 +40,7 @@ class Transaction(ABC):
         self.signals: set[Hashable] = set()
         # Rows that this transaction has locked, so that all who change one share one object.
         self.locked: dict[Hashable, Any] = {}
-        #: Set when the work at hand is the last before the commit.
-        self.is_ending = False
-        self._salts: list[bytes] = []
-        self._salts_a_draw = 2
+        self.salts = draw_salts()
         self._inserts: dict[Table, list[Row]] = {}
         self._updates: dict[Table, dict[Row, Row]] = {}
 
@@ -72,14 +69,6 @@ class Transaction(ABC):
 
     def update(self, table: Table, row: Row) -> None:
         self._updates.setdefault(table, {})[row[: table.key]] = row
-
-    def salt(self) -> bytes:
-        """Sixteen random bytes, drawn in bulk: each system call lets other threads cut in."""
-        if not self._salts:
-            drawn = os.urandom(16 * self._salts_a_draw)
-            self._salts = [drawn[at : at + 16] for at in range(0, len(drawn), 16)]
-            self._salts_a_draw = 64
-        return self._salts.pop()
 
     def signal(self, topic: Hashable) -> None:
         """Tells listeners, once this has committed, that it is worth looking."""
@@ -117,14 +106,6 @@ class Transaction(ABC):
         """The rows with these keys, in any order."""
 
     @abstractmethod
-    def append(self, tips: Table, rows: Sequence[Row]) -> set[int]:
-        """Updates those runs that still match their rows' keys, and that nobody has locked.
-
-        The journal records and payloads that are being held back go in only for those. Returns
-        the places of the others. If the transaction `is_ending`, it may have committed by then.
-        """
-
-    @abstractmethod
     def lock_names(self, names: Iterable[str]) -> None:
         """Excludes others who lock any of these names, until the transaction ends."""
 
@@ -157,6 +138,15 @@ class Transaction(ABC):
 
     @abstractmethod
     def is_driver_error(self, error: Exception) -> bool: ...
+
+
+def draw_salts() -> Iterator[bytes]:
+    """Sixteen random bytes each, drawn in bulk: every system call lets other threads cut in."""
+    size = 32
+    while True:
+        drawn, size = os.urandom(size), 1024
+        for start in range(0, len(drawn), 16):
+            yield drawn[start : start + 16]
 
 
 def marks(values: Sequence[object]) -> str:

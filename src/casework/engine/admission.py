@@ -42,7 +42,7 @@ class Admission:
             return True
         if not self._exhausted:
             self._exhausted = True
-            self._turn.actions.append(lambda tx, row, now: limits.exhaust(tx, row, now, name))
+            self._turn.actions += (lambda tx, row, now: limits.exhaust(tx, row, now, name),)
         return False
 
     def count_attempt(self) -> None:
@@ -62,7 +62,7 @@ class Admission:
             return self._approval(request, definition.approval, call) if definition.approval else {}
         except Exception as refusal:  # which the user's own functions can raise too
             body = failures.capture(refusal)
-            self._turn.actions.append(lambda tx, row, now: Entry(Kind.FAILED, now, call, {}, body))
+            self._turn.actions += (lambda tx, row, now: Entry(Kind.FAILED, now, call, {}, body),)
             return {}
 
     def _approval(self, request: FunctionRequest, approval: Approval, call: int) -> dict[str, Any]:
@@ -89,7 +89,7 @@ class Admission:
             due=approval.due,
         )
         draft.bind_to(request.digest)
-        self._turn.actions.append(_asking(draft, request.derived_id, call))
+        self._turn.actions += (_asking(draft, request.derived_id, call),)
         return {"gate": Gate.APPROVAL, "task": request.derived_id}
 
     # An attempt
@@ -113,7 +113,7 @@ class Admission:
                 tallies.add(tx, row.tenant, terms.trees, 1, "0")
             return attempt
 
-        self._turn.actions.append(admit)
+        self._turn.actions += (admit,)
         return True
 
 

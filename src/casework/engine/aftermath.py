@@ -1,5 +1,6 @@
 """What must commit with a record, beyond the journal: a lock freed, a job followed or cancelled."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from casework.db import Transaction
@@ -9,23 +10,27 @@ from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow
 from casework.journal.terms import Terms
 from casework.runs import control, locks, operations, tallies
-from casework.runs.turns import Turn
+from casework.runs.turns import Action, Turn
 
 
 def add(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> None:
     """`call` has taken the record in."""
-    claim, then = turn.claim, turn.consequences.append
+    if call.locks or call.receipt or call.given_up or "spent" in entry.facts:
+        turn.consequences += _consequences(turn, entry, call, terms)
+
+
+def _consequences(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> Iterator[Action]:
     if call.locks and not (call.engaged or call.gate or entry.kind is Kind.CLEARED):
-        then(lambda tx, row, now: locks.free(tx, row, call.id, now))
+        yield lambda tx, row, now: locks.free(tx, row, call.id, now)
     if terms.metered and "spent" in entry.facts and call.kind is not CallKind.CHILD:
-        then(lambda tx, row, now: tallies.add(tx, row.tenant, terms.trees, 0, entry.facts["spent"]))
+        yield lambda tx, row, now: tallies.add(tx, row.tenant, terms.trees, 0, entry.facts["spent"])
     if call.receipt is entry:
-        job = operations.describe(claim.tenant, claim.run_id, call, turn.now)
-        then(lambda tx, row, now: operations.follow(tx, job))
+        job = operations.describe(turn.claim.tenant, turn.claim.run_id, call, turn.now)
+        yield lambda tx, row, now: operations.follow(tx, job)
     elif entry.kind is Kind.GIVEN_UP and call.kind is CallKind.OPERATION:
-        then(lambda tx, row, now: operations.wish_to_cancel(tx, row, call.id, now))
+        yield lambda tx, row, now: operations.wish_to_cancel(tx, row, call.id, now)
     elif entry.kind is Kind.GIVEN_UP:
-        then(lambda tx, row, now: _cancel_child(tx, row, call.made.facts["child"], now))
+        yield lambda tx, row, now: _cancel_child(tx, row, call.made.facts["child"], now)
 
 
 def _cancel_child(tx: Transaction, row: RunRow, child_id: str, now: int) -> None:

@@ -1,8 +1,9 @@
 """Calls on casework's own data. Each is done in the transaction that records it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from casework import codec
 from casework.codec import failures

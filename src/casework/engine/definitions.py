@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from casework import codec
 from casework.cases.store import Matter
@@ -71,7 +73,7 @@ class Definition:
         return self.shape("return")
 
 
-class Arguments(NamedTuple):
+class Arguments(Struct):
     """A call's arguments as they were when it was made."""
 
     digest: str
@@ -173,9 +175,9 @@ class CallDefinition(Definition):
 
     def unbind(self, arguments: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Gives copies, so that what a call does to its arguments cannot reach the workflow."""
-        values = arguments.values | {
-            name: kept.copy() for name, kept in arguments.snapshots.items()
-        }
+        values = arguments.values
+        if arguments.snapshots:
+            values = values | {name: kept.copy() for name, kept in arguments.snapshots.items()}
         if self._positional is not None and len(values) == len(self._positional):
             return tuple(values.values()), {}
         bound = inspect.BoundArguments(self.signature, values)

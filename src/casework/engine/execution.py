@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -84,6 +84,10 @@ def _completed(tx: Transaction, row: RunRow, records: list[Entry], *, with_mail:
 class Execution:
     """Driven by plain callbacks, because a run's loop cannot be drained from inside a task."""
 
+    #: The turn that is being committed, and where the journal ends if it only appends.
+    _plan: Plan
+    _next_end: End
+
     def __init__(self, host: Host, claim: Claim, replica: Replica | None) -> None:
         self.claim = claim
         self.desk = Desk()
@@ -101,7 +105,6 @@ class Execution:
         #: Whether the last turn could start nothing, and so another is owed.
         self._held_back = False
         self._standing = PLAIN
-        self._end = End()
         #: Intents of a commit whose answer was lost. They were never acted on.
         self._unsent: list[Entry] = []
         self._preparing: dict[Request, asyncio.Task[None]] = {}
@@ -138,8 +141,7 @@ class Execution:
         elif not self._replica.can_take(row, records):
             raise Overruled
         self._replica.replay(records)
-        self._replica.position = (row.length, row.head)
-        self._end = End(row.updated_at, row.length, row.head)
+        self._replica.end = End(row.updated_at, row.length, row.head)
         self._planner = Planner(self.claim, self._replica, self.desk)
         self._planner.take_mail(mail)
         self._standing = Standing(row.doubt, row.flag, row.spent)
@@ -168,7 +170,10 @@ class Execution:
         self._poked = True
         if not (self._turn_scheduled or self._busy):
             self._turn_scheduled = True
-            self._host.rounds.schedule(partial(self._guarded, self._turn))
+            self._host.rounds.schedule(self)
+
+    def take_turn(self) -> None:
+        self._guarded(self._turn)
 
     def _turn(self) -> None:
         self._turn_scheduled = False
@@ -194,28 +199,34 @@ class Execution:
             self._start_checks(plan)
             self._rest(again=plan.more)
             return
-        self._busy, self._must_commit, turn.end = True, False, self._end
+        self._busy, self._must_commit, turn.end = True, False, self._replica.end
+        self._plan = plan
         if turn.touches_other_rows:
             self._commit_alone(plan)
+        elif turn.only_appends:
+            self._next_end = host.rounds.append(turn, self)
         else:
-            host.rounds.commit(turn, partial(self._answered, plan))
+            host.rounds.move(turn, self)
 
     def _commit_alone(self, plan: Plan) -> None:
         def answered(future: asyncio.Future[Receipt]) -> None:
             error = future.exception()
-            self._answered(plan, error if isinstance(error, Exception) else future.result())
+            self.hear(error if isinstance(error, Exception) else future.result())
 
         self._host.database.write(lambda tx: turns.commit(tx, plan.turn)).add_done_callback(
             answered
         )
 
-    def _answered(self, plan: Plan, answer: Receipt | Exception | None) -> None:
+    def hear(self, answer: Receipt | Exception | bool | None) -> None:
+        plan = self._plan
+        if answer is True:
+            answer = Receipt(self._next_end, True, (), None)
         if isinstance(answer, Exception) or self._over:
             self.desk.reports.extendleft(reversed(plan.reports))
-            self._unsent = plan.turn.intents + plan.applications
+            self._unsent = [*plan.turn.intents, *plan.applications]
         if self._over:
             if isinstance(answer, Receipt) and answer.started:
-                self.desk.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts)
+                self.desk.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts())
                 self.desk.reports += (
                     _unsent(entry.call or 0, entry.facts["number"], entry.at)
                     for entry in answer.results
@@ -224,7 +235,7 @@ class Execution:
             self._report_late()
         elif isinstance(answer, Exception):
             self._fail(answer)
-        elif answer is None:
+        elif not answer:
             self._guarded(self._commit_alone, plan)
         else:
             self._guarded(self._committed, plan, answer)
@@ -233,19 +244,23 @@ class Execution:
         replica, turn = self._replica, plan.turn
         if replica is None or self._planner is None:
             return
-        replica.position, self._end, self._setbacks = receipt.end[1:], receipt.end, 0
+        replica.end, self._setbacks = receipt.end, 0
+        only_attempts = receipt.started and not plan.applications
         if receipt.started:
             for entry, request in zip(turn.intents, plan.requests, strict=True):
                 replica.apply(entry, request)
                 call = replica.ledger.calls[entry.call or 0]
                 if call.attempts:
                     self._start(attempts.ATTEMPTS[call.kind], call)
+                else:
+                    only_attempts = False
         for entry in receipt.results:
             replica.apply(entry)
             if entry.kind is Kind.ATTEMPTED:
                 call = replica.ledger.calls[entry.call or 0]
                 self._start(attempts.ATTEMPTS[call.kind], call)
-        self._start_checks(plan)
+        if plan.checks:
+            self._start_checks(plan)
         reporting.committed(replica, turn, receipt.results, left=receipt.mail is None)
         self._busy = False
         if receipt.mail is not None:
@@ -253,13 +268,13 @@ class Execution:
             self._must_commit = True
             self._rest(again=True)
             return
-        self._log_standing(turn.standing)
+        if turn.standing is not self._standing:
+            self._log_standing(turn.standing)
         if turn.leave is not None:
             if isinstance(turn.leave, Parking) and turn.leave.problem:
                 self._log.warning("%s needs repair: %s", self._name, turn.leave.problem)
             self._leave(keep=isinstance(turn.leave, Parking) and replica.problem is None)
         else:
-            only_attempts = len(plan.attempts) == len(plan.requests) and not plan.applications
             self._rest(again=plan.more or not only_attempts or not self.desk.jobs)
 
     def _log_standing(self, standing: Standing) -> None:
@@ -300,7 +315,7 @@ class Execution:
             span = reporting.attempt_span(self._replica, call, is_check=job is Check)
             self.desk.jobs[job(host.bench, call, request, about, self._heard, span)] = None
 
-    def _keep_preparing(self, wanted: list[Request]) -> None:
+    def _keep_preparing(self, wanted: Sequence[Request]) -> None:
         """Preparations leave no record, so they can be dropped and begun again at any time."""
         for request in self._preparing.keys() - set(wanted):
             self._preparing.pop(request).cancel()

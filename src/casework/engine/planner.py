@@ -2,9 +2,12 @@
 
 import heapq
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, islice
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from casework import codec
 from casework.codec import failures
@@ -42,21 +45,25 @@ class Desk:
     reports: deque[Entry | Finding] = field(default_factory=deque)
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(Struct):
     turn: Turn
     #: For each of the turn's intents, the request that it was made from, if it is a new call.
-    requests: list[Request | None] = field(default_factory=list)
-    #: The attempts that its intents begin, each by call and number.
-    attempts: list[tuple[int, int]] = field(default_factory=list)
+    requests: list[Request | None] = []
+    #: The attempts that its other intents begin, each by call and number.
+    retries: tuple[tuple[int, int], ...] = ()
     #: Attempts that the database is to decide on. Those that may go come back as results.
-    applications: list[Entry] = field(default_factory=list)
-    checks: list[CallState] = field(default_factory=list)
-    preparations: list[Request] = field(default_factory=list)
+    applications: tuple[Entry, ...] = ()
+    checks: tuple[CallState, ...] = ()
+    preparations: tuple[Request, ...] = ()
     #: The reports that it used, which are needed again if the commit fails.
-    reports: list[Entry | Finding] = field(default_factory=list)
+    reports: list[Entry | Finding] = []
     #: Whether there is more to do at once.
     more: bool = False
+
+    def attempts(self) -> list[tuple[int, int]]:
+        intents = self.turn.intents
+        first = [each for each in intents if each.kind is Kind.CALLED and "worker" in each.facts]
+        return [*self.retries, *((each.call or 0, 1) for each in first)]
 
 
 class Planner:
@@ -161,7 +168,7 @@ class Planner:
         if "event" in entry.facts and not self._ledger.accepts(entry):
             self._plan.turn.abandoned_waits.add(entry.call or 0)  # which offers it again
             return
-        self._plan.turn.consumed.append(letter.position)
+        self._plan.turn.consumed += (letter.position,)
         if entry.kind is Kind.REPAIRED:
             entry = self._vetted(entry)
         self._record(replace(entry, facts={**entry.facts, "read_at": self._now}))
@@ -344,7 +351,7 @@ class Planner:
             if not isinstance(self._next_move(call), Move):  # a provider's key has just expired
                 self._replica.changed[call_id], self._plan.more = None, True
             elif self._due[call_id] is Do.CHECK:
-                self._plan.checks.append(call)
+                self._plan.checks += (call,)
                 del self._due[call_id]
             elif self._has_room_for_locks() and gate.has_budget():
                 self._attempt_again(call, gate)
@@ -363,14 +370,15 @@ class Planner:
             attempt = Entry(Kind.ATTEMPTED, self._now, call.id, self._lent(request))
             if gate.takes_over(request, attempt):
                 attempt.facts["number"] = len(call.attempts) + 1
-                self._plan.applications.append(attempt)
+                self._plan.applications += (attempt,)
             else:
                 self._intend(attempt, None)
+                self._plan.retries += ((call.id, len(call.attempts) + 1),)
 
     def _start_calls(self, room: int, gate: Admission) -> None:
         instance, turn = self._instance, self._plan.turn
         if instance.unprepared:
-            self._plan.preparations += islice(instance.unprepared, MAX_PREPARATIONS)
+            self._plan.preparations += tuple(islice(instance.unprepared, MAX_PREPARATIONS))
         wanted = list(islice(instance.unstarted_functions, room))
         if instance.unstarted_others:
             self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
@@ -395,7 +403,7 @@ class Planner:
                 facts |= self._lent(request)
             self._intend(Entry(Kind.CALLED, self._now, call_id, facts, body), request)
             if action := request.action(call_id, self._ledger):
-                turn.actions.append(action)
+                turn.actions += (action,)
                 turn.locks += request.locks(self._claim.tenant)
 
     def _lent(self, request: Request) -> dict[str, object]:
@@ -410,9 +418,6 @@ class Planner:
     def _intend(self, entry: Entry, request: Request | None) -> None:
         self._plan.turn.intents.append(entry)
         self._plan.requests.append(request)
-        if entry.call and "worker" in entry.facts:
-            earlier = 0 if request else len(self._ledger.open[entry.call].attempts)
-            self._plan.attempts.append((entry.call, earlier + 1))
 
     # Letting go of the run
 

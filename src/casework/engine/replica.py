@@ -15,6 +15,7 @@ from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.ledger import SPOILED, Ledger
 from casework.journal.rows import RunRow
 from casework.runs.starting import ENGINE
+from casework.runs.turns import End
 
 
 class Replica:
@@ -22,8 +23,8 @@ class Replica:
         self.ledger = Ledger()
         self.instance = Instance(row, registry, start, self.ledger)
         self.workflow, self.started_at = row.workflow, row.created_at
-        #: The length and head of the journal that it has taken in.
-        self.position = chain.START
+        #: Of the journal that it has taken in.
+        self.end = End(0, *chain.START)
         self.problem: CannotReplay | None = None
         if start.facts["engine"] > ENGINE:
             self.problem = CannotReplay("a newer release of casework started this run: upgrade")
@@ -43,9 +44,13 @@ class Replica:
     def anchor(self) -> tracing.Anchor:
         return self.ledger.anchor or tracing.derived(self.instance.run_id)
 
+    @property
+    def position(self) -> tuple[int, bytes]:
+        return self.end.length, self.end.head
+
     def can_take(self, row: RunRow, tail: list[Entry]) -> bool:
         """False if the records would change what the code has already been told."""
-        retried = self.position != chain.START and any(each.kind is Kind.RETRIED for each in tail)
+        retried = self.end.length and any(each.kind is Kind.RETRIED for each in tail)
         return row.queue == self.instance.queue and not retried
 
     @property

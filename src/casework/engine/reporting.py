@@ -1,6 +1,7 @@
 """The log lines and spans of a run. They come from commits, so a replay repeats none."""
 
 import logging
+from collections.abc import Sequence
 
 from casework import tracing
 from casework.engine.replica import Replica
@@ -32,7 +33,7 @@ def attempt_span(replica: Replica, call: CallState, *, is_check: bool) -> tracin
     return tracing.Span(f"{'check' if is_check else call.kind} {call.name}", replica.anchor, about)
 
 
-def committed(replica: Replica, turn: Turn, results: list[Entry], *, left: bool) -> None:
+def committed(replica: Replica, turn: Turn, results: Sequence[Entry], *, left: bool) -> None:
     ending = turn.leave if left and isinstance(turn.leave, Ending) else None
     for entry in turn.entries:
         if entry.kind in _SETBACKS and entry.facts["cause"] != Cause.UNSENT:

@@ -95,6 +95,7 @@ class Worker:
         if self._does_chores:
             await self._discover()
             await self._sweeper.keep_schedules()  # so that they count from before the block begins
+        self._rounds = Rounds(self._database)
         await self._take_lease()
         self._observer = Observer(self._host.bench, self._registry)
         self._resources = ExitStack()
@@ -134,7 +135,7 @@ class Worker:
             self._database,
             self._registry,
             bench,
-            Rounds(self._database),
+            self._rounds,
             self._poll_seconds,
             lambda: self._stopping,
             self._spawn,
@@ -328,6 +329,7 @@ class Worker:
         for key in list(self._cache):
             self._evict(key)
         self._timeouts.close()
+        self._rounds.close()
         self._threads.shutdown(wait=False)
         self._lease.close()
         leave = partial(

@@ -44,7 +44,8 @@ def erase_memories(tx: Transaction, tenant: str, losses: dict[str, tuple[int, ..
 
 def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
     ids = [row.id for row in runs]
-    tx.among("DELETE FROM payloads WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
+    emptying = "UPDATE journal SET salt = NULL, body = NULL WHERE tenant = ? AND run_id IN ({})"
+    tx.among(emptying + " AND salt IS NOT NULL", (tenant,), ids)
     tx.among("UPDATE mailbox SET body = NULL WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
     outputs.erase(tx, tenant, ids)
     responses.erase(tx, tenant, "run", ids)

@@ -1,8 +1,9 @@
 """One call's state, as its records leave it."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
+
+from msgspec import Struct
 
 from casework.journal.entries import (
     MUTATING,
@@ -45,8 +46,7 @@ _RULINGS = {
 }
 
 
-@dataclass(slots=True)
-class AttemptState:
+class AttemptState(Struct, gc=False):
     start: Entry
     status: CallStatus = CallStatus.RUNNING
     end: Entry | None = None
@@ -63,13 +63,12 @@ class AttemptState:
         return int(self.start.facts["timeout"])
 
 
-@dataclass(slots=True)
-class CallState:
+class CallState(Struct, gc=False):
     id: int
     kind: CallKind
     name: str
     made: Entry
-    attempts: list[AttemptState] = field(default_factory=list)
+    attempts: list[AttemptState] = []
     #: When a timer or wait is over, or when the next attempt may start.
     due: int | None = None
     #: When to ask the check; `None` until an attempt that is still running has returned.

@@ -1,21 +1,34 @@
 """Appending to a journal, and reading one back only if its hashes hold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
+from typing import Protocol
 
 from casework import codec
 from casework.db import Table, Transaction
+from casework.db.appending import RECORDS
 from casework.db.transaction import Row
 from casework.errors import Corrupt
 from casework.journal import entries, rows
 from casework.journal.entries import Entry
-from casework.journal.rows import RunKey, RunRow, Tip
+from casework.journal.rows import RunKey, RunRow
 
-_JOURNAL = Table.of("journal", "tenant run_id seq kind at call facts digest hash")
-_PAYLOADS = Table.of("payloads", "tenant run_id seq salt body", key=3)
-_DIGESTS = Table.of("journal", "tenant run_id seq digest", key=3)
+_PAYLOADS = Table.of("journal", "tenant run_id seq digest salt body", key=3)
+#: What `verify` takes of each record.
+COLUMNS = ", ".join(RECORDS.columns[2:])
+_WITHOUT_PAYLOAD = ", ".join([*RECORDS.columns[2:-2], "NULL", "NULL"])
 
 START = (0, bytes(32))
+
+
+class Tip(Protocol):
+    """Where a run's journal ends."""
+
+    tenant: str
+    id: str
+    updated_at: int
+    length: int
+    head: bytes
 
 
 def _link(
@@ -29,34 +42,35 @@ def _link(
     return sha256(previous + text.encode() + (digest or b"")).digest()
 
 
-def write(tx: Transaction, row: Tip, new: Sequence[Entry]) -> None:
-    """Adds the records and moves the row's head, but does not store the row."""
+def seal(tip: Tip, new: Sequence[Entry], salts: Iterator[bytes]) -> list[Row]:
+    """The rows for these records. Moves the tip past them."""
+    sealed = []
     for entry in new:
-        row.length += 1
-        digest = None
+        salt = digest = None
         if entry.body is not None:
-            salt = tx.salt()
+            salt = next(salts)
             digest = sha256(salt + entry.body).digest()
-            tx.insert(_PAYLOADS, (row.tenant, row.id, row.length, salt, entry.body))
+        tip.length += 1
         facts = codec.dump(entry.facts).decode()
-        header = (row.length, str(entry.kind), entry.at, entry.call, facts)
-        row.head = _link(row.head, row.id, header, digest)
-        row.updated_at = max(row.updated_at, entry.at)
-        tx.insert(_JOURNAL, (row.tenant, row.id, *header, digest, row.head))
+        header = (tip.length, str(entry.kind), entry.at, entry.call, facts)
+        tip.head = _link(tip.head, tip.id, header, digest)
+        if entry.at > tip.updated_at:
+            tip.updated_at = entry.at
+        sealed.append((tip.tenant, tip.id, *header, digest, tip.head, salt, entry.body))
+    return sealed
 
 
-def append(tx: Transaction, row: Tip, new: list[Entry]) -> None:
+def write(tx: Transaction, row: RunRow, new: Sequence[Entry]) -> None:
+    """Adds the records and moves the row's head, but does not store the row."""
+    for record in seal(row, new, tx.salts):
+        tx.insert(RECORDS, record)
+
+
+def append(tx: Transaction, row: RunRow, new: list[Entry]) -> None:
     """The caller holds the run's lock, and is its owner or has seen that there is none."""
     if new:
         write(tx, row, new)
-        rows.save_progress(tx, row)
-
-
-_RECORD = "j.seq, j.kind, j.at, j.call, j.facts, j.digest, j.hash"
-_WITH_PAYLOAD = (
-    "p.salt, p.body FROM journal j LEFT JOIN payloads p"
-    " ON p.tenant = j.tenant AND p.run_id = j.run_id AND p.seq = j.seq"
-)
+        rows.store(tx, row)
 
 
 def read(
@@ -64,8 +78,8 @@ def read(
 ) -> list[Entry]:
     """The records after a known length and head, verified against the row."""
     stored = tx.all(
-        f"SELECT {_RECORD}, {_WITH_PAYLOAD if payloads else 'NULL, NULL FROM journal j'}"
-        " WHERE j.tenant = ? AND j.run_id = ? AND j.seq > ? ORDER BY j.seq",
+        f"SELECT {COLUMNS if payloads else _WITHOUT_PAYLOAD} FROM journal"
+        " WHERE tenant = ? AND run_id = ? AND seq > ? ORDER BY seq",
         *(row.tenant, row.id, after[0] or -(2**63)),
     )
     return verify(row, stored, after, payloads=payloads)
@@ -74,10 +88,10 @@ def read(
 def fetch_whole(tx: Transaction, runs: list[RunRow]) -> dict[RunKey, list[Row]]:
     """Many short journals in few statements, for `verify`."""
     found: dict[RunKey, list[Row]] = {}
-    sql = f"SELECT j.run_id, {_RECORD}, {_WITH_PAYLOAD} WHERE j.tenant = ? AND j.run_id IN ({{}})"
+    sql = f"SELECT run_id, {COLUMNS} FROM journal WHERE tenant = ? AND run_id IN ({{}})"
     for tenant in {row.tenant for row in runs}:
         ids = [row.id for row in runs if row.tenant == tenant]
-        for columns in tx.among(sql + " ORDER BY j.run_id, j.seq", (tenant,), ids):
+        for columns in tx.among(sql + " ORDER BY run_id, seq", (tenant,), ids):
             found.setdefault((tenant, columns[0]), []).append(columns[1:])
     return found
 
@@ -96,8 +110,8 @@ def verify(
             raise Corrupt(f"{name} was added after the journal's recorded end", row=name)
         try:
             head = _link(head, row.id, (seq, kind, at, call, facts), digest)
-            gone = not payloads or (row.erased and salt is None)
-            whole = gone or digest == (salt and sha256(salt + body).digest())
+            gone = not payloads or (salt is None and body is None and (row.erased or not digest))
+            whole = gone or digest == sha256(salt + body).digest()
         except TypeError:  # SQLite lets a column hold any type
             raise Corrupt(f"{name} is unreadable", row=name) from None
         if head != link:
@@ -118,11 +132,10 @@ def payload(tx: Transaction, row: RunRow, seq: int) -> bytes:
 
 def fetch_payloads(tx: Transaction, wanted: list[Row]) -> Callable[[str, str, int], bytes]:
     """The same for many, by tenant, run and number. Damage shows when that one is asked for."""
-    bodies = {columns[:3]: columns[3:] for columns in tx.fetch(_PAYLOADS, wanted)}
-    digests = {columns[:3]: columns[3] for columns in tx.fetch(_DIGESTS, wanted)}
+    found = {columns[:3]: columns[3:] for columns in tx.fetch(_PAYLOADS, wanted)}
 
     def checked(tenant: str, run_id: str, seq: int) -> bytes:
-        parts, digest = bodies.get((tenant, run_id, seq), ()), digests.get((tenant, run_id, seq))
+        digest, *parts = found.get((tenant, run_id, seq), [None])
         if {*map(type, parts)} != {bytes} or sha256(b"".join(parts)).digest() != digest:
             name = f"record {seq} of run {run_id}"
             raise Corrupt(f"the payload of {name} was changed or removed", row=name)

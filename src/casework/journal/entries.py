@@ -1,8 +1,9 @@
 """The records of a journal. docs/architecture.md lists each kind's facts and payload."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
+
+from msgspec import Struct
 
 from casework import codec
 from casework.clock import is_instant
@@ -119,14 +120,13 @@ class Verdict(StrEnum):
     CANCEL = "cancel"
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct, gc=False):
     """`facts` stay for good, so they hold no content; `body` is the payload, and can be erased."""
 
     kind: Kind
     at: int
     call: int | None = None
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = {}
     body: bytes | None = None
     #: Never stored: the memories that `body` refers to, if its facts say that it does.
     resolved: bytes | None = None

@@ -27,7 +27,6 @@ def post(tx: Transaction, row: RunRow, entry: Entry, *, wake: bool = True) -> No
     if wake and not (entry.ends_wait and (row.paused_by or row.doubt)):  # it could not be used yet
         row.wake(entry.at)
     rows.save(tx, row)
-    rows.save_progress(tx, row)
 
 
 def read(tx: Transaction, row: RunRow) -> list[Letter]:

@@ -34,6 +34,8 @@ class RunStatus(StrEnum):
 FINAL = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
 LIVE = tuple(status for status in RunStatus if status not in FINAL)
 _HALTED = (RunStatus.PAUSED, RunStatus.NEEDS_REPAIR)
+#: Those that a run with an owner can have.
+RESTLESS = (RunStatus.RUNNING, *_HALTED)
 _STATUSES = {status.value: status for status in RunStatus}
 
 
@@ -60,9 +62,7 @@ def version_of(workflow: str, queue: str) -> str | None:
 
 
 @dataclass
-class Tip:
-    """The columns that appending to a run's journal needs."""
-
+class RunRow:
     tenant: str
     id: str
     updated_at: int
@@ -71,10 +71,6 @@ class Tip:
     owner: str | None = None
     generation: int = 0
     unread: int = 0
-
-
-@dataclass
-class RunRow(Tip):
     workflow: str = ""
     created_at: int = 0
     key: str | None = None
@@ -120,6 +116,11 @@ class RunRow(Tip):
     def is_final(self) -> bool:
         return self.status in FINAL
 
+    @property
+    def rested_at(self) -> int | None:
+        """Indexed in place of `updated_at`, so that the usual commit touches no index of runs."""
+        return None if self.status in RESTLESS else self.updated_at
+
     def wake(self, now: int) -> None:
         """Makes a run that nobody owns claimable, unless replaying it is known to be in vain."""
         if not (self.owner or self.ready or self.is_final or self.problem or self.behind):
@@ -129,18 +130,11 @@ class RunRow(Tip):
 _NAMES = [field.name for field in fields(RunRow)]
 COLUMNS = ", ".join(_NAMES)
 _WHOLE = Table("runs", tuple(_NAMES), key=2)
-_NEW = Table("runs", (*_NAMES, "search"))
-_TIP = Table.of("runs", "tenant id owner generation unread updated_at length head", key=5)
-_STATE = Table(
-    "runs",
-    ("tenant", "id", "owner", "generation", "unread", *_NAMES[_NAMES.index("status") :]),
-    key=2,
-)
+_NEW = Table("runs", (*_NAMES, "rested_at", "search"))
+_CHANGING = (*_NAMES[: _NAMES.index("workflow")], *_NAMES[_NAMES.index("status") :], "rested_at")
+_STATE = Table("runs", _CHANGING, key=2)
 _CONTENT = Table.of("runs", "tenant id erased label subject search", key=2)
-_PROGRESS = Table.of("runs", "tenant id updated_at length head", key=2)
-_whole, _state, _progress, _tip = (
-    attrgetter(*table.columns) for table in (_WHOLE, _STATE, _PROGRESS, _TIP)
-)
+_whole, _state = attrgetter(*_NAMES), attrgetter(*_CHANGING)
 
 
 def from_columns(columns: Row) -> RunRow:
@@ -201,14 +195,6 @@ def lock_those_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, Run
     return {columns[:2]: hold(tx, columns) for columns in found}
 
 
-def advance(tx: Transaction, tips: list[Tip]) -> set[int]:
-    """Stores tips with the records just written for them, without reading their rows.
-
-    Returns the places of those that had mail, or were locked or lost. Nothing is stored for them.
-    """
-    return tx.append(_TIP, [_tip(tip) for tip in tips])
-
-
 def hold(tx: Transaction, columns: Row) -> RunRow:
     """Takes in a row that a statement has just locked."""
     row: RunRow = tx.locked.setdefault(columns[:2], from_columns(columns))
@@ -230,7 +216,7 @@ def forgotten(run_id: str) -> Forgotten:
 
 
 def insert(tx: Transaction, row: RunRow) -> None:
-    tx.insert(_NEW, (*_whole(row), _search_text(row)))
+    tx.insert(_NEW, (*_whole(row), row.rested_at, _search_text(row)))
     tx.locked[row.tenant, row.id] = row
     tx.signal(WORK)
     feed.note(tx, row.tenant, "run.started", row.id, row.created_at)
@@ -254,13 +240,13 @@ def save(tx: Transaction, row: RunRow) -> None:
     if row.status is not before and (row.status in _HALTED or before in _HALTED):
         kind = f"run.{row.status}" if row.status in _HALTED else "run.resumed"
         feed.note(tx, row.tenant, kind, row.id, row.updated_at)
-    tx.update(_STATE, _state(row))
+    store(tx, row)
     if row.ready or row.unread:
         tx.signal(WORK)
     if row.is_final or row.status is RunStatus.NEEDS_REPAIR:
         tx.signal((row.tenant, row.id))
 
 
-def save_progress(tx: Transaction, row: Tip) -> None:
-    """Apart from `save`, so that the usual commit leaves most indexes alone."""
-    tx.update(_PROGRESS, _progress(row))
+def store(tx: Transaction, row: RunRow) -> None:
+    """Without working out its status anew, or telling anybody."""
+    tx.update(_STATE, _state(row))

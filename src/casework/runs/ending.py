@@ -1,8 +1,9 @@
 """Ending a run: its last record, what it still waited for, and the word to its parent."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from casework.codec import failures
 from casework.db import Transaction
@@ -15,15 +16,14 @@ from casework.names import storable
 from casework.runs import exclusives, waits
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(Struct, frozen=True):
     status: RunStatus
     #: The result of a completed run, or the exception of a failed one.
     body: bytes | None = None
     #: Whether waits or children were left open, as after a cancel by force.
     loose_ends: bool = False
     #: Of a failure: where in the journal it began, for a retry.
-    facts: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, Any] = {}
     #: Starts the run that goes on in this one's place, and returns its id.
     successor: Callable[[Transaction, RunRow, int], str] | None = None
 

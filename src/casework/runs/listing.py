@@ -8,7 +8,7 @@ from typing import Any, Literal
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.journal import rows
-from casework.journal.rows import LIVE, RunRow, RunStatus
+from casework.journal.rows import LIVE, RESTLESS, RunRow, RunStatus
 from casework.names import check_choice
 from casework.paging import Page, make_page, read_cursor
 from casework.runs import exclusives
@@ -152,7 +152,7 @@ def _rankings(
     if order == "newest":
         # A sum keeps the planner off the column's index, which would walk all history.
         return [("created_at + 0" if wanted.case else "created_at", [])]
-    column = "updated_at + 0" if few else "updated_at"
+    column = "updated_at" if few else "rested_at"
     if cursor is None:
         return [(column, [])]
     as_of = int(cursor[2])
@@ -171,7 +171,8 @@ def _branches(
         return "status = ?", (str(name),)
 
     if wanted.status is None:
-        return [(False, [])]
+        restless = [(True, [status(each)]) for each in RESTLESS] if order == "updated" else []
+        return [(False, [("rested_at IS NOT NULL", ())] if restless else []), *restless]
     if wanted.status == "active":
         return [(True, [status(live)]) for live in LIVE]
     if wanted.status in ("needs_attention", "stalled"):
@@ -200,9 +201,8 @@ def _branches(
     if wanted.status != RunStatus.COMPLETED:
         return [(True, [status(wanted.status)])]
     # Most runs are completed, so the index of the order finds a page of them soonest.
-    return [
-        (False, [("status || '' = 'completed'", ()) if order == "updated" else status("completed")])
-    ]
+    resting = ("rested_at IS NOT NULL AND status || '' = 'completed'", ())
+    return [(False, [resting if order == "updated" else status("completed")])]
 
 
 def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from casework import codec
 from casework.clock import to_datetime
 from casework.db import Table, Transaction
@@ -13,7 +16,7 @@ from casework.runs.records import Chunk, Link
 _CHUNKS = Table.of("chunks", "tenant run_id position call attempt at delivery body")
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True, gc=False):
     tenant: str
     run_id: str
     call: int
@@ -32,14 +35,14 @@ def topic(tenant: str, run_id: str) -> tuple[str, str, str]:
 
 
 def deliver(tx: Transaction, origin: Origin, delivery: Delivery, *, again: bool) -> None:
-    run = origin[:2]
+    run = origin.tenant, origin.run_id
     if rows.lock(tx, *run).erased:
         return
     if delivery.external_id is not None:
         tx.execute(
             "INSERT INTO external_ids (tenant, run_id, call, attempt, external_id)"
             " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *(*origin, delivery.external_id),
+            *(*astuple(origin), delivery.external_id),
         )
     of_run = "FROM chunks WHERE tenant = ? AND run_id = ?"
     if again and tx.one(f"SELECT 1 {of_run} AND delivery = ? LIMIT 1", *run, delivery.id):

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt
 from casework.journal import ledger, mailbox, rows
-from casework.journal.rows import RunKey, RunRow, Tip
+from casework.journal.rows import RunKey, RunRow
 from casework.runs import locks
 
 logger = logging.getLogger("casework.worker")
@@ -21,8 +22,7 @@ class Lost(Exception):
     """The run is no longer this worker's."""
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(Struct, frozen=True, gc=False):
     tenant: str
     run_id: str
     parent_id: str | None
@@ -37,7 +37,7 @@ class Claim:
     def key(self) -> RunKey:
         return self.tenant, self.run_id
 
-    def holds(self, row: Tip) -> bool:
+    def holds(self, row: RunRow) -> bool:
         return row.owner == self.worker and row.generation == self.generation
 
 

@@ -1,8 +1,9 @@
 """Settling a call in doubt from outside the run: by an operator, or by a worker that has news."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from casework import codec
 from casework.codec import fitting

@@ -1,16 +1,17 @@
 """The owner's commit: what has happened in a run, and what it means to do next."""
 
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from casework.db import Transaction
+from casework.db.appending import Appendage
 from casework.journal import chain, mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.ledger import PLAIN, Standing
 from casework.journal.mailbox import Letter
-from casework.journal.rows import RunRow, Tip
+from casework.journal.rows import RunRow
 from casework.runs import ending, waits
 from casework.runs.ending import Ending
 from casework.runs.ownership import Claim, Lost
@@ -29,7 +30,7 @@ class Parking(NamedTuple):
     detail: str | None = None
 
 
-class End(NamedTuple):
+class End(Struct, frozen=True, gc=False):
     """Of a run's journal, as its owner last saw it."""
 
     updated_at: int = 0
@@ -37,25 +38,26 @@ class End(NamedTuple):
     head: bytes = b""
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(Struct):
+    """What is seldom there, and bounded, is a tuple: empty lists are work for the collector."""
+
     claim: Claim
     now: int
     # What has happened is always written.
-    entries: list[Entry] = field(default_factory=list)
-    consumed: list[int] = field(default_factory=list)
-    abandoned_waits: set[int] = field(default_factory=set)
-    consequences: list[Action] = field(default_factory=list)
+    entries: list[Entry] = []
+    consumed: tuple[int, ...] = ()
+    abandoned_waits: set[int] = set()
+    consequences: list[Action] = []
     # What is to happen is written only if no order, such as a pause, lies unread.
-    intents: list[Entry] = field(default_factory=list)
-    actions: list[Action] = field(default_factory=list)
-    locks: list[str] = field(default_factory=list)
+    intents: list[Entry] = []
+    actions: tuple[Action, ...] = ()
+    locks: list[str] = []
     # Where that leaves the run is written only if nothing at all lies unread.
     standing: Standing = PLAIN
     leave: Parking | Ending | None = None
     #: Whether either of those differs from what the run's row says.
     moves_run: bool = True
-    end: End = End()  # noqa: RUF009
+    end: End = End()
 
     @property
     def only_appends(self) -> bool:
@@ -63,19 +65,18 @@ class Turn:
 
     @property
     def touches_other_rows(self) -> bool:
-        ends = self.leave if isinstance(self.leave, Ending) else None
-        return bool(
-            self.actions
-            or self.consequences
-            or self.abandoned_waits
-            or (ends and (ends.loose_ends or ends.successor or self.claim.parent_id))
+        if self.actions or self.consequences or self.abandoned_waits:
+            return True
+        ends = self.leave
+        return type(ends) is Ending and bool(
+            ends.loose_ends or ends.successor or self.claim.parent_id
         )
 
 
-class Receipt(NamedTuple):
+class Receipt(Struct, gc=False):
     end: End
     started: bool
-    results: list[Entry]
+    results: Sequence[Entry]
     #: The whole mailbox, if it held news. The run was then neither parked nor ended.
     mail: list[Letter] | None
 
@@ -84,43 +85,35 @@ class Overruled(Exception):
     """What the owner has in memory was overtaken, as by a repair. Nothing was written."""
 
 
+def appendage(turn: Turn, salts: Iterator[bytes]) -> Appendage:
+    """For a turn that `only_appends`."""
+    claim, end = turn.claim, turn.end
+    new = Appendage(
+        claim.tenant,
+        claim.run_id,
+        claim.worker,
+        claim.generation,
+        end.length,
+        end.updated_at,
+        end.length,
+        end.head,
+        (),
+    )
+    new.records = chain.seal(new, turn.entries + turn.intents, salts)
+    return new
+
+
 def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception | None]:
-    """Turns that each touch one run. `None` for one that is locked or has news: `commit` that."""
-    receipts: list[Receipt | Exception | None] = [None] * len(turns)
-    moving = [place for place, turn in enumerate(turns) if not turn.only_appends]
-    if moving:
-        free = rows.lock_those_free(tx, [turns[place].claim.key for place in moving])
-        for place in moving:
-            try:
-                if row := free.get(turns[place].claim.key):
-                    receipts[place] = _apply(tx, row, turns[place])
-            except (Lost, Overruled) as refusal:
-                receipts[place] = refusal
-    if len(moving) < len(turns):
-        _append_all(tx, turns, receipts)
+    """Turns that each touch one run. `None` for one that is locked: `commit` that."""
+    free = rows.lock_those_free(tx, [turn.claim.key for turn in turns])
+    receipts: list[Receipt | Exception | None] = []
+    for turn in turns:
+        try:
+            row = free.get(turn.claim.key)
+            receipts.append(row and _apply(tx, row, turn))
+        except (Lost, Overruled) as refusal:
+            receipts.append(refusal)
     return receipts
-
-
-def _append_all(
-    tx: Transaction, turns: list[Turn], receipts: list[Receipt | Exception | None]
-) -> None:
-    tx.flush()
-    # A run is here twice if one of two workers in this process has lost it and not yet heard.
-    times = Counter(turn.claim.key for turn in turns)
-    places = [
-        at for at, turn in enumerate(turns) if turn.only_appends and times[turn.claim.key] == 1
-    ]
-    tips = []
-    for place in places:
-        turn = turns[place]
-        claim = turn.claim
-        tips.append(
-            tip := Tip(claim.tenant, claim.run_id, *turn.end, claim.worker, claim.generation)
-        )
-        chain.write(tx, tip, turn.entries + turn.intents)
-        receipts[place] = Receipt(End(tip.updated_at, tip.length, tip.head), True, [], None)
-    for refused in rows.advance(tx, tips):
-        receipts[places[refused]] = None
 
 
 def commit(tx: Transaction, turn: Turn) -> Receipt:
@@ -134,12 +127,14 @@ def commit(tx: Transaction, turn: Turn) -> Receipt:
 def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     if not turn.claim.holds(row):
         raise Lost
+    if row.length != turn.end.length:  # the store has gone back, as after a failover
+        raise Overruled
     started = not (row.unread and _unread_orders(tx, row, turn))
     mailbox.remove(tx, turn.consumed)
     chain.append(tx, row, turn.entries + turn.intents if started else turn.entries)
     if turn.abandoned_waits:
         waits.abandon(tx, row, turn.abandoned_waits, turn.now)
-    actions = turn.consequences + turn.actions if started else turn.consequences
+    actions = [*turn.consequences, *turn.actions] if started else turn.consequences
     results = [entry for action in actions if (entry := action(tx, row, turn.now))]
     chain.append(tx, row, results)
     mail = None

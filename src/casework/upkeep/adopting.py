@@ -84,7 +84,7 @@ def _leave_for_a_retry(tx: Transaction, row: RunRow, entry: Entry) -> None:
     ended_at = row.updated_at
     mailbox.post(tx, row, entry, wake=False)
     row.updated_at = ended_at
-    rows.save_progress(tx, row)
+    rows.store(tx, row)
 
 
 def _page(tx: Transaction, tenant: str, status: RunStatus, after: _Place) -> list[_Place]:

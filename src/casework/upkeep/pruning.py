@@ -47,8 +47,8 @@ _ROOTS = f"parent_id IS NULL AND {FINISHED} AND successor_id"
 _FOLLOWS = "(SELECT 1 FROM runs o WHERE o.tenant = runs.tenant AND o.successor_id = runs.id) = 1"
 # In this order: a chain ends only when its middle has gone, and a case only when its runs have.
 _CANDIDATES = (
-    _Candidates("runs", "updated_at < ?", "updated_at, id", f"{_ROOTS} IS NOT NULL AND {_FOLLOWS}"),
-    _Candidates("runs", "updated_at < ?", "updated_at, id", f"{_ROOTS} IS NULL"),
+    _Candidates("runs", "rested_at < ?", "rested_at, id", f"{_ROOTS} IS NOT NULL AND {_FOLLOWS}"),
+    _Candidates("runs", "rested_at < ?", "rested_at, id", f"{_ROOTS} IS NULL"),
     _Candidates("cases", "closed_at < ?", "closed_at, id"),
     _Candidates(
         "tasks",

@@ -19,10 +19,8 @@ from casework.upkeep.records import Ailment, Finding
 RESTORE = "put the rows back as they are in a backup"
 
 _RECORDS = (
-    "SELECT j.run_id, j.seq, j.kind, j.at, j.call, j.facts, j.digest, j.hash, p.salt, p.body"
-    " FROM journal j LEFT JOIN payloads p"
-    " ON p.tenant = j.tenant AND p.run_id = j.run_id AND p.seq = j.seq"
-    " WHERE j.tenant = ? AND j.run_id IN ({}) ORDER BY j.run_id, j.seq"
+    f"SELECT run_id, {chain.COLUMNS} FROM journal"
+    " WHERE tenant = ? AND run_id IN ({}) ORDER BY run_id, seq"
 )
 
 # Mail that can wait until something else wakes the run.

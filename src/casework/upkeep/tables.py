@@ -59,7 +59,6 @@ TABLES = {
     ),
     "run_keys": _stays("a key outlives its run, so that old work is never done again"),
     "journal": _of(_RUN),
-    "payloads": _of(_RUN),
     "mailbox": _of(_RUN),
     "watches": _of(_RUN),
     "locks": _of(_RUN),

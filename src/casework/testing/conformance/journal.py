@@ -106,7 +106,7 @@ async def tampering_breaks_the_chain(lab: Lab) -> None:
 
     forgeries: dict[str, tuple[Any, ...]] = {
         "a changed record": ("journal", "at = at + 1", "seq = 2 AND run_id = ?"),
-        "a changed payload": ("payloads", "body = ?", "seq = 1 AND run_id = ?", b"{}"),
+        "a changed payload": ("journal", "body = ?", "seq = 1 AND run_id = ?", b"{}"),
         "a removed record": ("journal", "run_id = 'gone'", "seq = 2 AND run_id = ?"),
         "a cut tail": ("journal", "run_id = 'cut'", "seq > 2 AND run_id = ?"),
     }

@@ -1,35 +1,33 @@
--- `Transaction.append`, which is most of what a worker commits. It is a function because the server
--- keeps a function's plans, and prepared statements would not survive a connection pooler.
--- Returns the places, from 0, of the runs that it has left alone.
-CREATE FUNCTION append_to_runs(tips json, records json, bodies json) RETURNS integer[]
-LANGUAGE plpgsql AS $$
+-- The usual commit: see `db/appending.py`. It is a function because the server keeps a function's
+-- plans, and prepared statements would not survive a connection pooler. It waits for no row, so it
+-- cannot deadlock. Returns the places, from 1, of the appendages that it has stored.
+CREATE FUNCTION append_to_runs(appendages jsonb) RETURNS json LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    tip record;
-    place integer := 0;
-    places integer[] := '{}';
-    left_alone text[] := '{}';
+    places json;
 BEGIN
-    FOR tip IN SELECT * FROM json_to_recordset(tips) AS given (
-        tenant text, id text, owner text, generation bigint, unread bigint,
-        updated_at bigint, length bigint, head bytea
-    ) LOOP
-        PERFORM FROM runs r WHERE r.tenant = tip.tenant AND r.id = tip.id
-            AND (r.owner, r.generation, r.unread)
-                IS NOT DISTINCT FROM (tip.owner, tip.generation, tip.unread)
-            FOR UPDATE SKIP LOCKED;
-        IF FOUND THEN
-            UPDATE runs r SET updated_at = tip.updated_at, length = tip.length, head = tip.head
-                WHERE r.tenant = tip.tenant AND r.id = tip.id;
-        ELSE
-            places := places || place;
-            left_alone := left_alone || (tip.id || ' ' || tip.tenant);
-        END IF;
-        place := place + 1;
-    END LOOP;
-    INSERT INTO journal SELECT * FROM json_populate_recordset(NULL::journal, records) j
-        WHERE j.run_id || ' ' || j.tenant <> ALL (left_alone);
-    INSERT INTO payloads SELECT * FROM json_populate_recordset(NULL::payloads, bodies) p
-        WHERE p.run_id || ' ' || p.tenant <> ALL (left_alone);
+    WITH free AS (
+        SELECT place, a, found.address
+        FROM jsonb_array_elements(appendages) WITH ORDINALITY given (a, place), LATERAL (
+            SELECT ctid AS address FROM casework.runs
+            WHERE tenant = a->>0 AND id = a->>1 AND (owner, generation, length, unread)
+                IS NOT DISTINCT FROM (a->>2, (a->3)::bigint, (a->4)::bigint, 0)
+            FOR UPDATE SKIP LOCKED
+        ) found
+    ), moved AS (
+        UPDATE casework.runs SET updated_at = (a->5)::bigint, length = (a->6)::bigint,
+            head = decode(a->>7, 'base64')
+        FROM free WHERE ctid = address RETURNING place, a->8 AS records
+    ), added AS (
+        INSERT INTO casework.journal
+            (tenant, run_id, seq, kind, at, call, facts, digest, hash, salt, body)
+        SELECT r->>0, r->>1, (r->2)::bigint, r->>3, (r->4)::bigint, (r->>5)::bigint, r->>6,
+            decode(r->>7, 'base64'), decode(r->>8, 'base64'), decode(r->>9, 'base64'),
+            decode(r->>10, 'base64')
+        FROM moved, jsonb_array_elements(records) r
+    )
+    SELECT json_agg(place) INTO places FROM moved;
     RETURN places;
 END
 $$;

@@ -21,6 +21,7 @@ CREATE TABLE runs (
     erased       BIGINT NOT NULL DEFAULT 0,
     created_at   BIGINT NOT NULL,
     updated_at   BIGINT NOT NULL,
+    rested_at    BIGINT,            -- updated_at, for an index, unless a worker may be appending
     length       BIGINT NOT NULL,   -- of the journal, so that a cut-off tail shows
     head         BLOB NOT NULL,     -- the hash of its last record
     status       TEXT NOT NULL,     -- until it is final, follows from the columns below
@@ -48,7 +49,7 @@ CREATE TABLE runs (
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX runs_newest ON runs (tenant, created_at, id);
-CREATE INDEX runs_updated ON runs (tenant, updated_at, id);
+CREATE INDEX runs_rested ON runs (tenant, rested_at, id) WHERE rested_at IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (tenant, status, created_at, id);
 CREATE INDEX runs_by_workflow ON runs (tenant, workflow, created_at, id);
 CREATE INDEX runs_by_parent ON runs (tenant, parent_id, created_at, id) WHERE parent_id IS NOT NULL;
@@ -82,15 +83,8 @@ CREATE TABLE journal (
     facts  TEXT NOT NULL,           -- JSON, with nothing derived from content
     digest BLOB,                    -- SHA-256 of the payload's salt and body
     hash   BLOB NOT NULL,           -- SHA-256 of the previous hash and the columns above
-    PRIMARY KEY (tenant, run_id, seq)
-);
-
-CREATE TABLE payloads (
-    tenant TEXT NOT NULL,
-    run_id TEXT NOT NULL,
-    seq    BIGINT NOT NULL,
-    salt   BLOB NOT NULL,
-    body   BLOB NOT NULL,           -- UTF-8 JSON
+    salt   BLOB,                    -- the payload, which is outside the hash and can be erased
+    body   BLOB,                    -- UTF-8 JSON
     PRIMARY KEY (tenant, run_id, seq)
 );
 

@@ -1,0 +1,125 @@
+"""The usual commit on PostgreSQL: one statement, which the event loop sends itself.
+
+A thread would have to wait for the GIL to send it, and so until the loop had nothing left to do.
+This way the server commits some runs while the worker advances the others.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import psycopg
+from psycopg import pq
+
+from casework.db.appending import Answer, Appendage
+from casework.errors import Unavailable
+
+# Enough to be worth a commit of their own while a round is still going on.
+_PORTION = 24
+_MOST_AT_ONCE = 512
+
+
+class PostgresAppender:
+    def __init__(self, connect: Callable[[], psycopg.Connection[Any]], statement: bytes) -> None:
+        """`statement` has a `%b` for the appendages."""
+        self._connect, self._statement = connect, statement
+        self._loop = asyncio.get_running_loop()
+        self._connection: psycopg.Connection[Any] | None = None
+        self._socket = -1
+        self._connecting = self._closed = False
+        self._waiting: list[tuple[Appendage, Answer]] = []
+        self._sent: list[tuple[Appendage, Answer]] = []
+        #: The places of those sent that the server says it has stored.
+        self._stored: list[int] = []
+
+    def add(self, appendage: Appendage, answer: Answer) -> None:
+        self._waiting.append((appendage, answer))
+        if len(self._waiting) % _PORTION == 0:
+            if self._sent:
+                self._receive()
+            self.flush()
+
+    def flush(self) -> None:
+        if self._sent or self._connecting or self._closed or not self._waiting:
+            return
+        if self._connection is None:
+            self._connecting = True
+            self._loop.run_in_executor(None, self._connect).add_done_callback(self._connected)
+            return
+        self._sent, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
+        self._talk(self._send)
+
+    def close(self) -> None:
+        self._closed = True
+        self._hang_up()
+
+    def _connected(self, attempt: asyncio.Future[psycopg.Connection[Any]]) -> None:
+        self._connecting = False
+        if attempt.cancelled() or attempt.exception():  # the long way finds out why, and says so
+            waiting, self._waiting = self._waiting, []
+            _answer(waiting, set())
+        elif self._closed:
+            attempt.result().close()
+        else:
+            self._connection = attempt.result()
+            self._socket = self._connection.fileno()
+            self._loop.add_reader(self._socket, self._receive)
+            self.flush()
+
+    def _talk(self, exchange: Callable[[pq.abc.PGconn], None]) -> None:
+        try:
+            if self._connection:
+                exchange(self._connection.pgconn)
+        except BaseException as error:  # after Ctrl-C too, nobody knows how far it got
+            self._hang_up()
+            sent, self._sent = self._sent, []
+            for _, answer in sent:
+                problem = "the connection to PostgreSQL broke during a commit"
+                self._loop.call_soon(answer, Unavailable(problem, may_have_committed=True))
+            self._loop.call_soon(self.flush)
+            if not isinstance(error, Exception):
+                raise
+
+    def _send(self, server: pq.abc.PGconn) -> None:
+        given = msgspec.json.encode([appendage for appendage, _ in self._sent])
+        self._stored = []
+        server.send_query(self._statement % pq.Escaping(server).escape_literal(given))
+        if server.flush():
+            self._loop.add_writer(self._socket, self._talk, self._send_more)
+
+    def _send_more(self, server: pq.abc.PGconn) -> None:
+        if not server.flush():
+            self._loop.remove_writer(self._socket)
+
+    def _receive(self) -> None:
+        self._talk(self._take_results)
+
+    def _take_results(self, server: pq.abc.PGconn) -> None:
+        server.consume_input()
+        while self._sent and not server.is_busy():
+            if (result := server.get_result()) is None:
+                self._finish(server)
+                return
+            # A later result overrules the rows, as when the commit itself fails.
+            places = result.get_value(0, 0) if result.ntuples else None
+            self._stored = msgspec.json.decode(places) if places else []
+
+    def _finish(self, server: pq.abc.PGconn) -> None:
+        if server.transaction_status != pq.TransactionStatus.IDLE:
+            raise ConnectionError
+        self._loop.call_soon(_answer, self._sent, set(self._stored))
+        self._sent = []
+        self.flush()
+
+    def _hang_up(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            connection.close()
+
+
+def _answer(sent: list[tuple[Appendage, Answer]], stored: set[int]) -> None:
+    for place, (_, answer) in enumerate(sent, 1):
+        answer(place in stored)
