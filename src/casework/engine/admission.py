@@ -85,7 +85,7 @@ class Admission:
             request.evaluate(approval.summary) or f"Approve {request.name}?",
             {name: codec.plain(tree, request.name) for name, tree in arguments.items()},
             roles=approval.roles,
-            exclude=[self._started_by],
+            exclude=[self._started_by, *self._state.earlier_starters],
             due=approval.due,
         )
         draft.bind_to(request.digest)

@@ -64,9 +64,12 @@ def continuation(
         if first.along:
             first.along(tx, new)
 
-    return first._replace(along=along), {
+    starter = by or row.started_by or account.by
+    earlier = dict.fromkeys([*past.ledger.earlier_starters, row.started_by])
+    others = tuple(name for name in earlier if name and name != starter)
+    return first._replace(along=along, earlier_starters=others), {
         "key": progress.continuation_key(run_id),
-        "by": by or row.started_by or account.by,  # who may not approve its effects
+        "by": starter,
         "case": row.case_id,
         "subject": row.subject,
         "label": row.label,

@@ -45,6 +45,8 @@ class Ledger:
         self.terms = USUAL
         #: The span that the run was started in.
         self.anchor: str | None = None
+        #: Who started the runs whose work this one continues.
+        self.earlier_starters: tuple[str, ...] = ()
         self.attempts = 0
         self.overdue = False
         self.grants: dict[int, GrantState] = {}
@@ -140,6 +142,7 @@ class Ledger:
         if kind is Kind.STARTED:
             self.terms = Terms.of(facts["limits"]) if "limits" in facts else USUAL
             self.copied_at, self.anchor = facts.get("taken_at"), facts.get("trace")
+            self.earlier_starters = tuple(facts.get("earlier_starters", ()))
         elif kind is Kind.LIMITED:
             self.terms = self.terms._replace(**{facts["limit"]: facts["new"]})
         elif kind is Kind.GRANTED:

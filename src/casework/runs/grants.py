@@ -29,10 +29,11 @@ def give(
     control.require_live(row, "given a grant")
     if row.started_by is None:
         raise nobody_named(row.id)
-    if order.by == row.started_by:
+    state, _ = ledger.load(tx, row, payloads=False)
+    if order.by in (row.started_by, *state.earlier_starters):
         problem = f"{order.by} started run {row.id}, so its grants need a second person"
         raise Excluded(problem, actor=order.by)
-    number = len(ledger.load(tx, row, payloads=False)[0].grants) + 1
+    number = len(state.grants) + 1
     body = codec.dump({"reason": order.reason, "arguments": arguments}, "the grant")
     entry = Entry(Kind.GRANTED, order.now, None, {"by": order.by, "grant": number, **facts}, body)
     mailbox.post(tx, row, entry, wake=False)

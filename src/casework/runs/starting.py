@@ -51,6 +51,8 @@ class Launch(NamedTuple):
     limits: Limits | None = None
     #: Commits with a new run, and may refuse it.
     along: Callable[[Transaction, RunRow], None] | None = None
+    #: Who started the runs whose work this one continues. They are no second person either.
+    earlier_starters: tuple[str, ...] = ()
 
 
 class Heritage(NamedTuple):
@@ -249,6 +251,8 @@ def create(
         facts["trace"] = start.anchor
     if launch.queue != launch.workflow:
         facts["queue"] = launch.queue
+    if launch.earlier_starters:
+        facts["earlier_starters"] = launch.earlier_starters
     if row.case_id is not None:
         facts["case"] = row.case_id  # for `ctx.case_id`, which attaching must not change
         tx.insert(links.RUNS, (tenant, row.case_id, row.id))
@@ -279,6 +283,8 @@ def after(
     row: RunRow, state: Ledger, launch: Launch, run_id: str, secret: bytes, now: int
 ) -> Start:
     """The start of a child or a successor. A derived secret keeps its keys over a restore."""
+    if state.earlier_starters:
+        launch = launch._replace(earlier_starters=state.earlier_starters)
     start = Start(Scope.at(row.tenant, now), launch, by=row.started_by, id=run_id, secret=secret)
     start.case_id, start.subject, start.priority = row.case_id, row.subject, row.priority
     start.anchor = state.anchor or (tracing.derived(row.id) if tracing.is_on() else None)

@@ -219,7 +219,7 @@ class Durable(BaseDurabilityCapability[Any]):
             proposal=proposal,
             evidence=requests.metadata.get(call_id),
             roles=self._approvers,
-            exclude=[run.started_by] if run.started_by else [],
+            exclude=[*filter(None, [run.started_by]), *run.ledger.earlier_starters],
             due=self._approve_within,
         )
         results.approvals[call_id] = _verdict(decision, proposal, sent)
