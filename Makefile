@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 4 --dist worksteal
 # Or each of the tests' many processes would compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-replay torture lint bench docs wheel
+.PHONY: demo test test-slow test-replay torture lint bench docs surface wheel
 
 demo: $(VENV)/.core
 	$(BIN)/casework demo
@@ -20,7 +20,7 @@ test: $(VENV)/.test
 test-slow: $(VENV)/.models
 	$(PYTEST) -m slow -n 2
 
-test-replay: $(VENV)/.test
+test-replay: $(VENV)/.replay
 	$(PYTEST) -m "not slow" tests/replay
 
 # For another seed or size: make torture OPTIONS="--seed=2 --kills=100"
@@ -40,6 +40,9 @@ bench: $(VENV)/.bench
 docs: $(VENV)/.test
 	$(BIN)/python tests/support/cli_reference.py
 
+surface: $(VENV)/.test
+	PYTHONPATH=tests $(BIN)/python -m support.surface
+
 wheel: $(VENV)/.core
 	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
 
@@ -50,6 +53,11 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.test: $(VENV)/.core requirements-dev.txt
 	$(INSTALL) -e '.[postgres,graphs,server,pydantic-ai,langgraph,mcp]' -r requirements-dev.txt
+	touch $@
+
+# Without the other extras, whose libraries may not yet be built for the newest Python.
+$(VENV)/.replay: $(VENV)/.core requirements-dev.txt
+	$(INSTALL) -e '.[postgres]' -c requirements-dev.txt anyio pytest pytest-timeout pytest-xdist
 	touch $@
 
 $(VENV)/.models: $(VENV)/.test requirements-models.txt

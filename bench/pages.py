@@ -50,7 +50,7 @@ async def multiply(app: App, db: str, key: str, copies: int) -> None:
     changes |= {name: f"{name} - i" for name in ("created_at", "updated_at", "opened_at")}
     for tables, where in [
         ("runs", f"id = '{run.id}'"),
-        ("run_keys journal payloads watches tasks case_runs", f"run_id = '{run.id}'"),
+        ("run_keys journal watches tasks case_runs", f"run_id = '{run.id}'"),
         ("task_log", f"task_id = '{task.id}'"),
         ("cases", f"id = '{run.case_id}'"),
         ("case_keys deadlines", f"case_id = '{run.case_id}'"),

@@ -86,7 +86,7 @@ def waiting(kind: str, url: str) -> None:
 def copy_run(url: str, times: int) -> None:
     """Multiplies the one finished run, with its records, under ids that are older than any new."""
     numbers = f"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {times})"
-    ids = {"runs": "id", "journal": "run_id", "payloads": "run_id"}
+    ids = {"runs": "id", "journal": "run_id"}
     for table, column in ids.items():
         with connect(url) as connection:
             names = [each[0] for each in connection.execute(f"SELECT * FROM {table}").description]

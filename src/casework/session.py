@@ -70,7 +70,8 @@ class Direct:
     caller: Callable[[], str | None] = lambda: None
 
     def scope(self) -> Scope:
-        return Scope.at(self.tenant(), self.clock())._replace(caller=self.caller())
+        now = self.clock()
+        return Scope(self.tenant(), now, now, caller=self.caller())
 
     def query(self, work: Callable[[Transaction, Scope], T]) -> Awaitable[T]:
         scope = self.scope()

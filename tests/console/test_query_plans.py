@@ -24,9 +24,8 @@ async def test_no_page_reads_through_finished_history(app, alice, db, clock, cos
     clock.advance(days=1)
     await app.deadlines.sweep()
     older = "created_at - i"
-    multiply(db, "runs", f"id = '{done.id}'", id="id || i", created_at=older, updated_at=older)
-    for table in ("journal", "payloads"):
-        multiply(db, table, f"run_id = '{done.id}'", run_id="run_id || i")
+    multiply(db, "runs", f"id = '{done.id}'", id="id || i", created_at=older, rested_at=older)
+    multiply(db, "journal", f"run_id = '{done.id}'", run_id="run_id || i")
     multiply(db, "tasks", f"id = '{decided.id}'", id="id || i")
     multiply(db, "task_log", f"task_id = '{decided.id}'", task_id="task_id || i")
     multiply(db, "cases", f"id = '{closed.id}'", id="id || i", opened_at="opened_at - i")

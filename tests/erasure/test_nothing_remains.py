@@ -58,7 +58,7 @@ async def test_nothing_of_a_memory_outlives_its_erasure(db, clock, way):
         needles += [MARK, f"quoting {MARK}new", old.digest, new.digest, summary.digest]
         needles += [token(f"{MARK}{word}", subject) for word in ("new", "summary")]
         needles += [sha256(subject.encode()).hexdigest()[:32]]
-        needles += [salt for (salt,) in sql(db, "SELECT salt FROM payloads")]
+        needles += [salt for (salt,) in sql(db, "SELECT salt FROM journal WHERE salt IS NOT NULL")]
         present(db, needles[1:])
 
         receipt = await {

@@ -250,7 +250,7 @@ async def test_cancelling_ceilings_and_erasure_come_from_the_engine(db, app, ban
     assert (await app.tasks.get(task.id)).state == "cancelled"
 
     await app.runs.erase(run.id)
-    assert sql(db, "SELECT count(*) FROM payloads") == [(0,)]
+    assert sql(db, "SELECT count(body) FROM journal") == [(0,)]
     with pytest.raises(Forgotten):
         await app.graphs.of_run(run.id)
 

@@ -269,6 +269,7 @@ async def test_a_turn_stores_no_more_late_in_a_conversation_than_early(sqlite_db
     async with App(sqlite_db) as app:
         serve(app, script(*[[("look_up", {"order": "A"})]] * 20), look_up)
         await finish(app, "chat")
-    sizes = [size for (size,) in sql(sqlite_db, "SELECT length(body) FROM payloads ORDER BY rowid")]
+    stored = sql(sqlite_db, "SELECT length(body) FROM journal WHERE body NOT NULL ORDER BY rowid")
+    sizes = [size for (size,) in stored]
     early, late = sum(sizes[5:25]), sum(sizes[-25:-5])
     assert 0 < late < 1.1 * early

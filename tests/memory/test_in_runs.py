@@ -62,7 +62,7 @@ async def test_the_journal_holds_references_and_a_replay_gets_the_same_versions(
     async with app.worker():
         run = await app.start(write_and_read)
         await reaches(app, run, "waiting", "go")
-        stored = repr(sql(db, "SELECT body FROM payloads") + sql(db, "SELECT facts FROM journal"))
+        stored = repr(sql(db, "SELECT facts, body FROM journal"))
         assert "zanzibar" not in stored
         assert (await app.memory.get("m")).digest not in stored
         await note(app, "revised", id="m")

@@ -31,13 +31,16 @@ TAMPERINGS = {
     "cut tail": ["DELETE FROM journal WHERE seq > 2"],
     "cut tail and length": ["DELETE FROM journal WHERE seq > 2", "UPDATE runs SET length = 2"],
     "changed payload": [
-        "UPDATE payloads SET body = (SELECT body FROM payloads WHERE seq = 3) WHERE seq = 4"
+        "UPDATE journal SET body = (SELECT body FROM journal WHERE seq = 3) WHERE seq = 4"
     ],
-    "changed salt": ["UPDATE payloads SET salt = body WHERE seq = 4"],
-    "removed payload": ["DELETE FROM payloads WHERE seq = 4"],
+    "changed salt": ["UPDATE journal SET salt = body WHERE seq = 4"],
+    "removed payload": ["UPDATE journal SET salt = NULL, body = NULL WHERE seq = 4"],
+    "removed salt": ["UPDATE journal SET salt = NULL WHERE seq = 4"],
     "added payload": [
-        "INSERT INTO payloads SELECT tenant, run_id, 2, salt, body FROM payloads WHERE seq = 4"
+        "UPDATE journal SET (salt, body) = (SELECT salt, body FROM journal WHERE seq = 4)"
+        " WHERE seq = 2"
     ],
+    "added body": ["UPDATE journal SET body = hash WHERE seq = 2"],
 }
 
 
@@ -77,7 +80,7 @@ async def test_the_journal_only_grows_and_its_head_moves_with_it(app, db, paid):
     run, _ = paid
     read = "SELECT * FROM journal ORDER BY seq"
     before, head = sql(db, read), await app.runs.verify(run.id)
-    assert bytes.fromhex(head) == before[-1][-1]
+    assert bytes.fromhex(head) == before[-1][-3]
     await app.events.send("go")
     async with app.worker():
         await run.result()
@@ -102,7 +105,7 @@ async def test_a_changed_result_is_never_handed_out(app, db, paid):
     await app.events.send("go")
     async with app.worker():
         await run.result()
-    sql(db, "UPDATE payloads SET body = ? WHERE seq > 6", b'"forged"')
+    sql(db, "UPDATE journal SET body = ? WHERE seq > 6", b'"forged"')
     with pytest.raises(Corrupt):
         await run.result()
 
@@ -110,9 +113,8 @@ async def test_a_changed_result_is_never_handed_out(app, db, paid):
 async def test_a_journal_copied_from_another_run_is_found(app, db, paid):
     run, _ = paid
     other = await app.start("settle")
-    for table in ["journal", "payloads"]:
-        sql(db, f"DELETE FROM {table} WHERE run_id = ?", other.id)
-        sql(db, f"UPDATE {table} SET run_id = ?", other.id)
+    sql(db, "DELETE FROM journal WHERE run_id = ?", other.id)
+    sql(db, "UPDATE journal SET run_id = ?", other.id)
     sql(db, "UPDATE runs SET (length, head) = (SELECT length, head FROM runs WHERE id = ?)", run.id)
     with pytest.raises(Corrupt):
         await app.runs.verify(other.id)

@@ -23,7 +23,11 @@ async def history(request, app, db):
         await (await app.start("waiter", {})).result()
         failed = await app.start(rare)
         await reaches(app, failed, "failed")
-    newer = {"created_at": "created_at + i", "updated_at": "updated_at + i"}
+    newer = {
+        "created_at": "created_at + i",
+        "updated_at": "updated_at + i",
+        "rested_at": "rested_at + i",
+    }
     multiply(db, "runs", "workflow = 'waiter'", id="'old' || i", **newer)
     multiply(
         db,

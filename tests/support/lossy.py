@@ -86,7 +86,7 @@ async def proxy(db, fate):
             while data := await from_client.read(1 << 16):
                 if b"BEGIN ISOLATION" in data:
                     writing = b"READ ONLY" not in data
-                if writing and data.endswith(b"COMMIT\0"):
+                if (writing and data.endswith(b"COMMIT\0")) or b"casework.append_to_runs(" in data:
                     loss = fate()
                 if loss == COMMIT:
                     break

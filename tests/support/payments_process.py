@@ -23,20 +23,40 @@ app = payments.define(App(clock=world.clock), world)
 
 def at_commit(when, number, fault):
     """Calls `fault` "before" or "after" the given write commit from now. Renewals do not count."""
+    numbers, chosen = itertools.count(1), set()
+
+    def before():
+        thread = threading.current_thread()
+        if thread.name != "casework-lease" and next(numbers) == number:
+            chosen.add(thread)
+            if when == "before":
+                fault()
+
+    def after():
+        if threading.current_thread() in chosen:
+            chosen.clear()
+            if when == "after":
+                fault()
+
+    def precede(owner, name, hook):
+        real = getattr(owner, name)
+        setattr(owner, name, lambda *arguments: (hook(), real(*arguments)))
+
     if is_postgres(os.environ["CASEWORK_DB"]):
+        from casework.db.appending_postgres import PostgresAppender
         from casework.db.postgres import Postgres as Driver
+
+        precede(PostgresAppender, "_send", before)
+        precede(PostgresAppender, "_finish", after)
     else:
         from casework.db.sqlite import Sqlite as Driver
-    real_commit, numbers = Driver._commit, itertools.count(1)
+    real_commit = Driver._commit
 
     def commit(*arguments, write):
-        counts = write and threading.current_thread().name != "casework-lease"
-        chosen = counts and next(numbers) == number
-        if chosen and when == "before":
-            fault()
+        if write:
+            before()
         real_commit(*arguments, write=write)
-        if chosen and when == "after":
-            fault()
+        after()
 
     Driver._commit = commit
 

@@ -71,7 +71,7 @@ def test_migrating_is_harmless_to_repeat(casework_db):
 
 
 def test_pruning_needs_an_age(casework_db):
-    sql("casework.db", "UPDATE runs SET updated_at = 0 WHERE key = 'failed'")
+    sql("casework.db", "UPDATE runs SET updated_at = 0, rested_at = 0 WHERE key = 'failed'")
     assert "--older-than" in casework_db("prune", status=2)
     assert "needs a unit, such as 90d" in casework_db("prune --older-than 90", status=2)
     assert "runs\t1\n" in casework_db("prune --older-than 7d --dry-run")

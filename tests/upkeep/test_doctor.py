@@ -27,7 +27,11 @@ ROUNDS = {
     "chains": [
         (f"UPDATE journal SET at = 1 WHERE seq = 2 AND {of('settled')}", "broken_chain", "changed"),
         (f"DELETE FROM journal WHERE seq > 1 AND {of('failed')}", "broken_chain", "tail is cut"),
-        (f"DELETE FROM payloads WHERE seq = 1 AND {of('sleeping')}", "broken_chain", "payload"),
+        (
+            f"UPDATE journal SET body = NULL WHERE seq = 1 AND {of('sleeping')}",
+            "broken_chain",
+            "payload",
+        ),
         (f"DELETE FROM journal WHERE {of('job')}", "broken_chain", "does not end as recorded"),
     ],
     "rows": [

@@ -336,7 +336,8 @@ async def test_nothing_joins_a_case_while_it_is_pruned(app, db, clock, race):
 @pytest.mark.slow
 async def test_the_cost_of_pruning_ignores_what_is_young(firm, db, clock, costs):
     young = str(2**61)
-    multiply(db, "runs", "key = 'failed'", id="'r' || i", updated_at=young, key="NULL")
+    times = {"updated_at": young, "rested_at": young}
+    multiply(db, "runs", "key = 'failed'", id="'r' || i", key="NULL", **times)
     multiply(db, "cases", "kind = 'case'", id="'c' || i", closed_at=young)
     multiply(db, "events", "id = 'early'", id="'e' || i", sent_at=young)
     multiply(db, "tasks", "state = 'cancelled'", id="'t' || i", run_id="'r' || i", case_id="NULL")

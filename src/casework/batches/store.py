@@ -18,7 +18,6 @@ from casework.session import Scope
 MAX_LISTED = 1000
 
 _ITEMS = Table.of("batch_items", "tenant batch_id key place run_id", key=3)
-_RUNS = Table("runs", tuple(rows.COLUMNS.split(", ")), key=2)
 _TROUBLED = {RunStatus.FAILED, RunStatus.CANCELLED, RunStatus.PAUSED, RunStatus.NEEDS_REPAIR}
 _PAGE = 500
 
@@ -96,7 +95,7 @@ def finish(tx: Transaction, reading: Reading) -> None:
 
 
 def runs_by_id(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, RunRow]:
-    found = tx.fetch(_RUNS, [(tenant, run_id) for run_id in ids])
+    found = tx.fetch(rows.WHOLE, [(tenant, run_id) for run_id in ids])
     return {row.id: row for row in map(rows.from_columns, found)}
 
 

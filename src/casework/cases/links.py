@@ -108,7 +108,7 @@ def history(
     def event(columns: Row) -> LoggedEvent:
         at, _, event_id, activity, actor, attributes = columns
         name = f"event {event_id} of case {case_id}"
-        parsed = codec.plain(codec.parse(attributes, name), name)
+        parsed = codec.load(attributes, name)
         return LoggedEvent(event_id, to_datetime(at), activity, actor, parsed)
 
     return make_page(found, limit, event, lambda columns: columns[:3])

@@ -95,7 +95,7 @@ def complete(tx: Transaction, tenant: str, found: Sequence[Row]) -> list[Case]:
             kind=kind,
             status=_status(case_id, status),
             keys=tuple(keys[case_id]),
-            state=codec.plain(codec.parse(state, f"case {case_id}"), f"case {case_id}"),
+            state=codec.load(state, f"case {case_id}"),
             version=version,
             opened_at=_opening(case_id, opened_at),
             runs=tuple(runs[case_id]),

@@ -1,6 +1,6 @@
 """Values and exceptions as JSON, and back, without pickling or importing anything."""
 
-from casework.codec.decoding import Snapshot, adopt, decode, parse, plain, typed
+from casework.codec.decoding import Snapshot, adopt, decode, load, parse, plain, typed
 from casework.codec.encoding import canonical, digest, dump, encode, is_bare, is_default, store
 from casework.codec.shapes import ANY, Shape, hints
 
@@ -17,6 +17,7 @@ __all__ = [
     "hints",
     "is_bare",
     "is_default",
+    "load",
     "parse",
     "plain",
     "store",

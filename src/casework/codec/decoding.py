@@ -19,11 +19,12 @@ T = TypeVar("T")
 _from_text = msgspec.json.Decoder().decode
 
 
-def parse(data: bytes | str | None, row: str) -> Any:
+def parse(data: bytes | str | None, row: object) -> Any:
+    """`row` names what holds the data, and is made text only if that is damaged."""
     try:
         return _from_text(data or "")
     except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
-        raise Corrupt(f"{row} holds broken JSON", row=row) from None
+        raise Corrupt(f"{row} holds broken JSON", row=str(row)) from None
 
 
 def typed(data: bytes | str, cls: type[T], row: str) -> T:
@@ -34,16 +35,21 @@ def typed(data: bytes | str, cls: type[T], row: str) -> T:
         raise Corrupt(f"{row} is unreadable", row=row) from None
 
 
-def decode(tree: Any, shape: Shape, row: str) -> Any:
+def decode(tree: Any, shape: Shape, row: object) -> Any:
     """The value as it was stored. Raises `Invalid` if the annotation can no longer hold it."""
     if type(tree) not in (dict, list):
         return tree
-    return _Decoder(row, loose=False).run(tree, shape)
+    return _Decoder(str(row), loose=False).run(tree, shape)
 
 
 def plain(tree: Any, row: str) -> Any:
     """The value without its classes: objects as dicts, and enum members as their values."""
     return _Decoder(row, loose=True).run(tree, ANY)
+
+
+def load(data: bytes | str | None, row: str) -> Any:
+    """Stored JSON as a `plain` value."""
+    return plain(parse(data, row), row)
 
 
 def adopt(tree: Any, shape: Shape, what: str) -> Any:

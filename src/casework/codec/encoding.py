@@ -69,7 +69,7 @@ def digest(tree: Any) -> str:
 
 def dump(tree: Any, what: str | None = None) -> bytes:
     """A tree as UTF-8. Given `what`, it is a user's value and is held to the size limit."""
-    return within_limit(_to_text(tree), what)
+    return within_limit(_to_text(tree), what) if what else _to_text(tree)
 
 
 def within_limit(data: bytes, what: str | None) -> bytes:

@@ -6,6 +6,7 @@ This way the server commits some runs while the worker advances the others.
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import msgspec
@@ -27,7 +28,9 @@ class PostgresAppender:
         self._loop = asyncio.get_running_loop()
         self._connection: psycopg.Connection[Any] | None = None
         self._socket = -1
+        self._opener = ThreadPoolExecutor(1, "casework-connecting")
         self._connecting = self._closed = False
+        self._can_watch_sockets = True
         self._waiting: list[tuple[Appendage, Answer]] = []
         self._sent: list[tuple[Appendage, Answer]] = []
         #: The places of those sent that the server says it has stored.
@@ -43,29 +46,40 @@ class PostgresAppender:
     def flush(self) -> None:
         if self._sent or self._connecting or self._closed or not self._waiting:
             return
-        if self._connection is None:
+        if self._connection:
+            self._sent, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
+            self._talk(self._send)
+        elif self._can_watch_sockets:
             self._connecting = True
-            self._loop.run_in_executor(None, self._connect).add_done_callback(self._connected)
-            return
-        self._sent, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
-        self._talk(self._send)
+            attempt = self._loop.run_in_executor(self._opener, self._connect)
+            attempt.add_done_callback(self._connected)
+        else:
+            self._pass_over()
+
+    def _pass_over(self) -> None:
+        self._loop.call_soon(_answer, self._waiting, set())
+        self._waiting = []
 
     def close(self) -> None:
         self._closed = True
+        self._opener.shutdown(wait=False)
         self._hang_up()
 
     def _connected(self, attempt: asyncio.Future[psycopg.Connection[Any]]) -> None:
         self._connecting = False
-        if attempt.cancelled() or attempt.exception():  # the long way finds out why, and says so
-            waiting, self._waiting = self._waiting, []
-            _answer(waiting, set())
-        elif self._closed:
-            attempt.result().close()
-        else:
-            self._connection = attempt.result()
-            self._socket = self._connection.fileno()
-            self._loop.add_reader(self._socket, self._receive)
-            self.flush()
+        if attempt.exception():  # the long way finds out why, and says so
+            self._pass_over()
+            return
+        connection = attempt.result()
+        try:
+            if not self._closed:
+                self._loop.add_reader(connection.fileno(), self._receive)
+                self._connection, self._socket = connection, connection.fileno()
+        except NotImplementedError:  # the default loop on Windows
+            self._can_watch_sockets = False
+        if self._connection is None:
+            connection.close()
+        self.flush()
 
     def _talk(self, exchange: Callable[[pq.abc.PGconn], None]) -> None:
         try:

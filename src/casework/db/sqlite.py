@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,8 +27,10 @@ _WATCH_SECONDS = 0.01
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
+_NULL = float("nan")  # as SQLite stores it
 _LOG_PATIENCE_SECONDS = 1.0
-_TIPS = Table.of("runs", "tenant id owner generation length unread updated_at length head", key=6)
+_TIPS = Table.of("runs", "unread tenant id owner generation length updated_at length head", key=6)
+_HEADS = Table.of("runs", "tenant id generation head", key=2)
 
 
 @lru_cache(maxsize=1024)
@@ -65,11 +67,6 @@ def _update_sql(table: Table, count: int) -> str:
     return f"UPDATE {table.name} SET {changes} {source} WHERE {match}"
 
 
-@lru_cache(maxsize=1024)
-def _append_sql(table: Table, count: int) -> str:
-    return f"{_update_sql(table, count)} RETURNING tenant, id, generation"
-
-
 class SqliteTransaction(Transaction):
     leaves_traces = True
 
@@ -85,10 +82,15 @@ class SqliteTransaction(Transaction):
 
     def append(self, appendages: list[Appendage]) -> list[bool]:
         self.flush()
-        tips = [(*astuple(each)[:5], 0, *astuple(each)[5:8]) for each in appendages]
-        # With the generation, since a worker that has lost a run may share this writer.
-        moved = set(self._in_chunks(_append_sql, _TIPS, tips))
-        stored = [(each.tenant, each.id, each.generation) in moved for each in appendages]
+        before = self._connection.total_changes
+        self._update(_TIPS, [(0, *astuple(each)[:-1]) for each in appendages])
+        stored = [True] * len(appendages)
+        if self._connection.total_changes - before < len(appendages):
+            # With the generation, since a worker that has lost a run may share this writer.
+            now = set(self.fetch(_HEADS, [(each.tenant, each.id) for each in appendages]))
+            stored = [
+                (each.tenant, each.id, each.generation, each.head) in now for each in appendages
+            ]
         self._insert(
             RECORDS, [record for each in compress(appendages, stored) for record in each.records]
         )
@@ -131,7 +133,12 @@ class SqliteTransaction(Transaction):
         while left := len(rows) - done:
             # Powers of two, because preparing a statement costs more than running it.
             count = min(1 << left.bit_length() - 1, _ROWS_A_STATEMENT)
-            values = [*chain.from_iterable(rows[done : done + count])]
+            values = [
+                # `sqlite3` looks for an adapter for these two, which costs more than storing them.
+                _NULL if value is None else bytearray(value) if type(value) is bytes else value
+                for row in rows[done : done + count]
+                for value in row
+            ]
             found += self._connection.execute(sql(table, count), values).fetchall()
             done += count
         return found

@@ -4,9 +4,10 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from copy import copy
 from dataclasses import dataclass
 from typing import Any
+
+from msgspec.structs import asdict
 
 Row = tuple[Any, ...]
 
@@ -86,7 +87,7 @@ class Transaction(ABC):
     @contextmanager
     def savepoint(self) -> Iterator[None]:
         """Undoes the block if it raises."""
-        before = {key: copy(vars(row)) for key, row in self.locked.items()}
+        before = {key: asdict(row) for key, row in self.locked.items()}
         self.execute("SAVEPOINT part")
         try:
             yield
@@ -97,7 +98,8 @@ class Transaction(ABC):
                 self.execute("RELEASE part")
                 self.locked = {key: self.locked[key] for key in before}
                 for key, state in before.items():
-                    vars(self.locked[key]).update(state)
+                    for name, value in state.items():
+                        setattr(self.locked[key], name, value)
             raise
         self.execute("RELEASE part")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from casework import codec
@@ -33,6 +33,7 @@ _CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit)
 class Bench:
     """What a worker lends to the calls that it runs."""
 
+    loop: asyncio.AbstractEventLoop
     clock: Clock
     threads: Executor
     timeouts: Timeouts
@@ -78,9 +79,11 @@ class Finding(NamedTuple):
         return Entry(Kind.CHECKED, now, call.id, {"answer": Answer.NOT_LANDED})
 
 
-def start_task(work: Coroutine[Any, Any, None], context: contextvars.Context) -> asyncio.Task[None]:
+def start_task(
+    work: Coroutine[Any, Any, None], context: contextvars.Context, loop: asyncio.AbstractEventLoop
+) -> asyncio.Task[None]:
     """Not by the loop's task factory: an eager one would run the work before it is on the books."""
-    return asyncio.Task(work, loop=asyncio.get_running_loop(), context=context)
+    return asyncio.Task(work, loop=loop, context=context, name="casework")
 
 
 class _NotSent(BaseException):
@@ -113,7 +116,7 @@ class Job(ABC):
         context.run(current.set, about)
         if span:
             context.run(span.make_current)
-        self.task = start_task(self._run(), context)
+        self.task = start_task(self._run(), context, bench.loop)
         self.task.add_done_callback(self._fell_silent)
 
     @property
@@ -132,7 +135,7 @@ class Job(ABC):
     def _last_word(self, problem: str) -> Entry | Finding | None: ...
 
     def _end(self, news: Entry | Finding | None) -> None:
-        if not (self.over or self.task.get_loop().is_closed()):
+        if not (self.over or self._bench.loop.is_closed()):
             self.over = True
             self.task.remove_done_callback(self._fell_silent)
             if self._definition.timeout is not None:
@@ -148,20 +151,16 @@ class Job(ABC):
 
     async def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Any:
         args, kwargs = self._definition.unbind(self._request.given)
-
-        def start() -> Any:
-            if not self._bench.may_start():
-                raise _NotSent
-            self._sent = True
-            return function(*args, **kwargs)
-
         if self._definition.timeout is not None:
             self._bench.timeouts.begin(self._definition.timeout / SECOND, self._time_out)
         if is_async:
-            return await start()
+            return await self._send(function, args, kwargs)
         self._in_thread = True
-        result, error = await asyncio.get_running_loop().run_in_executor(
-            self._bench.threads, contextvars.copy_context().run, _caught, start
+        result, error = await self._bench.loop.run_in_executor(
+            self._bench.threads,
+            contextvars.copy_context().run,
+            _caught,
+            partial(self._send, function, args, kwargs),
         )
         self._in_thread = False
         if isinstance(error, Exception | _NotSent):
@@ -169,6 +168,12 @@ class Job(ABC):
         if error is not None:  # such as GeneratorExit, which here would mean something else
             raise self._ordinary(error)
         return await result if inspect.isawaitable(result) else result
+
+    def _send(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._bench.may_start():
+            raise _NotSent
+        self._sent = True
+        return function(*args, **kwargs)
 
     @abstractmethod
     def _time_out(self) -> None: ...
@@ -309,7 +314,7 @@ class EffectAttempt(Attempt):
             self._presume_doubt()
         else:
             self._cut_off = self.task.cancel()
-            self.task.get_loop().call_later(_UNWIND_SECONDS, self._presume_doubt)
+            self._bench.loop.call_later(_UNWIND_SECONDS, self._presume_doubt)
 
     def _presume_doubt(self) -> None:
         """The function has not returned, so its real end is still to be reported."""

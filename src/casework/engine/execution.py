@@ -92,7 +92,7 @@ class Execution:
         self.claim = claim
         self.desk = Desk()
         self._host = host
-        self._loop = asyncio.get_running_loop()
+        self._loop = host.bench.loop
         self._replica = replica
         self._planner: Planner | None = None
         self._busy = True  # loading or committing
@@ -322,7 +322,9 @@ class Execution:
         for request in wanted:
             if request not in self._preparing:
                 context = self._host.bench.context.copy()
-                self._preparing[request] = attempts.start_task(self._prepare(request), context)
+                self._preparing[request] = attempts.start_task(
+                    self._prepare(request), context, self._loop
+                )
 
     async def _prepare(self, request: Request) -> None:
         direct = Direct(self._host.database, lambda: self.claim.tenant, self._host.bench.clock)

@@ -3,12 +3,12 @@
 import asyncio
 import contextvars
 import logging
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from hashlib import blake2b
 from itertools import chain, islice
+from types import MethodType
 from typing import Any
 
 from casework import codec
@@ -33,6 +33,9 @@ logger = logging.getLogger("casework.worker")
 _DROP_PASSES = 10
 # Tasks that swallowed every cancellation. Collecting one would run its `finally` outside its loop.
 _survivors: list[RunTask] = []
+
+# A `partial` of one argument, in one object for the garbage collector instead of three.
+_with = MethodType
 
 Identity = tuple[str, str, str]
 Queue = OrderedDict[Request, None]
@@ -80,7 +83,7 @@ class Instance:
         self.refusal: CannotReplay | None = None
         self.notes: list[Entry] = []
         self.on_note: Callable[[Entry], None] | None = None
-        self._unmatched: dict[Identity, Queue] = {}
+        self._unmatched: dict[Identity, Queue] = defaultdict(OrderedDict)
         self._occurrences: dict[Identity, int] = {}
         self._main: RunTask | None = None
         self._made = 0
@@ -110,10 +113,10 @@ class Instance:
         if request.shields and not isinstance(task, RunTask):
             raise Invalid(f"{request.name} must be awaited in a task from asyncio.create_task")
         request.task = task if isinstance(task, RunTask) else None
-        request.run_id = self.run_id
-        request.branch, request.made_at = self.loop.branch().number, self.loop.now
+        request.run_id, request.made_at = self.run_id, self.loop.now
+        request.branch = (request.task.branch if request.task else self.loop.branch()).number
         request.order = self._made = self._made + 1
-        future.on_cancel = partial(self._cancelled_by_code, request)
+        future.on_cancel = _with(self._cancelled_by_code, request)
         if (label := labels.current.get()) is not None:
             request.label = label
             request.identity = requests.identity(request.kind, request.name, request.digest, label)
@@ -123,8 +126,6 @@ class Instance:
 
     def _enqueue(self, request: Request) -> None:
         self._queue_of(request)[request] = None
-        if request.identity not in self._unmatched:
-            self._unmatched[request.identity] = OrderedDict()
         self._unmatched[request.identity][request] = None
 
     def _queue_of(self, request: Request) -> Queue:
@@ -164,19 +165,16 @@ class Instance:
         """A new call's payload. `earlier` carries the count on over calls that share a commit."""
         identity = request.identity
         occurrence = earlier.get(identity, self._occurrences.get(identity, 0))
-        self._give_token(request, occurrence)
+        request.token = self.derive(*identity, occurrence)
         earlier[identity] = occurrence + 1
         payload = {"digest": request.digest, **request.payload()}
         if len(self._unmatched[identity]) > 1:
             payload["branch"] = request.branch
         return codec.dump(payload)
 
-    def _give_token(self, request: Request, occurrence: int) -> None:
-        request.token = self.derive(*request.identity, occurrence)
-
     def match(self, call: CallState, *, optional: bool) -> Request | None:
         """The earliest request like the recorded call, preferring one from the same task."""
-        made = codec.parse(call.made.body, str(call))
+        made = codec.parse(call.made.body, call)
         label = call.made.facts.get("label")
         identity = requests.identity(call.kind, call.name, made["digest"], label)
         if not (alike := self._unmatched.get(identity)):
@@ -187,7 +185,7 @@ class Instance:
         request = next(iter(alike))
         if "branch" in made:
             request = next((each for each in alike if each.branch == made["branch"]), request)
-        self._give_token(request, self._occurrences.get(request.identity, 0))
+        request.token = self.derive(*identity, self._occurrences.get(identity, 0))
         return request
 
     def bind(self, request: Request, call: CallState) -> None:
@@ -197,7 +195,7 @@ class Instance:
         if request.attempted:
             request.shields = call.kind in MUTATING  # as it was when it first ran
         if request.shields and request.task:
-            request.task.shield = partial(self.unwanted.append, request)
+            request.task.shield = _with(self.unwanted.append, request)
 
     def reissue(self, call: CallState, now: int, *, adopt: bool) -> None:
         """After a retry: the code still awaits the call, and it is to be recorded anew."""

@@ -68,7 +68,9 @@ class Observer:
             self._next[job[:3]] = job
             return
         work = self._look(job, self.known[job.name])
-        self.looks[job[:3]] = task = attempts.start_task(work, self._bench.context.copy())
+        self.looks[job[:3]] = task = attempts.start_task(
+            work, self._bench.context.copy(), self._bench.loop
+        )
         task.add_done_callback(partial(self._ended, job))
 
     def _ended(self, job: Job, task: asyncio.Task[None]) -> None:

@@ -86,8 +86,7 @@ class Request:
         """Raises `Invalid` if today's code cannot hold what was recorded."""
         if ending.kind is Kind.FAILED:
             return None, failures.rebuild(ending.body or call.error or b"", str(call))
-        name = str(call)
-        return codec.decode(codec.parse(ending.body, name), self.returns, name), None
+        return codec.decode(codec.parse(ending.body, call), self.returns, call), None
 
     @property
     def returns(self) -> codec.Shape:

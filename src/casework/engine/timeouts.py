@@ -9,11 +9,12 @@ class Timeouts:
     """Those of one length fall due in the order in which they began, and need one timer."""
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._queues: dict[float, OrderedDict[Callable[[], None], float]] = {}
         self._timers: dict[float, asyncio.TimerHandle] = {}
 
     def begin(self, seconds: float, callback: Callable[[], None]) -> None:
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         if seconds not in self._timers:
             self._queues[seconds] = OrderedDict()
             self._timers[seconds] = loop.call_later(seconds, self._fire, seconds)
@@ -24,7 +25,7 @@ class Timeouts:
             queue.pop(callback, None)
 
     def _fire(self, seconds: float) -> None:
-        loop, queue = asyncio.get_running_loop(), self._queues[seconds]
+        loop, queue = self._loop, self._queues[seconds]
         while queue:
             callback, due = next(iter(queue.items()))
             if due > loop.time():

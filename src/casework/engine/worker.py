@@ -79,7 +79,6 @@ class Worker:
         self._advertised = 0
         self._may_have_strays = False
         self._wake = asyncio.Event()
-        self._timeouts = Timeouts()
         self._sweeper = Sweeper(database, clock, registry)
         self._does_chores = True  # not for the conformance kit, which must touch no other tenant
         self._died = False  # only ever in a test's simulated crash
@@ -95,12 +94,12 @@ class Worker:
         if self._does_chores:
             await self._discover()
             await self._sweeper.keep_schedules()  # so that they count from before the block begins
-        self._rounds = Rounds(self._database)
+        self._rounds, self._timeouts = Rounds(self._database), Timeouts()
         await self._take_lease()
         self._observer = Observer(self._host.bench, self._registry)
         self._resources = ExitStack()
         self._resources.enter_context(self._database.listening(self._heard))
-        self._poller = start_task(self._poll_for_ever(), self._context.copy())
+        self._poller = start_task(self._poll_for_ever(), self._context.copy(), self._loop)
         patrol_seconds = min(_PATROL_SECONDS, self._lease_duration / SECOND / 2)
         chores = {
             self._patrol: patrol_seconds,
@@ -124,6 +123,7 @@ class Worker:
         await new.take()
         self._lease, self._advertised = new, 0
         bench = Bench(
+            self._loop,
             self._clock,
             self._threads,
             self._timeouts,
@@ -170,7 +170,7 @@ class Worker:
         await self._observer.start_due()
 
     def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
-        task = start_task(errand, self._context.copy())
+        task = start_task(errand, self._context.copy(), self._loop)
         self._errands.add(task)
         task.add_done_callback(self._errands.discard)
 

@@ -40,7 +40,7 @@ def _dead_letter(event: EventRow) -> DeadLetter[Any]:
         event.id,
         event.kind,
         event.pairs,
-        codec.plain(codec.parse(event.payload, event.name), event.name),
+        codec.load(event.payload, event.name),
         to_datetime(event.sent_at),
         to_datetime(event.expires_at),
         f"run {event.target}, to which it was addressed, stopped waiting for it"

@@ -74,7 +74,7 @@ class Entry:
     def saved(self) -> Any:
         if self.state != COMPLETED:
             return None
-        return codec.plain(codec.parse(self.response, self.name), self.name)
+        return codec.load(self.response, self.name)
 
     def means(self, digest: str) -> ClaimState:
         """An erased entry has no digest left to compare, and its work is never done again."""

@@ -42,6 +42,10 @@ def _link(
     return sha256(previous + text.encode() + (digest or b"")).digest()
 
 
+def _is_whole(digest: object, salt: object, body: object) -> bool:
+    return type(salt) is bytes and type(body) is bytes and sha256(salt + body).digest() == digest
+
+
 def seal(tip: Tip, new: Sequence[Entry], salts: Iterator[bytes]) -> list[Row]:
     """The rows for these records. Moves the tip past them."""
     sealed = []
@@ -111,7 +115,7 @@ def verify(
         try:
             head = _link(head, row.id, (seq, kind, at, call, facts), digest)
             gone = not payloads or (salt is None and body is None and (row.erased or not digest))
-            whole = gone or digest == sha256(salt + body).digest()
+            whole = gone or _is_whole(digest, salt, body)
         except TypeError:  # SQLite lets a column hold any type
             raise Corrupt(f"{name} is unreadable", row=name) from None
         if head != link:
@@ -135,10 +139,10 @@ def fetch_payloads(tx: Transaction, wanted: list[Row]) -> Callable[[str, str, in
     found = {columns[:3]: columns[3:] for columns in tx.fetch(_PAYLOADS, wanted)}
 
     def checked(tenant: str, run_id: str, seq: int) -> bytes:
-        digest, *parts = found.get((tenant, run_id, seq), [None])
-        if {*map(type, parts)} != {bytes} or sha256(b"".join(parts)).digest() != digest:
+        digest, salt, body = found.get((tenant, run_id, seq), (b"", b"", b""))
+        if not _is_whole(digest, salt, body):
             name = f"record {seq} of run {run_id}"
             raise Corrupt(f"the payload of {name} was changed or removed", row=name)
-        return bytes(parts[1])
+        return bytes(body)
 
     return checked

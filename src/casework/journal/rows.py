@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
 from enum import IntEnum, StrEnum
 from operator import attrgetter
+
+from msgspec import Struct
 
 from casework.clock import is_instant
 from casework.db import Table, Transaction
@@ -61,8 +62,7 @@ def version_of(workflow: str, queue: str) -> str | None:
     return queue[len(workflow) + 1 :] if queue.startswith(f"{workflow}@") else None
 
 
-@dataclass
-class RunRow:
+class RunRow(Struct, gc=False):
     tenant: str
     id: str
     updated_at: int
@@ -127,9 +127,9 @@ class RunRow:
             self.ready, self.wake_at = 1, now
 
 
-_NAMES = [field.name for field in fields(RunRow)]
+_NAMES = RunRow.__struct_fields__
 COLUMNS = ", ".join(_NAMES)
-_WHOLE = Table("runs", tuple(_NAMES), key=2)
+WHOLE = Table("runs", _NAMES, key=2)
 _NEW = Table("runs", (*_NAMES, "rested_at", "search"))
 _CHANGING = (*_NAMES[: _NAMES.index("workflow")], *_NAMES[_NAMES.index("status") :], "rested_at")
 _STATE = Table("runs", _CHANGING, key=2)
@@ -191,7 +191,7 @@ def lock_with_parent(tx: Transaction, tenant: str, run_id: str) -> RunRow:
 
 def lock_those_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, RunRow]:
     """Never waits, so a group of runs cannot deadlock with anyone."""
-    found = tx.fetch(_WHOLE, list(keys), "FOR UPDATE SKIP LOCKED")
+    found = tx.fetch(WHOLE, list(keys), "FOR UPDATE SKIP LOCKED")
     return {columns[:2]: hold(tx, columns) for columns in found}
 
 

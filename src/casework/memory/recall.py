@@ -57,7 +57,7 @@ def recall(tx: Transaction, scope: Scope, wish: Wish) -> list[Memory]:
 
 def _text(content: bytes, memory_id: str) -> str:
     name = f"memory {memory_id!r}"
-    return words.text_of(codec.plain(codec.parse(content, name), name))
+    return words.text_of(codec.load(content, name))
 
 
 def _by_words(tx: Transaction, scope: Scope, wish: Wish) -> list[tuple[float, Row]]:

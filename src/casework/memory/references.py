@@ -54,7 +54,7 @@ def refer(result: Memory | list[Memory]) -> Any:
 
 def resolve(tx: Transaction, tenant: str, body: bytes) -> bytes | None:
     """The result that the references stand for, or `None` if any of it has been erased."""
-    stored = codec.plain(codec.parse(body, "a reference"), "a reference")
+    stored = codec.load(body, "a reference")
     wanted = stored if isinstance(stored, list) else [stored]
     found = rows.load(tx, tenant, [(each["id"], each["version"]) for each in wanted])
     if len(found) != len(wanted):

@@ -154,7 +154,7 @@ def _rankings(
         return [("created_at + 0" if wanted.case else "created_at", [])]
     column = "updated_at" if few else "rested_at"
     if cursor is None:
-        return [(column, [])]
+        return [(column, [(f"{column} IS NOT NULL", ())])]
     as_of = int(cursor[2])
     return [
         (column, [(f"{column} <= ?", (as_of,))]),
@@ -172,7 +172,7 @@ def _branches(
 
     if wanted.status is None:
         restless = [(True, [status(each)]) for each in RESTLESS] if order == "updated" else []
-        return [(False, [("rested_at IS NOT NULL", ())] if restless else []), *restless]
+        return [(False, []), *restless]
     if wanted.status == "active":
         return [(True, [status(live)]) for live in LIVE]
     if wanted.status in ("needs_attention", "stalled"):
@@ -201,8 +201,9 @@ def _branches(
     if wanted.status != RunStatus.COMPLETED:
         return [(True, [status(wanted.status)])]
     # Most runs are completed, so the index of the order finds a page of them soonest.
-    resting = ("rested_at IS NOT NULL AND status || '' = 'completed'", ())
-    return [(False, [resting if order == "updated" else status("completed")])]
+    return [
+        (False, [("status || '' = 'completed'", ()) if order == "updated" else status("completed")])
+    ]
 
 
 def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:

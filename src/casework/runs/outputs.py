@@ -66,7 +66,7 @@ def read(
     )
     name = f"a chunk of run {row.id}"
     return [
-        Chunk(position, call, attempt, codec.plain(codec.parse(body, name), name), to_datetime(at))
+        Chunk(position, call, attempt, codec.load(body, name), to_datetime(at))
         for position, call, attempt, body, at in found
     ]
 

@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.25
 _FEW = 200
 _PAUSE_A_RUN_SECONDS = 0.0001
 _STATUS = Table.of("runs", "tenant id status erased queue length successor_id", key=2)
-_MOVING = {RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING, RunStatus.PAUSED}
+_MOVING = {*rows.LIVE} - {RunStatus.NEEDS_REPAIR}
 
 
 class Result(NamedTuple):

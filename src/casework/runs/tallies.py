@@ -1,9 +1,11 @@
 """What a whole tree of runs has used. A tally is locked after the runs that change it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, fields
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from casework.db import Table, Transaction
 from casework.errors import Denied, Invalid
@@ -18,8 +20,7 @@ BOUNDS = {
 }
 
 
-@dataclass
-class _Tally:
+class _Tally(Struct):
     tenant: str
     run_id: str
     descendants: int = 0
@@ -30,7 +31,7 @@ class _Tally:
     max_spend: str | None = None
 
 
-_TALLIES = Table("tallies", tuple(field.name for field in fields(_Tally)), key=2)
+_TALLIES = Table("tallies", _Tally.__struct_fields__, key=2)
 
 
 def begin(tx: Transaction, tenant: str, run_id: str, limits: Mapping[str, Any]) -> None:
@@ -49,7 +50,7 @@ def _lock(tx: Transaction, tenant: str, trees: Iterable[str]) -> Iterator[_Tally
 
 
 def _save(tx: Transaction, tally: _Tally) -> None:
-    tx.update(_TALLIES, tuple(vars(tally).values()))
+    tx.update(_TALLIES, astuple(tally))
 
 
 def bounds(tx: Transaction, tenant: str, trees: Iterable[str]) -> list[dict[str, Any]]:

@@ -110,7 +110,7 @@ def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception |
     for turn in turns:
         try:
             row = free.get(turn.claim.key)
-            receipts.append(row and _apply(tx, row, turn))
+            receipts.append(None if row is None else _apply(tx, row, turn))
         except (Lost, Overruled) as refusal:
             receipts.append(refusal)
     return receipts
