@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import sqlite3
 import time
 from contextlib import closing, contextmanager
@@ -10,6 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 30
+#: For a process that imports the tests' own modules, and the same casework as this one.
+PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
 
 
 class Clock:

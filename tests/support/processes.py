@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 
-from support import PATIENCE, ROOT, is_postgres, locked, sql, until
+from support import PATIENCE, PYTHONPATH, is_postgres, locked, sql, until
 
 
 class Process:
@@ -15,9 +15,7 @@ class Process:
             self._popen = subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
                 cwd=log.parent,
-                env=os.environ
-                | {"CASEWORK_DB": db, "PYTHONPATH": str(ROOT / "tests")}
-                | environment,
+                env=os.environ | {"CASEWORK_DB": db, "PYTHONPATH": PYTHONPATH} | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

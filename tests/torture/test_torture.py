@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import ROOT
+from support import PYTHONPATH
 
 pytestmark = [
     pytest.mark.slow,
@@ -16,7 +16,7 @@ pytestmark = [
 def torture(*arguments):
     return subprocess.run(
         [sys.executable, "-m", "torture", *arguments],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
+        env=os.environ | {"PYTHONPATH": PYTHONPATH},
         capture_output=True,
         text=True,
     )
