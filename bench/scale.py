@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from compare import measure
 from stores import KINDS, fresh_stores
@@ -20,6 +21,8 @@ from support import connect, sql
 WAITING = 100_000
 FINISHED = 1_000_000
 CALLS = (5_000, 50_000)
+# Workers, runs, and calls in each.
+LOADS = [(1, 3000, 10), (2, 3000, 10), (4, 3000, 10), (1, 1, 5000)]
 
 
 def define(url: str) -> App:
@@ -58,17 +61,23 @@ def worker(url: str) -> Iterator[int]:
             child.kill()
 
 
-async def run_all(url: str, workflow: str, runs: int, calls: int) -> None:
-    """Returns once workers elsewhere have done all that they can."""
+async def run_all(
+    url: str, workflow: str, runs: int, calls: int, then: Callable[[], Any] = list
+) -> Any:
+    """Once workers elsewhere have done all that they can, calls `then` while still connected."""
     async with define(url) as app:
         for first in range(0, runs, 1000):
             await asyncio.gather(*(app.start(workflow, calls) for _ in range(runs)[first:][:1000]))
         while any([await app.runs.list(status=s, limit=1) for s in ("queued", "running")]):
             await asyncio.sleep(0.05)
+        return then()
 
 
 def cpu_seconds(pid: int) -> float:
-    times = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    try:
+        times = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    except OSError:  # a session that was just closing
+        return 0
     return sum(map(int, times)) / os.sysconf("SC_CLK_TCK")
 
 
@@ -120,16 +129,35 @@ def replay(kind: str, url: str, calls: int) -> None:
     print(f"{kind:10}{calls:,} calls are read, verified and replayed in {taken:.2f} s")
 
 
-def workers(url: str, count: int, runs: int = 3000, calls: int = 10) -> None:
+def server_totals(url: str) -> list[float]:
+    """Bytes of log, and seconds of CPU in the server's processes."""
+    [(log,)] = sql(url, "SELECT pg_current_wal_lsn() - '0/0'::pg_lsn")
+    with connect(url) as connection:
+        sessions = "SELECT pid FROM pg_stat_activity WHERE backend_type <> 'autovacuum worker'"
+        pids = connection.execute(sessions).fetchall()
+        return [float(log), sum(cpu_seconds(pid) for (pid,) in pids)]
+
+
+def workers(url: str, count: int, runs: int, calls: int) -> None:
     with ExitStack() as stack:
         for _ in range(count):
             stack.enter_context(worker(url))
-        [(log,)], began = sql(url, "SELECT pg_current_wal_lsn()"), time.perf_counter()
-        asyncio.run(run_all(url, "count", runs, calls))
-        rate = runs * calls / (time.perf_counter() - began)
-    [(written,)] = sql(url, "SELECT pg_current_wal_lsn() - ?::pg_lsn", log)
-    each = written / runs / calls
-    print(f"{count} workers: {rate:,.0f} calls a second, with {each:,.0f} bytes of log each")
+        before, began = server_totals(url), time.perf_counter()
+        seconds, after = asyncio.run(
+            run_all(
+                url, "count", runs, calls, lambda: (time.perf_counter() - began, server_totals(url))
+            )
+        )
+    time.sleep(1)  # a session reports its counts as it ends
+    [(commits,)] = sql(
+        url, "SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()"
+    )
+    log, cpu = ((end - start) / runs / calls for start, end in zip(before, after, strict=True))
+    print(
+        f"{count} workers, {runs:,} runs of {calls:,}: {runs * calls / seconds:,.0f} calls"
+        f" a second; each {commits / runs / calls:.2f} transactions, {log:,.0f} bytes of log"
+        f" and {cpu * 1e6:.0f} microseconds of the server's CPU"
+    )
 
 
 def startup() -> None:
@@ -155,8 +183,8 @@ def main(wanted: list[str]) -> None:
                 history(kind, new_store(), new_store())
             for calls in CALLS if "replay" in wanted else ():
                 replay(kind, new_store(), calls)
-            for count in (1, 2, 4) if "workers" in wanted and kind == "postgres" else ():
-                workers(new_store(), count)
+            for load in LOADS if "workers" in wanted and kind == "postgres" else ():
+                workers(new_store(), *load)
 
 
 if __name__ == "__main__":
