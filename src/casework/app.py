@@ -29,7 +29,7 @@ from casework.memory.meaning import Embed
 from casework.memory.part import Memories
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.runs.part import RunHandle
 from casework.runs.results import Results
 from casework.runs.schedules import Schedule

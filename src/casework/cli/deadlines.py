@@ -15,7 +15,7 @@ from casework.cli.output import shown
 from casework.deadlines.calendar import Calendar
 from casework.deadlines.records import Deadline
 from casework.errors import Corrupt
-from casework.runs.control import Account
+from casework.runs.orders import Account
 
 commands = group("deadlines", "Set and meet the deadlines of cases, and account for breaches.")
 

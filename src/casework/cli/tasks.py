@@ -10,7 +10,7 @@ from casework.cli.groups import group
 from casework.cli.options import After, By, Limit, Reason
 from casework.cli.output import inline, shown
 from casework.codec import values
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.tasks.records import Actor, Task
 
 commands = group("tasks", "See and decide what runs ask of people.")

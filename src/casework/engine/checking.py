@@ -8,7 +8,7 @@ from functools import partial
 from casework import codec
 from casework.db import Database, Transaction
 from casework.engine import guard
-from casework.engine.execution import Loaded, load_all
+from casework.engine.loading import Loaded, load_all
 from casework.engine.registry import Registry
 from casework.engine.replica import Replica
 from casework.errors import Corrupt

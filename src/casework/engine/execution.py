@@ -6,32 +6,32 @@ import traceback
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from casework.clock import SECOND
 from casework.db import Database, Transaction
-from casework.engine import attempts, reporting
+from casework.engine import attempts, loading, reporting
 from casework.engine.attempts import Bench, Check, EffectAttempt, Finding, Job
+from casework.engine.loading import Loaded
 from casework.engine.patience import persistently
-from casework.engine.planner import Desk, Plan, Planner
+from casework.engine.planner import Planner
+from casework.engine.plans import Desk, Plan
+from casework.engine.preparations import Preparations
 from casework.engine.registry import Registry
 from casework.engine.replica import Replica
 from casework.engine.requests import FunctionRequest, Request
 from casework.engine.rounds import Rounds
 from casework.engine.running import CurrentCall
 from casework.errors import Corrupt, Unavailable
-from casework.journal import chain, mailbox, rows
 from casework.journal.calls import CallState
 from casework.journal.entries import Cause, Entry, Kind
 from casework.journal.ledger import PLAIN, Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
-from casework.memory import references
-from casework.runs import ownership, repair, turns
+from casework.runs import ownership, reports, turns
 from casework.runs.outputs import Origin
 from casework.runs.ownership import Claim, Lost
 from casework.runs.turns import End, Overruled, Parking, Receipt
-from casework.session import Direct
 
 logger = logging.getLogger("casework.worker")
 
@@ -50,35 +50,6 @@ class Host:
     spawn: Callable[[Coroutine[Any, Any, None]], None]
     #: Told when a tenure ends, with a replica that is worth keeping for a moment.
     left: Callable[["Execution", Replica | None], None]
-
-
-class Loaded(NamedTuple):
-    row: RunRow
-    records: list[Entry]
-    mail: list[Letter]
-
-
-def load_all(
-    wanted: list[tuple[RunRow, tuple[int, bytes], bool]], tx: Transaction
-) -> list[Loaded | Exception]:
-    """Each run from a known position, and with its mail or without."""
-    firsts = chain.fetch_whole(tx, [row for row, _, _ in wanted if row.length == 1])
-    loaded: list[Loaded | Exception] = []
-    for row, after, with_mail in wanted:
-        try:
-            stored = firsts.get((row.tenant, row.id)) if after == chain.START else None
-            records = chain.verify(row, stored) if stored else chain.read(tx, row, after)
-            loaded.append(_completed(tx, row, records, with_mail=with_mail))
-        except Corrupt as damage:
-            loaded.append(damage)
-    return loaded
-
-
-def _completed(tx: Transaction, row: RunRow, records: list[Entry], *, with_mail: bool) -> Loaded:
-    for entry in records:
-        if "refers" in entry.facts and entry.body:
-            entry.resolved = references.resolve(tx, row.tenant, entry.body)
-    return Loaded(row, records, mailbox.read(tx, row) if with_mail else [])
 
 
 class Execution:
@@ -107,7 +78,7 @@ class Execution:
         self._standing = PLAIN
         #: Intents of a commit whose answer was lost. They were never acted on.
         self._unsent: list[Entry] = []
-        self._preparing: dict[Request, asyncio.Task[None]] = {}
+        self._preparations: Preparations | None = None
 
     @property
     def _name(self) -> str:
@@ -186,7 +157,7 @@ class Execution:
             host.bench.clock(), may_start=not self._held_back, handing_back=host.stopping()
         )
         turn = plan.turn
-        if plan.preparations or self._preparing:
+        if plan.preparations or self._preparations:
             self._keep_preparing(plan.preparations)
         turn.moves_run = bool(turn.leave or self._must_commit or self._standing != turn.standing)
         if not (
@@ -316,21 +287,12 @@ class Execution:
             self.desk.jobs[job(host.bench, call, request, about, self._heard, span)] = None
 
     def _keep_preparing(self, wanted: Sequence[Request]) -> None:
-        """Preparations leave no record, so they can be dropped and begun again at any time."""
-        for request in self._preparing.keys() - set(wanted):
-            self._preparing.pop(request).cancel()
-        for request in wanted:
-            if request not in self._preparing:
-                context = self._host.bench.context.copy()
-                self._preparing[request] = attempts.start_task(
-                    self._prepare(request), context, self._loop
-                )
+        host = self._host
+        preparations = self._preparations or Preparations(host.database, host.bench, self.claim)
+        preparations.keep(wanted, self._prepared)
+        self._preparations = preparations if wanted else None
 
-    async def _prepare(self, request: Request) -> None:
-        direct = Direct(self._host.database, lambda: self.claim.tenant, self._host.bench.clock)
-        if request.prepare:
-            await persistently(partial(request.prepare, direct), self._name)
-        del self._preparing[request]
+    def _prepared(self, request: Request) -> None:
         if self._replica:
             self._replica.instance.prepared(request)
         self.poke()
@@ -383,12 +345,6 @@ class Execution:
                 ownership.set_free(tx, row, self._host.bench.clock(), died=False)
             return row
 
-        def read(tx: Transaction) -> Loaded:
-            row = rows.get(tx, self.claim.tenant, self.claim.run_id)
-            if not self.claim.holds(row):
-                raise Lost
-            return _completed(tx, row, chain.read(tx, row), with_mail=True)
-
         # A commit can keep failing where a reclaim works, as on a disk that is nearly full.
         await asyncio.sleep(min(0.02 * self._setbacks**2, 2.0))
         self._setbacks += 1
@@ -397,6 +353,7 @@ class Execution:
             if row.owner is None:
                 raise Lost
             self.claim = Claim.of(row, self.claim.worker)
+            read = partial(loading.load_again, self.claim)
             self.begin(await persistently(lambda: database.read(read), self._name))
         except Lost:
             self.lose()
@@ -437,7 +394,8 @@ class Execution:
         self._report_late()
 
     def _drop_replica(self) -> None:
-        self._keep_preparing([])
+        if self._preparations:
+            self._keep_preparing([])
         if self._replica is not None:
             self._loop.call_soon(self._replica.instance.drop)
         self._replica = self._planner = None
@@ -453,7 +411,7 @@ class Execution:
         try:
             flag = await persistently(
                 lambda: database.write(
-                    lambda tx: repair.report_late(tx, claim.tenant, claim.run_id, report)
+                    lambda tx: reports.report_late(tx, claim.tenant, claim.run_id, report)
                 ),
                 self._name,
             )

@@ -18,7 +18,7 @@ from casework.engine.registry import Registry
 from casework.engine.running import CurrentCall
 from casework.errors import CallFailed, Invalid
 from casework.journal.entries import Entry, Kind, Seen
-from casework.runs import operations, repair
+from casework.runs import operations, reports
 from casework.runs.operations import Job
 from casework.runs.outputs import Origin
 
@@ -102,7 +102,7 @@ class Observer:
         about._once_stored((stored := asyncio.Event()).set)
         await stored.wait()
         await persistently(
-            lambda: self._database.write(lambda tx: repair.report_look(tx, job, entry, look_at)),
+            lambda: self._database.write(lambda tx: reports.report_look(tx, job, entry, look_at)),
             name,
         )
 

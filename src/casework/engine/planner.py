@@ -2,11 +2,9 @@
 
 import heapq
 from collections import deque
-from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, islice
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from casework import codec
@@ -15,6 +13,7 @@ from casework.engine import admission, aftermath, policy, requests
 from casework.engine.admission import Admission
 from casework.engine.attempts import Check, EffectAttempt, Finding, Job
 from casework.engine.instance import CannotReplay, Identity
+from casework.engine.plans import Desk, Plan
 from casework.engine.policy import Do, Move
 from casework.engine.replica import Replica
 from casework.engine.requests import FunctionRequest, Request
@@ -35,35 +34,6 @@ MAX_NEWS_A_TURN = 500
 MAX_INTENTS_A_TURN = 500
 MAX_PREPARATIONS = 100
 MAX_LOCKS_A_TURN = 200  # PostgreSQL keeps all sessions' locks in one small table
-
-
-@dataclass
-class Desk:
-    """What an owner holds beside the journal. It outlives a replica that has to be rebuilt."""
-
-    jobs: dict[Job, None] = field(default_factory=dict)
-    reports: deque[Entry | Finding] = field(default_factory=deque)
-
-
-class Plan(Struct):
-    turn: Turn
-    #: For each of the turn's intents, the request that it was made from, if it is a new call.
-    requests: list[Request | None] = []
-    #: The attempts that its other intents begin, each by call and number.
-    retries: tuple[tuple[int, int], ...] = ()
-    #: Attempts that the database is to decide on. Those that may go come back as results.
-    applications: tuple[Entry, ...] = ()
-    checks: tuple[CallState, ...] = ()
-    preparations: tuple[Request, ...] = ()
-    #: The reports that it used, which are needed again if the commit fails.
-    reports: list[Entry | Finding] = []
-    #: Whether there is more to do at once.
-    more: bool = False
-
-    def attempts(self) -> list[tuple[int, int]]:
-        intents = self.turn.intents
-        first = [each for each in intents if each.kind is Kind.CALLED and "worker" in each.facts]
-        return [*self.retries, *((each.call or 0, 1) for each in first)]
 
 
 class Planner:

@@ -13,10 +13,11 @@ from typing import Any, Self
 
 from casework.clock import SECOND, Clock, system_clock
 from casework.db import Database
-from casework.engine import execution, guard, lease
+from casework.engine import guard, lease
 from casework.engine.attempts import Bench, start_task
-from casework.engine.execution import Execution, Host, Loaded
+from casework.engine.execution import Execution, Host
 from casework.engine.lease import Lease
+from casework.engine.loading import Loaded, load_all
 from casework.engine.observer import Observer
 from casework.engine.outbox import PostOffice
 from casework.engine.registry import Registry
@@ -242,7 +243,7 @@ class Worker:
         loaded: list[Loaded | Exception] = []
         try:
             if wanted:
-                loaded = await self._database.read(partial(execution.load_all, wanted))
+                loaded = await self._database.read(partial(load_all, wanted))
         except Exception as error:
             loaded = [error] * len(begun)
         for each, found in zip(begun, loaded, strict=True):

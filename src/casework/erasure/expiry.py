@@ -8,7 +8,7 @@ from casework.journal.rows import FINAL
 from casework.memory import references, rows
 from casework.memory.records import MemorySweep
 from casework.paging import LOWEST
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.session import Scope
 from casework.sweeping import Portion
 

@@ -8,7 +8,7 @@ from casework.db.transaction import Row
 from casework.erasure.records import Hold
 from casework.errors import Corrupt, OnHold
 from casework.paging import Page, make_page, start_after
-from casework.runs.control import Order
+from casework.runs.orders import Order
 
 Kind = Literal["memory", "run", "case"]
 

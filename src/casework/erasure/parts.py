@@ -22,7 +22,7 @@ from casework.names import check_name
 from casework.paging import Page, check_limit
 from casework.runs import part as runs_part
 from casework.runs import steering
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.runs.results import Results
 from casework.runs.staffing import Staff
 from casework.session import Direct, Operation, Scope

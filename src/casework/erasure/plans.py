@@ -19,7 +19,7 @@ from casework.memory import lineage, references
 from casework.memory import rows as memories
 from casework.memory.rows import Version
 from casework.runs import control, ending
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.runs.statuses import UNFINISHED
 from casework.session import Scope
 

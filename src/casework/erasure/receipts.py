@@ -11,7 +11,7 @@ from casework.errors import Corrupt, NotFound, Unavailable
 from casework.feed import log as feed
 from casework.names import new_id
 from casework.paging import HIGHEST, Page, make_page, start_after
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.session import Direct, Session
 
 _IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0

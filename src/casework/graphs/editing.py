@@ -20,7 +20,7 @@ from casework.graphs.reading import Document
 from casework.journal import mailbox, rows
 from casework.journal.entries import MUTATING, Entry, Kind
 from casework.journal.rows import RunRow
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.session import Direct, Scope
 from casework.tasks import store as tasks
 

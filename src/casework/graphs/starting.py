@@ -13,8 +13,8 @@ from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.memory import references
 from casework.runs import limits
-from casework.runs.control import Account
 from casework.runs.limits import Limits
+from casework.runs.orders import Account
 from casework.runs.starting import Launch
 from casework.session import Scope
 

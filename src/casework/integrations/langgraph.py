@@ -24,7 +24,7 @@ from casework.memory import filing, meaning, references, rows, words, writing
 from casework.memory.filing import Filed, Place
 from casework.memory.records import Memory, Sensitivity, Trust
 from casework.names import check_choice, check_count, check_name
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.session import Scope
 
 with needs("langgraph", "casework.integrations.langgraph"):

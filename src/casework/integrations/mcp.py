@@ -21,7 +21,7 @@ from casework.errors import (
 from casework.extras import needs
 from casework.integrations.notebook import Notebook
 from casework.names import check_name, check_names, storable
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.runs.records import Run
 
 with needs("mcp", "casework mcp"):

@@ -30,7 +30,7 @@ from casework.names import (
     check_optional_name,
 )
 from casework.paging import check_limit
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.session import Direct, Operation, Scope, Session
 from casework.sweeping import sweep_all
 

@@ -1,53 +1,18 @@
 """Pausing, resuming and cancelling. Each is recorded with who and why, and harmless to repeat."""
 
-import getpass
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-from casework import codec
 from casework.db import Transaction
-from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten, Invalid
+from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal.entries import Kind
 from casework.journal.ledger import SPOILED
 from casework.journal.rows import Cancel, Naming, RunRow, RunStatus
-from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 from casework.runs import ending, exclusives, operations
+from casework.runs.orders import Order
 from casework.runs.statuses import UNFINISHED
 from casework.session import Scope
 from casework.tasks import store as tasks
-
-
-@dataclass(frozen=True)
-class Order:
-    """Who acts, why and when."""
-
-    by: str
-    reason: str | None
-    now: int
-
-    def entry(self, kind: Kind, **facts: Any) -> Entry:
-        body = codec.dump({"reason": self.reason})
-        return Entry(kind, self.now, None, {"by": self.by, **facts}, body)
-
-
-class Account(NamedTuple):
-    """Who acts and why, as checked. `by` defaults to the name of the system user."""
-
-    by: str
-    reason: str | None
-
-    @classmethod
-    def of(cls, by: str | None, reason: str | None) -> "Account":
-        try:
-            who = getpass.getuser() if by is None else by
-        except (KeyError, OSError):
-            raise Invalid("this process has no user name: say who acts, with by") from None
-        return cls(check_name(who, "by"), check_optional_name(reason, "the reason", MAX_NOTE_BYTES))
-
-    def at(self, now: int) -> Order:
-        return Order(self.by, self.reason, now)
 
 
 def _already_final(row: RunRow, verb: str) -> AlreadyFinal:

@@ -4,8 +4,8 @@ from casework.db import Transaction
 from casework.journal import ledger, mailbox
 from casework.journal.entries import Kind
 from casework.journal.rows import RunRow
-from casework.runs import control, repair
-from casework.runs.control import Order
+from casework.runs import control, reports
+from casework.runs.orders import Order
 
 
 def mark(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> None:
@@ -20,4 +20,4 @@ def clear(tx: Transaction, row: RunRow, order: Order) -> None:
     """An operator vouches that the original went no further."""
     if row.copied and not row.is_final:
         row.copied = 0
-        repair.post(tx, row, ledger.load(tx, row, payloads=False)[0], order.entry(Kind.TRUSTED))
+        reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], order.entry(Kind.TRUSTED))

@@ -12,7 +12,7 @@ from casework.journal.entries import Entry, Kind
 from casework.journal.grants import GrantState
 from casework.journal.rows import RunRow
 from casework.runs import control
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.runs.records import Grant
 
 

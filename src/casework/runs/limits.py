@@ -15,7 +15,7 @@ from casework.journal.rows import RunRow
 from casework.journal.terms import CEILINGS, USUAL, Terms
 from casework.names import check_amount, check_choice, check_count
 from casework.runs import control, tallies
-from casework.runs.control import Order
+from casework.runs.orders import Order
 
 _COUNTS = {
     "attempts": (0, 10**12),

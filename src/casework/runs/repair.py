@@ -1,21 +1,19 @@
-"""Settling a call in doubt from outside the run: by an operator, or by a worker that has news."""
+"""An operator's verdict on a call in doubt."""
 
 from collections.abc import Callable
 from typing import Any
-
-from msgspec.structs import replace
 
 from casework import codec
 from casework.codec import fitting
 from casework.db import Transaction
 from casework.errors import Conflict, Invalid, NotFound
-from casework.journal import ledger, mailbox, rows
+from casework.journal import ledger, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import MUTATING, NO_VERDICT, Entry, Kind, Seen, Verdict
+from casework.journal.entries import Entry, Kind, Seen, Verdict
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
-from casework.runs import control, ending, locks, operations
-from casework.runs.control import Order
+from casework.runs import control, ending, operations, reports
+from casework.runs.orders import Order
 
 #: The annotation that a call's result must fit, if this process has it.
 ShapeOf = Callable[[str, bool], codec.Shape | None]
@@ -46,7 +44,7 @@ def repair(
     if call.receipt:
         operations.forget(tx, (row.tenant, row.id, call.id))
     facts = {"verdict": verdict, "by": order.by}
-    post(
+    reports.post(
         tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
     )
     if verdict is Verdict.CANCEL:
@@ -106,49 +104,3 @@ def _fitting(call: CallState, result: Any, shape: codec.Shape | None) -> Any:
     # Without the code at hand, as on the command line, the schema left by the worker must do.
     schema = codec.parse(call.stuck.body, str(call))["schema"] if call.stuck else None
     return fitting.fit(result, shape, schema, f"the result for {call.name}")
-
-
-def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str | None:
-    """How an effect ended, from a worker that no longer owns the run. Returns a flag it raised."""
-    row = rows.lock(tx, tenant, run_id)
-    state, _ = ledger.load(tx, row, payloads=False)
-    if not state.accepts(entry) or state.calls[entry.call or 0].kind not in MUTATING:
-        return None
-    if entry.kind is Kind.DOUBTED and "quiet" not in entry.facts:
-        # Its thread still runs, and if its process dies no dismissal will speak for it.
-        attempt = state.calls[entry.call or 0].attempts[entry.facts["attempt"] - 1]
-        entry = replace(entry, facts={**entry.facts, "quiet": entry.at + attempt.timeout})
-    before = state.flag
-    post(tx, row, state, entry)
-    return row.flag if row.flag != before else None
-
-
-def report_look(tx: Transaction, job: operations.Job, entry: Entry, look_at: int | None) -> None:
-    """What a worker saw of an operation's job. The first verdict stands."""
-    row = rows.lock_with_parent(tx, job.tenant, job.run_id)
-    stored, seen = operations.current(tx, job), str(entry.facts["state"])
-    if stored is None:
-        return
-    if seen in NO_VERDICT:
-        if stored.cancel and not job.cancel:  # the wish came during this look
-            look_at = entry.at
-        operations.save(tx, stored._replace(state=seen, look_at=look_at or stored.look_at))
-        if seen == stored.state and "spent" not in entry.facts:
-            return
-    else:
-        operations.forget(tx, job[:3])
-    if stored.cancel and seen == Seen.CANCELLED:
-        entry = replace(entry, facts={**entry.facts, "wished": True})
-    state, _ = ledger.load(tx, row, payloads=False)
-    if state.accepts(entry):
-        post(tx, row, state, entry)
-        ending.end_without_a_worker(tx, row, entry.at)
-
-
-def post(tx: Transaction, row: RunRow, state: Ledger, entry: Entry) -> None:
-    state.apply(entry)
-    row.doubt, row.flag, row.spent = state.standing
-    mailbox.post(tx, row, entry)
-    call = state.calls.get(entry.call or 0)
-    if call and call.locks and not (call.engaged or call.gate):  # no worker may ever read the mail
-        locks.free(tx, row, call.id, entry.at)

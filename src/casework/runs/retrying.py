@@ -10,7 +10,7 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import MUTATING, CallKind, Entry, Kind
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.runs import control, exclusives
-from casework.runs.control import Order
+from casework.runs.orders import Order
 
 
 def _refused(row: RunRow, why: str) -> Conflict:

@@ -20,6 +20,7 @@ from casework.journal.terms import Terms
 from casework.names import check_count, check_optional_name, new_id
 from casework.runs import control, exclusives, limits, tallies
 from casework.runs.limits import Limits
+from casework.runs.orders import Order
 from casework.session import Scope
 from casework.tracing import Anchor
 
@@ -221,9 +222,7 @@ def _make_way(tx: Transaction, start: Start, name: str) -> str | None:
             status=holder.status,
         )
     ahead = holder.behind or holder.id
-    order = control.Order(
-        start.by or f"run {start.id}", f"run {start.id} replaces it", start.scope.now
-    )
+    order = Order(start.by or f"run {start.id}", f"run {start.id} replaces it", start.scope.now)
     for row in reversed(claimants):
         control.cancel_tree(tx, row, order, force=False)
     return ahead if exclusives.is_at_work(tx, holder.tenant, ahead) else None

@@ -24,7 +24,7 @@ from casework.runs import (
     retrying,
     versions,
 )
-from casework.runs.control import Account, Order
+from casework.runs.orders import Account, Order
 from casework.runs.part import Looking
 from casework.runs.records import Grant, Run
 from casework.session import Scope

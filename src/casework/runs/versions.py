@@ -7,7 +7,7 @@ from casework.journal.entries import Kind
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_name
 from casework.runs import control, ownership
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.runs.records import VersionInUse
 from casework.runs.staffing import Staff
 

@@ -13,7 +13,7 @@ from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import new_id
 from casework.paging import LOWEST
 from casework.runs import control, copies, ownership
-from casework.runs.control import Order
+from casework.runs.orders import Order
 from casework.upkeep import tenants
 
 logger = logging.getLogger("casework.upkeep")

@@ -16,7 +16,7 @@ from casework.db.raw import Access, RawStore
 from casework.erasure.parts import check_switches
 from casework.errors import Invalid
 from casework.names import check_optional_name
-from casework.runs.control import Account
+from casework.runs.orders import Account
 from casework.session import Direct
 from casework.upkeep import adopting, backups, doctor, pruning, renewing, tenants, transfers
 from casework.upkeep.records import Backup, Checkup, Migration, Progress, Pruned, Transfer

@@ -1,0 +1,41 @@
+"""Who acts on a run, and why."""
+
+import getpass
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from casework import codec
+from casework.errors import Invalid
+from casework.journal.entries import Entry, Kind
+from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
+
+
+@dataclass(frozen=True)
+class Order:
+    """Who acts, why and when."""
+
+    by: str
+    reason: str | None
+    now: int
+
+    def entry(self, kind: Kind, **facts: Any) -> Entry:
+        body = codec.dump({"reason": self.reason})
+        return Entry(kind, self.now, None, {"by": self.by, **facts}, body)
+
+
+class Account(NamedTuple):
+    """Who acts and why, as checked. `by` defaults to the name of the system user."""
+
+    by: str
+    reason: str | None
+
+    @classmethod
+    def of(cls, by: str | None, reason: str | None) -> "Account":
+        try:
+            who = getpass.getuser() if by is None else by
+        except (KeyError, OSError):
+            raise Invalid("this process has no user name: say who acts, with by") from None
+        return cls(check_name(who, "by"), check_optional_name(reason, "the reason", MAX_NOTE_BYTES))
+
+    def at(self, now: int) -> Order:
+        return Order(self.by, self.reason, now)
