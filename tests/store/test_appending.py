@@ -1,10 +1,12 @@
 """The usual commit reads nothing, so all that fences it is in the statement itself."""
 
 import asyncio
+import json
 from contextlib import closing
 
 import pytest
 
+from casework.db.appending_postgres import PostgresAppender
 from casework.db.transaction import draw_salts
 from casework.journal import rows
 from casework.journal.entries import Entry, Kind
@@ -13,6 +15,8 @@ from casework.runs.ownership import Claim
 
 from support import connect, sql, until
 from support.scenes import register_echo
+
+on_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
 
 
 @pytest.fixture
@@ -60,14 +64,62 @@ async def test_nothing_is_appended_past_an_unread_order(app, db, owned):
     assert await length_of(app, db, run) == 1
 
 
-async def test_a_turn_that_outgrows_the_socket_is_stored_whole_and_only_once(app, db, owned):
+# Together they outgrow a socket's buffer.
+STALE, BULKY = [("old", 1)] * 127, b'"%b"' % (b"'\\\\%" * 11_000)
+
+
+async def test_a_turn_is_stored_whole_and_only_once_however_much_goes_with_it(app, db, owned):
     run, append = owned
-    assert await append(("new", 2), body=b'"%b"' % (b"'\\\\%" * 2_000_000)) == [True]
+    assert await append(*STALE, ("new", 2), body=BULKY) == [False] * len(STALE) + [True]
     assert await append(("new", 2), body=b"1") == [False]
     assert await length_of(app, db, run) == 2
 
 
-@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@on_postgres
+async def test_a_large_turn_is_left_to_a_thread(app, db, owned):
+    run, append = owned
+    assert await append(("new", 2), body=BULKY * 2) == [False]
+    assert await length_of(app, db, run) == 1
+
+
+@on_postgres
+async def test_a_connection_that_dies_while_sending_fails_those_turns_and_no_others(
+    app, db, owned, monkeypatch
+):
+    run, append = owned
+    send = PostgresAppender._send
+
+    def send_and_cut(appender, server):
+        send(appender, server)
+        sql(db, "SELECT pg_terminate_backend(?, 30000)", server.backend_pid)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PostgresAppender, "_send", send_and_cut)
+        answers = await append(*STALE, body=BULKY)
+    assert all(each is False or each.may_have_committed for each in answers)
+    await until(lambda: is_stored(append))
+    assert await length_of(app, db, run) == 2
+
+
+async def is_stored(append):
+    return await append(("new", 2)) == [True]
+
+
+@on_postgres
+@pytest.mark.usefixtures("owned")
+async def test_the_plan_that_a_new_store_keeps_goes_by_the_primary_key(app, db):
+    [(run_id,)] = sql(db, "SELECT id FROM runs")
+    given = json.dumps([[app.tenant, run_id, "old", 1, 1, 1, 2, "", []]])
+    with connect(db) as connection, connection.transaction():
+        connection.execute("SELECT append_to_runs(%s)", [given])
+        used = connection.execute(
+            "SELECT indexrelid::regclass::text FROM pg_index"
+            " WHERE indrelid = 'runs'::regclass AND pg_stat_get_xact_numscans(indexrelid) > 0"
+        )
+        assert used.fetchall() == [("runs_pkey",)]
+
+
+@on_postgres
 async def test_a_locked_run_is_passed_over_without_waiting(app, db, owned):
     run, append = owned
     with connect(db) as connection, connection.transaction():
@@ -77,7 +129,7 @@ async def test_a_locked_run_is_passed_over_without_waiting(app, db, owned):
     assert await length_of(app, db, run) == 2
 
 
-@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@on_postgres
 async def test_a_commit_that_fails_at_its_very_end_is_not_taken_for_stored(app, db, owned):
     run, append = owned
     sql(
@@ -92,7 +144,7 @@ async def test_a_commit_that_fails_at_its_very_end_is_not_taken_for_stored(app, 
     assert await length_of(app, db, run) == 1
 
 
-@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@on_postgres
 async def test_calls_go_on_under_a_loop_that_cannot_watch_sockets(app, db, monkeypatch):
     def refuse(*_):
         raise NotImplementedError

@@ -5,6 +5,7 @@ This way the server commits some runs while the worker advances the others.
 """
 
 import asyncio
+import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,26 +19,33 @@ from casework.errors import Unavailable
 
 # Enough to be worth a commit of their own while a round is still going on.
 _PORTION = 24
-_MOST_AT_ONCE = 512
+# These bound how long sending holds up the loop. Anything larger is left to a thread.
+_MOST_AT_ONCE, _MOST_BYTES_EACH = 128, 65_536
+
+#: A connection, and its statement with a `%b` for the appendages.
+Line = tuple[psycopg.Connection[Any], bytes]
 
 
 class PostgresAppender:
-    def __init__(self, connect: Callable[[], psycopg.Connection[Any]], statement: bytes) -> None:
-        """`statement` has a `%b` for the appendages."""
-        self._connect, self._statement = connect, statement
+    def __init__(self, connect: Callable[[], Line]) -> None:
+        self._connect, self._statement = connect, b""
         self._loop = asyncio.get_running_loop()
         self._connection: psycopg.Connection[Any] | None = None
         self._socket = -1
         self._opener = ThreadPoolExecutor(1, "casework-connecting")
         self._connecting = self._closed = False
         self._can_watch_sockets = True
-        self._waiting: list[tuple[Appendage, Answer]] = []
-        self._sent: list[tuple[Appendage, Answer]] = []
+        self._waiting: list[tuple[bytes, Answer]] = []
+        self._sent: list[tuple[bytes, Answer]] = []
         #: The places of those sent that the server says it has stored.
         self._stored: list[int] = []
 
     def add(self, appendage: Appendage, answer: Answer) -> None:
-        self._waiting.append((appendage, answer))
+        encoded = msgspec.json.encode(appendage)
+        if len(encoded) > _MOST_BYTES_EACH:
+            self._loop.call_soon(answer, False)
+            return
+        self._waiting.append((encoded, answer))
         if len(self._waiting) % _PORTION == 0:
             if self._sent:
                 self._receive()
@@ -65,19 +73,22 @@ class PostgresAppender:
         self._opener.shutdown(wait=False)
         self._hang_up()
 
-    def _connected(self, attempt: asyncio.Future[psycopg.Connection[Any]]) -> None:
+    def _connected(self, attempt: asyncio.Future[Line]) -> None:
         self._connecting = False
         if attempt.exception():  # the long way finds out why, and says so
             self._pass_over()
             return
-        connection = attempt.result()
+        connection, self._statement = attempt.result()
+        # A duplicate, because libpq closes its own on an error, while the loop still watches it.
+        self._socket = socket.dup(connection.fileno())
         try:
             if not self._closed:
-                self._loop.add_reader(connection.fileno(), self._receive)
-                self._connection, self._socket = connection, connection.fileno()
+                self._loop.add_reader(self._socket, self._receive)
+                self._connection = connection
         except NotImplementedError:  # the default loop on Windows
             self._can_watch_sockets = False
         if self._connection is None:
+            socket.close(self._socket)
             connection.close()
         self.flush()
 
@@ -96,7 +107,7 @@ class PostgresAppender:
                 raise
 
     def _send(self, server: pq.abc.PGconn) -> None:
-        given = msgspec.json.encode([appendage for appendage, _ in self._sent])
+        given = b"[%b]" % b",".join([encoded for encoded, _ in self._sent])
         self._stored = []
         server.send_query(self._statement % pq.Escaping(server).escape_literal(given))
         if server.flush():
@@ -131,9 +142,10 @@ class PostgresAppender:
             self._connection = None
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
+            socket.close(self._socket)
             connection.close()
 
 
-def _answer(sent: list[tuple[Appendage, Answer]], stored: set[int]) -> None:
+def _answer(sent: list[tuple[bytes, Answer]], stored: set[int]) -> None:
     for place, (_, answer) in enumerate(sent, 1):
         answer(place in stored)

@@ -284,9 +284,13 @@ class Postgres(driver.Driver):
             raise
 
     def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
-        durably = f"{_DURABLY}; " if _DURABLY in self.begin_write else ""
-        call = f"SELECT casework.append_to_runs(%b) FROM casework.{gate(schema.FORMAT)}"
-        return PostgresAppender(self.connect, (durably + call).encode())
+        def connect() -> tuple[Connection, bytes]:
+            connection = self.connect()  # which finds out whether the server syncs by itself
+            durably = f"{_DURABLY}; " if _DURABLY in self.begin_write else ""
+            call = f"SELECT casework.append_to_runs(%b) FROM casework.{gate(schema.FORMAT)}"
+            return connection, (durably + call).encode()
+
+        return PostgresAppender(connect)
 
     def rebuild_file(self, writer: Pool) -> None:
         """The server's files are its own: its vacuum reuses what was deleted."""

@@ -35,8 +35,6 @@ class RunStatus(StrEnum):
 FINAL = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
 LIVE = tuple(status for status in RunStatus if status not in FINAL)
 _HALTED = (RunStatus.PAUSED, RunStatus.NEEDS_REPAIR)
-#: Those that a run with an owner can have.
-RESTLESS = (RunStatus.RUNNING, *_HALTED)
 _STATUSES = {status.value: status for status in RunStatus}
 
 
@@ -119,7 +117,7 @@ class RunRow(Struct, gc=False):
     @property
     def rested_at(self) -> int | None:
         """Indexed in place of `updated_at`, so that the usual commit touches no index of runs."""
-        return None if self.status in RESTLESS else self.updated_at
+        return None if self.owner else self.updated_at
 
     def wake(self, now: int) -> None:
         """Makes a run that nobody owns claimable, unless replaying it is known to be in vain."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.journal import rows
-from casework.journal.rows import LIVE, RESTLESS, RunRow, RunStatus
+from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_choice
 from casework.paging import Page, make_page, read_cursor
 from casework.runs import exclusives
@@ -171,8 +171,8 @@ def _branches(
         return "status = ?", (str(name),)
 
     if wanted.status is None:
-        restless = [(True, [status(each)]) for each in RESTLESS] if order == "updated" else []
-        return [(False, []), *restless]
+        owned = [(True, [("rested_at IS NULL", ())])] if order == "updated" else []
+        return [(False, []), *owned]
     if wanted.status == "active":
         return [(True, [status(live)]) for live in LIVE]
     if wanted.status in ("needs_attention", "stalled"):

@@ -1,9 +1,12 @@
 -- The usual commit: see `db/appending.py`. It is a function because the server keeps a function's
 -- plans, and prepared statements would not survive a connection pooler. It waits for no row, so it
 -- cannot deadlock. Returns the places, from 1, of the appendages that it has stored.
+-- A run is found by a sorted range of one id, which only the primary key can serve. While the table
+-- is nearly empty any index would do for an equality, and that plan would be kept.
 CREATE FUNCTION append_to_runs(appendages jsonb) RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
-SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+SET enable_mergejoin = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     places json;
 BEGIN
@@ -11,9 +14,10 @@ BEGIN
         SELECT place, a, found.address
         FROM jsonb_array_elements(appendages) WITH ORDINALITY given (a, place), LATERAL (
             SELECT ctid AS address FROM casework.runs
-            WHERE tenant = a->>0 AND id = a->>1 AND (owner, generation, length, unread)
-                IS NOT DISTINCT FROM (a->>2, (a->3)::bigint, (a->4)::bigint, 0)
-            FOR UPDATE SKIP LOCKED
+            WHERE tenant = a->>0 AND id BETWEEN a->>1 AND a->>1
+                AND (owner, generation, length, unread)
+                    IS NOT DISTINCT FROM (a->>2, (a->3)::bigint, (a->4)::bigint, 0)
+            ORDER BY id FOR UPDATE SKIP LOCKED
         ) found
     ), moved AS (
         UPDATE casework.runs SET updated_at = (a->5)::bigint, length = (a->6)::bigint,

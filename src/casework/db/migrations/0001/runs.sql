@@ -21,7 +21,7 @@ CREATE TABLE runs (
     erased       BIGINT NOT NULL DEFAULT 0,
     created_at   BIGINT NOT NULL,
     updated_at   BIGINT NOT NULL,
-    rested_at    BIGINT,            -- updated_at, for an index, unless a worker may be appending
+    rested_at    BIGINT,            -- updated_at, for an index, unless it has an owner
     length       BIGINT NOT NULL,   -- of the journal, so that a cut-off tail shows
     head         BLOB NOT NULL,     -- the hash of its last record
     status       TEXT NOT NULL,     -- until it is final, follows from the columns below
@@ -49,7 +49,7 @@ CREATE TABLE runs (
     PRIMARY KEY (tenant, id)
 );
 CREATE INDEX runs_newest ON runs (tenant, created_at, id);
-CREATE INDEX runs_rested ON runs (tenant, rested_at, id) WHERE rested_at IS NOT NULL;
+CREATE INDEX runs_rested ON runs (tenant, rested_at, id);
 CREATE INDEX runs_by_status ON runs (tenant, status, created_at, id);
 CREATE INDEX runs_by_workflow ON runs (tenant, workflow, created_at, id);
 CREATE INDEX runs_by_parent ON runs (tenant, parent_id, created_at, id) WHERE parent_id IS NOT NULL;
