@@ -4,9 +4,9 @@ import pytest
 
 from casework.events import matching
 from casework.journal import chain
-from casework.runs import ownership, starting
+from casework.runs import starting
 
-from support import sql
+from support import fencing, sql
 from support.broken_stores import Store, catches, each_of
 
 pytestmark = pytest.mark.slow
@@ -50,7 +50,7 @@ def abandoned_events_are_not_given_back(store):
 
 
 def owners_are_ignored(store):
-    store.patch(ownership.Claim, "holds", lambda *_: True)
+    fencing.switch_off(store.patch)
 
 
 def claims_are_not_exclusive(store):

@@ -1,8 +1,9 @@
 """Safeguards to switch off in a worker, to show that the checker notices."""
 
 from casework.journal import chain
-from casework.runs.ownership import Claim
 from casework.runs.turns import Turn
+
+from support import fencing
 
 
 def without_intents():
@@ -19,8 +20,4 @@ def without_intents():
     chain.append, Turn.only_appends = append_late, False
 
 
-def without_fencing():
-    Claim.holds = lambda *_: True
-
-
-WAYS = {"intents": without_intents, "fencing": without_fencing}
+WAYS = {"intents": without_intents, "fencing": fencing.switch_off}
