@@ -101,13 +101,13 @@ async def test_the_real_log_is_entered_exactly_once_while_two_workers_keep_being
     log, register = public_data / "receipt.csv", tmp_path / "permits.jsonl"
     example = processes.python(EXAMPLE, log, "--no-worker")
     workers, killed, chance = [start_worker(), start_worker()], [], random.Random(0)
-    while example.alive and len(killed) < 30:
+    timely = 0  # a kill can come just after the effects have ended, and is then made up for
+    while example.alive and timely < 30:
         await asyncio.sleep(0.02)
         worker = chance.choice(workers)
-        if size() >= BYTES_BETWEEN_KILLS * (len(killed) + 1) and has_an_effect_in_flight(
-            db, worker
-        ):
+        if size() >= BYTES_BETWEEN_KILLS * (timely + 1) and has_an_effect_in_flight(db, worker):
             worker.kill()
+            timely += bool(has_an_effect_in_flight(db, worker))
             killed.append(worker.pid)
             workers[workers.index(worker)] = start_worker()
     while example.alive:  # a minute without a new row is a hang, however busy the machine
