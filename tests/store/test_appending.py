@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import socket
 from contextlib import closing
 
 import pytest
 
+from casework import App
 from casework.db.appending_postgres import PostgresAppender
 from casework.db.transaction import draw_salts
 from casework.journal import rows
@@ -13,7 +15,7 @@ from casework.journal.entries import Entry, Kind
 from casework.runs import turns
 from casework.runs.ownership import Claim
 
-from support import connect, sql, until
+from support import PATIENCE, connect, sql, until
 from support.scenes import register_echo
 
 on_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
@@ -37,7 +39,7 @@ async def owned(app):
             turn = turns.Turn(claim, 1, [Entry(Kind.BEGAN, 1, body=body)], end=end)
             appender.add(turns.appendage(turn, draw_salts()), answer.set_result)
         appender.flush()
-        return await asyncio.gather(*answers)
+        return await asyncio.wait_for(asyncio.gather(*answers), PATIENCE)
 
     end = await app._database.write(take_over)
     with closing(app._database.appender()) as appender:
@@ -90,6 +92,8 @@ async def test_a_connection_that_dies_while_sending_fails_those_turns_and_no_oth
     send = PostgresAppender._send
 
     def send_and_cut(appender, server):
+        with socket.socket(fileno=socket.dup(server.socket)) as line:
+            line.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         send(appender, server)
         sql(db, "SELECT pg_terminate_backend(?, 30000)", server.backend_pid)
 
@@ -186,3 +190,18 @@ async def test_a_store_that_goes_back_under_a_worker_gets_no_gap(app, db):
     await app.runs.verify(run.id)
     assert [call.status for call in await app.runs.history(run.id)] == ["in_doubt"]
     assert made == [0, 1]
+
+
+@on_postgres
+async def test_every_commit_of_a_worker_is_synced_although_the_server_would_not(app, db):
+    await app.runs.list()
+    sql(db, "CREATE TABLE settings (synced text)")
+    note = "INSERT INTO casework.settings VALUES (current_setting('synchronous_commit'))"
+    body = f"$$BEGIN {note}; RETURN NEW; END$$"
+    sql(db, f"CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS {body}")
+    sql(db, "CREATE TRIGGER noted AFTER INSERT ON journal FOR EACH ROW EXECUTE FUNCTION note()")
+    async with App(f"{db}?options=-csynchronous_commit%3Doff") as careless:
+        _, count = counting(careless)
+        async with careless.worker():
+            await (await careless.start(count)).result()
+    assert set(sql(db, "SELECT synced FROM settings")) == {("on",)}

@@ -6,7 +6,7 @@
 CREATE FUNCTION append_to_runs(appendages jsonb) RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
 SET enable_mergejoin = off SET enable_sort = off SET jit = off
-SET plan_cache_mode = force_generic_plan AS $$
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '5s' AS $$
 DECLARE
     places json;
 BEGIN
