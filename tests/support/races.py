@@ -1,8 +1,12 @@
 """Races between apps that each have their own connections, in threads or in processes."""
 
 import asyncio
+import faulthandler
 import multiprocessing
+import os
 import queue
+import signal
+import sys
 import threading
 import traceback
 import warnings
@@ -17,6 +21,18 @@ from support import PATIENCE
 RACERS = 8
 ROUNDS = 5
 _FORK = multiprocessing.get_context("fork")
+
+
+def _show_the_stuck(racers):
+    """Has their stacks printed, and returns the exit codes of those that are processes."""
+    faulthandler.dump_traceback(sys.__stderr__)
+    processes = [racer for racer in racers if hasattr(racer, "pid")]
+    codes = [process.exitcode for process in processes]
+    for process in processes:
+        if process.is_alive():
+            os.kill(process.pid, signal.SIGABRT)  # on which pytest's fault handler prints them
+            process.join(PATIENCE)
+    return codes
 
 
 class Race:
@@ -58,7 +74,12 @@ class Race:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 for racer in racers:
                     racer.start()
-            found = dict(answers.get(timeout=3.5 * PATIENCE) for _ in racers)
+            found = {}
+            try:
+                for _ in racers:
+                    found.update([answers.get(timeout=3.5 * PATIENCE)])
+            except queue.Empty:
+                pytest.fail(f"not all racers answered: {_show_the_stuck(racers)}, {found}")
             for racer in racers:
                 racer.join()
             return [found[number] for number in range(RACERS)]
