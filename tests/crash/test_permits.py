@@ -68,11 +68,14 @@ async def test_a_bad_log_is_refused_in_one_line_before_anything_is_stored(
 
 
 def has_an_effect_in_flight(db, worker):
+    """One of its own making, and not a dead worker's that it is checking on."""
     return sql(
         db,
         "SELECT 1 FROM runs r JOIN journal j"
         " ON j.tenant = r.tenant AND j.run_id = r.id AND j.seq = r.length"
-        " WHERE r.owner IS NOT NULL AND r.owner LIKE ? AND j.kind = 'called' AND j.facts LIKE ?",
+        " WHERE r.owner IS NOT NULL AND r.owner LIKE ? AND j.kind = 'called'"
+        " AND j.facts LIKE ? AND j.facts LIKE ?",
+        worker.worker_pattern,
         worker.worker_pattern,
         '%"effect"%',
     )
