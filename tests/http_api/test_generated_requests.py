@@ -47,7 +47,10 @@ def try_out(schema, asked, headers):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-async def test_requests_generated_from_the_description_never_get_a_500(app, clock):
+async def test_requests_generated_from_the_description_never_get_a_500(app, clock, monkeypatch):
+    # Or Hypothesis would draw on the constants of whichever modules other tests have imported.
+    is_local = "hypothesis.internal.conjecture.providers.is_local_module_file"
+    monkeypatch.setattr(is_local, lambda _: False)
     define(app)
     table = [*await requests(app, clock), Asked("", "POST /v1/webhooks/{name}", ("bank",))]
     headers = bearer(await app.tokens.create(ALICE))

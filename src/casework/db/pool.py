@@ -4,7 +4,9 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Pool:
@@ -66,6 +68,14 @@ class Pool:
         with self._lock:
             self._pauses -= 1
             self._changed.notify_all()
+
+
+def open_between_forks(connect: Callable[[], T]) -> T:
+    """For a connection that no pool keeps. A child could inherit a lock that connecting holds."""
+    pool = Pool(connect)
+    connection: T = pool.take()
+    pool.give_back(None)
+    return connection
 
 
 def _close_all(connections: list[Any]) -> None:

@@ -17,7 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from casework.db import driver, schema
 from casework.db.appending import Appender
 from casework.db.appending_postgres import PostgresAppender
-from casework.db.pool import Pool
+from casework.db.pool import Pool, open_between_forks
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
@@ -285,7 +285,7 @@ class Postgres(driver.Driver):
 
     def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
         def connect() -> tuple[Connection, bytes]:
-            connection = self.connect()  # which finds out whether the server syncs by itself
+            connection = open_between_forks(self.connect)  # which also sets `begin_write`
             durably = f"{_DURABLY}; " if _DURABLY in self.begin_write else ""
             call = f"SELECT casework.append_to_runs(%b) FROM casework.{gate(schema.FORMAT)}"
             return connection, (durably + call).encode()
@@ -302,7 +302,7 @@ class Postgres(driver.Driver):
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
     ) -> None:
         while pause(0):
-            with suppress(psycopg.Error), self.open() as connection:
+            with suppress(psycopg.Error), open_between_forks(self.open) as connection:
                 connection.execute("LISTEN casework")
                 changed()
                 while pause(0):
