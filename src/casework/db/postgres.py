@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import re
+import selectors
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -12,13 +13,14 @@ from typing import Any, TypeVar
 
 import msgspec
 import psycopg
+from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
 from casework.db import driver, schema
 from casework.db.appending import Appender
 from casework.db.appending_postgres import PostgresAppender
 from casework.db.pool import Pool, open_between_forks
-from casework.db.transaction import Row, Table, Transaction
+from casework.db.transaction import Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
@@ -86,8 +88,15 @@ def _given(table: Table) -> tuple[str, str]:
     return f"json_populate_recordset(NULL::{table.name}, ?) given", match
 
 
+def _each_equal(columns: Sequence[str], between: str) -> str:
+    return between.join(f"{column} = ?" for column in columns)
+
+
 class PostgresTransaction(Transaction):
-    """Statements that return nothing travel with the next one that does, or with the commit."""
+    """Statements that return nothing travel with the next one that does, or with the commit.
+
+    A lone row gets a plain statement, which takes the server half as long to plan.
+    """
 
     def __init__(self, connection: Connection, begin: str) -> None:
         super().__init__()
@@ -97,6 +106,10 @@ class PostgresTransaction(Transaction):
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
         if not keys:
             return []
+        if len(keys) == 1:
+            match = _each_equal(table.columns[: table.key], " AND ")
+            columns = ", ".join(table.columns)
+            return self.all(f"SELECT {columns} FROM {table.name} WHERE {match} {lock}", *keys[0])
         given, match = _given(table)
         # LATERAL with a limit forces one index probe a key, whatever the statistics say.
         return self.all(
@@ -148,10 +161,21 @@ class PostgresTransaction(Transaction):
 
     def _insert(self, table: Table, rows: Sequence[Row]) -> None:
         columns = ", ".join(table.columns)
+        if len(rows) == 1:
+            self._execute(
+                f"INSERT INTO {table.name} ({columns}) VALUES ({marks(rows[0])})", rows[0]
+            )
+            return
         sql = f"INSERT INTO {table.name} ({columns}) SELECT {columns} FROM {_given(table)[0]}"
         self._execute(sql, (_records(table, rows),))
 
-    def _update(self, table: Table, rows: Iterable[Row]) -> None:
+    def _update(self, table: Table, rows: Sequence[Row]) -> None:
+        if len(rows) == 1:
+            key, [row] = table.key, rows
+            changes = _each_equal(table.columns[key:], ", ")
+            match = _each_equal(table.columns[:key], " AND ")
+            self._execute(f"UPDATE {table.name} SET {changes} WHERE {match}", row[key:] + row[:key])
+            return
         given, match = _given(table)
         changes = ", ".join(f"{column} = given.{column}" for column in table.columns[table.key :])
         sql = f"UPDATE {table.name} t SET {changes} FROM {given} WHERE {match}"
@@ -210,6 +234,7 @@ class Postgres(driver.Driver):
         self.check_server(connection)
         if not self._once(connection, self._is_set_up, write=False, gated=False)[0]:
             self._once(connection, self._set_up, write=True, gated=False)
+        _finish_last_read(connection.pgconn)
 
     def _is_set_up(self, tx: Transaction) -> bool:
         return schema.is_set_up(tx, tables(tx), WHERE)
@@ -261,11 +286,15 @@ class Postgres(driver.Driver):
         begin = self.begin_write if write else BEGIN_READ
         tx = PostgresTransaction(connection, begin + self._pass_gate if gated else begin)
         try:
+            _finish_last_read(connection.pgconn)
             result = work(tx)
-            if tx.signals:
-                tx.execute(f"NOTIFY casework, '{self._sender}'")
-            tx.execute("COMMIT")
-            self._commit(connection, tx, write=write)
+            if write:
+                if tx.signals:
+                    tx.execute(f"NOTIFY casework, '{self._sender}'")
+                tx.execute("COMMIT")
+                self._commit(connection, tx, write=True)
+            elif connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
+                connection.pgconn.send_query(b"COMMIT")
         except BaseException:
             try:
                 connection.rollback()
@@ -311,6 +340,18 @@ class Postgres(driver.Driver):
                         changed()
                 connection.execute("UNLISTEN casework")
             pause(1)
+
+
+def _finish_last_read(server: pq.abc.PGconn) -> None:
+    """A read does not wait for the answer to its COMMIT, which has nearly always come by now."""
+    while server.transaction_status == pq.TransactionStatus.ACTIVE:
+        server.consume_input()
+        if not server.is_busy():
+            server.get_result()
+            continue
+        with selectors.DefaultSelector() as selector:  # libpq would wait holding the GIL
+            selector.register(server.socket, selectors.EVENT_READ)
+            selector.select()
 
 
 def tables(tx: Transaction) -> list[str]:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 TYPES = {"SERIAL": "INTEGER"}
 SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
-_WATCH_SECONDS = 0.01
+_WATCH_SECONDS = 0.015
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
@@ -122,8 +122,8 @@ class SqliteTransaction(Transaction):
     def _insert(self, table: Table, rows: Sequence[Row]) -> None:
         self._in_chunks(_insert_sql, table, rows)
 
-    def _update(self, table: Table, rows: Iterable[Row]) -> None:
-        self._in_chunks(_update_sql, table, list(rows))
+    def _update(self, table: Table, rows: Sequence[Row]) -> None:
+        self._in_chunks(_update_sql, table, rows)
 
     def _in_chunks(
         self, sql: Callable[[Table, int], str], table: Table, rows: Sequence[Row]

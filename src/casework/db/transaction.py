@@ -82,7 +82,7 @@ class Transaction(ABC):
             for table, rows in inserts.items():
                 self._insert(table, rows)
             for table, changed in updates.items():
-                self._update(table, changed.values())
+                self._update(table, [*changed.values()])
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -136,7 +136,7 @@ class Transaction(ABC):
     def _insert(self, table: Table, rows: Sequence[Row]) -> None: ...
 
     @abstractmethod
-    def _update(self, table: Table, rows: Iterable[Row]) -> None: ...
+    def _update(self, table: Table, rows: Sequence[Row]) -> None: ...
 
     @abstractmethod
     def is_driver_error(self, error: Exception) -> bool: ...

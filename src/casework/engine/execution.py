@@ -67,7 +67,7 @@ class Execution:
         self._replica = replica
         self._planner: Planner | None = None
         self._busy = True  # loading or committing
-        self._over = False
+        self._over = self.has_ended = False
         self._setbacks = 0
         self._poked = False
         self._turn_scheduled = False
@@ -244,6 +244,7 @@ class Execution:
         if turn.leave is not None:
             if isinstance(turn.leave, Parking) and turn.leave.problem:
                 self._log.warning("%s needs repair: %s", self._name, turn.leave.problem)
+            self.has_ended = not isinstance(turn.leave, Parking)
             self._leave(keep=isinstance(turn.leave, Parking) and replica.problem is None)
         else:
             self._rest(again=plan.more or not only_attempts or not self.desk.jobs)

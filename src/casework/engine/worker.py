@@ -79,6 +79,7 @@ class Worker:
         self._cache: OrderedDict[RunKey, tuple[Replica, float]] = OrderedDict()
         self._advertised = 0
         self._may_have_strays = False
+        self._may_have_backlog = True
         self._wake = asyncio.Event()
         self._sweeper = Sweeper(database, clock, registry)
         self._does_chores = True  # not for the conformance kit, which must touch no other tenant
@@ -205,6 +206,7 @@ class Worker:
             keep, now = {each.claim.key for each in self._executions}, self._clock()
             await self._database.write(lambda tx: ownership.free_strays(tx, worker, now, keep))
             self._may_have_strays = False
+        self._may_have_backlog = True
         outlook = await self._database.read(lambda tx: claiming.look(tx, worker))
         if with_mail := set(outlook.with_mail):
             for each in self._executions:
@@ -213,7 +215,9 @@ class Worker:
         now = self._clock()
         due = [queue for queue in outlook.queues if queue.ready or queue.first <= now]
         room = self._concurrency - len(self._executions)
-        if due and room > 0 and self._host.bench.may_start() and await self._claim(due, now, room):
+        if not due:
+            self._may_have_backlog = False
+        elif room > 0 and self._host.bench.may_start() and await self._claim(due, now, room):
             return 0
         later = [queue.first - now for queue in outlook.queues if queue not in due]
         return min([self._poll_seconds, *(micros / SECOND for micros in later)])
@@ -226,14 +230,16 @@ class Worker:
         await self._take_lease()
 
     async def _claim(self, due: list[Queue], now: int, room: int) -> bool:
+        """Returns whether to look again at once."""
         host, worker = self._host, self._lease.worker
         self._may_have_strays, busy = True, {each.claim.key for each in self._executions}
         slots = self._registry.slots
         request = claiming.Request(worker, due, now, room, busy, slots, self._last_tenant)
-        claimed, self._last_tenant = await self._database.write(
+        claimed, self._last_tenant, more = await self._database.write(
             lambda tx: claiming.claim(tx, request)
         )
         self._may_have_strays = False
+        self._may_have_backlog = more or not claimed or any(queue.name in slots for queue in due)
         begun, wanted = [], []
         for row, with_mail in claimed:
             replica, _ = self._cache.pop((row.tenant, row.id), (None, 0))
@@ -248,7 +254,7 @@ class Worker:
             loaded = [error] * len(begun)
         for each, found in zip(begun, loaded, strict=True):
             each.begin(found)
-        return bool(claimed or self._last_tenant)
+        return more
 
     def _left(self, gone: Execution, replica: Replica | None) -> None:
         del self._executions[gone]
@@ -259,7 +265,9 @@ class Worker:
             self._cache[gone.claim.key] = (replica, self._loop.time() + _CACHE_SECONDS)
             if len(self._cache) > _MAX_CACHED:
                 self._evict(next(iter(self._cache)))
-        self._wake.set()
+        # Looking in vain would only compete with whoever now fetches the run's result.
+        if self._may_have_backlog or self._stopping or not gone.has_ended:
+            self._wake.set()
 
     def _evict(self, key: RunKey) -> None:
         if cached := self._cache.pop(key, None):

@@ -43,4 +43,8 @@ def read(tx: Transaction, row: RunRow) -> list[Letter]:
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    tx.among("DELETE FROM mailbox WHERE position IN ({})", (), positions)
+    sql = "DELETE FROM mailbox WHERE position IN ({})"
+    if len(positions) == 1:  # which then travels with the commit
+        tx.execute(sql.format("?"), *positions)
+    else:
+        tx.among(sql, (), positions)

@@ -57,6 +57,8 @@ class Claimed(NamedTuple):
     #: Each with whether it may have mail.
     runs: list[tuple[RunRow, bool]]
     after: str
+    #: Whether a look may find more at once.
+    more: bool
 
 
 def look(tx: Transaction, worker: str) -> Outlook:
@@ -83,10 +85,10 @@ def look(tx: Transaction, worker: str) -> Outlook:
 
 def claim(tx: Transaction, request: Request) -> Claimed:
     if not ownership.hold_worker(tx, request.worker, "FOR KEY SHARE"):
-        return Claimed([], request.after)
-    for queue in request.due:
-        if not queue.ready:
-            _wake_sleepers(tx, queue.name, request.now)
+        return Claimed([], request.after, more=False)
+    woke = [queue.name for queue in request.due if not queue.ready]
+    for name in woke:
+        _wake_sleepers(tx, name, request.now)
     lanes = _lanes(tx, request, request.after) or (request.after and _lanes(tx, request, "")) or {}
     tenants = sorted(lanes)[: request.room]
     tx.lock_names(
@@ -103,7 +105,10 @@ def claim(tx: Transaction, request: Request) -> Claimed:
             row.owner, row.generation = request.worker, row.generation + 1
             row.ready, row.wake_at, row.unread, row.waiting_for = 0, None, 0, None
             rows.save(tx, row)
-    return Claimed(claimed, tenants[-1] if len(lanes) > len(tenants) else "")
+    after = tenants[-1] if len(lanes) > len(tenants) else ""
+    # A lone tenant's share was all the room, so what it has left over is not to be had.
+    drained = len(lanes) == 1 and not request.after and len(claimed) < request.room
+    return Claimed(claimed, after, more=bool(after or (claimed and (woke or not drained))))
 
 
 def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
