@@ -2,6 +2,8 @@
 
 import pytest
 
+from casework.journal import rows
+
 from support import reaches, sql
 from support.plans import multiply, scans
 from support.scenes import register_echo, register_waiter, start_waiting
@@ -91,3 +93,23 @@ async def test_first_pages_do_not_read_history(app, history, costs):
 async def test_the_measure_sees_the_scan_that_a_search_needs(app, history, costs):
     await app.runs.list(search="no such text")
     assert scans(costs)
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+async def test_a_tenant_newer_than_the_statistics_finds_a_run_by_its_key(app, db):
+    run = await app.start(register_echo(app))
+    multiply(db, "runs", "true", id="'old' || i")
+    sql(db, "ANALYZE runs")
+    multiply(db, "runs", f"id = '{run.id}'", id="'new' || i", tenant="'new'")
+
+    def indexes_used(tx):
+        scans = (
+            "SELECT indexrelid::regclass::text, pg_stat_get_xact_numscans(indexrelid)"
+            " FROM pg_index WHERE indrelid = 'runs'::regclass"
+        )
+        before = set(tx.all(scans))
+        rows.store(tx, rows.get(tx, "new", "new7"))
+        rows.lock_those_free(tx, [("new", "new8")])
+        return [index for index, _ in set(tx.all(scans)) - before]
+
+    assert await app._database.write(indexes_used) == ["runs_pkey"]

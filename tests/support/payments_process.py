@@ -52,10 +52,10 @@ def at_commit(when, number, fault):
         from casework.db.sqlite import Sqlite as Driver
     real_commit = Driver._commit
 
-    def commit(*arguments, write):
-        if write:
+    def commit(*arguments, **how):
+        if how.get("write", True):
             before()
-        real_commit(*arguments, write=write)
+        real_commit(*arguments, **how)
         after()
 
     Driver._commit = commit

@@ -41,7 +41,7 @@ async def test_a_program_that_is_connected_to_postgresql_is_shut_out(postgres_db
     async with App(postgres_db) as website, App(postgres_db) as operator:
         await website.cases.open("claim")
         await operator.db.move(sqlite_db)
-        for use in (website.cases.list, lambda: website.cases.open("claim")):
+        for use in (website.db.migrate, website.cases.list, lambda: website.cases.open("claim")):
             with pytest.raises(Invalid, match="has been moved"):
                 await use()
 

@@ -66,7 +66,10 @@ def gate(format: int) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _with_psycopg_marks(sql: str) -> str:
+def _in_dialect(sql: str) -> str:
+    # The planner takes a tenant that is newer than its statistics for empty, and would then look
+    # for an id in any of that tenant's indexes. A subquery hides which tenant it is.
+    sql = re.sub(r"tenant = \?(?= AND (\w+\.)?id (=|IN) )", "tenant = (SELECT ?)", sql)
     return sql.replace("%", "%%").replace("?", "%s")
 
 
@@ -144,7 +147,7 @@ class PostgresTransaction(Transaction):
         return list({position for (position,) in found})
 
     def with_values(self, sql: str, values: Row) -> str:
-        return self._cursor.mogrify(_with_psycopg_marks(sql), values) if values else sql
+        return self._cursor.mogrify(_in_dialect(sql), values) if values else sql
 
     def send(self) -> None:
         script, self._unsent = ";\n".join(self._unsent), []
@@ -292,8 +295,10 @@ class Postgres(driver.Driver):
                 if tx.signals:
                     tx.execute(f"NOTIFY casework, '{self._sender}'")
                 tx.execute("COMMIT")
-                self._commit(connection, tx, write=True)
-            elif connection.pgconn.transaction_status != pq.TransactionStatus.IDLE:
+                self._commit(connection, tx)
+            else:
+                if connection.pgconn.transaction_status == pq.TransactionStatus.IDLE:
+                    tx.send()  # even a read of nothing must pass the gate
                 connection.pgconn.send_query(b"COMMIT")
         except BaseException:
             try:
@@ -303,11 +308,11 @@ class Postgres(driver.Driver):
             raise
         return result, tx.signals
 
-    def _commit(self, connection: Connection, tx: PostgresTransaction, *, write: bool) -> None:
+    def _commit(self, connection: Connection, tx: PostgresTransaction) -> None:
         try:
             tx.send()
         except psycopg.Error:
-            if write and connection.closed:
+            if connection.closed:
                 problem = "the connection to PostgreSQL broke during a commit"
                 raise Unavailable(problem, may_have_committed=True) from None
             raise

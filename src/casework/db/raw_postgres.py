@@ -91,7 +91,7 @@ class RawPostgres(RawStore):
         with self.explaining():
             self.tx.execute(f"NOTIFY casework, '{os.urandom(8).hex()}'")
             self.tx.execute("COMMIT")
-            self._server._commit(self._connection, self.tx, write=True)
+            self._server._commit(self._connection, self.tx)
         self._tx = None
 
     def load(self, table: Table, rows: Sequence[Row]) -> None:

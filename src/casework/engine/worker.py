@@ -219,7 +219,7 @@ class Worker:
             self._may_have_backlog = False
         elif room > 0 and self._host.bench.may_start() and await self._claim(due, now, room):
             return 0
-        later = [queue.first - now for queue in outlook.queues if queue not in due]
+        later = [queue.first - self._clock() for queue in outlook.queues if queue not in due]
         return min([self._poll_seconds, *(micros / SECOND for micros in later)])
 
     async def _start_afresh(self) -> None:
