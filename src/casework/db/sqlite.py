@@ -1,5 +1,6 @@
 """SQLite: one file, for any number of processes on one machine."""
 
+import os
 import re
 import sqlite3
 import time
@@ -24,6 +25,7 @@ T = TypeVar("T")
 TYPES = {"SERIAL": "INTEGER"}
 SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
 _WATCH_SECONDS = 0.015
+_TICKS_TO_REST = 10
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
@@ -164,6 +166,22 @@ class _Appender:
 
     def close(self) -> None:
         """It has no connection of its own."""
+
+
+class _Stillness:
+    """How many looks in a row have found a file unchanged. That is half the cost of a query."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._changed_at, self._looks = path, 0, 0
+
+    def count(self) -> int:
+        try:
+            changed_at = os.stat(self._path).st_mtime_ns
+        except OSError:
+            return 0
+        self._looks = self._looks + 1 if changed_at == self._changed_at else 0
+        self._changed_at = changed_at
+        return self._looks
 
 
 class Sqlite(driver.Driver):
@@ -333,8 +351,11 @@ class Sqlite(driver.Driver):
     def watch(
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
     ) -> None:
-        seen = None
+        seen, log = None, _Stillness(f"{self.path}-wal")
         while pause(_WATCH_SECONDS):
+            # A commit shows only some time after its write, and the file's time is coarse.
+            if (still := log.count()) > _TICKS_TO_REST and still % _TICKS_TO_REST:
+                continue
             with suppress(sqlite3.Error, CaseworkError):
                 # Asked on the writer's connection, the version ignores this process's commits.
                 connection = writer.take()
