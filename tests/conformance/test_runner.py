@@ -9,6 +9,7 @@ import pytest
 from casework import App, Invalid
 from casework.cases.part import Cases
 from casework.cli import main
+from casework.db.schema import FORMAT
 from casework.testing import conformance
 
 from support import PATIENCE, sql, until
@@ -53,7 +54,7 @@ async def test_cancelling_removes_the_tenants_even_from_a_table_added_later(db, 
     while running.cancel():  # again and again, also during the clean-up
         await asyncio.sleep(0)
     assert running.cancelled()
-    assert every_row(db) == {"casework_format": [(1,)], "later": [("default",)]}
+    assert every_row(db) == {"casework_format": [(FORMAT,)], "later": [("default",)]}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

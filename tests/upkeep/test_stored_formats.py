@@ -13,14 +13,18 @@ from support.firm import Firm
 from support.upkeep import FORMATS, slow_on_postgres
 
 
-@pytest.fixture(params=range(1, schema.FORMAT + 1))
+@pytest.fixture(params=sorted(FORMATS.glob("*.sqlite.xz")), ids=lambda path: path.name[:4])
 async def stored(request, tmp_path):
     """The stored file, migrated."""
     path = tmp_path / "stored.db"
-    path.write_bytes(lzma.decompress((FORMATS / f"{request.param:04}.sqlite.xz").read_bytes()))
+    path.write_bytes(lzma.decompress(request.param.read_bytes()))
     async with App(path) as app:
         await app.db.migrate()
     return str(path)
+
+
+def test_every_earlier_format_has_its_store():
+    assert all((FORMATS / f"{each:04}.sqlite.xz").exists() for each in range(1, schema.FORMAT))
 
 
 async def test_it_has_the_schema_of_a_new_store(stored, sqlite_db):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from casework.db.transaction import Transaction
 from casework.errors import Corrupt, Invalid
 
-FORMAT = 1
+FORMAT = 2
 #: Holds a folder for each format, whose files make that format of the one before.
 MIGRATIONS = Path(__file__).parent / "migrations"
 _STATEMENT = re.compile(r"(?s)(?:\$\$.*?\$\$|[^;])+")  # a function's body has semicolons too

@@ -123,7 +123,14 @@ TABLES = {
 #: The index of memories' words, which each database keeps in its own way.
 WORDS = "memory_words"
 #: These describe one store and its processes, and are carried to no other.
-LOCAL = ("casework_format", "casework_seal", "casework_receipts", "workers", "worker_queues")
+LOCAL = (
+    "casework_format",
+    "casework_seal",
+    "casework_receipts",
+    "casework_home",
+    "workers",
+    "worker_queues",
+)
 
 _OWNERS = {link.table for declared in TABLES.values() for link in declared.links if link.owned}
 
