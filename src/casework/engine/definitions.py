@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from casework import codec
 from casework.cases.store import Matter
+from casework.engine import transport
 from casework.engine.permissions import Approval, Locks
 from casework.errors import Invalid
 from casework.journal.entries import CallKind, Cause
@@ -213,6 +214,8 @@ class CallDefinition(Definition):
 
     def meaning(self, error: BaseException) -> Cause | None:
         """What an effect's exception says, by its nearest listed class. `None` leaves doubt."""
+        if self.kind is not CallKind.STEP and transport.lost_reply(error):
+            return None
         for cls in type(error).__mro__:
             if cls in self.fails_on:
                 return Cause.REFUSED
