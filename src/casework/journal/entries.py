@@ -24,6 +24,7 @@ class Kind(StrEnum):
     REVOKED = "revoked"
     MOVED = "moved"
     DETACHED = "detached"
+    FLAGGED = "flagged"  # someone should compare the run with the outside system
     COPIED = "copied"
     TRUSTED = "trusted"  # its copy is known to be up to date
     NOTED = "noted"  # a message for its code, such as an edit to its graph

@@ -22,6 +22,8 @@ class Ending(Struct, frozen=True):
     body: bytes | None = None
     #: Whether waits or children were left open, as after a cancel by force.
     loose_ends: bool = False
+    #: Whether it may ever have waited for an event.
+    had_waits: bool = True
     #: Of a failure: where in the journal it began, for a retry.
     facts: dict[str, Any] = {}
     #: Starts the run that goes on in this one's place, and returns its id.
