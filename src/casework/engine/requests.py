@@ -82,6 +82,10 @@ class Request:
         """What must commit together with the record of this call."""
         return None
 
+    def vet(self, call: CallState, mail: Entry) -> tuple[Entry | None, Action | None]:
+        """What to record of mail that would end the call, and what must commit with that."""
+        return mail, None
+
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         """Raises `Invalid` if today's code cannot hold what was recorded."""
         if ending.kind is Kind.FAILED:
