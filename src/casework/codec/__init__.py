@@ -1,11 +1,21 @@
 """Values and exceptions as JSON, and back, without pickling or importing anything."""
 
 from casework.codec.decoding import Snapshot, adopt, decode, load, parse, plain, typed
-from casework.codec.encoding import canonical, digest, dump, encode, is_bare, is_default, store
+from casework.codec.encoding import (
+    Encoded,
+    canonical,
+    digest,
+    dump,
+    encode,
+    is_bare,
+    is_default,
+    store,
+)
 from casework.codec.shapes import ANY, Shape, hints
 
 __all__ = [
     "ANY",
+    "Encoded",
     "Shape",
     "Snapshot",
     "adopt",

@@ -42,9 +42,9 @@ def decode(tree: Any, shape: Shape, row: object) -> Any:
     return _Decoder(str(row), loose=False).run(tree, shape)
 
 
-def plain(tree: Any, row: str) -> Any:
-    """The value without its classes: objects as dicts, and enum members as their values."""
-    return _Decoder(row, loose=True).run(tree, ANY)
+def plain(tree: Any, row: str, keep: Shape = ANY) -> Any:
+    """Objects as dicts and enum members as their values, but for the classes that `keep` names."""
+    return _Decoder(row, loose=True).run(tree, keep)
 
 
 def load(data: bytes | str | None, row: str) -> Any:

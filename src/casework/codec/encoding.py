@@ -37,6 +37,15 @@ class Refused(Exception):
         return Invalid(f"{what}{f' at {path}' if path else ''} {self.problem}", path=path)
 
 
+class Encoded:
+    """A tree where a value is expected. It is stored as it is, so its classes need not be known."""
+
+    __slots__ = ("tree",)
+
+    def __init__(self, tree: Any) -> None:
+        self.tree = tree
+
+
 def is_bare(value: Any) -> bool:
     """Whether the value is its own tree, its own canonical form and its own copy."""
     cls = type(value)
@@ -210,6 +219,8 @@ class _Encoder:
 
     def instance(self, value: Any, shape: Shape, depth: int) -> Any:
         cls = type(value)
+        if cls is Encoded:
+            return value.tree
         kind = family(cls)
         if kind is None or (kind == "textual" and not self.objects_deep):
             raise Refused(f"is of type {cls.__qualname__}, which cannot be stored")

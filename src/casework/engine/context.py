@@ -15,7 +15,7 @@ from casework.deadlines.records import Deadline
 from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
 from casework.engine.instance import Instance, Restarting
 from casework.engine.loop import running_run_loop
-from casework.engine.requests import ChildRequest, TimerRequest, WaitRequest
+from casework.engine.requests import ChildRequest, GraphRequest, TimerRequest, WaitRequest
 from casework.erasure.parts import RunCases
 from casework.errors import Invalid
 from casework.events.part import Events
@@ -210,7 +210,7 @@ class Context:
             find = Operation("graph.pin", {"name": workflow}, codec.ANY, pin)
             if pinned := await self._instance.call(DataRequest(find)):
                 launch = registry.launch_graph(pinned, input)._replace(limits=check_limits(limits))
-                return await self._instance.call(ChildRequest(launch, codec.ANY))
+                return await self._instance.call(GraphRequest(launch, codec.ANY))
         definition = registry.workflow(workflow)
         request = ChildRequest(definition.launch(input, check_limits(limits)), definition.returns)
         return await self._instance.call(request)

@@ -285,6 +285,15 @@ class ChildRequest(Request):
         return start_or_refuse
 
 
+class GraphRequest(ChildRequest):
+    """A child that runs a graph. No annotation names its result's classes, so models are maps."""
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        if ending.kind is Kind.FAILED:
+            return super().outcome(call, ending)
+        return codec.load(ending.body, str(call)), None
+
+
 def show(name: str, arguments: dict[str, Any] | None, digest: str) -> str:
     """A call as a person would write it."""
     if arguments is not None:
