@@ -7,11 +7,27 @@ import pytest
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = sorted(DOCS.rglob("*.md"))
+SLOW_TO_IMPORT = re.compile(r"^(import|from) (stripe|boto3|django|sqlalchemy|aiohttp)\b", re.M)
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def program(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.M | re.S)
+
+
+def links(page):
+    """Each link to a file of the project, as that file and the anchor in it."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, anchor
 
 
 def run(page, folder):
@@ -24,26 +40,32 @@ def run(page, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [*filter(program, PAGES[1:])], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] if SLOW_TO_IMPORT.search(program(page)) else [])
+        for page in filter(program, PAGES)
+    ],
+    ids=name,
+)
 def test_the_examples_on_a_page_run_as_one_program(page, tmp_path):
     run(page, tmp_path)
 
 
 def test_the_readme_example_prints_the_same_receipt_when_run_twice(tmp_path):
-    first = run(PAGES[0], tmp_path)
+    first = run(README, tmp_path)
     assert re.fullmatch(r"paid INV-7, reference [0-9a-f]{32}\n", first)
-    assert run(PAGES[0], tmp_path) == first
+    assert run(README, tmp_path) == first
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", PAGES[0].read_text("utf-8")))
-    assert listed == {page.name for page in PAGES[1:]}
+def test_every_page_is_listed_in_an_index():
+    listed = {target for index in DOCS.rglob("index.md") for target, _ in links(index)}
+    assert set(PAGES) - listed == {DOCS / "index.md"}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md", *PAGES], ids=name)
 def test_links_between_pages_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
-        target = page.parent / path if path else page
-        assert target.exists(), path
-        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+    for target, anchor in links(page):
+        assert target.exists(), target
+        headings = re.findall(r"^#+ (.*)", prose(target), re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -1,4 +1,4 @@
-"""Builds docs/cli.md from the commands' own help. Run as a script, it rewrites that page."""
+"""Builds the manual's page of commands from their help. Run as a script, it rewrites that page."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import typer.main
 
 from casework.cli import program
 
-PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "cli.md"
 SHARED = ("db", "tenant", "as_json", "help")
 
 INTRODUCTION = """\

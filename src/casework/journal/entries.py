@@ -1,4 +1,4 @@
-"""The records of a journal. docs/architecture.md says what each kind means, and its payload."""
+"""The records of a journal. docs/internals/architecture.md gives each kind and its payload."""
 
 from enum import StrEnum
 from typing import Any
