@@ -1,6 +1,6 @@
 import random
 import sys
-from collections import OrderedDict, defaultdict, namedtuple
+from collections import UserDict
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -85,10 +85,6 @@ async def test_a_call_and_the_workflow_cannot_change_each_others_values(app, eit
     assert await finish(app, watch) == (["mine"], [1])
 
 
-class Text(str):
-    pass
-
-
 UNSTORABLE = [
     object(),
     len,
@@ -97,10 +93,8 @@ UNSTORABLE = [
     range(3),
     Fraction(1, 3),
     bytearray(b"x"),
-    Text("x"),
-    OrderedDict(),
-    defaultdict(list),
-    namedtuple("Point", "x")(1),
+    UserDict(),
+    type("Lines", (list,), {})(),
 ]
 
 

@@ -1,5 +1,6 @@
 """Values and exceptions as JSON, and back, without pickling or importing anything."""
 
+from casework.codec.annotations import hint, hints
 from casework.codec.decoding import Snapshot, adopt, decode, load, parse, plain, typed
 from casework.codec.encoding import (
     Encoded,
@@ -11,7 +12,7 @@ from casework.codec.encoding import (
     is_default,
     store,
 )
-from casework.codec.shapes import ANY, Shape, hints
+from casework.codec.shapes import ANY, Shape
 
 __all__ = [
     "ANY",
@@ -24,6 +25,7 @@ __all__ = [
     "digest",
     "dump",
     "encode",
+    "hint",
     "hints",
     "is_bare",
     "is_default",

@@ -1,16 +1,19 @@
 """JSON back to values. Classes come from the annotation; no constructor or validator runs."""
 
 import base64
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgspec
 
-from casework.codec.encoding import encode_with_classes
+from casework.codec import factories, shapes
+from casework.codec.encoding import FACTORIES, encode_with_classes
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_name
 from casework.errors import Corrupt, Invalid
 
@@ -44,7 +47,7 @@ def decode(tree: Any, shape: Shape, row: object) -> Any:
 
 def plain(tree: Any, row: str, keep: Shape = ANY) -> Any:
     """Objects as dicts and enum members as their values, but for the classes that `keep` names."""
-    return _Decoder(row, loose=True).run(tree, keep)
+    return _Decoder(row, loose=True, bare=keep is ANY).run(tree, keep)
 
 
 def load(data: bytes | str | None, row: str) -> Any:
@@ -99,9 +102,12 @@ def _hashable(value: Any) -> Any:
 
 
 class _Decoder:
-    __slots__ = ("classes", "loose", "row")
+    __slots__ = ("bare", "classes", "loose", "row")
 
-    def __init__(self, row: str, *, loose: bool, classes: dict[str, type] | None = None) -> None:
+    def __init__(
+        self, row: str, *, loose: bool, bare: bool = False, classes: dict[str, Any] | None = None
+    ) -> None:
+        self.bare = bare  # whether only the built-in containers are wanted
         self.classes = classes or {}
         self.row = row
         self.loose = loose
@@ -122,28 +128,51 @@ class _Decoder:
         tag = tree["$"]
         if tag in _LEAVES:
             return _LEAVES[tag](tree["v"])
-        if tag in ("object", "enum", "textual"):
+        if tag in ("object", "enum", "textual", "scalar"):
             return self.instance(tree, shape)
+        if "names" in tree and not self.bare:
+            return self.named_tuple(tree, shape)
         items = [self.value(item, shape) for item in tree["v"]]
+        special = "as" in tree and not self.bare
         if tag == "tuple":
-            return tuple(items)
+            return deque(items, tree["maxlen"]) if special else tuple(items)
         if tag == "dict":
-            return dict(zip(map(_hashable, items[::2]), items[1::2], strict=True))
+            mapping = dict(zip(map(_hashable, items[::2]), items[1::2], strict=True))
+            return self.special_mapping(tree, mapping) if special else mapping
         return {"set": set, "frozenset": frozenset}[tag](map(_hashable, items))
+
+    def special_mapping(self, tree: dict[str, Any], mapping: dict[Any, Any]) -> Any:
+        if tree["as"] == "defaultdict":
+            factory = tree.get("factory", "")
+            return defaultdict(self.classes.get(factory) or FACTORIES.get(factory), mapping)
+        return {"Counter": Counter, "OrderedDict": OrderedDict}[tree["as"]](mapping)
+
+    def named_tuple(self, tree: dict[str, Any], shape: Shape) -> Any:
+        cls: Any = self.classes.get(tree["class"]) or shape.pick(tree["class"])
+        members = shape.members(cls) if cls else {}
+        cls = cls or _stand_in(short_name(tree["class"]), *tree["names"])
+        stored = zip(tree["names"], tree["v"], strict=True)
+        values = cls._field_defaults | {k: self.value(v, members.get(k, shape)) for k, v in stored}
+        if lacking := [name for name in cls._fields if name not in values]:
+            raise Invalid(f"{self.row} lacks {cls.__name__}.{lacking[0]}, which has no default")
+        return tuple.__new__(cls, [values[name] for name in cls._fields])
 
     def instance(self, tree: dict[str, Any], shape: Shape) -> Any:
         cls: Any = self.classes.get(tree["class"]) or shape.pick(tree["class"])
         if cls is None and not self.loose:
-            cls = self.renamed(tree, shape)
+            cls = shapes.standard(tree["class"]) or self.renamed(tree, shape)
         if tree["$"] == "object":
-            shapes = shape.members(cls) if cls else {}
-            values = {k: self.value(v, shapes.get(k, ANY)) for k, v in tree["v"].items()}
-            return self.build(cls, values, tree) if cls else values
+            members = shape.members(cls) if cls else {}
+            values = {k: self.value(v, members.get(k, ANY)) for k, v in tree["v"].items()}
+            return self.build(cls, values, tree, shape) if cls else values
         content = self.value(tree["v"], ANY) if "v" in tree else tree["name"]
         if cls is None:
             return content
         if tree["$"] == "enum" and tree["name"] in cls.__members__:
             return cls[tree["name"]]
+        if tree["$"] == "scalar" and not shapes.is_numpy(cls):
+            base: Any = type(content)
+            return _with_attributes(base.__new__(cls, content), self.private(cls, tree, shape))
         try:
             return cls(content)
         except ValueError:
@@ -163,23 +192,45 @@ class _Decoder:
             raise Invalid(f"{self.row} holds a {name}, which its annotation no longer names")
         return candidates[0]
 
-    def build(self, cls: Any, values: dict[str, Any], tree: dict[str, Any]) -> Any:
-        state = {}
+    def private(self, cls: type, tree: dict[str, Any], shape: Shape) -> dict[str, Any]:
+        stored = tree.get("private")
+        if not stored:
+            return {}
+        strict = _Decoder(self.row, loose=False, classes=self.classes)
+        return {name: strict.value(item, shape.private(cls, name)) for name, item in stored.items()}
+
+    def build(self, cls: Any, values: dict[str, Any], tree: dict[str, Any], shape: Shape) -> Any:
+        state, filled = {}, {}
         for name, default in fields(cls).items():
             if name in values:
                 state[name] = values[name]
             elif default is not None:
-                state[name] = default()
+                state[name] = filled[name] = default()
             elif is_model(cls) or cls.__dataclass_fields__[name].init:
                 raise Invalid(f"{self.row} lacks {cls.__name__}.{name}, which has no default")
-        private = self.value(tree.get("private", {}), ANY)
+        private = self.private(cls, tree, shape)
         built = object.__new__(cls)
+        if filled:
+            factories.note_filled(built, filled)
         if is_model(cls):
             built.__setstate__(_model_state(cls, state, values, private, tree.get("unset", ())))
-        else:
-            for name, item in (state | private if hasattr(built, "__dict__") else state).items():
-                object.__setattr__(built, name, item)
-        return built
+            return built
+        return _with_attributes(built, state | {k: v for k, v in private.items() if k not in state})
+
+
+def _with_attributes(built: Any, attributes: dict[str, Any]) -> Any:
+    for name, item in attributes.items():
+        try:
+            object.__setattr__(built, name, item)
+        except AttributeError:  # the class has since got slots, or a property of that name
+            continue
+    return built
+
+
+@lru_cache(maxsize=256)
+def _stand_in(name: str, *fields: str) -> type:
+    """For a named tuple whose class no annotation names. It is equal, and has the same fields."""
+    return namedtuple(name if name.isidentifier() else "Record", fields, rename=True)
 
 
 def _model_state(
@@ -190,7 +241,8 @@ def _model_state(
     extra = None
     if cls.model_config.get("extra") == "allow":
         extra = {name: item for name, item in values.items() if name not in state}
-    for name, attribute in cls.__private_attributes__.items():
+    declared = cls.__private_attributes__
+    for name, attribute in declared.items():
         if name not in private:
             factory = attribute.default_factory
             if (
@@ -198,8 +250,10 @@ def _model_state(
             ) is not PydanticUndefined:
                 private[name] = default
     return {
-        "__dict__": state,
+        "__dict__": {k: v for k, v in private.items() if k not in declared} | state,
         "__pydantic_fields_set__": {*state, *(extra or ())}.intersection(values).difference(unset),
         "__pydantic_extra__": extra,
-        "__pydantic_private__": private if cls.__private_attributes__ else None,
+        "__pydantic_private__": {k: private[k] for k in declared if k in private}
+        if declared
+        else None,
     }

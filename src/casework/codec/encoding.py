@@ -2,18 +2,25 @@
 
 import base64
 import hashlib
+import inspect
 import math
 import re
-from collections.abc import Callable, Iterable
+import types
+import typing
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from functools import partial
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgspec
 
+from casework.codec import factories, shapes
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, label, unparametrized
 from casework.errors import Invalid
 
@@ -66,9 +73,10 @@ def canonical(value: Any, shape: Shape, what: str) -> Any:
     return _Encoder(what, canonical=True).run(value, shape)
 
 
-def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, type]]:
+def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, Any]]:
     """The tree, and the classes met in it, for a copy that never leaves this process."""
     encoder = _Encoder(what)
+    encoder.stays = True
     return encoder.run(value, ANY), encoder.classes
 
 
@@ -113,6 +121,13 @@ def _without_trailing_zeros(amount: Decimal) -> Decimal:
     return amount.normalize(exact) if amount else Decimal(0)
 
 
+_COLLECTIONS = {deque, OrderedDict, Counter, defaultdict}
+#: What a stored `defaultdict` can have as its factory.
+FACTORIES = {
+    cls.__name__: cls
+    for cls in (list, dict, set, tuple, int, float, bool, str, Decimal, Counter, deque, timedelta)
+}
+
 _LEAVES: dict[type, tuple[str, Callable[[Any], Any]]] = {
     Decimal: ("decimal", str),
     UUID: ("uuid", str),
@@ -125,7 +140,7 @@ _LEAVES: dict[type, tuple[str, Callable[[Any], Any]]] = {
 
 
 class _Encoder:
-    __slots__ = ("canonical", "checked", "classes", "objects_deep", "size", "what")
+    __slots__ = ("canonical", "checked", "classes", "objects_deep", "size", "stays", "what")
 
     def __init__(self, what: str, *, checked: bool = False, canonical: bool = False) -> None:
         self.what = what
@@ -133,7 +148,8 @@ class _Encoder:
         self.canonical = canonical
         self.size = 0  # a lower bound, to stop early on a value that shares its parts
         self.objects_deep = 0
-        self.classes: dict[str, type] = {}
+        self.classes: dict[str, Any] = {}
+        self.stays = False  # in this process, where `classes` goes with the tree
 
     def run(self, value: Any, shape: Shape) -> Any:
         try:
@@ -182,7 +198,7 @@ class _Encoder:
         if cls is set or cls is frozenset:
             members = sorted(self.items(value, shape, depth), key=_to_sorted_text)
             return {"$": cls.__name__, "v": members}
-        return self.instance(value, shape, depth)
+        return (self.collection if cls in _COLLECTIONS else self.instance)(value, shape, depth)
 
     def leaf(self, tag: str, content: Any) -> Any:
         self.count(len(content) + len(tag))
@@ -217,35 +233,91 @@ class _Encoder:
         # Flat, so that a value at the depth limit stays within the JSON parser's own.
         return {"$": "dict", "v": [part for pair in pairs for part in pair]}
 
+    def collection(self, value: Any, shape: Shape, depth: int) -> Any:
+        """A tuple or a dict to any reader that does not care for the class."""
+        cls = type(value)
+        if cls is deque:
+            members = self.items(value, shape, depth)
+            return {"$": "tuple", "v": members, "as": "deque", "maxlen": value.maxlen}
+        if self.canonical and cls is not OrderedDict:
+            return self.mapping(value, shape, depth)
+        tree = {"$": "dict", "as": cls.__name__}
+        if factory := getattr(value, "default_factory", None):
+            factory = typing.get_origin(factory) or factory
+            if factory in FACTORIES.values():
+                tree["factory"] = factory.__name__
+            elif self.stays:
+                tree["factory"] = f"factory {len(self.classes)}"
+                self.classes[tree["factory"]] = factory
+            elif defaultdict in shape.named:
+                raise Refused("is a defaultdict whose factory cannot be stored: use a dict")
+            else:
+                return self.mapping(value, shape, depth)
+        parts = (part for pair in value.items() for part in pair)
+        return tree | {"v": self.items(parts, shape, depth)}
+
     def instance(self, value: Any, shape: Shape, depth: int) -> Any:
         cls = type(value)
         if cls is Encoded:
             return value.tree
         kind = family(cls)
-        if kind is None or (kind == "textual" and not self.objects_deep):
+        is_secret = kind == "textual" and hasattr(value, "get_secret_value")
+        if kind is None or (is_secret and not self.objects_deep):
             raise Refused(f"is of type {cls.__qualname__}, which cannot be stored")
         annotated = shape.pick(label(cls))
-        if self.checked and (annotated is None or label(annotated) != label(cls)):
-            raise Refused(f"is of type {cls.__qualname__}, which its annotation does not name")
+        unnamed = self.checked and (annotated is None or label(annotated) != label(cls))
+        if kind == "scalar" and (unnamed or self.canonical):
+            if unnamed and getattr(value, "__dict__", None) and not _base_is_named(cls, shape):
+                raise _unnamed(cls, shape)  # it has more to it than its value
+            return self.value(_scalar(value), ANY, depth)
+        if unnamed and kind == "enum" and _base_is_named(cls, shape):
+            return self.value(_scalar(value), ANY, depth)
+        if unnamed and kind != "tuple" and not shapes.standard(label(cls)):
+            raise _unnamed(cls, shape)
         tree: dict[str, Any] = {"$": kind}
         if not self.canonical:
             tree["class"] = label(cls)
             self.classes[label(cls)] = cls
-        elif kind != "textual" and annotated not in shape.classes[:1]:
+        elif kind in ("object", "enum") and annotated not in shape.leading:
             # The class that is annotated first goes unnamed, so renaming it changes no digest.
             tree["class"] = unparametrized(cls).__name__
         if kind == "textual":
-            text = value.get_secret_value() if hasattr(value, "get_secret_value") else str(value)
-            tree["v"] = self.value(text, ANY, depth)
+            tree["v"] = self.value(
+                value.get_secret_value() if is_secret else str(value), ANY, depth
+            )
         elif kind == "enum":
             self.member(tree, value, depth)
+        elif kind == "tuple":
+            self.named_tuple(tree, value, shape, annotated, depth)
         else:
             self.objects_deep += 1
-            tree["v"] = self.fields(value, shape.members(annotated or cls), depth)
-            self.objects_deep -= 1
+            if kind == "scalar":
+                tree["v"] = self.value(_scalar(value), ANY, depth)
+            else:
+                tree["v"] = self.fields(value, shape.members(annotated or cls), depth)
             if not self.canonical:
-                _add_private_state(tree, value)
+                self.private_state(tree, value, shape, depth)
+            self.objects_deep -= 1
         return tree
+
+    def named_tuple(
+        self, tree: dict[str, Any], value: Any, shape: Shape, annotated: type | None, depth: int
+    ) -> None:
+        members = shape.members(annotated) if annotated else {}
+        tree["v"] = [
+            self.attribute(name, item, members.get(name, shape), depth)
+            for name, item in zip(value._fields, value, strict=True)
+        ]
+        if not self.canonical:
+            tree["names"] = list(value._fields)
+
+    def attribute(self, name: str, item: Any, shape: Shape, depth: int) -> Any:
+        self.count(len(name))
+        try:
+            return self.value(item, shape, depth + 1)
+        except Refused as refusal:
+            refusal.path.append(f".{name}")
+            raise
 
     def member(self, tree: dict[str, Any], member: Any, depth: int) -> None:
         with suppress(Refused):  # a member is found by name if its value cannot be stored
@@ -253,23 +325,124 @@ class _Encoder:
         if not self.canonical or "v" not in tree:
             tree["name"] = member.name
 
-    def fields(self, value: Any, shapes: dict[str, Shape], depth: int) -> dict[str, Any]:
+    def fields(self, value: Any, members: dict[str, Shape], depth: int) -> dict[str, Any]:
         encoded = {}
         extra = getattr(value, "__pydantic_extra__", None) or {}
+        drawn = shapes.drawn_fields(type(value)) if self.canonical else ()
         for name, default in {**fields(type(value)), **dict.fromkeys(extra)}.items():
             if name not in extra and not hasattr(value, name):
                 continue
             item = extra[name] if name in extra else getattr(value, name)
-            shape = shapes.get(name, ANY)
+            shape = members.get(name, ANY)
             self.count(len(name))
-            try:
+            try:  # not through `attribute`, to spare the stack a frame at each level
                 tree = self.value(item, shape, depth + 1)
             except Refused as refusal:
                 refusal.path.append(f".{name}")
                 raise
-            if not (self.canonical and default and is_default(tree, default(), shape)):
-                encoded[name] = tree
+            if self.canonical and default:
+                is_the_default = partial(_is_given_by, default, tree, shape)
+                if (
+                    factories.leaves_out(value, name, is_the_default)
+                    if name in drawn
+                    else is_the_default()
+                ):
+                    continue
+            encoded[name] = tree
         return encoded
+
+    def private_state(self, tree: dict[str, Any], value: Any, shape: Shape, depth: int) -> None:
+        """Keeps what an object holds beside its fields, or refuses the object."""
+        cls: Any = type(value)
+        known = tree["v"] if tree["$"] == "object" else {}
+        if bases := [b.__name__ for b in cls.__mro__[1:] if family(b) == "object" and fields(b)]:
+            tree["bases"] = bases
+        if is_model(cls):
+            held = vars(value) | (value.__pydantic_private__ or {})
+            if unset := [name for name in known if name not in value.model_fields_set]:
+                tree["unset"] = unset
+        else:
+            state: Any = object.__getstate__(value) or {}
+            held = {**(state[0] or {}), **state[1]} if type(state) is tuple else state
+        for name, item in held.items():
+            if name in known or name.startswith("__") or name == "_sa_instance_state":
+                continue  # the last two are the bookkeeping of `typing` and of SQLAlchemy
+            if _is_made_again(cls, name, item):
+                with suppress(Invalid):
+                    if not (is_model(cls) or family(type(item))):
+                        kept = encode(item, ANY, name)
+                        tree.setdefault("private", {})[name] = kept
+            else:
+                kept = self.attribute(name, item, shape.private(cls, name), depth)
+                tree.setdefault("private", {})[name] = kept
+
+
+def _is_made_again(cls: Any, name: str, item: Any) -> bool:
+    """A cached property, or such a thing as a lock from a private attribute's factory."""
+    if declared := getattr(cls, "__private_attributes__", {}).get(name):
+        return declared.default_factory is not None and not can_hold(type(item))
+    found = inspect.getattr_static(cls, name, None)
+    return hasattr(found, "__get__") and not inspect.ismemberdescriptor(found)
+
+
+_BUILT_IN = (
+    *(type(None), bool, *shapes.SCALARS, *_LEAVES),
+    *(list, tuple, set, frozenset, dict, *_COLLECTIONS),
+)
+
+
+def can_hold(cls: type) -> bool:
+    """Whether an instance of this very class can be stored, if its parts can."""
+    return cls in _BUILT_IN or family(cls) is not None
+
+
+def never_stored(annotation: Any) -> type | None:
+    """A class that every value of the annotation needs, and of which none can be stored."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        found = [never_stored(part) for part in parts if part is not type(None)]
+        return found[0] if all(found) else None
+    if origin is typing.Annotated:
+        return never_stored(parts[0])
+    cls = origin or annotation
+    if not isinstance(cls, type) or cls is Any or family(cls):
+        return None
+    if issubclass(cls, Awaitable):
+        return never_stored(parts[-1]) if parts else None
+    if any(hasattr(cls, mark) for mark in ("__total__", "__get_pydantic_core_schema__")):
+        return None  # a TypedDict, or a constraint such as EmailStr: neither has instances
+    if vars(cls).get("_is_protocol"):
+        return None
+    if not any(issubclass(each, cls) for each in (*_BUILT_IN, PurePath)):
+        return cls
+    return next(filter(None, map(never_stored, parts)), None)
+
+
+def _scalar(value: Any) -> Any:
+    """The built-in value, whatever the class has made of `str()` and `int()`."""
+    if shapes.is_numpy(type(value)):
+        item = value.item()
+        # Nanoseconds come as a bare number, and a long double as itself.
+        if type(item) not in _BUILT_IN or (value.dtype.kind in "mM" and type(item) is int):
+            raise Refused(f"is of numpy's type {value.dtype}, which cannot be stored")
+        return item
+    if isinstance(value, str):
+        return str.__str__(value)
+    return int.__int__(value) if isinstance(value, int) else float.__float__(value)
+
+
+def _base_is_named(cls: type, shape: Shape) -> bool:
+    return any(issubclass(cls, base) and base in shape.named for base in shapes.SCALARS)
+
+
+def _unnamed(cls: type, shape: Shape) -> Refused:
+    if shape.problem:
+        return Refused(f"is of type {cls.__qualname__}, and {shapes.unresolved(shape.problem)}")
+    return Refused(f"is of type {cls.__qualname__}, which its annotation does not name")
+
+
+def _is_given_by(default: Callable[[], Any], tree: Any, shape: Shape) -> bool:
+    return is_default(tree, default(), shape)
 
 
 def is_default(tree: Any, default: Any, shape: Shape) -> bool:
@@ -280,19 +453,3 @@ def is_default(tree: Any, default: Any, shape: Shape) -> bool:
         return _to_sorted_text(encoder.run(default, shape)) == _to_sorted_text(tree)
     except Invalid:
         return False
-
-
-def _add_private_state(tree: dict[str, Any], value: Any) -> None:
-    """Keeps what an object holds beside its fields, as far as that is plain data."""
-    cls = type(value)
-    if bases := [base.__name__ for base in cls.__mro__[1:] if family(base) and fields(base)]:
-        tree["bases"] = bases
-    if is_model(cls):
-        private = value.__pydantic_private__ or {}
-        if unset := [name for name in tree["v"] if name not in value.model_fields_set]:
-            tree["unset"] = unset
-    else:
-        private = {k: v for k, v in getattr(value, "__dict__", {}).items() if k not in tree["v"]}
-    for name, item in private.items():
-        with suppress(Invalid):
-            tree.setdefault("private", {})[name] = encode(item, ANY, name)

@@ -2,21 +2,33 @@
 
 import dataclasses
 import enum
-import inspect
 import ipaddress
 import pathlib
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
+from casework.codec.annotations import Hint, annotated, hint
+from casework.codec.annotations import hints as hints
 from casework.errors import Invalid
 
 # Types that models often use for fields, and that their own text rebuilds.
 _TEXT_LIKE = (pathlib.PurePath, ipaddress.IPv4Address, ipaddress.IPv6Address)
 _PYDANTIC_TEXT_LIKE = {"AnyUrl", "SecretStr", "SecretBytes"}
+# These need no annotation. Their module's name differs between versions of Python.
+_STANDARD = {
+    cls.__name__: cls
+    for base in (pathlib.PurePath, *_TEXT_LIKE[1:])
+    for cls in (base, *base.__subclasses__(), type(pathlib.Path()))
+}
+SCALARS = (str, int, float)
+# Factories that are known to give the same each time.
+_CONSTANT = (list, dict, set, frozenset, tuple, bytes, bool, Counter, OrderedDict, deque, *SCALARS)
 
 
 def family(cls: type) -> str | None:
@@ -30,7 +42,15 @@ def family(cls: type) -> str | None:
         for base in cls.__mro__
     ):
         return "textual"
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return "tuple"
+    if is_numpy(cls) or (issubclass(cls, SCALARS) and cls not in (*SCALARS, bool)):
+        return "scalar"
     return None
+
+
+def is_numpy(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("numpy"), "generic", ()))
 
 
 def is_model(cls: type) -> bool:
@@ -68,35 +88,22 @@ def subclasses(cls: type) -> Iterator[type]:
         yield from subclasses(subclass)
 
 
-def hints(owner: Any, nearby: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The annotations of a function or class. One that cannot be resolved spoils no other."""
-    resolved: dict[str, Any] = {}
-    for part in reversed(owner.__mro__) if isinstance(owner, type) else [inspect.unwrap(owner)]:
-        module = sys.modules.get(getattr(part, "__module__", ""))
-        outer = getattr(part, "__globals__", None) or getattr(module, "__dict__", {})
-        inner = {**(nearby or {}), **({part.__name__: part} if isinstance(part, type) else {})}
-        for name, annotation in _written_annotations(part).items():
-            holder = types.SimpleNamespace(__annotations__={name: annotation})
-            try:
-                resolved |= typing.get_type_hints(holder, outer, inner, include_extras=True)
-            except (NameError, TypeError, AttributeError):
-                resolved[name] = Any
-    return resolved
-
-
-def _written_annotations(owner: Any) -> dict[str, Any]:
-    if sys.version_info >= (3, 14):
-        import annotationlib
-
-        return annotationlib.get_annotations(owner, format=annotationlib.Format.FORWARDREF)
-    return inspect.get_annotations(owner)
-
-
 def fields(cls: Any) -> dict[str, Callable[[], Any] | None]:
     """A model's or dataclass's fields, each with the function that gives its default."""
     if is_model(cls):
         return {name: _default(field) for name, field in cls.model_fields.items()}
     return {field.name: _default(field) for field in dataclasses.fields(cls)}
+
+
+def drawn_fields(cls: Any) -> set[str]:
+    """Those whose default comes from a factory that may give something else each time."""
+    declared = cls.model_fields if is_model(cls) else cls.__dataclass_fields__
+    return {
+        name
+        for name, field in declared.items()
+        if callable(factory := field.default_factory)
+        and (typing.get_origin(factory) or factory) not in _CONSTANT
+    }
 
 
 def _default(field: Any) -> Callable[[], Any] | None:
@@ -112,18 +119,57 @@ def _default(field: Any) -> Callable[[], Any] | None:
 class Shape:
     """An annotation, read once. `outer` fills in the type variables of a generic class."""
 
+    #: Whether any class that is loaded will do, as for what an object keeps beside its fields.
+    _open = False
+
     def __init__(self, annotation: Any, outer: "Shape | None" = None) -> None:
-        self.annotation = type(None) if annotation is None else annotation
+        self._find: Callable[[], Hint] = partial(Hint, annotation)
         self._outer = outer
         self._picked: dict[str, type] = {}
         self._members: dict[type, dict[str, Shape]] = {}
+        self._private: dict[tuple[type, str], Shape] = {}
+        if outer:
+            self._open = outer._open
+
+    @classmethod
+    def of(
+        cls, owner: Any, name: str, nearby: Mapping[str, Any], outer: "Shape | None" = None
+    ) -> "Shape":
+        """It is read only when it is needed: by then, all that it names should exist."""
+        shape = cls(Any, outer)
+        shape._find = partial(hint, owner, name, nearby)
+        return shape
+
+    @cached_property
+    def _hint(self) -> Hint:
+        return self._find()
+
+    @cached_property
+    def annotation(self) -> Any:
+        return type(None) if self._hint.annotation is None else self._hint.annotation
+
+    @property
+    def problem(self) -> str | None:
+        """Why the annotation cannot be resolved. Nothing can then be checked against it."""
+        return self._hint.problem
+
+    @cached_property
+    def named(self) -> tuple[type, ...]:
+        """All the classes that the annotation names, in its order."""
+        return tuple(dict.fromkeys(self._mentioned(self.annotation, [], direct=False)))
 
     @cached_property
     def classes(self) -> tuple[type, ...]:
-        """The models, dataclasses and enums that the annotation names, in its order."""
-        return tuple(dict.fromkeys(self._mentioned(self.annotation, [])))
+        """Those of them that are stored by class."""
+        return tuple(filter(family, self.named))
 
-    def _mentioned(self, annotation: Any, seen: list[Any]) -> Iterator[type]:
+    @cached_property
+    def leading(self) -> tuple[type, ...]:
+        """The class, if any, that digests leave unnamed. Stored digests depend on this choice."""
+        found = () if self._hint.indirect else self._mentioned(self.annotation, [], direct=True)
+        return tuple(cls for cls in found if family(cls) in ("enum", "object", "textual"))[:1]
+
+    def _mentioned(self, annotation: Any, seen: list[Any], *, direct: bool) -> Iterator[type]:
         if any(annotation is other for other in seen):
             return
         seen.append(annotation)
@@ -134,16 +180,20 @@ class Shape:
         elif origin is not None:
             parts = (origin, *typing.get_args(annotation))
         elif isinstance(annotation, typing.TypeVar):
-            yield from self._outer.classes if self._outer else ()
+            if self._outer:
+                yield from self._outer.leading if direct else self._outer.named
             parts = (annotation.__bound__, *annotation.__constraints__)
         elif not isinstance(annotation, type):  # a NewType, or an alias made by `type`
             parts = tuple(getattr(annotation, at, None) for at in ("__supertype__", "__value__"))
-        elif family(annotation):
+        else:
             yield annotation
-        elif issubclass(annotation, dict):  # a TypedDict
-            parts = tuple(hints(annotation).values())
+            if issubclass(annotation, dict) and not family(annotation):  # a TypedDict
+                found = (hint(annotation, name) for name in annotated(annotation))
+                parts = tuple(each.annotation for each in found if not (direct and each.indirect))
+            if not direct:
+                parts += _type_arguments(annotation)
         for part in parts:
-            yield from self._mentioned(part, seen)
+            yield from self._mentioned(part, seen, direct=direct)
 
     def pick(self, stored: str) -> type | None:
         """The named class, among those annotated and their subclasses. It may have moved."""
@@ -153,37 +203,69 @@ class Shape:
                 cls for cls in known if short_name(label(cls)) == short_name(stored)
             ]
             if not matches:
-                return None
+                found = loaded(stored) if self._open else None
+                return found if found and family(found) else None
             self._picked[stored] = matches[0]
         return self._picked[stored]
 
     def members(self, cls: Any) -> dict[str, "Shape"]:
         if cls not in self._members:
+            outer = self
+            if _type_arguments(cls):  # it fills in variables that the annotation knows nothing of
+                outer = Shape(Any, self)
+                outer.named, outer.leading = self.named + Shape(cls).named, self.leading
             if is_model(cls):
-                annotations = {name: field.annotation for name, field in cls.model_fields.items()}
+                # pydantic resolves a class that comes later at first use, and decoding is none.
+                cls.model_rebuild(raise_errors=False)
+                found = {k: Shape(field.annotation, outer) for k, field in cls.model_fields.items()}
             else:
-                annotations = hints(cls, {known.__name__: known for known in self.classes})
-            self._members[cls] = {name: Shape(hint, self) for name, hint in annotations.items()}
+                found = {k: Shape.of(cls, k, self._by_name, outer) for k in annotated(cls)}
+            self._members[cls] = found
         return self._members[cls]
+
+    def private(self, cls: type, name: str) -> "Shape":
+        """For an attribute that is no field, and so seldom has an annotation."""
+        if (cls, name) not in self._private:
+            self._private[cls, name] = shape = Shape.of(cls, name, self._by_name, self)
+            shape._open = True
+        return self._private[cls, name]
+
+    @property
+    def _by_name(self) -> dict[str, type]:
+        return {known.__name__: known for known in self.classes}
 
     @cached_property
     def _adapter(self) -> Any:
         import pydantic
 
         try:
+            if any(family(cls) == "scalar" for cls in self.classes):
+                with suppress(pydantic.PydanticUserError):  # a model brings its own configuration
+                    config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+                    return pydantic.TypeAdapter(self.annotation, config=config)
             return pydantic.TypeAdapter(self.annotation)
         except pydantic.PydanticUserError as error:
-            cause = error.message.splitlines()[0]
-            raise Invalid(f"values cannot be checked against {self.annotation}: {cause}") from None
+            raise self._uncheckable(error) from None
+
+    def _uncheckable(self, error: Any) -> Invalid:
+        cause = error.message.splitlines()[0]
+        return Invalid(f"values cannot be checked against {self.annotation}: {cause}")
 
     def conform(self, value: Any, what: str) -> Any:
         """A value from outside, such as parsed JSON, as the annotated type."""
-        if self.annotation in (Any, object) or type(value) is self.annotation:
+        if self.problem:
+            raise Invalid(f"{what} cannot be checked: {unresolved(self.problem)}")
+        annotation = self.annotation
+        if annotation in (Any, object) or type(value) is annotation or _is(annotation, value):
             return value
         import pydantic
 
         try:
+            if base := _scalar_base(annotation):
+                return annotation(pydantic.TypeAdapter(base).validate_python(value))
             return self._adapter.validate_python(value, strict=False)
+        except pydantic.PydanticUserError as error:  # a field's annotation cannot be resolved
+            raise self._uncheckable(error) from None
         except pydantic.ValidationError as error:
             problems = "; ".join(
                 ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
@@ -201,3 +283,46 @@ class Shape:
 
 
 ANY = Shape(Any)
+
+
+def unresolved(problem: str) -> str:
+    return f"its annotation cannot be resolved ({problem}); import that at the top of the module"
+
+
+def standard(stored: str) -> type | None:
+    """A path's or an address's class."""
+    is_standard = stored.partition(":")[0].partition(".")[0] in ("pathlib", "ipaddress")
+    return _STANDARD.get(short_name(stored)) if is_standard else None
+
+
+def _type_arguments(cls: type) -> tuple[Any, ...]:
+    """`Line`, for a class that derives from `Page[Line]`."""
+    bases = (base for part in cls.__mro__ for base in vars(part).get("__orig_bases__", ()))
+    arguments = (each for base in bases for each in typing.get_args(base))
+    return tuple(each for each in arguments if not isinstance(each, typing.TypeVar))
+
+
+def _scalar_base(annotation: Any) -> type | None:
+    """What to check a value as, for a subclass of a scalar that pydantic knows nothing of."""
+    if not isinstance(annotation, type) or family(annotation) != "scalar":
+        return None
+    if hasattr(annotation, "__get_pydantic_core_schema__"):
+        return None
+    return next((base for base in SCALARS if issubclass(annotation, base)), None)
+
+
+def _is(annotation: Any, value: Any) -> bool:
+    """Whether the value is made of finished objects, whose validators must not run again."""
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_is(part, value) for part in parts)
+    if origin is dict and type(value) is dict and len(parts) == 2:
+        return all(type(key) is parts[0] and _is(parts[1], item) for key, item in value.items())
+    if origin in (list, tuple, Sequence) and isinstance(value, origin) and parts:
+        if origin is tuple and parts[-1] is not ...:
+            return len(parts) == len(value) and all(map(_is, parts, value))
+        return type(value) in (list, tuple) and all(_is(parts[0], item) for item in value)
+    cls = origin or annotation
+    if cls is type(None):
+        return value is None
+    return isinstance(cls, type) and family(cls) == "object" and isinstance(value, cls)

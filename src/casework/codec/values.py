@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -12,7 +12,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from casework.codec.shapes import is_model
+from casework.codec.shapes import is_model, is_numpy
 
 # Python by default neither writes nor reads a longer integer in decimal.
 _TOO_LONG = 10**4300
@@ -108,10 +108,12 @@ def _converter(cls: type) -> Callable[[Any], Any]:
         return lambda model: _mapping(dict(iter(model)))
     if issubclass(cls, dict):
         return _mapping
-    if issubclass(cls, list | tuple):
+    if issubclass(cls, list | tuple | deque):
         return lambda items: list(map(_plain, items))
     if issubclass(cls, set | frozenset):
         return lambda items: sorted(map(_plain, items), key=json.dumps)
+    if is_numpy(cls):
+        return lambda scalar: _leaf(scalar.item())
     return _leaf
 
 

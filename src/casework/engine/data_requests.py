@@ -44,6 +44,10 @@ class DataRequest(Request):
         if operation.prepare:
             self.prepare = self._prepare
 
+    def digester(self) -> Callable[[], str]:
+        arguments = {**self._operation.arguments, "at": self._operation.at}
+        return lambda: described(self.name, arguments)[1]
+
     async def _prepare(self, direct: Direct) -> None:
         try:
             await self._operation.prepare(direct)  # type: ignore[misc]
@@ -96,6 +100,9 @@ class AskRequest(Request):
         super().__init__(*described(draft.kind, draft.identity))
         self.arguments["proposal"] = draft.proposal.tree
         self._draft = draft
+
+    def digester(self) -> Callable[[], str]:
+        return lambda: described(self.name, self._draft.identity)[1]
 
     def facts(self) -> dict[str, Any]:
         return {"task": self.derived_id}

@@ -62,9 +62,8 @@ class Definition:
 
     @cached_property
     def _shapes(self) -> dict[str, codec.Shape]:
-        # Not read at decoration, when a class further down the module may not exist yet.
-        annotations = codec.hints(self.function, self.nearby)
-        return {name: codec.Shape(annotation) for name, annotation in annotations.items()}
+        names = [*self.signature.parameters, "return"]
+        return {name: codec.Shape.of(self.function, name, self.nearby) for name in names}
 
     def shape(self, parameter: str) -> codec.Shape:
         return self._shapes.get(parameter, codec.ANY)
@@ -260,8 +259,8 @@ class WorkflowDefinition(Definition):
             value = self.parameter and self.parameter.default
         else:
             shape = self.shape(self.parameter.name)
-            value = shape.conform(value, what)
-            stored = Input.of(value, shape, what)
+            given, value = value, shape.conform(value, what)
+            stored = Input.of(value, shape, what, given)
         return stored._replace(matter=self._matter(self.case(value))) if self.case else stored
 
     def _matter(self, answer: Any) -> Matter:

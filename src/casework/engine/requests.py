@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from casework import codec
 from casework.cases import store as cases
 from casework.clock import SECOND, to_datetime
-from casework.codec import failures
+from casework.codec import factories, failures
+from casework.codec.comparing import agree
 from casework.db import Transaction
 from casework.engine.definitions import Arguments, CallDefinition
 from casework.engine.tasks import RunFuture, RunTask
@@ -68,6 +69,20 @@ class Request:
     def derived_id(self) -> str:
         """For what the call creates. It starts as the run's id does, to lie near it in an index."""
         return self.run_id[:13] + self.token[:8].hex()
+
+    def digester(self) -> Callable[[], str] | None:
+        """What works out the digest again, for a call whose arguments can hold objects."""
+        return None
+
+    def was_recorded_as(self, made: dict[str, Any]) -> bool:
+        """Whether this is the recorded call, though factories have made their digests differ."""
+
+        def agrees() -> bool:
+            stored, now = made.get("arguments", {}), self.arguments
+            return all(agree(stored[name], now[name]) for name in stored.keys() & now.keys())
+
+        digester = self.digester()
+        return digester is not None and factories.recognises(made["digest"], digester, agrees)
 
     def facts(self) -> dict[str, Any]:
         return {}
@@ -132,6 +147,12 @@ class FunctionRequest(Request):
     @property
     def returns(self) -> codec.Shape:
         return self.definition.gives
+
+    def digester(self) -> Callable[[], str] | None:
+        if not self.given.snapshots:
+            return None
+        args, kwargs = self.definition.unbind(self.given)
+        return lambda: self.definition.bind(args, kwargs).digest
 
     def evaluate(self, option: Any) -> Any:
         """An option that may be a function of the call's arguments."""
@@ -247,6 +268,9 @@ class ChildRequest(Request):
         given = launch.input
         super().__init__(launch.workflow, given.digest, {"input": codec.parse(given.data, "input")})
         self._launch, self._returns = launch, returns
+
+    def digester(self) -> Callable[[], str] | None:
+        return self._launch.input.digester()
 
     def locks(self, tenant: str) -> Sequence[str]:
         matter = self._launch.input.matter

@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypedDict
 
 from casework import codec, subjects, tracing
 from casework.cases import links
 from casework.cases import store as cases
 from casework.cases.store import Matter
+from casework.codec import factories
+from casework.codec.comparing import agree
 from casework.db import Transaction
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.journal import chain, rows
@@ -35,11 +38,48 @@ class Input(NamedTuple):
     digest: str
     #: The case that the workflow's `case=` makes of it.
     matter: Matter | None = None
+    #: Only for a value with objects in it, whose factories may draw something else each time.
+    shape: codec.Shape | None = None
+    #: The digest of what the caller gave, if validation has made objects of it.
+    given: str | None = None
 
     @classmethod
-    def of(cls, value: Any, shape: codec.Shape, what: str) -> "Input":
-        data = codec.store(value, shape, what)
-        return cls(data, codec.digest(codec.canonical(value, shape, what)))
+    def of(cls, value: Any, shape: codec.Shape, what: str, given: Any = None) -> "Input":
+        stored = cls(codec.store(value, shape, what), _digest(value, shape, what))
+        if not shape.classes:
+            return stored
+        if given is not None and given is not value:
+            with suppress(Invalid):  # such as a row of an ORM
+                as_given = factories.as_given(lambda: _digest(given, codec.ANY, what))
+                return stored._replace(shape=shape, given=as_given)
+        return stored._replace(shape=shape)
+
+    def digester(self, tree: Any = None) -> Callable[[], str] | None:
+        """What works out the digest again: this input's, or that of another's tree."""
+        if self.shape is None:
+            return None
+        tree = codec.parse(self.data, "the input") if tree is None else tree
+        return partial(
+            _digest, codec.decode(tree, self.shape, "the input"), self.shape, "the input"
+        )
+
+    def repeats(self, first: dict[str, Any]) -> bool:
+        """Whether the caller gave the same as for the start with this payload."""
+        if first["digest"] == self.digest or (self.given and first.get("given") == self.given):
+            return True
+        try:
+            mine, theirs = self.digester(), self.digester(first["input"])
+        except Invalid:
+            return False
+        if mine is None or theirs is None or first["input"] is None:
+            return False
+        return factories.as_given(mine) == factories.as_given(theirs) or factories.recognises(
+            first["digest"], mine, lambda: agree(first["input"], codec.parse(self.data, "input"))
+        )
+
+
+def _digest(value: Any, shape: codec.Shape, what: str) -> str:
+    return codec.digest(codec.canonical(value, shape, what))
 
 
 class Launch(NamedTuple):
@@ -194,11 +234,8 @@ def _holder(tx: Transaction, start: Start) -> str:
         row = rows.get(tx, tenant, run_id)
     except NotFound:  # the key has outlived its run, and there is no input left to compare
         return str(run_id)
-    if (
-        not row.erased
-        and codec.parse(chain.payload(tx, row, 1), f"run {run_id}")["digest"]
-        != start.launch.input.digest
-    ):
+    given = start.launch.input
+    if not (row.erased or given.repeats(codec.parse(chain.payload(tx, row, 1), f"run {run_id}"))):
         problem = f"the key {key!r} belongs to run {run_id}, which was started with another input"
         raise Conflict(problem, key=key, run_id=run_id)
     return str(run_id)
@@ -240,9 +277,10 @@ def create(
     row.case_id, row.subject = _case_for(tx, start), start.subject
     subjects.link(tx, tenant, "run", row.id, row.subject)
     row.wake(now)
-    body = b'{"secret":"%b","digest":"%b","input":%b}' % (
+    body = b'{"secret":"%b","digest":"%b",%b"input":%b}' % (
         start.secret.hex().encode(),
         launch.input.digest.encode(),
+        b'"given":"%b",' % launch.input.given.encode() if start.key and launch.input.given else b"",
         launch.input.data,
     )
     facts = {"workflow": launch.workflow, "engine": ENGINE}

@@ -1,0 +1,18 @@
+"""Whether a stored value is the one that the code has now."""
+
+from typing import Any
+
+
+def agree(stored: Any, now: Any, *, may_grow: bool = False) -> bool:
+    """Of two trees. Parameters and fields may have been added since, and classes moved."""
+    if type(stored) is not type(now):
+        return False
+    if type(stored) is list:
+        return len(stored) == len(now) and all(map(agree, stored, now))
+    if type(stored) is not dict:
+        return bool(stored == now)
+    if stored.get("$") == now.get("$") == "object":
+        return agree(stored["v"], now["v"], may_grow=True)
+    fits = stored.keys() <= now.keys() if may_grow else stored.keys() == now.keys()
+    compared = stored.keys() - ({"class"} if "$" in stored else set())
+    return fits and all(agree(stored[key], now[key]) for key in compared)
