@@ -107,7 +107,10 @@ class RunCancelled(CaseworkError):
 
 
 class NeedsRepair(CaseworkError):
-    """A run cannot go on until a person acts."""
+    """A run cannot go on until a person acts.
+
+    `run_id` names the run to repair: the one that was awaited, or one of its descendants.
+    """
 
     run_id: str
     reason: str

@@ -99,6 +99,5 @@ async def test_an_addressed_event_that_is_given_back_goes_to_no_other_run(app, c
     async with app.worker():
         await reaches(app, addressed, "cancelled")
         assert (await rests(app, other)).status == "waiting"
-    clock.advance(days=30)
     (letter,) = await app.events.dead()
     assert addressed.id in letter.reason

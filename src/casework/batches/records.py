@@ -19,7 +19,8 @@ class BatchReport:
     spent: Decimal
     #: The key of the last item of the unbroken finished prefix.
     cursor: str | None
-    #: Keys whose run failed, was cancelled, is paused or flagged, or needs repair.
+    #: Keys whose run failed, was cancelled, is paused or flagged, or needs repair, and those
+    #: whose run has a descendant that is paused or needs repair.
     attention: tuple[str, ...]
     #: Keys that belong to a run with other content, each with the reason.
     conflicts: dict[str, str]

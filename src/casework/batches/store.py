@@ -11,14 +11,15 @@ from casework.errors import Conflict, NotFound
 from casework.journal import rows
 from casework.journal.rows import RunRow, RunStatus
 from casework.names import storable
-from casework.runs import starting
+from casework.runs import descendants, starting
 from casework.runs.starting import Start
 from casework.session import Scope
 
 MAX_LISTED = 1000
 
 _ITEMS = Table.of("batch_items", "tenant batch_id key place run_id", key=3)
-_TROUBLED = {RunStatus.FAILED, RunStatus.CANCELLED, RunStatus.PAUSED, RunStatus.NEEDS_REPAIR}
+_HALTED = (RunStatus.PAUSED, RunStatus.NEEDS_REPAIR)
+_TROUBLED = {RunStatus.FAILED, RunStatus.CANCELLED, *_HALTED}
 _PAGE = 500
 
 
@@ -95,8 +96,9 @@ def finish(tx: Transaction, reading: Reading) -> None:
 
 
 def runs_by_id(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, RunRow]:
+    """Each run as what it has become by restarting."""
     found = tx.fetch(rows.WHOLE, [(tenant, run_id) for run_id in ids])
-    return {row.id: row for row in map(rows.from_columns, found)}
+    return {row.id: rows.latest(tx, row) for row in map(rows.from_columns, found)}
 
 
 def pages(tx: Transaction, tenant: str, batch_id: str, after: int = 0) -> Iterator[list[Item]]:
@@ -118,6 +120,8 @@ def report(tx: Transaction, tenant: str, batch_id: str) -> BatchReport:
     attention: list[str] = []
     spent, removed, troubled, cursor, unbroken = Decimal(0), 0, 0, None, True
     for page in pages(tx, tenant, batch_id):
+        live = [run.id for _, _, run in page if run and not run.is_final]
+        held_up = descendants.halted(tx, tenant, live, _HALTED)
         for _, key, run in page:
             if unbroken := unbroken and (run is None or run.is_final):
                 cursor = key
@@ -126,7 +130,7 @@ def report(tx: Transaction, tenant: str, batch_id: str) -> BatchReport:
                 continue
             counts[run.status] += 1
             spent += Decimal(run.spent)
-            if run.status in _TROUBLED or run.flag:
+            if run.status in _TROUBLED or run.flag or run.id in held_up:
                 troubled += 1
                 if troubled <= MAX_LISTED:
                     attention.append(key)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from casework.db import Transaction
 from casework.errors import NotFound
+from casework.journal import rows
 from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow
@@ -37,7 +38,7 @@ def _consequences(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> It
 def _cancel_child(tx: Transaction, row: RunRow, child_id: str, now: int) -> None:
     order = Order(f"run {row.id}", "its parent no longer waits for it", now)
     with suppress(NotFound):  # a limit kept it from starting
-        control.cancel_tree(tx, control.lock_latest(tx, row.tenant, child_id), order, force=False)
+        control.cancel_tree(tx, rows.lock_latest(tx, row.tenant, child_id), order, force=False)
 
 
 def cancel_as_overdue(tx: Transaction, row: RunRow, now: int) -> None:

@@ -71,7 +71,8 @@ class Outbox:
             self._link_due = False
             chunks = [self._chunks.popleft() for _ in range(len(self._chunks))]
             with suppress(CaseworkError):  # the run is gone, or damaged
-                await self._send(Delivery(os.urandom(8).hex(), chunks, self._external_id))
+                now = self._office.clock()
+                await self._send(Delivery(os.urandom(8).hex(), chunks, self._external_id, now))
             self._bytes_out += sum(len(body) for _, body in chunks)
         self._sending = False
         callback, self._when_empty = self._when_empty, None

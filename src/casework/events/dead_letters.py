@@ -53,10 +53,11 @@ def resend(tx: Transaction, scope: Scope, source: str, event_id: str, keep_for: 
     event = matching.get(tx, scope.tenant, source, event_id)
     if event.erased:
         raise Forgotten(f"{event.name} has been erased", what="event", id=event_id)
-    if event.target:
-        rows.lock(tx, scope.tenant, event.target)
-    else:
+    target = rows.lock_latest(tx, scope.tenant, event.target) if event.target else None
+    if target is None:
         tx.lock_names(event.routes)
+    elif target.is_final:  # nobody could take it, so it must stay where it is seen
+        return Delivery.DUPLICATE if event.claimed else Delivery.NOT_WAITING
     revived = tx.one(
         "UPDATE events SET expires_at = ? WHERE position = ? AND claimed = 0 AND expires_at <= ?"
         " AND erased = 0 RETURNING position",
@@ -66,5 +67,8 @@ def resend(tx: Transaction, scope: Scope, source: str, event_id: str, keep_for: 
     )
     if not revived:
         return Delivery.DUPLICATE
-    matching.withdraw_offers(tx, event)
+    if target:
+        matching.readdress(tx, event, target.id)
+    else:
+        matching.withdraw_offers(tx, event)
     return matching.offer(tx, event, scope.now)

@@ -95,7 +95,7 @@ def _private_route(tenant: str, kind: str, run_id: str) -> str:
 
 def send(tx: Transaction, event: EventRow, subject: str | None) -> Delivery:
     if event.target:
-        rows.lock(tx, event.tenant, event.target)
+        event.target = rows.lock_latest(tx, event.tenant, event.target).id
         if next(_waits_for(tx, event, event.sent_at), None) is None:
             known = find(tx, event.tenant, event.source, event.id)
             return Delivery.DUPLICATE if known else Delivery.NOT_WAITING
@@ -248,6 +248,28 @@ def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int
                 _take_back(tx, event := _lock_event(tx, event.position), row)
                 if event.expires_at > now and not event.erased:
                     offer(tx, event, now)
+
+
+def settle_addressed(tx: Transaction, row: RunRow, now: int) -> None:
+    """What an ended run was handed and gave back goes to its successor, or is a dead letter now."""
+    for columns in tx.all(
+        f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND target = ? AND claimed = 0"
+        " AND erased + 0 = 0 AND expires_at + 0 > ? ORDER BY position + 0",
+        *(row.tenant, row.id, now),
+    ):
+        event = EventRow(*columns)
+        if row.successor_id:
+            readdress(tx, event, row.successor_id)
+            offer(tx, event, now)
+        else:
+            withdraw_offers(tx, event)
+            tx.execute("UPDATE events SET expires_at = ? WHERE position = ?", now, event.position)
+
+
+def readdress(tx: Transaction, event: EventRow, run_id: str) -> None:
+    withdraw_offers(tx, event)
+    event.target = run_id
+    tx.execute("UPDATE events SET target = ? WHERE position = ?", run_id, event.position)
 
 
 def _lock_event(tx: Transaction, position: int) -> EventRow:

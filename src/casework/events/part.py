@@ -41,7 +41,8 @@ class Events:
         """Stores an event and hands it to the oldest run that waits for it, now or later.
 
         Give an `id` whenever the sender may retry: a repeat is then a `duplicate`.
-        `to` names the one run that may have it; a `broadcast` goes to every matching run.
+        `to` names the one run that may have it, and follows its restarts. If that run ends
+        without taking it, it is a dead letter. A `broadcast` goes to every matching run.
         """
         kind, source = check_name(kind, "the event's kind"), check_name(source, "the source")
         event_id = check_optional_name(id, "the event's id")
@@ -106,7 +107,21 @@ class Events:
     async def resend(
         self, id: str, *, source: str = "app", keep_for: Duration = _KEEP_FOR
     ) -> Delivery:
-        """Offers a dead letter again. For an event that is not dead, the answer is `duplicate`."""
+        """Offers a dead letter again.
+
+        Args:
+            id: The event's id.
+            source: The event's source.
+            keep_for: How long it is on offer this time.
+
+        Returns:
+            As `send` does. `duplicate` if the event is not dead. `not_waiting` if it is addressed
+            to a run that has ended: it then stays a dead letter.
+
+        Raises:
+            NotFound: There is no such event.
+            Forgotten: It has been erased.
+        """
         event_id, source = check_name(id, "the event's id"), check_name(source, "the source")
         kept = from_duration(keep_for, "keep_for")
         return await self._session.write(

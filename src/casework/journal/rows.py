@@ -180,6 +180,13 @@ def lock(tx: Transaction, tenant: str, run_id: str) -> RunRow:
     return row
 
 
+def lock_latest(tx: Transaction, tenant: str, run_id: str) -> RunRow:
+    """The run that this one has become by restarting."""
+    while (row := lock(tx, tenant, run_id)).successor_id is not None:
+        run_id = latest(tx, row).id
+    return row
+
+
 def lock_with_parent(tx: Transaction, tenant: str, run_id: str) -> RunRow:
     """For a change that may end the run, and so write to its parent."""
     if parent_id := get(tx, tenant, run_id).parent_id:

@@ -25,13 +25,6 @@ def require_live(row: RunRow, verb: str) -> None:
         raise _already_final(row, verb)
 
 
-def lock_latest(tx: Transaction, tenant: str, run_id: str) -> RunRow:
-    """The run that this one has become by restarting."""
-    while (row := rows.lock(tx, tenant, run_id)).successor_id is not None:
-        run_id = rows.latest(tx, row).id
-    return row
-
-
 def pause(tx: Transaction, row: RunRow, order: Order) -> None:
     require_live(row, "paused")
     if row.paused_by is None or row.exhausted:

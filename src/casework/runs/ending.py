@@ -8,6 +8,7 @@ from msgspec import Struct
 from casework.codec import failures
 from casework.db import Transaction
 from casework.errors import CaseworkError, RunCancelled, RunFailed
+from casework.events import matching
 from casework.feed import log as feed
 from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.entries import Entry, Kind
@@ -37,6 +38,8 @@ def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
     facts = {"status": ending.status, **ending.facts}
     if ending.successor:
         facts["successor"] = row.successor_id = ending.successor(tx, row, now)
+    if ending.had_waits:
+        matching.settle_addressed(tx, row, now)
     chain.append(tx, row, [Entry(Kind.ENDED, now, None, facts, ending.body)])
     row.status, row.ready, row.unread = ending.status, 0, 0
     row.owner = row.wake_at = row.paused_by = row.pause_reason = row.waiting_for = None

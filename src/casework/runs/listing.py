@@ -11,7 +11,7 @@ from casework.journal import rows
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_choice
 from casework.paging import Page, make_page, read_cursor
-from casework.runs import exclusives
+from casework.runs import descendants, exclusives
 from casework.runs.records import Run
 from casework.runs.staffing import SERVED, Staff, delay
 from casework.session import Scope
@@ -49,7 +49,9 @@ class Filter:
 
 
 def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
-    return describe(rows.get(tx, scope.tenant, run_id), Staff(tx), scope.now, detailed=True)
+    row = rows.get(tx, scope.tenant, run_id)
+    below = descendants.halted(tx, scope.tenant, [] if row.is_final else [row.id])
+    return describe(row, below.get(row.id), Staff(tx), scope.now, detailed=True)
 
 
 def find(tx: Transaction, scope: Scope, key: str) -> Run | None:
@@ -72,12 +74,14 @@ def _latest(tx: Transaction, scope: Scope, run_id: str) -> Run:
     return get(tx, scope, rows.latest(tx, rows.get(tx, scope.tenant, run_id)).id)
 
 
-def describe(row: RunRow, staff: Staff, now: int, *, detailed: bool) -> Run:
+def describe(row: RunRow, below: RunRow | None, staff: Staff, now: int, *, detailed: bool) -> Run:
+    """`below` is a descendant that needs repair."""
+    reasons = [trouble(row, detailed=detailed), below and held_up_by(below, detailed=detailed)]
     return Run(
         id=row.id,
         workflow=row.workflow,
         status=row.status,
-        reason=trouble(row, detailed=detailed) or delay(row, staff, now),
+        reason="; ".join(filter(None, reasons)) or delay(row, staff, now),
         key=row.key,
         label=row.label,
         case_id=row.case_id,
@@ -105,6 +109,11 @@ def trouble(row: RunRow, *, detailed: bool) -> str | None:
     problem = told(row.problem, row.detail)
     pause = told(row.paused_by and f"paused by {row.paused_by}", row.pause_reason)
     return "; ".join(filter(None, [problem, row.doubt, pause])) or None
+
+
+def held_up_by(descendant: RunRow, *, detailed: bool) -> str:
+    why = trouble(descendant, detailed=detailed)
+    return f"waiting for run {descendant.id} of {descendant.workflow}, which needs repair: {why}"
 
 
 def page(
@@ -137,10 +146,11 @@ def page(
                 found[columns[1]] = (at, rows.from_columns(tuple(columns)))
     ranked = sorted(found.values(), key=lambda item: (item[0], item[1].id), reverse=True)
     staff = Staff(tx)
+    below = descendants.halted(tx, scope.tenant, [row.id for _, row in ranked if not row.is_final])
     return make_page(
         ranked,
         limit,
-        lambda item: describe(item[1], staff, scope.now, detailed=False),
+        lambda item: describe(item[1], below.get(item[1].id), staff, scope.now, detailed=False),
         lambda item: (item[0], item[1].id, cursor[2] if cursor else ranked[0][0]),
     )
 

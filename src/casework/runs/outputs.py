@@ -8,7 +8,9 @@ from msgspec.structs import astuple
 from casework import codec
 from casework.clock import to_datetime
 from casework.db import Table, Transaction
-from casework.journal import rows
+from casework.db.transaction import Row
+from casework.journal import mailbox, rows
+from casework.journal.entries import Entry, Kind
 from casework.journal.rows import RunRow
 from casework.paging import HIGHEST
 from casework.runs.records import Chunk, Link
@@ -28,6 +30,7 @@ class Delivery(NamedTuple):
     #: Each with its time.
     chunks: list[tuple[int, bytes]]
     external_id: str | None
+    at: int
 
 
 def topic(tenant: str, run_id: str) -> tuple[str, str, str]:
@@ -36,14 +39,12 @@ def topic(tenant: str, run_id: str) -> tuple[str, str, str]:
 
 def deliver(tx: Transaction, origin: Origin, delivery: Delivery, *, again: bool) -> None:
     run = origin.tenant, origin.run_id
-    if rows.lock(tx, *run).erased:
+    if delivery.external_id is not None:
+        tx.lock_names([f"link\0{origin.tenant}\0{delivery.external_id}"])
+    if (row := rows.lock(tx, *run)).erased:
         return
     if delivery.external_id is not None:
-        tx.execute(
-            "INSERT INTO external_ids (tenant, run_id, call, attempt, external_id)"
-            " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            *(*astuple(origin), delivery.external_id),
-        )
+        _link(tx, row, origin, delivery.external_id, delivery.at)
     of_run = "FROM chunks WHERE tenant = ? AND run_id = ?"
     if again and tx.one(f"SELECT 1 {of_run} AND delivery = ? LIMIT 1", *run, delivery.id):
         return
@@ -51,6 +52,29 @@ def deliver(tx: Transaction, origin: Origin, delivery: Delivery, *, again: bool)
     for position, (at, body) in enumerate(delivery.chunks, last + 1):
         tx.insert(_CHUNKS, (*run, position, origin.call, origin.attempt, at, delivery.id, body))
     tx.signal(topic(*run))
+
+
+def _link(tx: Transaction, row: RunRow, origin: Origin, external_id: str, now: int) -> None:
+    """Two calls with one id may be one payment that was booked for two, so the later is flagged."""
+    earlier = _links(tx, row.tenant, external_id)
+    tx.execute(
+        "INSERT INTO external_ids (tenant, run_id, call, attempt, external_id, place)"
+        " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        *(*astuple(origin), external_id, earlier[-1][0] + 1 if earlier else 1),
+    )
+    if earlier and (row.id, origin.call) not in {link[1:3] for link in earlier}:
+        _, run_id, call, _ = earlier[0]
+        row.flag = (
+            f"call {origin.call} linked an external id that call {call} of run {run_id} has too:"
+            " compare with the outside system"
+        )
+        mailbox.post(tx, row, Entry(Kind.FLAGGED, now, None, {"why": row.flag}))
+
+
+def _links(tx: Transaction, tenant: str, external_id: str) -> list[Row]:
+    """Each one's place, run, call and attempt, oldest first."""
+    sql = "SELECT place, run_id, call, attempt FROM external_ids"
+    return sorted(tx.all(f"{sql} WHERE tenant = ? AND external_id = ?", tenant, external_id))
 
 
 def read(
@@ -77,11 +101,10 @@ def external_ids(tx: Transaction, row: RunRow) -> dict[tuple[int, int], str]:
 
 
 def linked(tx: Transaction, tenant: str, external_id: str) -> Link | None:
-    found = tx.all(
-        "SELECT run_id, call, attempt FROM external_ids WHERE tenant = ? AND external_id = ?",
-        *(tenant, external_id),
-    )
-    return Link(external_id, *max(found)) if found else None
+    """The first call that linked it, and the last of that call's attempts that did."""
+    found = [link[1:] for link in _links(tx, tenant, external_id)]
+    of_first = [link for link in found if link[:2] == found[0][:2]]
+    return Link(external_id, *max(of_first)) if found else None
 
 
 def erase(tx: Transaction, tenant: str, run_ids: list[str]) -> None:

@@ -25,7 +25,8 @@ class Run:
     started_by: str | None
     created_at: datetime
     updated_at: datetime
-    #: Set when a late result contradicted a verdict. Resuming the run acknowledges it.
+    #: Set when a late result contradicted a verdict, or a call linked an external id that another
+    #: call has. Resuming the run acknowledges it.
     flag: str | None
     #: What its calls and its finished children have reported with `current_call().spend`.
     spent: Decimal

@@ -3,13 +3,15 @@
 import asyncio
 from collections.abc import Hashable, Set
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from casework.db import Database, Table, Transaction
 from casework.errors import CaseworkError, Corrupt, NeedsRepair, Unavailable
 from casework.journal import chain, rows
 from casework.journal.rows import RunKey, RunStatus
-from casework.runs import ending, listing
+from casework.runs import descendants, ending, listing
 
 _POLL_SECONDS = 0.25
 _FEW = 200
@@ -32,7 +34,7 @@ def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError
         if row.erased:
             return rows.forgotten(run_id)
         if row.status in _MOVING:
-            return None
+            return _held_up(tx, [(tenant, run_id)]).get((tenant, run_id))
         if row.status is RunStatus.NEEDS_REPAIR:
             reason = listing.trouble(row, detailed=True)
             return NeedsRepair(f"run {run_id} needs repair: {reason}", run_id=run_id, reason=reason)
@@ -57,8 +59,22 @@ def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | Case
     for tenant, run_id, _, _, queue, length, successor_id in completed:
         with suppress(Corrupt):  # which `outcome` finds again
             outcomes[tenant, run_id] = Result(queue, payload(tenant, run_id, length), successor_id)
-    others = {*keys} - outcomes.keys() - {columns[:2] for columns in found if columns[2] in _MOVING}
-    return outcomes | {key: outcome(tx, *key) for key in others}
+    moving = [columns[:2] for columns in found if columns[2] in _MOVING]
+    others = {*keys} - outcomes.keys() - {*moving}
+    return outcomes | _held_up(tx, moving) | {key: outcome(tx, *key) for key in others}
+
+
+def _held_up(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, NeedsRepair]:
+    """Those of these live runs that cannot end before a descendant has been repaired."""
+    errors = {}
+    for tenant, group in groupby(sorted(keys), key=itemgetter(0)):
+        for run_id, below in descendants.halted(tx, tenant, [key[1] for key in group]).items():
+            errors[tenant, run_id] = NeedsRepair(
+                f"run {run_id} is {listing.held_up_by(below, detailed=True)}",
+                run_id=below.id,
+                reason=listing.trouble(below, detailed=True),
+            )
+    return errors
 
 
 class Results:

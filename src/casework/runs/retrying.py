@@ -9,7 +9,7 @@ from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import MUTATING, CallKind, Entry, Kind
 from casework.journal.rows import Naming, RunRow, RunStatus
-from casework.runs import control, exclusives
+from casework.runs import exclusives
 from casework.runs.orders import Order
 
 
@@ -30,7 +30,7 @@ def retry(tx: Transaction, row: RunRow, order: Order) -> None:
 
 def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -> None:
     """A retried parent goes on with its failed child. A new one would repeat its effects."""
-    child = control.lock_latest(tx, parent.tenant, child_id)
+    child = rows.lock_latest(tx, parent.tenant, child_id)
     facts = _plan(tx, child)
     child.parent_call = call
     sql = "UPDATE runs SET parent_call = ? WHERE tenant = ? AND id = ?"
@@ -115,7 +115,7 @@ def _is_adopted(tx: Transaction, row: RunRow, call: CallState) -> bool:
         raise _refused(row, f"{call} was cancelled after the failure, and may be half done")
     if call.kind is not CallKind.CHILD or (call.ending and "refused" in call.ending.facts):
         return "adopted" in call.made.facts
-    child = control.lock_latest(tx, row.tenant, call.made.facts["child"])
+    child = rows.lock_latest(tx, row.tenant, call.made.facts["child"])
     if child.status is RunStatus.FAILED:
         _plan(tx, child)
         return True

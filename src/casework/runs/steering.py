@@ -156,7 +156,7 @@ class Runs(Looking):
         }
         return await self._session.change(
             lambda tx, scope: grants.give(
-                tx, control.lock_latest(tx, scope.tenant, id), account.at(scope.now), facts, trees
+                tx, rows.lock_latest(tx, scope.tenant, id), account.at(scope.now), facts, trees
             )
         )
 
@@ -184,7 +184,7 @@ class Runs(Looking):
                 exclusives.guard(tx, scope.tenant, name)
             row = rows.lock_with_parent(tx, scope.tenant, run_id)
             if not row.flag:  # or a run that keeps restarting could hardly be caught
-                row = control.lock_latest(tx, scope.tenant, run_id)
+                row = rows.lock_latest(tx, scope.tenant, run_id)
             work(tx, row, account.at(scope.now))
             return listing.get(tx, scope, row.id)
 
