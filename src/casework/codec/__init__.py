@@ -1,7 +1,17 @@
 """Values and exceptions as JSON, and back, without pickling or importing anything."""
 
 from casework.codec.annotations import hint, hints
-from casework.codec.decoding import Snapshot, adopt, decode, load, parse, plain, typed
+from casework.codec.decoding import (
+    Snapshot,
+    adopt,
+    decode,
+    load,
+    parse,
+    plain,
+    rebuild,
+    revealed,
+    typed,
+)
 from casework.codec.encoding import (
     Encoded,
     canonical,
@@ -32,6 +42,8 @@ __all__ = [
     "load",
     "parse",
     "plain",
+    "rebuild",
+    "revealed",
     "store",
     "typed",
 ]

@@ -13,6 +13,7 @@ def agree(stored: Any, now: Any, *, may_grow: bool = False) -> bool:
         return bool(stored == now)
     if stored.get("$") == now.get("$") == "object":
         return agree(stored["v"], now["v"], may_grow=True)
-    fits = stored.keys() <= now.keys() if may_grow else stored.keys() == now.keys()
-    compared = stored.keys() - ({"class"} if "$" in stored else set())
+    ignored = {"class", "secret"} if "$" in stored else set()
+    compared, present = stored.keys() - ignored, now.keys() - ignored
+    fits = compared <= present if may_grow else compared == present
     return fits and all(agree(stored[key], now[key]) for key in compared)

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from casework.codec import factories, shapes
+from casework.codec import factories, secrets, shapes
 from casework.codec.encoding import FACTORIES, encode_with_classes
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_name
 from casework.errors import Corrupt, Invalid
@@ -46,8 +46,21 @@ def decode(tree: Any, shape: Shape, row: object) -> Any:
 
 
 def plain(tree: Any, row: str, keep: Shape = ANY) -> Any:
-    """Objects as dicts and enum members as their values, but for the classes that `keep` names."""
+    """Objects as dicts and enum members as their values, but for the classes that `keep` names.
+
+    Secrets stay secrets, so it is safe to show.
+    """
     return _Decoder(row, loose=True, bare=keep is ANY).run(tree, keep)
+
+
+def revealed(tree: Any, row: str) -> Any:
+    """As `plain`, with the content of each secret in its place. Never for showing."""
+    return _Decoder(row, loose=True, bare=True, reveal=True).run(tree, ANY)
+
+
+def rebuild(tree: Any, shape: Shape, classes: dict[str, type], row: str, *, loose: bool) -> Any:
+    """As `decode`, with further classes by their labels. If `loose`, others become plain."""
+    return _Decoder(row, loose=loose, classes=classes).run(tree, shape)
 
 
 def load(data: bytes | str | None, row: str) -> Any:
@@ -57,19 +70,19 @@ def load(data: bytes | str | None, row: str) -> Any:
 
 def adopt(tree: Any, shape: Shape, what: str) -> Any:
     """A value that was stored without this annotation at hand, checked against it."""
-    return shape.conform(_Decoder(what, loose=True).run(tree, shape), what)
+    return shape.conform(_Decoder(what, loose=True, reveal=True).run(tree, shape), what)
 
 
 class Snapshot:
     """A value as it is now. Nothing done to the value or to a copy changes later copies."""
 
-    __slots__ = ("_classes", "tree")
+    __slots__ = ("classes", "tree")
 
     def __init__(self, value: Any, what: str) -> None:
-        self.tree, self._classes = encode_with_classes(value, what)
+        self.tree, self.classes = encode_with_classes(value, what)
 
     def copy(self) -> Any:
-        return _Decoder("a copy", loose=False, classes=self._classes).run(self.tree, ANY)
+        return _Decoder("a copy", loose=False, classes=self.classes).run(self.tree, ANY)
 
 
 def _moment(cls: type[datetime] | type[time], content: list[Any]) -> datetime | time:
@@ -102,12 +115,19 @@ def _hashable(value: Any) -> Any:
 
 
 class _Decoder:
-    __slots__ = ("bare", "classes", "loose", "row")
+    __slots__ = ("bare", "classes", "loose", "reveal", "row")
 
     def __init__(
-        self, row: str, *, loose: bool, bare: bool = False, classes: dict[str, Any] | None = None
+        self,
+        row: str,
+        *,
+        loose: bool,
+        bare: bool = False,
+        reveal: bool = False,
+        classes: dict[str, Any] | None = None,
     ) -> None:
         self.bare = bare  # whether only the built-in containers are wanted
+        self.reveal = reveal
         self.classes = classes or {}
         self.row = row
         self.loose = loose
@@ -159,6 +179,11 @@ class _Decoder:
 
     def instance(self, tree: dict[str, Any], shape: Shape) -> Any:
         cls: Any = self.classes.get(tree["class"]) or shape.pick(tree["class"])
+        if secrets.is_stored(tree):
+            content = self.value(tree["v"], shape)
+            if cls is None and not self.loose:
+                cls = next(filter(shapes.is_secret, shape.classes), None)
+            return cls(content) if cls else content if self.reveal else secrets.wrap(content)
         if cls is None and not self.loose:
             cls = shapes.standard(tree["class"]) or self.renamed(tree, shape)
         if tree["$"] == "object":

@@ -140,14 +140,13 @@ _LEAVES: dict[type, tuple[str, Callable[[Any], Any]]] = {
 
 
 class _Encoder:
-    __slots__ = ("canonical", "checked", "classes", "objects_deep", "size", "stays", "what")
+    __slots__ = ("canonical", "checked", "classes", "size", "stays", "what")
 
     def __init__(self, what: str, *, checked: bool = False, canonical: bool = False) -> None:
         self.what = what
         self.checked = checked
         self.canonical = canonical
         self.size = 0  # a lower bound, to stop early on a value that shares its parts
-        self.objects_deep = 0
         self.classes: dict[str, Any] = {}
         self.stays = False  # in this process, where `classes` goes with the tree
 
@@ -258,11 +257,10 @@ class _Encoder:
 
     def instance(self, value: Any, shape: Shape, depth: int) -> Any:
         cls = type(value)
-        if cls is Encoded:
-            return value.tree
+        if cls is Encoded or shapes.is_secret(cls):
+            return value.tree if cls is Encoded else self.secret(value, shape, depth)
         kind = family(cls)
-        is_secret = kind == "textual" and hasattr(value, "get_secret_value")
-        if kind is None or (is_secret and not self.objects_deep):
+        if kind is None:
             raise Refused(f"is of type {cls.__qualname__}, which cannot be stored")
         annotated = shape.pick(label(cls))
         unnamed = self.checked and (annotated is None or label(annotated) != label(cls))
@@ -282,22 +280,18 @@ class _Encoder:
             # The class that is annotated first goes unnamed, so renaming it changes no digest.
             tree["class"] = unparametrized(cls).__name__
         if kind == "textual":
-            tree["v"] = self.value(
-                value.get_secret_value() if is_secret else str(value), ANY, depth
-            )
+            tree["v"] = self.value(str(value), ANY, depth)
         elif kind == "enum":
             self.member(tree, value, depth)
         elif kind == "tuple":
             self.named_tuple(tree, value, shape, annotated, depth)
         else:
-            self.objects_deep += 1
             if kind == "scalar":
                 tree["v"] = self.value(_scalar(value), ANY, depth)
             else:
                 tree["v"] = self.fields(value, shape.members(annotated or cls), depth)
             if not self.canonical:
                 self.private_state(tree, value, shape, depth)
-            self.objects_deep -= 1
         return tree
 
     def named_tuple(
@@ -318,6 +312,14 @@ class _Encoder:
         except Refused as refusal:
             refusal.path.append(f".{name}")
             raise
+
+    def secret(self, value: Any, shape: Shape, depth: int) -> Any:
+        """Needs no annotation, since it can always be rebuilt as one of pydantic's own."""
+        tree = {"$": "textual", "v": self.value(value.get_secret_value(), shape, depth + 1)}
+        if self.canonical:
+            return tree
+        self.classes[label(type(value))] = type(value)
+        return {**tree, "class": label(type(value)), "secret": True}
 
     def member(self, tree: dict[str, Any], member: Any, depth: int) -> None:
         with suppress(Refused):  # a member is found by name if its value cannot be stored
@@ -448,7 +450,6 @@ def _is_given_by(default: Callable[[], Any], tree: Any, shape: Shape) -> bool:
 def is_default(tree: Any, default: Any, shape: Shape) -> bool:
     """Compares as text, since Python holds that 1, 1.0 and True are equal."""
     encoder = _Encoder("a default", canonical=True)
-    encoder.objects_deep = 1
     try:
         return _to_sorted_text(encoder.run(default, shape)) == _to_sorted_text(tree)
     except Invalid:

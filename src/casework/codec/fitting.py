@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from casework.codec import shapes
-from casework.codec.decoding import plain
+from casework.codec.decoding import revealed
 from casework.codec.encoding import encode
 from casework.codec.shapes import Shape
 from casework.errors import Invalid
@@ -80,7 +80,7 @@ def _refuse(error: Any, what: str) -> None:
 def _as_json(tree: Any, what: str) -> Any:
     import pydantic_core
 
-    return pydantic_core.to_jsonable_python(as_numbers(plain(tree, what)), bytes_mode="base64")
+    return pydantic_core.to_jsonable_python(as_numbers(revealed(tree, what)), bytes_mode="base64")
 
 
 def as_numbers(value: Any) -> Any:

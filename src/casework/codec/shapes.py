@@ -19,7 +19,8 @@ from casework.errors import Invalid
 
 # Types that models often use for fields, and that their own text rebuilds.
 _TEXT_LIKE = (pathlib.PurePath, ipaddress.IPv4Address, ipaddress.IPv6Address)
-_PYDANTIC_TEXT_LIKE = {"AnyUrl", "SecretStr", "SecretBytes"}
+_SECRETS = {"Secret", "SecretStr", "SecretBytes"}
+_PYDANTIC_TEXT_LIKE = {"AnyUrl", *_SECRETS}
 # These need no annotation. Their module's name differs between versions of Python.
 _STANDARD = {
     cls.__name__: cls
@@ -51,6 +52,12 @@ def family(cls: type) -> str | None:
 
 def is_numpy(cls: type) -> bool:
     return issubclass(cls, getattr(sys.modules.get("numpy"), "generic", ()))
+
+
+def is_secret(cls: type) -> bool:
+    return any(
+        base.__name__ in _SECRETS and base.__module__ == "pydantic.types" for base in cls.__mro__
+    )
 
 
 def is_model(cls: type) -> bool:

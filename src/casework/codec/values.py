@@ -12,7 +12,8 @@ from enum import Enum
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from casework.codec.shapes import is_model, is_numpy
+from casework.codec.secrets import MASK
+from casework.codec.shapes import is_model, is_numpy, is_secret
 
 # Python by default neither writes nor reads a longer integer in decimal.
 _TOO_LONG = 10**4300
@@ -101,6 +102,8 @@ def _converter(cls: type) -> Callable[[Any], Any]:
     """Chosen once for each class, since every answer of the HTTP API comes through here."""
     if issubclass(cls, Enum):
         return lambda member: _plain(member.value)
+    if is_secret(cls):
+        return lambda secret: MASK
     if dataclasses.is_dataclass(cls):
         names = [field.name for field in dataclasses.fields(cls)]
         return lambda record: {name: _plain(getattr(record, name, None)) for name in names}

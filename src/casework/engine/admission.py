@@ -165,6 +165,7 @@ def _agree(approved: Any, now: Any, *, may_grow: bool = False) -> bool:
         return bool(approved == now)
     if approved.get("$") == now.get("$") == "object":
         return _agree(approved["v"], now["v"], may_grow=True)
-    fits = approved.keys() <= now.keys() if may_grow else approved.keys() == now.keys()
-    compared = approved.keys() - ({"class"} if "$" in approved else set())
+    ignored = {"class", "secret"} if "$" in approved else set()
+    compared, present = approved.keys() - ignored, now.keys() - ignored
+    fits = compared <= present if may_grow else compared == present
     return fits and all(_agree(approved[key], now[key]) for key in compared)

@@ -14,7 +14,7 @@ def plain(value: Any, what: str) -> Any:
     """Models become dicts. A `Decimal` or a `datetime` stays one, for the next handler."""
     if codec.is_bare(value):
         return value
-    return _without_sets(codec.plain(codec.encode(value, None, what), what))
+    return _without_sets(codec.revealed(codec.encode(value, None, what), what))
 
 
 def _without_sets(value: Any) -> Any:

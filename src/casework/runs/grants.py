@@ -52,9 +52,8 @@ def of_run(tx: Transaction, row: RunRow) -> list[Grant]:
     return [_describe(grant) for grant in ledger.load(tx, row, payloads=True)[0].grants.values()]
 
 
-def _arguments(grant: GrantState) -> dict[str, Any]:
-    trees = codec.parse(grant.given.body, "a grant")["arguments"] if grant.given.body else {}
-    return {name: codec.plain(tree, "a grant") for name, tree in trees.items()}
+def _trees(grant: GrantState) -> dict[str, Any]:
+    return codec.parse(grant.given.body, "a grant")["arguments"] if grant.given.body else {}
 
 
 def covers(
@@ -64,8 +63,8 @@ def covers(
     if facts["effect"] != effect or (roles and set(roles).isdisjoint(facts["roles"])):
         return False
     return all(
-        name in trees and codec.plain(trees[name], effect) == value
-        for name, value in _arguments(grant).items()
+        name in trees and codec.revealed(trees[name], effect) == codec.revealed(tree, "a grant")
+        for name, tree in _trees(grant).items()
     )
 
 
@@ -76,7 +75,7 @@ def _describe(grant: GrantState) -> Grant:
         effect=facts["effect"],
         by=facts["by"],
         at=to_datetime(grant.given.at),
-        arguments=_arguments(grant),
+        arguments={name: codec.plain(tree, "a grant") for name, tree in _trees(grant).items()},
         uses=facts.get("uses"),
         used=grant.used,
         expires_at=to_datetime(facts["expires"]) if "expires" in facts else None,
