@@ -1,12 +1,15 @@
 import asyncio
+import io
 import json
 import os
 import pty
 import signal
 import subprocess
 import sys
+from datetime import date
 
 import pytest
+import xlsxwriter
 
 from casework import App
 
@@ -53,7 +56,7 @@ class Office:
         (folder / "billing.py").write_text(BILLING)
 
     def start(self, text, *options, to=subprocess.PIPE):
-        (self.folder / "june.txt").write_bytes(text.encode())
+        (self.folder / "june.txt").write_bytes(text.encode() if isinstance(text, str) else text)
         command = ["batch", "billing:app", "settle", "june.txt", "--key", "number", "--db", self.db]
         return subprocess.Popen(
             [sys.executable, "-m", "casework", *command, *options],
@@ -144,3 +147,21 @@ async def test_the_same_command_resumes_after_an_interruption(office, how):
     status, report, _ = await asyncio.to_thread(office.run, text)
     assert (status, report["counts"]) == (0, {"completed": 3})
     assert [line.split()[0] for line in office.paid] == ["a", "held", "z"]
+
+
+def test_a_workbook_with_totals_pays_nothing_until_they_are_skipped(office):
+    saved = io.BytesIO()
+    with xlsxwriter.Workbook(saved, {"default_date_format": "d/m/yy"}) as book:
+        book.add_worksheet("Notes").write(0, 0, "June")
+        sheet = book.add_worksheet("Invoices")
+        for number, (key, amount) in enumerate({"a": 0.1, "b": 0.2, "c": 7, "June": 7.3}.items()):
+            sheet.write_row(number, 0, [key, amount, date(2024, 2, 1)])
+    options = ["--sheet", "Invoices", "--columns", HEADER.strip()]
+    status, _, error = office.run(saved.getvalue(), *options)
+    assert (status != 0, office.paid) == (True, [])
+    assert "--skip-totals" in error
+    status, _, error = office.run(saved.getvalue(), *options, "--skip-totals")
+    assert (status, office.paid) == (0, ["a 0.1 2024-02-01", "b 0.2 2024-02-01", "c 7 2024-02-01"])
+    assert "row 4" in error
+    status, report, _ = office.run(HEADER + "a,0.1,2024-02-01\nSum,9,2024-02-01", "--keep-totals")
+    assert (status, report["counts"], len(office.paid)) == (0, {"completed": 2}, 4)

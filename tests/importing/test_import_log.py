@@ -3,6 +3,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+import xlsxwriter
 
 from casework import Invalid, LogTotals
 from casework.cli import main
@@ -152,3 +153,43 @@ async def test_a_real_log_gives_its_known_totals_twice(db, public_data, capsys):
         out, err = capsys.readouterr()
         assert json.loads(out) == {"cases": 1434, "events": 8577, "breached": 377, "open": 105}
         assert err == ""
+
+
+@pytest.mark.parametrize("last", ["Summe,,,,,,5", ",,,,,,15"])
+async def test_a_row_of_totals_refuses_a_log_until_it_is_skipped(app, load, last):
+    costs = LOG.replace("post", "3").replace("web", "3")
+    with pytest.raises(Invalid, match=r"row 7: .*--skip-totals.*--keep-totals"):
+        await load(costs + last)
+    assert await app.cases.list() == []
+    assert await load(costs + last, totals="skip") == TOTALS
+
+
+async def test_a_whole_event_is_not_taken_for_totals(load):
+    costs = LOG.replace("post", "3").replace("web", "3")
+    assert (await load(costs + "007,Total,2024-01-05T09:00Z,,,,15", totals="skip")).events == 6
+    assert (await load(costs + "Total,paid,2024-01-05T09:00Z,,,,1", totals="keep")).cases == 4
+
+
+async def test_attributes_of_one_name_are_numbered(app, load):
+    await load(LOG.replace("channel", "channel,Channel").replace("post", "post,fax"))
+    [event, *_] = await app.cases.history((await by_name(app))["late"].id)
+    assert event.attributes == {"channel_1": "post", "channel_2": "fax"}
+
+
+async def test_a_workbook_with_no_header_is_the_same_log(app, load, db, tmp_path):
+    await load(LOG)
+    before, path = await everything(app), tmp_path / "log.xlsx"
+    with xlsxwriter.Workbook(path, {"default_date_format": "d/m/yy h:mm"}) as book:
+        book.add_worksheet("Notes").write(0, 0, "Permits")
+        sheet = book.add_worksheet("Log")
+        for number, line in enumerate(LOG.splitlines()[1:]):
+            cells = [
+                datetime.fromisoformat(cell[:-1]) if cell.endswith("Z") else cell
+                for cell in line.split(",")
+            ]
+            sheet.write_row(number, 0, cells)
+        sheet.write(5, 0, "Total")
+    options = ["--sheet", "Log", "--columns", HEADER.strip(), "--skip-totals", "--tz", "UTC"]
+    command = ["cases", "import-log", str(path), "--db", db, *options]
+    assert await asyncio.to_thread(main, command) == 0
+    assert await everything(app) == before

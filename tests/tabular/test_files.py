@@ -38,6 +38,10 @@ def read(file, annotation=Invoice):
     return list(CsvItems(file, "invoice", schema, Dates(None, None), Numbers(None)))
 
 
+def fields_of(item):
+    return Invoice(**{name: item.input[name] for name in item.input if "original" not in name})
+
+
 SAVED = {
     "clean": CLEAN,
     "byte-order mark": "\ufeff" + CLEAN,
@@ -52,6 +56,9 @@ SAVED = {
     "title": "Invoice,,,\nInvoice, June 2024\n\n" + CLEAN,
     "header": CLEAN.replace("invoice,amount,due_date", " INVOICE ,Amount,Due  Date"),
     "spaces": CLEAN.replace(",", ", "),
+    "space after a quote": CLEAN.replace("Müller", '"Müller" ').replace("7,", '"7"\u00a0 ,'),
+    "unused columns of one name": CLEAN.replace("note", "note,Original,original"),
+    "units": CLEAN.replace("amount,due_date,note", "Amount (EUR),Due date [yyyy-mm-dd],Note*"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "short row": CLEAN.replace(",\n", "\n"),
     "header again": CLEAN + CLEAN.splitlines()[0],
@@ -62,7 +69,7 @@ SAVED = {
 
 @pytest.mark.parametrize("how", SAVED)
 def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_inputs(file, how):
-    assert [(item.key, Invoice(**item.input)) for item in read(file(SAVED[how]))] == [
+    assert [(item.key, fields_of(item)) for item in read(file(SAVED[how]))] == [
         ("00042", Invoice("00042", Decimal("1234.50"), date(2024, 2, 1), "Müller")),
         ("7", Invoice("7", Decimal(3), date(2024, 2, 13))),
     ]
@@ -89,6 +96,9 @@ def test_another_encoding_must_be_named(file, encoding):
         (CLEAN.replace("amount", "net"), "row 1: there is no column 'amount'"),
         (CLEAN.replace("note", "Amount"), "row 1: 2 columns are named 'amount'"),
         (CLEAN.replace("Müller", '"Müller'), "row 2: a quotation mark"),
+        (CLEAN.replace("Müller", '"Mül" ler'), "row 2: a quotation mark"),
+        (CLEAN.replace("note", "note,Note"), "row 1: 2 columns are named 'note'"),
+        (CLEAN.partition("\n")[2], "no column 'invoice'.*--columns"),
         (CLEAN.replace("2024-02-13", "03/02/2024"), "row 3: in due_date.*--dates"),
         ("invoice,amount,due_date\n1,1.234,2024-02-01", "row 2: in amount.*--decimal"),
     ],
@@ -102,7 +112,6 @@ def test_a_file_that_cannot_be_read_names_the_row_and_the_remedy(file, content, 
     ("row", "flaw"),
     [
         ("8,1,5,2024-02-01,a", "5 cells"),
-        ("Total,1237.50,,", "totals"),
         ("1.23457E+11,1,2024-02-01,", "rounded the key"),
     ],
 )
@@ -111,6 +120,16 @@ def test_a_row_that_is_no_item_spoils_no_other(file, row, flaw):
     assert good == read(file(CLEAN))
     assert (bad.row, bad.key) == (4, None)
     assert flaw in bad.flaw
+
+
+def test_quotes_and_spaces_inside_a_cell_are_kept(file):
+    [item] = read(file('invoice,note\n1,"a ""b"" ,c"" \n d" \n'), dict)
+    assert item.input["note"] == 'a "b" ,c" \n d'
+
+
+def test_an_input_that_may_use_any_column_needs_distinct_names(file):
+    with pytest.raises(Invalid, match="2 columns are named 'fee'"):
+        read(file("invoice,fee,Fee\n1,2,3\n"), dict)
 
 
 def test_each_json_line_stands_alone(file):

@@ -17,11 +17,12 @@ from casework.db.transaction import marks
 from casework.deadlines import store as deadlines
 from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import AlreadyFinal, Outstanding
-from casework.names import check_name
+from casework.names import check_name, check_optional_name
 from casework.session import Direct, Scope
 from casework.tabular.dates import Dates
 from casework.tabular.logs import Columns, EventLog, Trace
-from casework.tabular.text import TextFile
+from casework.tabular.sources import open_file
+from casework.tabular.totals import check_policy
 
 DEADLINE = "deadline"
 
@@ -60,36 +61,61 @@ class LogImport:
         tz: str | None = None,
         dates: str | None = None,
         encoding: str = "utf-8",
+        sheet: str | None = None,
+        columns: Sequence[str] | None = None,
+        totals: str | None = None,
         progress: Callable[[int, int], None] | None = None,
     ) -> LogTotals:
-        """Gives each case of a CSV log its rows as history. Importing again adds only what is new.
+        """Gives each case of a log its rows as history. Importing again adds only what is new.
 
-        A case has the key `{kind: name}`. `progress` hears how many events are done, of how many.
+        Args:
+            path: A CSV file or an `.xlsx` workbook, with one row an event.
+            case: The column of the case that a row belongs to.
+            activity: The column of what happened.
+            time: The column of when it happened.
+            actor: The column of who did it. By default `org:resource`, if it is there.
+            deadline: The column of when the case is due.
+            closed: The column of when the case closed.
+            kind: The cases' kind. A case has the key `{kind: name}`.
+            tz: The zone of times that have none, such as `Europe/Berlin`.
+            dates: How to read a date such as 01/02/03: `dmy`, `mdy` or `ymd`.
+            encoding: The encoding of a CSV file.
+            sheet: Which sheet to read, if a workbook has several.
+            columns: The names of the columns, in order, if the file has no header.
+            totals: For a last row that looks like totals: `skip` it, or `keep` it as an event.
+            progress: Hears how many events are done, of how many.
+
+        Returns:
+            The counts for the cases that the log names.
+
+        Raises:
+            Invalid: The file or one of its rows cannot be read. Nothing has been written.
         """
         session = self._direct
         session.scope()  # refuses workflow code that uses the app
         check_name(kind, "the cases' kind")
-        columns = Columns(case, activity, time, actor, deadline, closed)
-        log = await asyncio.to_thread(_load, TextFile(path, encoding), columns, Dates(dates, tz))
-        totals: Counter[str] = Counter()
-        with closing(log):
+        check_optional_name(sheet, "the sheet")
+        check_policy(totals)
+        roles, notation = Columns(case, activity, time, actor, deadline, closed), Dates(dates, tz)
+
+        def load() -> EventLog:
+            log = EventLog(open_file(path, encoding, sheet), roles, notation, columns)
+            try:
+                log.load(totals)
+            except BaseException:
+                log.close()
+                raise
+            return log
+
+        counts: Counter[str] = Counter()
+        with closing(await asyncio.to_thread(load)) as log:
             done = 0
             for traces in log.portions():
-                totals += await session.change(partial(_import, kind=kind, traces=traces))
+                counts += await session.change(partial(_import, kind=kind, traces=traces))
                 done += sum(len(trace.events) for trace in traces)
                 if progress:
                     progress(done, log.size)
-        return LogTotals(totals["cases"], totals["events"], totals["breached"], totals["open"])
-
-
-def _load(file: TextFile, columns: Columns, dates: Dates) -> EventLog:
-    log = EventLog(file, columns, dates)
-    try:
-        log.load()
-    except BaseException:
-        log.close()
-        raise
-    return log
+        return LogTotals(counts["cases"], counts["events"], counts["breached"], counts["open"])
 
 
 def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence[Trace]) -> Counter[str]:

@@ -10,7 +10,16 @@ import typer
 
 from casework.batches.records import BatchReport
 from casework.cli.commands import Invocation
-from casework.cli.import_log import DateOrder, Encoding, Zone
+from casework.cli.import_log import (
+    ColumnNames,
+    DateOrder,
+    Encoding,
+    KeepTotals,
+    SheetName,
+    SkipTotals,
+    Zone,
+    totals_policy,
+)
 from casework.cli.options import AppName
 from casework.cli.output import Output, note
 from casework.cli.progress import progress_bar
@@ -21,6 +30,7 @@ from casework.names import check_count
 from casework.tabular.dates import Dates
 from casework.tabular.items import CsvItems, Item, is_json_lines, json_items
 from casework.tabular.numbers import Numbers
+from casework.tabular.sources import Source, open_file
 from casework.tabular.text import TextFile
 
 
@@ -28,7 +38,7 @@ async def batch(
     cli: Invocation,
     app_name: AppName,
     workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The workflow's name.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, .xlsx or JSON Lines.")],
     key: Annotated[
         str, typer.Option("--key", metavar="COLUMN", help="The column that gives each run's key.")
     ],
@@ -44,6 +54,10 @@ async def batch(
     tz: Zone = None,
     dates: DateOrder = None,
     encoding: Encoding = "utf-8",
+    sheet: SheetName = None,
+    columns: ColumnNames = None,
+    skip_totals: SkipTotals = False,
+    keep_totals: KeepTotals = False,
 ) -> None:
     """Run a workflow once for each row of a file.
 
@@ -53,13 +67,18 @@ async def batch(
     """
     schema = await _input_schema(cli, workflow)
     check_count(concurrency, "--concurrency", 1, 10_000)
-    text, notation = TextFile(file, encoding), (Dates(dates, tz), Numbers(decimal))
+    notation, totals = (Dates(dates, tz), Numbers(decimal)), totals_policy(skip_totals, keep_totals)
+    source = open_file(file, encoding, sheet)
     items: Callable[[], Iterable[Item]]
-    if is_json_lines(text):
-        items = partial(json_items, text, key, values.from_json)
+    if isinstance(source, TextFile) and is_json_lines(source):
+        if columns is not None:
+            raise Invalid(f"{file.name} is JSON Lines, which names its own fields: drop --columns")
+        items = partial(json_items, source, key, values.from_json)
     else:
-        items = CsvItems(text, key, schema, *notation).__iter__
-    total, digest = _survey(text, items())
+        table = CsvItems(source, key, schema, *notation, columns=columns, totals=totals)
+        _note_omissions(table)
+        items = table.__iter__
+    total, digest = _survey(source, items())
     with progress_bar(cli.out, "items") as progress:
         # Never fewer than the default: an item's children need room too.
         async with cli.app.worker(concurrency=max(concurrency, 100)):
@@ -109,7 +128,14 @@ def _as_pydantic_writes(schema: Any) -> dict[str, Any]:
     return whole
 
 
-def _survey(file: TextFile, items: Iterable[Item]) -> tuple[int, str]:
+def _note_omissions(table: CsvItems) -> None:
+    if table.unfilled:
+        note(f"The file has no column for {', '.join(table.unfilled)}, so the default applies.")
+    if table.skipped:
+        note(f"Left out as totals: row {', '.join(map(str, sorted(table.skipped))):.500}.")
+
+
+def _survey(file: Source, items: Iterable[Item]) -> tuple[int, str]:
     """Reads every row before any is started. Gives their number, and a digest of their keys."""
     total, keyed, first, digest = 0, False, None, hashlib.sha256()
     for item in items:

@@ -19,6 +19,25 @@ Zone = Annotated[
     str | None,
     typer.Option(metavar="ZONE", help="The zone of times that have none, such as Europe/Berlin."),
 ]
+SheetName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which sheet, if a workbook has several.")
+]
+ColumnNames = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="For a file with no header: its columns, as in id,amount."),
+]
+SkipTotals = Annotated[
+    bool, typer.Option("--skip-totals", help="Leave out rows that look like totals.")
+]
+KeepTotals = Annotated[
+    bool, typer.Option("--keep-totals", help="Take rows that look like totals as any other.")
+]
+
+
+def totals_policy(skip: bool, keep: bool) -> str | None:
+    if skip and keep:
+        raise typer.BadParameter("give --skip-totals or --keep-totals, not both")
+    return "skip" if skip else "keep" if keep else None
 
 
 def _column(summary: str) -> Any:
@@ -27,7 +46,7 @@ def _column(summary: str) -> Any:
 
 async def import_log(
     cli: Invocation,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, one row an event.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or .xlsx, one row an event.")],
     case: Annotated[str, _column("The case that a row belongs to.")] = "case:concept:name",
     activity: Annotated[str, _column("What happened.")] = "concept:name",
     time: Annotated[str, _column("When it happened.")] = "time:timestamp",
@@ -40,6 +59,10 @@ async def import_log(
     tz: Zone = None,
     dates: DateOrder = None,
     encoding: Encoding = "utf-8",
+    sheet: SheetName = None,
+    columns: ColumnNames = None,
+    skip_totals: SkipTotals = False,
+    keep_totals: KeepTotals = False,
 ) -> None:
     """Import an event log as cases with their history.
 
@@ -59,6 +82,9 @@ async def import_log(
             tz=tz,
             dates=dates,
             encoding=encoding,
+            sheet=sheet,
+            columns=columns,
+            totals=totals_policy(skip_totals, keep_totals),
             progress=progress,
         )
     line = f"{totals.cases:,} cases, {totals.events:,} events"

@@ -1,23 +1,26 @@
 """A file's rows as a workflow's inputs. A cell stays text unless the annotation says otherwise."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from casework.errors import Invalid
+from casework.tabular import totals as sums
 from casework.tabular.dates import Dates
 from casework.tabular.habits import Ambiguous
 from casework.tabular.numbers import Numbers
-from casework.tabular.sheets import Row, Sheet
+from casework.tabular.records import Row
+from casework.tabular.sheets import Sheet
+from casework.tabular.sources import Source
 from casework.tabular.text import TextFile
 
 Schema = Mapping[str, Any]
 
 _ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d[.,]\d+E\+\d\d")
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum):?")
-_KINDS = ("date-time", "date", "string", "integer", "number")
+_NUMBERS = ("integer", "number")
+_KINDS = ("date-time", "date", "string", *_NUMBERS)
 
 
 class Item(NamedTuple):
@@ -61,13 +64,23 @@ class _Field(NamedTuple):
     kind: str | None
     required: bool = True
     nullable: bool = False
+    #: Whether it is a `Decimal`, as money is.
+    exact: bool = False
 
 
 class CsvItems:
     """`schema` is the JSON Schema of the input. One that is no object is fed the key's column."""
 
     def __init__(
-        self, file: TextFile, key: str, schema: Schema, dates: Dates, numbers: Numbers
+        self,
+        file: Source,
+        key: str,
+        schema: Schema,
+        dates: Dates,
+        numbers: Numbers,
+        *,
+        columns: Sequence[str] | None = None,
+        totals: str | None = None,
     ) -> None:
         self._dates, self._numbers = dates, numbers
         record = next((each for each in _choices(schema, schema) if "properties" in each), {})
@@ -82,49 +95,67 @@ class CsvItems:
         for field in fields:
             if field.required and not field.nullable:
                 needed.setdefault(field.name, "the workflow's input needs it")
-        self._sheet = sheet = Sheet(file, needed)
-        self._key = sheet.column(key) or key
+        self._sheet = sheet = Sheet(file, needed, columns)
+        if not fields and not self._lone:
+            sheet.require_distinct()
+        names = [key, *(field.name for field in fields)]
+        found = {name: sheet.column(name, names) for name in names}
+        self._key = found[key] or key
         self._fields = {
             column: field
             for field in ([whole] if self._lone else fields)
-            if (column := sheet.column(field.name))
+            if (column := found[field.name])
         }
+        self._takes_any = not self._lone and bool(not fields or record.get("additionalProperties"))
         self._absent = {
-            field.name: None for field in fields if field.required and not sheet.column(field.name)
+            each.name: None for each in fields if each.required and not found[each.name]
         }
+        #: Fields that get their default, or `None`, in every row.
+        self.unfilled = [field.name for field in fields if not found[field.name]]
+        counted = [column for column, field in self._fields.items() if field.kind in _NUMBERS]
+        summable = [each for each in counted or sheet.names if each and each != self._key]
+        #: The numbers of the rows of totals that are left out.
+        self.skipped = sums.to_skip(file, sums.find(sheet.rows(), self._key, summable), totals)
         self._learn_habits()
 
+    def _rows(self) -> Iterator[Row]:
+        return (row for row in self._sheet.rows() if row.number not in self.skipped)
+
     def _learn_habits(self) -> None:
-        for row in self._sheet.rows():
+        for row in self._rows():
             for column, field in () if row.flaw else self._fields.items():
                 if field.kind in ("date", "date-time"):
                     self._dates.witness(row.cells[column])
-                elif field.kind in ("integer", "number"):
-                    self._numbers.witness(column, row.cells[column])
+                elif field.kind in _NUMBERS:
+                    self._numbers.witness(column, row.cells[column], row.held.get(column))
 
     def __iter__(self) -> Iterator[Item]:
         """Raises `Invalid` at an ambiguous cell, which puts the whole file in doubt."""
-        for row in self._sheet.rows():
-            key = row.cells[self._key]
-            if row.flaw:
-                yield Item(row.number, None, flaw=row.flaw)
-            elif _TOTAL.fullmatch(key):
-                yield Item(row.number, None, flaw="it looks like a row of totals: remove it")
-            elif _ROUNDED_BY_A_SPREADSHEET.fullmatch(key):
-                flaw = f"a spreadsheet has rounded the key to {key}: format its column as text"
-                yield Item(row.number, None, flaw=flaw)
-            else:
-                try:
-                    yield Item(row.number, key, self._input(row))
-                except ValueError as error:
-                    yield Item(row.number, key, flaw=f"row {row.number}, {error}")
+        for row in self._rows():
+            try:
+                key = self._key_of(row)
+            except ValueError as error:
+                yield Item(row.number, None, flaw=str(error))
+                continue
+            try:
+                yield Item(row.number, key, self._input(row))
+            except ValueError as error:
+                yield Item(row.number, key, flaw=f"row {row.number}, {error}")
+
+    def _key_of(self, row: Row) -> str:
+        if row.flaw:
+            raise ValueError(row.flaw)
+        if _ROUNDED_BY_A_SPREADSHEET.fullmatch(key := row.text(self._key)):
+            problem = f"a spreadsheet has rounded the key to {key}"
+            raise ValueError(f"{problem}: format its column as text")
+        return key
 
     def _input(self, row: Row) -> Any:
         values: dict[str, Any] = dict(self._absent)
         for column, text in row.cells.items():
             field = self._fields.get(column)
             if field is None:
-                values[column] = text
+                values[column] = row.text(column) if self._takes_any else text
             elif text:
                 values[field.name] = self._cell(row, column, field)
             elif field.required:
@@ -132,14 +163,19 @@ class CsvItems:
         return values[self._lone.name] if self._lone else values
 
     def _cell(self, row: Row, column: str, field: _Field) -> Any:
-        text = row.cells[column]
+        text, held = row.text(column), row.held.get(column)
         try:
             if field.kind == "date":
                 return self._dates.day(text)
             if field.kind == "date-time":
                 return self._dates.instant(text)
-            if field.kind in ("integer", "number"):
-                return _exact(self._numbers.read(column, text), field.kind)
+            if field.exact and held and held.shown != held.number:
+                raise ValueError(
+                    f"the cell shows {held.shown} and holds {held.number}:"
+                    " round it with ROUND(), or show all its digits"
+                )
+            if field.kind in _NUMBERS:
+                return _exact(self._numbers.read(column, text, held), field.kind)
         except Ambiguous as doubt:
             raise self._sheet.file.problem(row.number, f"in {column}, {doubt}") from None
         except ValueError as error:
@@ -162,8 +198,8 @@ def _choices(part: Schema, whole: Schema) -> list[Schema]:
 
 def _field(name: str, choices: list[Schema], *, required: bool) -> _Field:
     kinds = [str(each.get("type")) for each in choices]
-    if kinds[:2] == ["number", "string"]:  # how pydantic describes a Decimal
+    if exact := kinds[:2] == ["number", "string"]:  # how pydantic describes a Decimal
         del kinds[1]
     kinds = [*kinds, *(str(each.get("format")) for each in choices)]
     kind = next((kind for kind in _KINDS if kind in kinds), None)
-    return _Field(name, kind, required, nullable="null" in kinds)
+    return _Field(name, kind, required, nullable="null" in kinds, exact=exact)

@@ -2,18 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from casework.clock import from_datetime
 from casework.errors import Invalid
 from casework.names import check_name, check_optional_name
+from casework.tabular import totals as sums
 from casework.tabular.dates import Dates
-from casework.tabular.sheets import Row, Sheet
-from casework.tabular.text import TextFile
+from casework.tabular.records import Row
+from casework.tabular.sheets import Sheet
+from casework.tabular.sources import Source
 
 DEFAULT_ACTOR = "org:resource"
 
+_NEEDED = ("case", "activity", "time")
 _TIMES = ("time", "deadline", "closed")
 _CASES_IN_A_PORTION = 100
 _EVENTS_IN_A_PORTION = 2000
@@ -53,13 +56,17 @@ class Trace(NamedTuple):
 class EventLog:
     """Rows are sorted in a temporary SQLite database, since cases may be interleaved."""
 
-    def __init__(self, file: TextFile, columns: Columns, dates: Dates) -> None:
+    def __init__(
+        self, file: Source, columns: Columns, dates: Dates, names: Sequence[str] | None
+    ) -> None:
         import sqlite3  # here, to keep it out of `import casework`
 
         given = {role: name for role, name in columns._asdict().items() if name is not None}
-        sheet = Sheet(file, {name: f"name it with --{role}" for role, name in given.items()})
+        needed = {name: f"name it with --{role}" for role, name in given.items()}
+        sheet = Sheet(file, needed, names)
         found = {
-            role: sheet.column(name) for role, name in {"actor": DEFAULT_ACTOR, **given}.items()
+            role: sheet.column(name, needed)
+            for role, name in {"actor": DEFAULT_ACTOR, **given}.items()
         }
         self._columns = {role: column for role, column in found.items() if column}
         self._sheet, self._dates = sheet, dates
@@ -69,16 +76,20 @@ class EventLog:
     def close(self) -> None:
         self._spool.close()
 
-    def load(self) -> None:
+    def load(self, totals: str | None) -> None:
         """Raises `Invalid` at the first row that cannot be read."""
         times = [self._columns[role] for role in _TIMES if role in self._columns]
+        last = None
         for row in self._sheet.rows():
+            last = row
             for column in () if row.flaw else times:
                 self._dates.witness(row.cells[column])
+        skipped = sums.to_skip(self._sheet.file, self._totals(last), totals)
+        rows = (row for row in self._sheet.rows() if row.number not in skipped)
         spool = self._spool
         spool.execute("CREATE TABLE log (line, name, activity, actor, rest, at, deadline, closed)")
         self.size = spool.executemany(
-            "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(self._read, self._sheet.rows())
+            "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", map(self._read, rows)
         ).rowcount
         for role in ("deadline", "closed"):
             # Beside a lone max(), SQLite gives the other columns of that same row.
@@ -91,13 +102,23 @@ class EventLog:
                 problem = f"case {name!r} has another {self._columns[role]} in another row"
                 raise self._sheet.file.problem(line, f"{problem}: --{role} needs one a case")
 
+    def _totals(self, last: Row | None) -> Iterator[tuple[int, str]]:
+        """A row with a case, an activity and a time is an event, whatever its numbers add up to."""
+        case, needed = self._columns["case"], [self._columns[role] for role in _NEEDED]
+        if last and (label := sums.label_of(last, case, loosely=False)):
+            yield last.number, label
+        elif last and not all(last.cells[column] for column in needed):
+            others = [name for name in self._sheet.names if name and name not in needed]
+            found = sums.find(self._sheet.rows(), case, others)
+            yield from (each for each in found if each[0] == last.number)
+
     def _read(self, row: Row) -> tuple[str | int | None, ...]:
-        cells = {role: row.cells[column] for role, column in self._columns.items()}
         used = self._columns.values()
         rest = {name: text for name, text in row.cells.items() if text and name not in used}
         try:
             if row.flaw:
                 raise Invalid(row.flaw)
+            cells = {role: row.text(column) for role, column in self._columns.items()}
             return (
                 row.number,
                 check_name(cells["case"], self._columns["case"]),
@@ -106,7 +127,7 @@ class EventLog:
                 json.dumps(rest),
                 *(self._instant(role, cells.get(role, "")) for role in _TIMES),
             )
-        except Invalid as error:
+        except (Invalid, ValueError) as error:
             raise self._sheet.file.problem(row.number, error) from None
 
     def _instant(self, role: str, text: str) -> int | None:

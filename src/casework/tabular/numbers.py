@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from casework.names import check_choice
 from casework.tabular.habits import Habit
+from casework.tabular.records import Held
 
 _CURRENCY = re.compile(r"[$€£¥₹]")
 
@@ -27,27 +28,31 @@ class Numbers:
         self._habit = Habit(decimal, "give --decimal point or --decimal comma")
         self._currencies: dict[str, set[str]] = {}
 
-    def witness(self, column: str, text: str) -> None:
-        self._habit.witness(_meanings(text))
-        self._currencies.setdefault(column, set()).update(_CURRENCY.findall(text))
+    def witness(self, column: str, text: str, held: Held | None = None) -> None:
+        self._habit.witness(meanings(text, held))
+        signs = [held.currency] if held and held.currency else _CURRENCY.findall(text)
+        self._currencies.setdefault(column, set()).update(signs)
 
-    def read(self, column: str, text: str) -> Decimal:
+    def read(self, column: str, text: str, held: Held | None = None) -> Decimal:
         if len(signs := self._currencies.get(column, ())) > 1:
             raise ValueError(f"the column mixes the currencies {' and '.join(sorted(signs))}")
-        return self._habit.choose(text, _meanings(text), "a number")
+        return self._habit.choose(text, meanings(text, held), "a number")
 
 
-def _meanings(text: str) -> dict[str, Decimal]:
+def meanings(text: str, held: Held | None = None) -> dict[str, Decimal]:
+    """The cell's number under each decimal mark that can read it."""
+    if held:
+        return {} if held.number is None else dict.fromkeys(_PATTERNS, held.number)
     if len(text) > _LONGEST:
         return {}
     text = text.translate(_FULL_WIDTH)
     text = _CURRENCY.sub("", text, count=1).replace("\u2212", "-").strip()
     negative = re.fullmatch(r"-(.*)|(.*)-|\((.*)\)", text)
     digits = "".join(filter(None, negative.groups())) if negative else text.removeprefix("+")
-    meanings = {}
+    found = {}
     for habit, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(digits.strip()):
             whole, fraction, exponent = match.groups("")
             sign, whole = "-" if negative else "", re.sub(r"\D", "", whole)
-            meanings[habit] = Decimal(f"{sign}{whole}.{fraction}{exponent}")
-    return meanings
+            found[habit] = Decimal(f"{sign}{whole}.{fraction}{exponent}")
+    return found

@@ -1,113 +1,137 @@
-"""CSV as a spreadsheet saves it: the header is found by the columns that it must have."""
+"""A table as a spreadsheet saves it: the header is found by the columns that it must have."""
 
-import csv
-import re
 import unicodedata
-from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from itertools import islice
-from typing import NamedTuple
 
 from casework.errors import Invalid
+from casework.tabular import delimited
+from casework.tabular.headers import Header, plain_name
+from casework.tabular.records import TOP_ROWS, Record, Row
+from casework.tabular.sources import Source
 from casework.tabular.text import TextFile
-
-_DELIMITERS = ",;\t|"
-_LINES_TO_SEARCH = 50
-
-
-class Row(NamedTuple):
-    #: As a spreadsheet numbers it.
-    number: int
-    #: By each column's `plain_name`, without the spaces around them.
-    cells: dict[str, str]
-    #: Why the cells cannot be trusted.
-    flaw: str | None = None
-
-
-def plain_name(header: str) -> str:
-    """`Due Date` as `due_date`."""
-    return "_".join(unicodedata.normalize("NFC", header).lower().split())
-
-
-def _likeness(name: str) -> str:
-    return re.sub("[_-]", "", plain_name(name))
 
 
 class Sheet:
-    """`needed` maps each column that must be there to advice for when it is not."""
+    """`needed` maps each column that must be there to advice for when it is not.
 
-    def __init__(self, file: TextFile, needed: Mapping[str, str]) -> None:
-        self.file = file
-        self._delimiter, self._header_row, header = self._find_header(needed)
-        self._names = [plain_name(cell) for cell in header]
-        self._by_likeness = {_likeness(name): name for name in self._names if name}
-        for likeness, count in Counter(map(_likeness, filter(None, self._names))).items():
-            if count > 1:
-                problem = f"{count} columns are named {self._by_likeness[likeness]!r}: rename one"
-                raise file.problem(self._header_row, problem)
+    `columns` names the columns of a file that has no header.
+    """
 
-    def column(self, name: str) -> str | None:
-        """The column that a name means, whatever its letter case and spacing."""
-        return self._by_likeness.get(_likeness(name))
+    def __init__(
+        self, file: Source, needed: Mapping[str, str], columns: str | Sequence[str] | None = None
+    ) -> None:
+        self.file, self._delimiter, self._header_row = file, "", 0
+        self._header = self._find_header(needed) if columns is None else self._given(columns)
+        self._plain = [plain_name(cell) for cell in self._header.cells]
+        self.names = self._header.names()
+        for name, advice in needed.items():
+            if not self.column(name, needed):
+                found = ", ".join(filter(None, self._header.cells))
+                if not any(map(self._header.mentions, needed)) and columns is None:
+                    advice += ". If the file has no header, name its columns with --columns"
+                raise self._problem(f"there is no column {name!r} among {found:.500}: {advice}")
+        if columns is not None:
+            self._check_fit(needed)
+
+    def column(self, name: str, others: Collection[str] = ()) -> str | None:
+        """The column that a name means, whatever its letter case, spacing and unit."""
+        try:
+            index = self._header.find(name, others)
+        except ValueError as error:
+            raise self._problem(error) from None
+        return None if index is None else self.names[index]
+
+    def require_distinct(self) -> None:
+        """For a reader that may use any column."""
+        for name in filter(None, self._plain):
+            self.column(name)
 
     def rows(self) -> Iterator[Row]:
-        width = len(self._names)
-        for number, cells in self._records(self._delimiter):
-            if number <= self._header_row or not any(cells) or self._is_header(cells):
-                continue
+        names, width = self.names, len(self.names)
+        for number, cells, held in self._body():
             flaw = None
             if any(cells[width:]):
-                flaw = (
-                    f"it has {len(cells)} cells and the header has {width}:"
-                    f" put quotes around a value that holds {self._delimiter!r}"
+                flaw = f"it has {len(cells)} cells and the header has {width}: " + (
+                    f"put quotes around a value that holds {self._delimiter!r}"
+                    if self._delimiter
+                    else "give each column a name"
                 )
             cells += [""] * (width - len(cells))
-            named = {name: cell for name, cell in zip(self._names, cells, strict=False) if name}
-            yield Row(number, named, flaw)
+            named = {name: cell for name, cell in zip(names, cells, strict=False) if name}
+            known = {names[index]: each for index, each in held.items() if index < width}
+            yield Row(number, named, known, flaw)
+
+    def _body(self) -> Generator[Record, None, None]:
+        file = self.file
+        records = (
+            delimited.records(file, self._delimiter)
+            if isinstance(file, TextFile)
+            else file.records()
+        )
+        with closing(records):
+            for number, cells, held in records:
+                cells = list(map(_tidy, cells))
+                if number > self._header_row and any(cells) and not self._is_header(cells):
+                    yield Record(number, cells, held)
 
     def _is_header(self, cells: list[str]) -> bool:
         """As where two exports were joined."""
-        return len(cells) == len(self._names) > 1 and all(
-            plain_name(cell) == name for cell, name in zip(cells, self._names, strict=True)
+        return len(cells) == len(self._plain) > 1 and all(
+            plain_name(cell) == name for cell, name in zip(cells, self._plain, strict=True)
         )
 
-    def _records(self, delimiter: str) -> Generator[tuple[int, list[str]], None, None]:
-        number = 0
-        with closing(self.file.lines()) as lines:
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-            try:
-                for number, cells in enumerate(reader, 1):
-                    yield number, list(map(_tidy, cells))
-            except csv.Error as error:
-                problem = f"a quotation mark is out of place, or a cell is too long ({error})"
-                raise self.file.problem(number + 1, problem) from None
+    def _find_header(self, needed: Mapping[str, str]) -> Header:
+        if isinstance(self.file, TextFile):
+            beginnings = delimited.beginnings(self.file)
+        else:
+            beginnings = {"": list(islice(self.file.records(), TOP_ROWS))}
 
-    def _find_header(self, needed: Mapping[str, str]) -> tuple[str, int, list[str]]:
-        with closing(self.file.lines()) as lines:
-            top = list(islice(lines, _LINES_TO_SEARCH))
-        stated = re.match(r'(?i)"?sep=([^\n" ])', top[0]) if top else None
-        candidates = []
-        for delimiter in stated[1] if stated else _DELIMITERS:
-            with suppress(csv.Error):
-                reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
-                for number, cells in enumerate(reader, 1):
-                    candidates.append((delimiter, number, [cell.strip() for cell in cells]))
-        wanted = set(map(_likeness, needed))
+        def fitness(candidate: tuple[str, int, Header]) -> tuple[int, int, int]:
+            _, number, header = candidate
+            return sum(map(header.mentions, needed)), sum(map(bool, header.cells)), -number
 
-        def fitness(candidate: tuple[str, int, list[str]]) -> tuple[int, int, int]:
-            _, number, cells = candidate
-            return len(wanted & set(map(_likeness, cells))), sum(map(bool, cells)), -number
-
-        if not any(any(cells) for _, _, cells in candidates):
+        candidates = (
+            (delimiter, record.number, Header(record.cells))
+            for delimiter, records in beginnings.items()
+            for record in records
+            if any(map(str.strip, record.cells))
+        )
+        if not (best := max(candidates, key=fitness, default=None)):
             raise Invalid(f"{self.file.path.name} has no header in its first rows: is it empty?")
-        delimiter, number, header = max(candidates, key=fitness)
-        for name, advice in needed.items():
-            if _likeness(name) not in map(_likeness, header):
-                found = ", ".join(filter(None, header))
-                problem = f"there is no column {name!r} among {found:.500}: {advice}"
-                raise self.file.problem(number, problem)
-        return delimiter, number, header
+        self._delimiter, self._header_row, header = best
+        return header
+
+    def _given(self, columns: str | Sequence[str]) -> Header:
+        names = columns.split(",") if isinstance(columns, str) else columns
+        if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+            raise Invalid("--columns must list names, such as id,amount")
+        if isinstance(self.file, TextFile):
+            self._delimiter, self._header_row = delimited.without_header(self.file)
+        return Header(names)
+
+    def _check_fit(self, needed: Collection[str]) -> None:
+        """Names that are given can be one off, which would put each value in another's field."""
+        with closing(self._body()) as body:
+            top, width = list(islice(body, TOP_ROWS)), len(self.names)
+        if not top:
+            raise Invalid(f"{self.file.path.name} is empty")
+        for number, cells, _ in top:
+            if sum(map(Header(cells).mentions, needed)) >= min(2, len(needed)):
+                raise self.file.problem(number, "it looks like a header: drop --columns")
+        widest = max(top, key=lambda record: len(record.cells))
+        # A workbook's rows end at their last value.
+        narrow = self._delimiter and len(widest.cells) < width
+        if narrow or any(any(record.cells[width:]) for record in top):
+            problem = f"it has {len(widest.cells)} cells, and --columns names {width}"
+            advice = "name each, or leave a name blank to pass a column over, as in id,,amount"
+            raise self.file.problem(widest.number, f"{problem}: {advice}")
+
+    def _problem(self, what: object) -> Invalid:
+        if not self._header_row:
+            return Invalid(f"in --columns, {what}")
+        return self.file.problem(self._header_row, what)
 
 
 def _tidy(cell: str) -> str:

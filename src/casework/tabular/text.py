@@ -46,4 +46,8 @@ class TextFile:
                 ) from None
 
     def problem(self, row: int, what: object) -> Invalid:
-        return Invalid(f"{self.path.name}, row {row}: {what}", row=row)
+        return problem_in(self.path, row, what)
+
+
+def problem_in(path: Path, row: int, what: object) -> Invalid:
+    return Invalid(f"{path.name}, row {row}: {what}", row=row)

@@ -1,0 +1,97 @@
+"""Which column a name means."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+
+# Codes of ISO 4217 that are no common word.
+_CODES = (
+    "aed afn amd aoa ars aud azn bam bdt bgn bhd bnd bob brl bwp byn cad cdf chf clp cny cop crc"
+    " czk dkk dop dzd egp etb eur fjd gbp gel ghs gtq hkd hnl huf idr ils inr iqd irr isk jmd jod"
+    " jpy kes khr krw kwd kzt lbp lkr mad mdl mkd mmk mnt mur mxn myr mzn nad ngn nok npr nzd omr"
+    " pen php pkr pln pyg qar ron rsd rub rwf sar sek sgd thb tnd try ttd twd tzs uah ugx usd uyu"
+    " uzs ves vnd xaf xcd xof xpf zar zmw"
+)
+CURRENCY = rf"(?:[a-z]{{0,2}}\$|[€£¥₹]|euros?|dollars?|{_CODES.replace(' ', '|')})"
+#: Remarks that leave a cell's meaning as it is. Cents, thousands and per cent do not.
+_HARMLESS = re.compile(
+    rf"(in )?({CURRENCY}|kg|g|t|lbs?|oz|km|cm|mm|mi|ft|l|ml|kwh|h|hours|min|minutes|s|sec|seconds"
+    r"|days|weeks|months|years|pcs|pieces|units)|optional|required|[dmyjt]{2,4}([-/.][dmyjt]{2,4}){2}"
+)
+_SCALE = rf"(?:%|percent|cents?|ct|pence|thousands|millions|[kmt]{CURRENCY})"
+_REMARKED = re.compile(
+    r"(.+?) ?[(\[]([^()\[\]]*)[)\]]"
+    rf"|(.+?)(?:[ ,/-]+(?:in )?|(?=[$€£¥₹%]))({CURRENCY}|{_SCALE})"
+)
+_LONGEST = 200
+
+
+def plain_name(header: str) -> str:
+    """`Due Date` as `due_date`."""
+    return "_".join(unicodedata.normalize("NFC", header).lower().split())
+
+
+def likeness(name: str) -> str:
+    return re.sub(r"[-_()\[\]*:.]", "", plain_name(name))
+
+
+def _remarked(header: str) -> tuple[str, str] | None:
+    """`Fee (EUR)` as `fee` and `eur`."""
+    spaced = unicodedata.normalize("NFKC", plain_name(header)).replace("_", " ").strip("*: ")
+    match = _REMARKED.fullmatch(spaced) if len(spaced) <= _LONGEST else None
+    return (likeness(match[1] or match[3]), (match[2] or match[4] or "").strip()) if match else None
+
+
+class Header:
+    def __init__(self, cells: Sequence[str]) -> None:
+        self.cells = [cell.strip() for cell in cells]
+        self._exact: defaultdict[str, list[int]] = defaultdict(list)
+        self._remarked: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        for index, cell in enumerate(self.cells):
+            if cell:
+                self._exact[likeness(cell)].append(index)
+            if parts := _remarked(cell):
+                self._remarked[parts[0]][index] = parts[1]
+
+    def names(self) -> list[str]:
+        """Each once: columns that share a name are numbered."""
+        names = [plain_name(cell) for cell in self.cells]
+        counts, numbers = Counter(names), Counter[str]()
+        for index, name in enumerate(names):
+            while name and counts[name] > 1 and names[index] in counts:
+                numbers[name] += 1
+                names[index] = f"{name}_{numbers[name]}"
+        return names
+
+    def mentions(self, name: str) -> bool:
+        return likeness(name) in self._exact or likeness(name) in self._remarked
+
+    def find(self, name: str, others: Collection[str] = ()) -> int | None:
+        """Raises `ValueError` if it is not clear. A column named as one of `others` is theirs."""
+        if exact := self._exact.get(likeness(name)):
+            if len(exact) > 1:
+                # Marks that are ignored otherwise may be all that tells two apart.
+                exact = [
+                    each for each in exact if _marks(self.cells[each]) == _marks(name)
+                ] or exact
+            if len(exact) > 1:
+                raise ValueError(f"{len(exact)} columns are named {plain_name(name)!r}: rename one")
+            return exact[0]
+        taken = set(map(likeness, others))
+        found = {
+            index: remark
+            for index, remark in self._remarked.get(likeness(name), {}).items()
+            if likeness(self.cells[index]) not in taken
+        }
+        if len(found) > 1 or not all(map(_HARMLESS.fullmatch, found.values())):
+            listed = " or ".join(repr(self.cells[index]) for index in found)
+            raise ValueError(
+                f"it is not clear that {listed:.500} holds {name!r} as it is wanted:"
+                f" name the column {name!r} if it does, and something else if it does not"
+            )
+        return next(iter(found), None)
+
+
+def _marks(name: str) -> list[str]:
+    return re.findall(r"[()\[\]*:.]", name)

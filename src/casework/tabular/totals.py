@@ -1,0 +1,123 @@
+"""Rows of totals. Run as an item, one would pay everything a second time."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from decimal import Decimal
+from math import isqrt
+
+from casework.names import check_choice
+from casework.tabular import numbers
+from casework.tabular.headers import CURRENCY
+from casework.tabular.records import Row
+from casework.tabular.sources import Source
+
+_WORD = (
+    "(?:(?:grand|sub|sous)[- ]?)?(?:total[eist]?|totaal|totaux|totales|sum|summa|suma|soma|somme)"
+    "|(?:end|gesamt|zwischen)?summen?|(?:ins)?gesamt(?:betrag|ergebnis)?|ergebnis|eindtotaal"
+    "|i alt|yhteensä|razem|celkem|spolu|összesen|ukupno|toplam|jumlah|итого|всего|разом|σύνολο"
+    "|المجموع|[合总總小][计計]|総計|합계|총계|[σ∑]"  # noqa: RUF001
+)
+_LABEL = re.compile(rf"(?i)\W*(?:{_WORD})(?: ?[(\[].*| (?:in )?{CURRENCY})?\W*")
+#: Also a name such as "Total Energies", so this counts only at the end or beside a sum.
+_LOOSE_LABEL = re.compile(rf"(?i)\W*(?:{_WORD})[ :,].*|.* (?:{_WORD})\W*")
+_LONGEST_LABEL = 100
+_FEWEST_ROWS = 3
+
+#: By column and decimal mark, since a sum may be all that shows how its numbers are meant.
+_Amounts = dict[tuple[str, str], Decimal]
+
+
+def check_policy(totals: str | None) -> None:
+    if totals is not None:
+        check_choice(totals, ("skip", "keep"), "totals")
+
+
+def to_skip(file: Source, found: Iterable[tuple[int, str]], policy: str | None) -> set[int]:
+    """The numbers of the rows to leave out. With no policy, the first one refuses the file."""
+    skipped = set()
+    for number, why in () if policy == "keep" else found:
+        if policy is None:
+            raise file.problem(
+                number,
+                f"it looks like a row of totals, since {why}: give --skip-totals to leave it"
+                " out, or --keep-totals to take it as any other row",
+            )
+        skipped.add(number)
+    return skipped
+
+
+def label_of(row: Row, key: str, *, loosely: bool = True) -> str | None:
+    """A label stands in the key's place, or anywhere in a row that has no key."""
+    places = [row.cells[key]] if row.cells[key] else list(row.cells.values())
+    if loosely:
+        places.append(next(filter(None, row.cells.values()), ""))
+    for text in places:
+        if len(text) <= _LONGEST_LABEL and (
+            _LABEL.fullmatch(text) or (loosely and _LOOSE_LABEL.fullmatch(text))
+        ):
+            return f"it is labelled {text!r}"
+    return None
+
+
+def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tuple[int, str]]:
+    """Each such row's number, with the reason. `columns` are those that may hold sums."""
+    whole, group, previous = _Sums(), _Sums(), 0
+    #: Rows that are totals if no ordinary one follows.
+    tail: list[tuple[int, str]] = []
+    for row in rows:
+        amounts, label = _amounts(row, columns), label_of(row, key)
+        fewest = 1 if label else _FEWEST_ROWS
+        summed = whole.made_by(amounts, fewest) or group.made_by(amounts, fewest)
+        if label and (summed or label_of(row, key, loosely=False)):
+            yield from tail
+            yield row.number, label
+            group, tail = _Sums(), []
+            continue
+        if label or summed:
+            tail.append((row.number, label or f"its {summed} is the sum of the rows above"))
+        elif amounts or not whole.rows:  # else it is a footer, such as the date of the export
+            tail.clear()
+        if row.number > previous + 1:
+            group = _Sums()
+        previous = row.number
+        whole.add(amounts)
+        group.add(amounts)
+    yield from tail
+
+
+def _amounts(row: Row, columns: Collection[str]) -> _Amounts:
+    found: _Amounts = {}
+    for column in () if row.flaw else columns:
+        meanings = numbers.meanings(row.cells[column], row.held.get(column))
+        found.update(((column, mark), number) for mark, number in meanings.items())
+    return found
+
+
+class _Sums:
+    def __init__(self) -> None:
+        self.rows = 0
+        self._sums: _Amounts = defaultdict(Decimal)
+        self._terms = Counter[tuple[str, str]]()
+
+    def add(self, amounts: _Amounts) -> None:
+        self.rows += bool(amounts)
+        for place, number in amounts.items():
+            self._sums[place] += number
+            self._terms[place] += bool(number)
+
+    def made_by(self, amounts: _Amounts, fewest: int) -> str | None:
+        """A column in which the row has the sum of at least so many rows."""
+        if self.rows < fewest:
+            return None
+        fitting = [place for place, number in amounts.items() if self._is_sum(place, number)]
+        # One fee among zeros is repeated by chance, so then all the row's numbers must be sums.
+        throughout = {column for column, _ in fitting} == {column for column, _ in amounts}
+        sure = (each for each in fitting if throughout or self._terms[each] >= fewest)
+        return next((each[0] for each in sure if amounts[each]), None)
+
+    def _is_sum(self, place: tuple[str, str], number: Decimal) -> bool:
+        # A spreadsheet adds before it rounds, so its total can be a cent or so off.
+        exponent = int(number.as_tuple().exponent)
+        slack = Decimal(isqrt(self._terms[place])).scaleb(exponent) if exponent <= -2 else 0
+        return abs(self._sums[place] - number) <= min(slack, abs(number) / 500)

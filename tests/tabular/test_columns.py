@@ -1,0 +1,71 @@
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pytest
+
+from casework import Invalid
+
+A = {"id": "A", "amount": Decimal("10.50"), "fee": Decimal("2.50")}
+B = {"id": "B", "amount": Decimal(3), "fee": Decimal(1)}
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Fee (EUR)", "Fee[€]", "FEE in EUR", "fee_usd", "Fee €", "Fee/CHF", "Fee (in US$)", "Fee:"],
+)
+def test_a_column_is_found_under_its_unit(items, header):
+    assert items(f"ID;Amount (EUR);{header}\nA;10.50;2.50\n")[0].input == A
+
+
+@pytest.mark.parametrize(
+    "header", ["Fee (cents)", "Fee %", "fee_cents", "Fee (kEUR)", "Fee (old)", "Fee EUR;Fee (USD)"]
+)
+def test_a_remark_that_may_change_the_meaning_is_not_passed_over(items, header):
+    with pytest.raises(Invalid, match=r"row 1: it is not clear that .* holds 'fee'"):
+        items(f"id;amount;{header}\nA;10.50;250\n")
+
+
+def test_a_column_belongs_to_the_field_of_its_whole_name(items):
+    @dataclass
+    class Priced:
+        id: str
+        fee_eur: int
+        fee: int = 0
+
+    assert items("id,Fee (EUR)\nA,2\n", Priced)[0].input == {"id": "A", "fee_eur": 2}
+    assert items("id,amount,Fee (USD),Fee\nA,1,9,2\n")[0].input["fee"] == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A,10.50,2.50\nB,3,1\n",
+        "A;10,50;2,50\r\n\r\nB;3,00;1,00;",
+        '\ufeff"A"\t10,50\t2,50\nB\t3\t1\n',
+        "sep=;\nA;10,50;2,50\nB;3;1\n",
+        "ID,Amount,Fee\nA,10.50,2.50\nB,3,1\n",
+    ],
+)
+def test_a_file_with_no_header_is_read_by_the_columns_that_are_given(items, text):
+    assert [item.input for item in items(text, columns="id, amount, fee")] == [A, B]
+
+
+def test_a_blank_name_passes_a_column_over(items, workbook):
+    assert items('A,"x;y",10.50,2.50\n', columns="id,,amount,fee")[0].input == A
+    workbook(["A", "x", 10.5, 2.5], ["B", None, 3, 1])
+    assert [item.input for item in items(columns=["id", "", "amount", "fee"])] == [A, B]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        ("A;x;1,50\n", "id,amount", "row 1: it has 3 cells, and --columns names 2"),
+        ("A,1\n", "id,fee,amount", "row 1: it has 2 cells, and --columns names 3"),
+        ("A,1\n", "id,fee", "in --columns, there is no column 'amount'"),
+        ("amount,id\n1,2\n", "id,amount", "row 1: it looks like a header"),
+        ("\n", "id,amount", "is empty"),
+    ],
+)
+def test_columns_that_do_not_fit_the_file_are_refused(items, text, columns, message):
+    with pytest.raises(Invalid, match=message):
+        items(text, columns=columns)

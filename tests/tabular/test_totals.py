@@ -1,0 +1,59 @@
+import pytest
+
+from casework import Invalid
+
+ROWS = "id;amount;fee\nA;1,50;0\nB;2,75;0\nC;10,20;1\nD;7,00;0\n"
+
+
+def keys(items):
+    return "".join(item.key or "?" for item in items)
+
+
+@pytest.mark.parametrize("annotation", [{}, {"annotation": dict}, {"annotation": str}])
+@pytest.mark.parametrize(
+    "last",
+    [
+        *("Summe;21,45;1", "Total (EUR);99,00;", "GRAND TOTAL:;;", "Итого;5;", "合計;5;"),
+        *("Total June 2024;5;", ";Gesamt;", ";21,45;1", "4 rows;21,45;", "June;21,46;"),
+    ],
+)
+def test_a_last_row_of_totals_is_refused_until_it_is_skipped_or_kept(items, last, annotation):
+    with pytest.raises(Invalid, match=r"row 6: .*totals.*--skip-totals.*--keep-totals"):
+        items(ROWS + last, **annotation)
+    assert keys(items(totals="skip", **annotation)) == "ABCD"
+    assert len(items(totals="keep", **annotation)) == 5
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,amount\nA,5\nB,5\nC,10\n",
+        "id,amount\nA,1\nB,1\nC,1\nD,3\nE,4\n",
+        "id,amount\nA,0\nB,0\nC,0\nD,0\n",
+        "id,amount,fee\nA,7,0\nB,8,0\nC,9,2\nD,5,2\n",
+        "id,amount,page\nA,7,1\nB,8,1\nC,9,1\nD,5,3\n",
+        "id,amount\nTotal Energies,7\nSUM-1,8\nTOTAL-002,9\n",
+        "id,amount\nA,0.01\nB,0.01\nC,0.01\nD,0.02\n",
+    ],
+)
+def test_ordinary_rows_are_not_taken_for_totals(items, text):
+    assert len(items(text)) == len(items(totals="skip")) == text.count("\n") - 1
+
+
+def test_a_footer_does_not_hide_the_totals_above_it(items):
+    with pytest.raises(Invalid, match=r"row 7: .*its amount is the sum"):
+        items(ROWS + "\nJune;21,45\n\nExported on 1 July\n")
+
+
+def test_subtotals_are_totals_too(items):
+    text = "id,amount\nA,1\nB,2\nAcme Total,3\nC,4\nSubtotal,4\nD,9\nAll,16\n"
+    with pytest.raises(Invalid, match=r"row 4: .*'Acme Total'"):
+        items(text)
+    assert keys(items(totals="skip")) == "ABCD"
+
+
+def test_a_workbook_has_its_totals_refused_too(items, workbook):
+    workbook(["id", "amount"], ["A", 0.1], ["B", 0.2], ["C", 4], ["", ("=SUM(B2:B4)", None, 4.3)])
+    with pytest.raises(Invalid, match=r"row 5: .*totals"):
+        items()
+    assert keys(items(totals="skip")) == "ABC"
