@@ -23,6 +23,7 @@ from casework.engine.operations import Observation, OperationDefinition
 from casework.engine.permissions import Approval, Locks
 from casework.engine.registry import Registry
 from casework.engine.requests import FunctionRequest
+from casework.engine.sites import Site
 from casework.errors import Invalid
 from casework.journal.entries import CallKind
 from casework.names import check_choice, check_count, check_name, check_names, check_optional_name
@@ -168,7 +169,7 @@ class Decorators:
         `check` serves as its check. `observe(receipt)` is called `every` so often until its
         `Observation` is a verdict, and `cancel(receipt)` before it once the job is to stop.
         """
-        nearby = _classes_at_hand(sys._getframe(1).f_locals)
+        site = Site(sys._getframe(1))
 
         def decorate(cls: Any) -> Callable[..., Any]:
             for method in ("submit", "observe", "cancel"):
@@ -179,11 +180,12 @@ class Decorators:
             definition = OperationDefinition(
                 _name(cls, name),
                 instance.submit,
-                nearby,
+                site.nearby,
                 CallKind.OPERATION,
                 observe=instance.observe,
                 cancel=instance.cancel,
                 every=from_duration(every, "every", allow_zero=False),
+                site=site,
                 **_effect(**given),
             )
             self._registry.add_call(definition)
@@ -225,7 +227,7 @@ class Decorators:
         """
         if case is not None and not callable(case):
             raise Invalid("case must be a function from the input to (kind, keys)")
-        nearby = _classes_at_hand(sys._getframe(1).f_locals)
+        site = Site(sys._getframe(1))
         options: dict[str, Any] = {
             "trust_task": check_optional_name(trust_task, "trust_task"),
             "version": check_version(version),
@@ -236,7 +238,9 @@ class Decorators:
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
             self._registry.add_workflow(
-                WorkflowDefinition(_name(function, name), function, nearby, case, **options)
+                WorkflowDefinition(
+                    _name(function, name), function, site.nearby, case, site=site, **options
+                )
             )
             return function
 
@@ -245,10 +249,12 @@ class Decorators:
     def _call_decorator(
         self, function: Callable[..., Any] | None, name: str | None, **options: Any
     ) -> Any:
-        nearby = _classes_at_hand(sys._getframe(2).f_locals)
+        site = Site(sys._getframe(2))
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-            definition = CallDefinition(_name(function, name), function, nearby, **options)
+            definition = CallDefinition(
+                _name(function, name), function, site.nearby, site=site, **options
+            )
             self._registry.add_call(definition)
             return _callable(definition)
 
@@ -308,13 +314,6 @@ def _name(function: Callable[..., Any], name: str | None) -> str:
     if name is None and not hasattr(function, "__name__"):
         raise Invalid(f"a {type(function).__name__} has no name of its own: give it one with name=")
     return check_name(function.__name__ if name is None else name, "the name")
-
-
-def _classes_at_hand(names: Any) -> dict[str, Any]:
-    """Postponed annotations cannot see the classes of an enclosing function by themselves."""
-    if "__builtins__" in names:  # a module, whose names they do see
-        return {}
-    return {name: value for name, value in names.items() if isinstance(value, type)}
 
 
 def _callable(definition: CallDefinition) -> Callable[..., Any]:

@@ -11,8 +11,10 @@ from msgspec import Struct
 
 from casework import codec
 from casework.cases.store import Matter
+from casework.codec.encoding import never_stored
 from casework.engine import transport
 from casework.engine.permissions import Approval, Locks
+from casework.engine.sites import Site
 from casework.errors import Invalid
 from casework.journal.entries import CallKind, Cause
 from casework.journal.rows import queue_of
@@ -28,6 +30,7 @@ CaseOf = Callable[[Any], tuple[str, Keys]]
 
 _MAX_DOUBLINGS = 10
 _EMPTY = inspect.Parameter.empty
+_OWNERS = ("self", "cls")
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,30 @@ def exception_classes(given: Exceptions, what: str) -> tuple[type[BaseException]
 class Definition:
     name: str
     function: Callable[..., Any]
-    #: Classes defined beside the function, which its postponed annotations may name.
+    #: Types defined beside the function, which its postponed annotations may name.
     nearby: Mapping[str, Any]
+    site: Site | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.site:
+            self.site.settle(self.function)
+        self._refuse_unstorable(self._returned_by(self.function))
+
+    def _returned_by(self, function: Callable[..., Any]) -> Any:
+        """As far as that can be told while its module is still being run."""
+        return codec.hint(function, "return", self.nearby, importing=False).annotation
+
+    def _refuse_unstorable(self, annotation: Any) -> None:
+        if cls := never_stored(annotation):
+            raise Invalid(
+                f"{self.name} is annotated to return {cls.__qualname__}, which cannot be stored:"
+                " return what the workflow needs of it, as plain data, a dataclass or a model"
+            )
+
+    def replaces(self, other: "Definition") -> bool:
+        """Whether this is the other one defined again, as when a notebook's cell is run again."""
+        names = {getattr(each.function, "__qualname__", None) for each in (self, other)}
+        return bool(len(names) == 1 and self.site and other.site and self.site.repeats(other.site))
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -107,6 +132,7 @@ class CallDefinition(Definition):
             raise Invalid(f"{self.name} has no parameter {min(unknown)!r} to ignore")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise Invalid(f"{self.name} is a generator: a {self.kind} must return its result")
+        super().__post_init__()
         if both := set(self.fails_on) & set(self.retry_on):
             raise Invalid(f"{both.pop().__name__} cannot be in both fails_on and retry_on")
         if self.check is not None:
@@ -165,13 +191,22 @@ class CallDefinition(Definition):
             trees[name] = tree = value
             if not codec.is_bare(value):
                 what = f"the argument {name} of {self.name}"
-                snapshots[name] = snapshot = codec.Snapshot(value, what)
+                snapshots[name] = snapshot = self._snapshot(name, value, what)
                 trees[name], tree = snapshot.tree, codec.canonical(value, self.shape(name), what)
                 codec.dump(snapshot.tree, what)  # for its exact size
             default = self._default_values.get(name, _EMPTY)
             if default is _EMPTY or not codec.is_default(tree, default, self.shape(name)):
                 identity[name] = tree
         return Arguments(codec.digest(identity), values, trees, snapshots)
+
+    def _snapshot(self, name: str, value: Any, what: str) -> codec.Snapshot:
+        try:
+            return codec.Snapshot(value, what)
+        except Invalid as refusal:
+            if name not in _OWNERS:
+                raise
+            advice = f"decorate an instance's method, app.{self.kind}(instance.method)"
+            raise Invalid(f"{refusal}: {advice}, or add ignore={name!r}") from None
 
     def unbind(self, arguments: Arguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Gives copies, so that what a call does to its arguments cannot reach the workflow."""
@@ -239,16 +274,35 @@ class WorkflowDefinition(Definition):
         positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
         if not inspect.iscoroutinefunction(self.function):
             raise Invalid(f"the workflow {self.name} must be an `async def`")
+        names = list(self.signature.parameters)
+        if names and (names[0] in _OWNERS or names[1:2] == ["ctx"]):
+            raise Invalid(
+                f"the workflow {self.name} must take `ctx` first, and a run has no instance to be"
+                f" its `{names[0]}`: register an instance's method, app.workflow(instance.method)"
+            )
         if not positional or not 1 <= len(parameters) <= 2:
             raise Invalid(f"the workflow {self.name} must take `ctx` and at most one input")
         self.parameter = parameters[1] if len(parameters) == 2 else None
+        super().__post_init__()
 
     @cached_property
     def queue(self) -> str:
         return queue_of(self.name, self.version)
 
     def launch(self, value: Any, limits: Limits | None = None) -> Launch:
+        if self.is_wrapped:
+            raise self.skips_decorator()
         return Launch(self.name, self.queue, self.prepare(value), limits)
+
+    @property
+    def is_wrapped(self) -> bool:
+        return self.site is not None and self.site.has_wrapped(self.function)
+
+    def skips_decorator(self) -> Invalid:
+        return Invalid(
+            f"the workflow {self.name} has a decorator above @app.workflow, which its runs would"
+            " skip: put @app.workflow on top"
+        )
 
     def prepare(self, value: Any) -> Input:
         what = f"the input of {self.name}"

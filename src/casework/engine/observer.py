@@ -126,9 +126,10 @@ class Observer:
         async with asyncio.timeout((definition.timeout or 0) / SECOND):
             if inspect.iscoroutinefunction(function):
                 return await function(receipt)
-            return await asyncio.get_running_loop().run_in_executor(
+            result = await asyncio.get_running_loop().run_in_executor(
                 self._bench.threads, contextvars.copy_context().run, function, receipt
             )
+            return await result if inspect.isawaitable(result) else result
 
     def _news(
         self, job: Job, definition: OperationDefinition, seen: Observation[Any]

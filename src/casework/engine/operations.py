@@ -68,8 +68,12 @@ class OperationDefinition(CallDefinition):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._annotated = self.observe  # which a test may put something else in place of
+        for result in typing.get_args(self._returned_by(self.observe))[:1]:
+            self._refuse_unstorable(result)
 
     @cached_property
     def gives(self) -> codec.Shape:
-        observation = codec.hints(self._annotated, self.nearby).get("return")
-        return codec.Shape(next(iter(typing.get_args(observation)), Any))
+        observation = codec.Shape.of(self._annotated, "return", self.nearby)
+        if observation.problem:
+            return observation
+        return codec.Shape(next(iter(typing.get_args(observation.annotation)), Any))

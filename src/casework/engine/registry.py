@@ -7,6 +7,7 @@ from typing import Any
 from casework import codec
 from casework.db import Transaction
 from casework.engine.definitions import CallDefinition, Definition, WorkflowDefinition
+from casework.engine.sites import wraps
 from casework.errors import Conflict, NotFound
 from casework.memory.meaning import Embed
 from casework.runs.claiming import Slots
@@ -34,12 +35,16 @@ class Registry:
         self._by_function: dict[object, WorkflowDefinition] = {}
 
     def add_call(self, definition: CallDefinition) -> None:
-        _refuse_clash(self.calls, definition.name, "a step or effect")
+        _refuse_clash(self.calls, definition.name, definition, "a step or effect")
         self.calls[definition.name] = definition
 
     def add_workflow(self, definition: WorkflowDefinition) -> None:
         name, queue = definition.name, definition.queue
-        _refuse_clash(self.workflows, queue, "a workflow")
+        _refuse_clash(self.workflows, queue, definition, "a workflow")
+        if replaced := self.workflows.get(queue):  # a schedule may still hold the old function
+            stale = [key for key, each in self._by_function.items() if each is replaced]
+            self._by_function |= dict.fromkeys(stale, definition)
+            self.slots.pop(queue, None)
         self.workflows[queue] = self._by_function[definition.function] = definition
         self._newest[name] = max(definition, self._newest.get(name, definition), key=recency)
         if definition.concurrency is not None:
@@ -59,6 +64,9 @@ class Registry:
             name = getattr(wanted, "__name__", type(wanted).__name__)
             found = self._by_function.get(wanted) if callable(wanted) else None
         if found is None:
+            for function, definition in self._by_function.items():
+                if definition.is_wrapped and wraps(wanted, function):
+                    raise definition.skips_decorator()
             known = ", ".join(sorted(self._newest)[:20]) or "none"
             problem = f"this app has no workflow {name!r:.600}; it has: {known}"
             raise NotFound(problem, what="workflow", id=name)
@@ -92,8 +100,8 @@ def recency(definition: WorkflowDefinition) -> list[int | str]:
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _refuse_clash(known: Mapping[str, Definition], name: str, what: str) -> None:
-    if other := known.get(name):
+def _refuse_clash(known: Mapping[str, Definition], name: str, new: Definition, what: str) -> None:
+    if (other := known.get(name)) and not new.replaces(other):
         raise Conflict(
             f"{what} named {name!r} is already registered, in {other.function.__module__}:"
             " give one of them another name=",
