@@ -177,7 +177,7 @@ class Instance:
         made = codec.parse(call.made.body, call)
         label = call.made.facts.get("label")
         identity = requests.identity(call.kind, call.name, made["digest"], label)
-        if not (alike := self._unmatched.get(identity)):
+        if not (alike := self._unmatched.get(identity) or self._recognise(identity, label, made)):
             if optional:  # its token is spent all the same
                 self._occurrences[identity] = self._occurrences.get(identity, 0) + 1
                 return None
@@ -187,6 +187,18 @@ class Instance:
             request = next((each for each in alike if each.branch == made["branch"]), request)
         request.token = self.derive(*identity, self._occurrences.get(identity, 0))
         return request
+
+    def _recognise(self, wanted: Identity, label: str | None, made: dict[str, Any]) -> Queue | None:
+        """Gives the recorded identity, and so its key, to a request that differs by a factory."""
+        for identity, alike in self._unmatched.items():
+            first = next(iter(alike))
+            if identity[:2] == wanted[:2] and first.label == label and first.was_recorded_as(made):
+                request = next((each for each in alike if each.branch == made.get("branch")), first)
+                self._unqueue(request)
+                request.digest, request.identity = made["digest"], wanted
+                self._enqueue(request)
+                return self._unmatched[wanted]
+        return None
 
     def bind(self, request: Request, call: CallState) -> None:
         self._unqueue(request)

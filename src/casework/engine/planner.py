@@ -141,6 +141,12 @@ class Planner:
         self._plan.turn.consumed += (letter.position,)
         if entry.kind is Kind.REPAIRED:
             entry = self._vetted(entry)
+        elif entry.ends_wait and (request := self._instance.recorded.get(entry.call or 0)):
+            vetted, consequence = request.vet(self._ledger.calls[entry.call or 0], entry)
+            self._plan.turn.consequences += [consequence] if consequence else []
+            if vetted is None:
+                return
+            entry = vetted
         self._record(replace(entry, facts={**entry.facts, "read_at": self._now}))
 
     def _vetted(self, repair: Entry) -> Entry:
@@ -412,7 +418,8 @@ class Planner:
         ending = self._instance.ending() if done else Ending(RunStatus.CANCELLED)
         if state.overdue and not state.forced and ending.status is RunStatus.CANCELLED:
             ending = Ending(RunStatus.FAILED, failures.capture(TimedOut("its deadline has passed")))
-        return replace(ending, loose_ends=bool(state.open))
+        had_waits = any(call.kind is CallKind.WAIT for call in state.calls.values())
+        return replace(ending, loose_ends=bool(state.open), had_waits=had_waits)
 
     def _parking(self, may_start: bool, handing_back: bool) -> Parking | None:
         state, problem = self._ledger, self._replica.problem

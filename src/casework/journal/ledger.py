@@ -123,6 +123,8 @@ class Ledger:
             self.paused = True
         elif entry.kind is Kind.RESUMED:
             self.paused, self.flag = False, None
+        elif entry.kind is Kind.FLAGGED:
+            self.flag = entry.facts["why"]
         elif entry.kind is Kind.CANCEL_REQUESTED:
             self.paused, self.cancelling = False, True
             self.forced |= self.spoiled or entry.facts.get("force", False)
