@@ -27,7 +27,7 @@ async def test_what_cel_cannot_answer_truly_fails_the_run(app, bank):
         ({"ok": "a\0b"}, "NUL"),
         ({"ok": [{"\ud800": 1}]}, "lone surrogate"),
         ({"ok": 2**63}, "64 bits"),
-        ({"ok": Decimal("0.1234567890123456789")}, "more digits"),
+        ({"ok": Decimal("NaN")}, "not finite"),
     ]:
         assert words in await failure(await app.start("g", value))
     for text, words in {

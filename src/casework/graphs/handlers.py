@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from casework import codec
 from casework.clock import from_duration
 from casework.engine.definitions import CallDefinition
 from casework.engine.requests import FunctionRequest
 from casework.errors import Invalid
+from casework.graphs import trees
+from casework.graphs.trees import Tree
 from casework.runs.locks import Shared
 
 
@@ -16,18 +19,18 @@ class Handler:
     def __init__(self, definition: CallDefinition, spec: Mapping[str, Any]) -> None:
         self._definition, self._names = _overridden(definition, spec), _by_name(definition)
 
-    def request(self, value: Any) -> FunctionRequest:
+    def request(self, value: Tree, *, exact: bool) -> FunctionRequest:
         definition, names = self._definition, self._names
         if names is None:
             given = dict.fromkeys(list(definition.signature.parameters)[:1], value)
-        elif isinstance(value, dict):
-            given = value
+        elif (fields := trees.fields(trees.without_root(value) if exact else value)) is not None:
+            given = fields
         else:
             raise Invalid(f"{definition.name} takes {', '.join(names)}: give it a map of them")
-        fitted = {
-            name: definition.shape(name).conform(each, f"the argument {name} of {definition.name}")
-            for name, each in given.items()
-        }
+        fitted = {}
+        for name, tree in given.items():
+            shape, what = definition.shape(name), f"the argument {name} of {definition.name}"
+            fitted[name] = shape.conform(trees.argument(tree, shape if exact else codec.ANY), what)
         arguments = (tuple(fitted.values()), {}) if names is None else ((), fitted)
         return FunctionRequest(definition, definition.bind(*arguments))
 

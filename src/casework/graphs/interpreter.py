@@ -13,10 +13,11 @@ from casework.engine.context import Context
 from casework.engine.definitions import WorkflowDefinition
 from casework.engine.instance import CannotReplay
 from casework.errors import Exhausted, NodeFailed
-from casework.graphs import marks, plans, schemas, values
+from casework.graphs import marks, plans, schemas, trees, values
 from casework.graphs.launching import Needs
 from casework.graphs.setups import Setup
 from casework.graphs.topology import GATES, Edge, Node
+from casework.graphs.trees import Tree
 from casework.graphs.work import Work, WorkFailed, failure, report
 
 _FAILED = ("failed", "unknown")
@@ -24,7 +25,7 @@ _FAILED = ("failed", "unknown")
 
 class Outcome(NamedTuple):
     status: str
-    value: Any = None
+    value: Tree = None
     #: Of a branch, or of a repeat: whether to go round again.
     choice: bool | None = None
     error: str | None = None
@@ -185,6 +186,7 @@ class _Interpreter:
         self, node: Node, edges: list[Edge], sources: dict[str, Outcome], pin: str | None
     ) -> Outcome:
         label = marks.label(node.id, self._rounds.get(node.id, 1))
+        self._work.is_exact(label)  # settled as the visit begins, for all of its calls
         try:
             return await self._pass_through(node, label, edges, sources, pin)
         except WorkFailed as failed:
@@ -210,7 +212,9 @@ class _Interpreter:
         elif node.kind == "join":
             self._require_members(node, sources)
             value = _joined(node, arrived, sources)
-            codec.encode(value, None, "its output")  # or a row of joins could double it for ever
+            codec.store(
+                codec.Encoded(value), None, "its output"
+            )  # or joins could double it for ever
         else:
             value = _agreed(node, arrived)
         if node.kind != "input" and "input" in node.spec:
@@ -309,10 +313,10 @@ class _Interpreter:
                 for id, output in self._work.outputs.items()
                 if self._outcomes.get(id, _SKIPPED).status != "succeeded"
             },
-            "rounds": self._rounds,
-            "made": self._passes,
-            "bounds": self._bounds,
-            "looped": self._looped,
+            "rounds": dict(self._rounds),
+            "made": dict(self._passes),
+            "bounds": dict(self._bounds),
+            "looped": dict(self._looped),
             "dropped": sorted(self._dropped),
         }
 
@@ -346,7 +350,7 @@ class _Interpreter:
             raise failure(None, "no way that was taken leads to an exit")
         result = results if len(results) > 1 else next(iter(results.values()))
         _check(None, "its output", self._plan.document.get("output"), result)
-        return result
+        return codec.Encoded(result)
 
     def _closed(self, task: "asyncio.Task[Any]") -> None:
         if task.cancelled():
@@ -407,15 +411,15 @@ def _naming(id: str, error: BaseException, reason: str) -> NodeFailed:
     return named
 
 
-def _check(id: str | None, what: str, schema: Any, value: Any, edge: Edge | None = None) -> None:
-    if misfit := schemas.misfit(schema, value):
+def _check(id: str | None, what: str, schema: Any, value: Tree, edge: Edge | None = None) -> None:
+    if schema and (misfit := schemas.misfit(schema, trees.plain(value))):
         raise failure(id, f"{what} {misfit}", edge)
 
 
 def _agreed(node: Node, arrived: list[tuple[Edge, Any]]) -> Any:
     first, value = arrived[0]
     for edge, other in arrived[1:]:
-        if not values.same(value, other):
+        if value is not other and not values.same(trees.plain(value), trees.plain(other)):
             raise failure(node.id, f"its value differs from that on {first}: use a join", edge)
     return value
 
@@ -435,7 +439,12 @@ def _joined(node: Node, arrived: list[tuple[Edge, Any]], sources: dict[str, Outc
 
 
 async def graph(ctx: Context, setup: Any) -> Any:
-    return await _Interpreter(ctx, Setup(**setup)).run()
+    return await _Interpreter(ctx, setup).run()
 
 
-DEFINITION = WorkflowDefinition("graph", graph, {}, None)
+class _Definition(WorkflowDefinition):
+    def arguments(self, tree: Any) -> tuple[Any, ...]:
+        return (Setup.load(tree),)
+
+
+DEFINITION = _Definition("graph", graph, {}, None)

@@ -45,7 +45,7 @@ class Progress:
             raise rows.forgotten(row.id)
         self._row, name = row, f"run {row.id}"
         self.ledger, records = ledger.load(tx, row, payloads=True)
-        self.setup = Setup(**codec.plain(codec.parse(records[0].body, name)["input"], name))
+        self.setup = Setup.load(codec.parse(records[0].body, name)["input"])
         self.contents, self.plan = dict(self.setup.contents), self.setup.plan
         self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.closing = False
@@ -101,7 +101,7 @@ class Progress:
         if (label := marks.read(text)) is None:
             self.closing = True
             if call.name == marks.EXHAUSTED:
-                self.exhaustion = history.arguments_of(call)["standing"]
+                self.exhaustion = codec.parse(call.made.body, call)["arguments"]["standing"]
             return
         id = label.node
         self._calls[id].append(call.id)
@@ -203,7 +203,7 @@ class Progress:
             base_revision=setup.revision or (base.record.number if base else None),
             preset=setup.preset,
             preset_generation=setup.preset_generation,
-            input=setup.input,
+            input=codec.plain(setup.input, "the input"),
             config=setup.config,
             predecessor_id=resume["predecessor"] if resume else None,
             total_passes=resume["made"][resume["node"]] + resume["passes"] if resume else None,

@@ -1,7 +1,6 @@
 """The process in which expressions that could run away are evaluated, one at a time."""
 
 import atexit
-import json
 import os
 import signal
 import subprocess
@@ -30,11 +29,11 @@ class _Sandbox:
 
     def evaluate(self, text: str, variables: dict[str, Any]) -> dict[str, Any]:
         """Gives a `result` or an `error`. Raises only for what is no fault of the expression."""
-        question = json.dumps([text, variables]).encode() + b"\n"
+        question = cel_process.to_line([text, variables]).encode() + b"\n"
         with self._lock:
             for _ in range(_TRIES):  # a signal meant for the worker may have ended it too
                 if answer := self._ask(question):
-                    return dict(json.loads(answer))
+                    return dict(cel_process.from_line(answer))
                 if (status := self.close()) in _LIMITS:
                     return {"error": _LIMITS[status]}
         raise ChildProcessError(f"the process that evaluates expressions ended with {status}")

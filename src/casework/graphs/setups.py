@@ -7,8 +7,9 @@ from casework import codec
 from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.errors import Invalid
-from casework.graphs import plans, schemas, values
+from casework.graphs import plans, schemas, trees, values
 from casework.graphs.launching import Needs
+from casework.graphs.trees import Tree
 from casework.journal.rows import RunRow
 from casework.runs.limits import Limits
 from casework.runs.starting import Input, Launch
@@ -19,13 +20,20 @@ class Setup:
     digest: str
     #: By digest: the graph's own content, and that of all that it pins.
     contents: dict[str, str]
-    input: Any = None
+    input: Tree = None
     config: dict[str, Any] = field(default_factory=dict)
     revision: int | None = None
     preset: str | None = None
     preset_generation: int | None = None
     #: For a run that continues another: where that one stood, and how far this one may go.
-    resume: dict[str, Any] | None = None
+    resume: dict[str, Tree] | None = None
+    #: False for a run that began when edges dropped classes, and CEL took a `Decimal` as a double.
+    exact: bool = True
+
+    @classmethod
+    def load(cls, stored: dict[str, Tree]) -> "Setup":
+        config = codec.plain(stored["config"], "a run's configuration")
+        return cls(**{"exact": False, **stored, "config": config})
 
     @property
     def plan(self) -> plans.Plan:
@@ -34,8 +42,8 @@ class Setup:
     def given(self, input: Any) -> "Setup":
         """With its input, and defaults under its configuration. Raises `Invalid` for a misfit."""
         plan = self.plan
-        input = values.plain(input, f"the input of {plan.name}")
-        if misfit := schemas.misfit(plan.document.get("input"), input):
+        input = trees.of(input, f"the input of {plan.name}")
+        if misfit := schemas.misfit(plan.document.get("input"), trees.plain(input)):
             raise Invalid(f"the input of {plan.name} {misfit}")
         config, misfit = plan.configured(self.config)
         if misfit:
@@ -50,8 +58,9 @@ class Setup:
             needs.announce(tx, row.tenant)
 
         # Without the graph, so that a key gives the same run after another revision is activated.
-        identity = values.digest([self.input, self.resume and self.resume["passes"]])
-        data = codec.store(vars(self), None, f"the input of {name}, with its graph,")
+        identity = values.digest([trees.plain(self.input), self.resume and self.resume["passes"]])
+        encoded = {"input": codec.Encoded(self.input), "resume": codec.Encoded(self.resume)}
+        data = codec.store(vars(self) | encoded, None, f"the input of {name}, with its graph,")
         return Launch(name, needs.queue, Input(data, identity), limits, announce)
 
 

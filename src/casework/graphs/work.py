@@ -2,18 +2,24 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from casework import codec
 from casework.engine.context import Context
 from casework.engine.data_requests import AskRequest, DataRequest
 from casework.engine.labels import labelled
-from casework.engine.requests import ChildRequest, FunctionRequest, Request
+from casework.engine.requests import ChildRequest, Outcome, Request
 from casework.errors import InDoubt, Invalid, NodeFailed
-from casework.graphs import cel_process, expressions, marks, plans, sandbox, values
+from casework.graphs import cel_process, expressions, marks, plans, sandbox, trees, values
+from casework.graphs.cel_process import ExpressionError
+from casework.graphs.expressions import Question
 from casework.graphs.handlers import Handler
 from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
+from casework.graphs.trees import Tree
+from casework.journal.calls import CallState
+from casework.journal.entries import Entry, Kind
 from casework.session import Direct, Operation
 from casework.tasks.drafts import Draft
 
@@ -51,17 +57,34 @@ class _Question(Draft):
         self.shape = codec.ANY
 
 
+class _InnerGraph(ChildRequest):
+    """A graph that a graph calls. Its result keeps its classes."""
+
+    def outcome(self, call: CallState, ending: Entry) -> Outcome:
+        if ending.kind is Kind.FAILED:
+            return super().outcome(call, ending)
+        return codec.Encoded(codec.parse(ending.body, call)), None
+
+
 class Work:
     def __init__(self, ctx: Context, setup: Setup) -> None:
         self._ctx, self._instance = ctx, ctx._instance
         self.contents = dict(setup.contents)
         #: The latest output of each node, which expressions see as `nodes`.
-        self.outputs: dict[str, Any] = {}
-        self._variables = {"input": setup.input, "config": setup.config, "nodes": self.outputs}
+        self.outputs: dict[str, Tree] = {}
+        config = trees.of(setup.config, "the configuration")
+        self._variables = {"input": setup.input, "config": config, "nodes": self.outputs}
         self._handlers: dict[Node, Handler] = {}
+        self._began_exact = setup.exact
 
-    async def mark(self, name: str, label: str | None = None, **arguments: Any) -> None:
-        request = DataRequest(Operation(name, arguments, codec.ANY, lambda tx, scope: None))
+    def is_exact(self, label: str) -> bool:
+        """A run that began without exact values has them in each visit that is yet to begin."""
+        return self._began_exact or self._ctx.patched(f"exact values at {label.partition('[')[0]}")
+
+    async def mark(self, name: str, label: str | None = None, **arguments: Tree) -> None:
+        identity = {key: trees.plain(tree) for key, tree in arguments.items()}
+        request = DataRequest(Operation(name, identity, codec.ANY, lambda tx, scope: None))
+        request.arguments |= arguments
         if label is None:
             await self._instance.call(request)
             return
@@ -75,70 +98,92 @@ class Work:
     # Expressions
 
     async def evaluate(
-        self, node: Node, label: str, text: str, value: Any, edge: Edge | None = None
-    ) -> Any:
-        """On the spot if that is quick and gives the same in every process; else journaled."""
+        self, node: Node, label: str, text: str, value: Tree, edge: Edge | None = None
+    ) -> Tree:
+        variables = {**self._variables, "value": value}
         try:
-            read, inline = expressions.parse(text).question({**self._variables, "value": value})
-            if inline:
-                return cel_process.evaluate(text, read)
-            with labelled(f"{label}:expression"):
-                answer = await self._instance.call(_sandboxed(text, read))
-            if "error" in answer:
-                raise cel_process.ExpressionError(answer["error"])
-        except (cel_process.ExpressionError, Invalid) as error:
+            question = Question(text, variables, exact=self.is_exact(label))
+            result = await self._answer(label, text, question)
+            with suppress(expressions.LookAlikes):
+                return question.with_models(result)
+            numbered = Question(text, variables, exact=True, numbered=True)
+            tree = numbered.with_models(await self._answer(label, text, numbered))
+            if values.as_json(trees.plain(tree)) != result:
+                raise ExpressionError(
+                    "it passes on one of several models that look alike, and also goes by their "
+                    "keys: split it in two"
+                )
+        except (ExpressionError, Invalid) as error:
             raise failure(node.id, f"`{text:.200}` failed: {error}", edge) from None
+        return tree
+
+    async def _answer(self, label: str, text: str, question: Question) -> Any:
+        """On the spot if that is quick and gives the same in every process; else journaled."""
+        if question.inline:
+            return cel_process.evaluate(text, question.read)
+        with labelled(f"{label}:expression"):
+            answer = await self._instance.call(_sandboxed(text, question.read))
+        if "error" in answer:
+            raise ExpressionError(answer["error"])
         return answer["result"]
 
     async def test(
-        self, node: Node, label: str, text: str, value: Any, edge: Edge | None = None
+        self, node: Node, label: str, text: str, value: Tree, edge: Edge | None = None
     ) -> bool:
         answer = await self.evaluate(node, label, text, value, edge)
         if not isinstance(answer, bool):
-            problem = f"`{text:.200}` must be true or false, and is {answer!r:.80}"
+            problem = f"`{text:.200}` must be true or false, and is {trees.plain(answer)!r:.80}"
             raise failure(node.id, problem, edge)
         return answer
 
     # Tasks and children
 
-    async def perform(self, node: Node, label: str, pin: str | None, value: Any) -> Any:
+    async def perform(self, node: Node, label: str, pin: str | None, value: Tree) -> Tree:
         if plans.needs_of_node(node, pin).unmet(self._instance.registry):
             # Only a replay comes here, and an edit further on withdraws this node.
             await asyncio.get_running_loop().create_future()
         request: Request | None = None
         try:
-            is_task = "task" in node.work
-            request = self._task(node, value) if is_task else self._child(node, pin, value)
+            if not (exact := self.is_exact(label)):
+                value = trees.of(trees.plain(value), "its input")
+            if "task" in node.work:
+                request = self._handler(node).request(value, exact=exact)
+            else:
+                request = self._child(node, pin, value, exact=exact)
             with labelled(label):
                 result = await self._instance.call(request)
         except Exception as error:
             failed = WorkFailed(error)
             failed.recorded = request is not None
             raise failed from error
-        return values.plain(result, f"the output of {node.id}")
+        return trees.of(result, f"the output of {node.id}")
 
-    def _task(self, node: Node, value: Any) -> FunctionRequest:
+    def _handler(self, node: Node) -> Handler:
         if node not in self._handlers:
             definition = self._instance.registry.calls[node.work["task"]]
             self._handlers[node] = Handler(definition, node.work)
-        return self._handlers[node].request(value)
+        return self._handlers[node]
 
-    def _child(self, node: Node, pin: str | None, value: Any) -> ChildRequest:
+    def _child(self, node: Node, pin: str | None, value: Tree, *, exact: bool) -> ChildRequest:
         registry = self._instance.registry
         if pin is None:
             workflow = registry.workflow(node.work["call"])
-            given = value if workflow.parameter else None
+            given = None
+            if workflow.parameter:
+                shape = workflow.shape(workflow.parameter.name) if exact else codec.ANY
+                given = trees.argument(value, shape)
             return ChildRequest(workflow.launch(given), workflow.returns)
         setup = Setup(pin, plans.closure(pin, self.contents.__getitem__))
-        return ChildRequest(setup.given(value).launch(registry), codec.ANY)
+        return _InnerGraph(setup.given(codec.Encoded(value)).launch(registry), codec.ANY)
 
     # Fan-outs
 
-    async def fan_out(self, node: Node, label: str, pin: str | None, value: Any) -> list[Any]:
+    async def fan_out(self, node: Node, label: str, pin: str | None, value: Tree) -> list[Tree]:
         spec, most = node.work, node.work.get("max", 1000)
-        items = await self.evaluate(node, label, spec["over"], value) if "over" in spec else value
-        if not isinstance(items, list | tuple):
-            raise failure(node.id, f"a fan-out needs a list, and was given {items!r:.80}")
+        given = await self.evaluate(node, label, spec["over"], value) if "over" in spec else value
+        if (items := trees.items(trees.without_root(given))) is None:
+            shown = codec.plain(given, node.id)
+            raise failure(node.id, f"a fan-out needs a list, and was given {shown!r:.80}")
         if len(items) > most:
             raise failure(node.id, f"there are {len(items):,} elements; its max is {most:,}")
         results = await _each(
@@ -161,11 +206,13 @@ class Work:
 
     # Gates
 
-    async def gate(self, node: Node, label: str, graph: str, value: Any) -> Any:
-        spec = node.spec[str(node.kind)]
+    async def gate(self, node: Node, label: str, graph: str, tree: Tree) -> Tree:
+        spec, value = node.spec[str(node.kind)], trees.plain(tree)
         options = {key: spec[key] for key in spec.keys() - {"summary", "schema"}}
         if isinstance(spec.get("exclude"), str):
-            options["exclude"] = await self.evaluate(node, label, spec["exclude"], value)
+            options["exclude"] = trees.plain(
+                await self.evaluate(node, label, spec["exclude"], tree)
+            )
             if isinstance(options["exclude"], dict):  # its keys would pass for names
                 raise failure(node.id, "exclude must give a name or a list of them, not a map")
         if "escalate_to" in spec:
@@ -182,7 +229,9 @@ class Work:
         if not decision.approved:
             because = f": {decision.reason}" if decision.reason else ""
             raise failure(node.id, f"{decision.by} denied it{because}")
-        return decision.proposal
+        if node.kind == "approval" and values.same(decision.proposal, value):
+            return tree
+        return trees.of(decision.proposal, f"the output of {node.id}")
 
 
 def _sandboxed(text: str, variables: dict[str, Any]) -> DataRequest:
