@@ -160,7 +160,7 @@ async def test_a_row_of_totals_refuses_a_log_until_it_is_skipped(app, load, last
     costs = LOG.replace("post", "3").replace("web", "3")
     with pytest.raises(Invalid, match=r"row 7: .*--skip-totals.*--keep-totals"):
         await load(costs + last)
-    assert await app.cases.list() == []
+    assert await by_name(app) == {}
     assert await load(costs + last, totals="skip") == TOTALS
 
 

@@ -30,7 +30,7 @@ def items(path):
     def read(text=None, annotation=Payment, *, sheet=None, **options):
         if text is not None:
             path.write_text(text, encoding="utf-8")
-        file, schema = open_file(path, "utf-8", sheet), Shape(annotation).json_schema()
+        file, schema = open_file(path, "utf-8", sheet, "id"), Shape(annotation).json_schema()
         return list(CsvItems(file, "id", schema, Dates(None, "UTC"), Numbers(None), **options))
 
     return read

@@ -103,8 +103,11 @@ def test_currencies_that_only_the_formats_show_are_not_mixed(items, workbook):
 
 def test_one_of_several_sheets_must_be_named(items, workbook):
     june, july = [HEADER, ["A", 1]], [HEADER, ["B", 2]]
-    workbook(Empty=[], June=june, Lists=july, hidden=["Lists"])
+    workbook(Empty=[], Notes=[["Pay by Friday"]], June=june, Lists=july, hidden=["Lists"])
     assert [item.key for item in items()] == ["A"]
+    workbook(June=june, Continued=july[1:])
+    with pytest.raises(Invalid, match="several sheets"):
+        items()
     workbook(June=june, July=july)
     with pytest.raises(Invalid, match="several sheets: give --sheet with one of 'June', 'July'"):
         items()

@@ -99,7 +99,7 @@ class LogImport:
         roles, notation = Columns(case, activity, time, actor, deadline, closed), Dates(dates, tz)
 
         def load() -> EventLog:
-            log = EventLog(open_file(path, encoding, sheet), roles, notation, columns)
+            log = EventLog(open_file(path, encoding, sheet, case), roles, notation, columns)
             try:
                 log.load(totals)
             except BaseException:

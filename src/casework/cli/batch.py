@@ -68,7 +68,7 @@ async def batch(
     schema = await _input_schema(cli, workflow)
     check_count(concurrency, "--concurrency", 1, 10_000)
     notation, totals = (Dates(dates, tz), Numbers(decimal)), totals_policy(skip_totals, keep_totals)
-    source = open_file(file, encoding, sheet)
+    source = open_file(file, encoding, sheet, key)
     items: Callable[[], Iterable[Item]]
     if isinstance(source, TextFile) and is_json_lines(source):
         if columns is not None:

@@ -121,6 +121,9 @@ class Sheet:
             if sum(map(Header(cells).mentions, needed)) >= min(2, len(needed)):
                 raise self.file.problem(number, "it looks like a header: drop --columns")
         widest = max(top, key=lambda record: len(record.cells))
+        if len(top[0].cells) < len(widest.cells) and not any(top[0].cells[1:]):
+            problem = "it looks like a title: remove it, or put a header below it"
+            raise self.file.problem(top[0].number, problem)
         # A workbook's rows end at their last value.
         narrow = self._delimiter and len(widest.cells) < width
         if narrow or any(any(record.cells[width:]) for record in top):

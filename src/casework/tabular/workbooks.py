@@ -10,11 +10,13 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from casework.errors import Invalid
-from casework.tabular.records import Held, Record
+from casework.tabular.headers import Header
+from casework.tabular.records import TOP_ROWS, Held, Record
 from casework.tabular.text import problem_in
 
 MAX_UNZIPPED_BYTES = 256 * 2**20
@@ -32,8 +34,8 @@ _LITERAL = r'"[^"]*"|\\.'
 class Workbook:
     """Parsed once, into a file without a name, since parsing is slow and rows are read often."""
 
-    def __init__(self, path: Path, sheet: str | None) -> None:
-        self.path = path
+    def __init__(self, path: Path, sheet: str | None, key: str) -> None:
+        self.path, self._key = path, key
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
         self._size = 0
@@ -90,12 +92,7 @@ class Workbook:
 
     def _choose(self, sheets: list[Any], name: str | None) -> str:
         if name is None:
-            fitting = [
-                sheet
-                for sheet in sheets
-                if sheet.sheet_state == "visible"
-                and any(cell.value is not None for row in self._rows(sheet) for cell in row)
-            ]
+            fitting = self._with_rows([each for each in sheets if each.sheet_state == "visible"])
         else:
             fitting = [each for each in sheets if each.title.casefold() == name.casefold()]
         if len(fitting) == 1:
@@ -105,6 +102,20 @@ class Workbook:
         titles = ", ".join(repr(sheet.title) for sheet in fitting or sheets)
         problem = "has several sheets" if name is None else f"has no sheet {name!r}"
         raise Invalid(f"{self.path.name} {problem}: give --sheet with one of {titles:.500}")
+
+    def _with_rows(self, sheets: list[Any]) -> list[Any]:
+        """Not notes, which lack the key. A table may go on without its header, but is as wide."""
+        widths, keyed = {}, []
+        for sheet in sheets:
+            rows = (
+                [str(cell.value) for cell in row if cell.value is not None]
+                for row in self._rows(sheet)
+            )
+            if top := list(islice(filter(None, rows), TOP_ROWS)):
+                widths[sheet] = max(map(len, top))
+                keyed += [sheet] if any(Header(row).mentions(self._key) for row in top) else []
+        least = min((widths[sheet] for sheet in keyed), default=0)
+        return [sheet for sheet, width in widths.items() if sheet in keyed or width >= least]
 
     def _rows(self, sheet: Any) -> Iterator[Any]:
         sheet.reset_dimensions()  # some programs state too few rows, and the rest would be lost
