@@ -86,7 +86,16 @@ from .tasks.records import (
     TaskSweep,
 )
 from .tokens.records import Token, TokenScope
-from .upkeep.records import Ailment, Backup, Checkup, Finding, Migration, Pruned, Transfer
+from .upkeep.records import (
+    Ailment,
+    Backup,
+    Checkup,
+    CopyStatus,
+    Finding,
+    Migration,
+    Pruned,
+    Transfer,
+)
 
 __all__ = [
     "Acknowledgement",
@@ -119,6 +128,7 @@ __all__ = [
     "ClaimState",
     "Conflict",
     "Context",
+    "CopyStatus",
     "Corrupt",
     "CurrentCall",
     "DeadLetter",

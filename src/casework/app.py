@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from casework.batches.part import Batches
 from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock, to_datetime
-from casework.db import Database
+from casework.db import Database, Transaction
 from casework.deadlines.part import Deadlines
 from casework.decorators import Decorators
 from casework.engine import checking, running
@@ -57,8 +57,13 @@ class _Core:
         self.use(url)
 
     def use(self, url: str) -> None:
-        self.database = Database(url)
+        self.database = Database(url, self._mark_as_copy)
         self.results = Results(self.database)
+
+    def _mark_as_copy(self, tx: Transaction, why: str) -> None:
+        from casework.upkeep import adopting
+
+        adopting.mark_noticed(tx, why, self.clock())
 
 
 class App(Decorators):

@@ -94,6 +94,7 @@ async def test_a_caller_hears_that_it_may_have_committed_and_can_safely_ask_agai
         assert raised.value.may_have_committed
         return await ask()
 
+    await unlucky.cases.open("claim")  # the first write to a store also notes its place
     run = await ask_twice(lambda: unlucky.start("unchecked", "INV-1", key="INV-1"))
     assert run.created == (loss == COMMIT)
     sent = await ask_twice(lambda: unlucky.events.send("approved", id="one"))

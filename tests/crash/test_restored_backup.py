@@ -40,6 +40,8 @@ async def test_a_restored_backup_makes_the_same_key_in_another_process(
     assert await app.runs.history(run.id) == []
     world.clock.advance(days=1)
     spawn()
+    await reaches(app, run, "paused", "is a copy")
+    await app.db.clear_copies(reason="the provider honours keys")
     await reaches(app, run, "completed")
     first, second = world.notes("offered")
     assert first.key == second.key

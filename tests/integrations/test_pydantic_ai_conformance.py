@@ -4,7 +4,6 @@ A run is recovered from a copy of the database as it stood part of the way throu
 worker that have never seen it.
 """
 
-import shutil
 import sqlite3
 from contextlib import closing
 
@@ -15,6 +14,7 @@ from casework import App, current_call
 from casework.integrations.pydantic_ai import Durable, steps
 
 from support import PATIENCE, connect, sql
+from support.upkeep import duplicate
 
 
 class Engine:
@@ -43,7 +43,7 @@ class Engine:
 
     async def recover(self, run, *, after=None):
         self._copying, kept = False, len(run.units) if after is None else after
-        db = str(shutil.copy(self._folder / f"after-{kept}.db", self._folder / f"from-{kept}.db"))
+        db = duplicate(self._folder / f"after-{kept}.db", self._folder / f"from-{kept}.db")
         sql(db, "UPDATE workers SET expires_at = 0")
         app = App(db)
         assert (await self._units(app, run.id))[0] == run.units[:kept]

@@ -1,5 +1,4 @@
 import asyncio
-import shutil
 
 import pytest
 
@@ -16,6 +15,7 @@ from support.scenes import (
     scripted,
     start_calling,
 )
+from support.upkeep import duplicate
 
 
 async def test_another_connection_sees_the_intent_and_all_before_it_as_the_effect_begins(
@@ -86,7 +86,7 @@ async def test_a_restored_backup_makes_the_same_keys_in_a_run_and_its_child(tmp_
 
     async with build(tmp_path / "live.db") as app:
         run = await app.start("settle")
-    shutil.copy(tmp_path / "live.db", tmp_path / "backup.db")
+    duplicate(tmp_path / "live.db", tmp_path / "backup.db")
     keys = []
     for name in ["live.db", "backup.db"]:
         async with build(tmp_path / name) as app, app.worker():

@@ -201,7 +201,7 @@ def dump(sqlite_db):
     tables = sql(sqlite_db, "SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid")
     with connect(sqlite_db) as connection:
         for (table,) in tables:
-            if table != "casework_format" and not table.startswith(("sqlite_", "memory_words")):
+            if not table.startswith(("casework_", "sqlite_", "memory_words")):
                 cursor = connection.execute(f"SELECT * FROM {table}")
                 columns = [column[0] for column in cursor.description]
                 for row in cursor:

@@ -51,13 +51,20 @@ def next_release(**more_files):
             yield
 
 
+def duplicate(original, path):
+    """A SQLite file with the same rows, which casework takes for an original."""
+    path = str(shutil.copy(original, path))
+    sql(path, "DELETE FROM casework_home")
+    return path
+
+
 async def stock(db, template):
     """Fills an empty database with the rows of a SQLite file, as if they were its own."""
     if not is_postgres(db):
-        shutil.copy(template, db)
+        duplicate(template, db)
         return
     with tempfile.TemporaryDirectory() as folder:
-        async with App(shutil.copy(template, folder)) as app:
+        async with App(duplicate(template, folder)) as app:
             await app.db.move(db)
 
 

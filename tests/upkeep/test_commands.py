@@ -1,6 +1,5 @@
 import io
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,7 @@ from casework.cli import main
 
 from support import sql
 from support.firm import LIVE
-from support.upkeep import next_release, tenant_rows
+from support.upkeep import duplicate, next_release, tenant_rows
 
 
 class Keyboard(io.StringIO):
@@ -22,7 +21,7 @@ def casework_db(template, tmp_path, monkeypatch, capsys):
     """Runs `casework db ...` in a folder whose casework.db is the firm's."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CASEWORK_DB", raising=False)
-    shutil.copy(template[0], "casework.db")
+    duplicate(template[0], "casework.db")
 
     def run(line, status=0):
         assert main(["db", *line.split()]) == status

@@ -10,7 +10,7 @@ from support import connect, is_postgres, sql
 from support.firm import ALICE
 from support.plans import multiply
 from support.snapshots import every_row
-from support.upkeep import slow_on_postgres, tenant_rows
+from support.upkeep import duplicate, slow_on_postgres, tenant_rows
 
 
 def of(key):
@@ -125,7 +125,7 @@ async def test_planted_damage_is_found_and_no_byte_changes(firm, db, subject):
 
 
 async def test_values_of_the_wrong_type_and_torn_pages_are_found(sqlite_db, template):
-    shutil.copy(template[0], sqlite_db)
+    duplicate(template[0], sqlite_db)
     sql(sqlite_db, "UPDATE batches SET items = 'many'")
     [(page, size)] = sql(
         sqlite_db,
@@ -141,7 +141,7 @@ async def test_values_of_the_wrong_type_and_torn_pages_are_found(sqlite_db, temp
 
 
 async def test_a_log_left_by_a_crash_is_read_and_left_as_it_is(sqlite_db, template, tmp_path):
-    live = shutil.copy(template[0], str(tmp_path / "live"))
+    live = duplicate(template[0], str(tmp_path / "live"))
     with connect(live) as connection:
         connection.execute(run("failed", "status = 'completed'"))
         for suffix in ("", "-wal"):

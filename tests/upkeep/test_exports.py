@@ -42,7 +42,7 @@ async def test_an_export_carries_every_row_of_one_tenant_to_the_other_database(
     [letter] = after.pop("mailbox")
     assert "failed" in marked
     assert "copied" in letter
-    del before["schedules"]
+    del before["schedules"], after["copies"]
     assert after == before
 
 
@@ -60,7 +60,7 @@ async def test_a_tenant_imported_beside_another_keeps_its_references_and_goes_on
 
     async with Firm(db, clock) as firm:
         app = firm.app
-        assert set((await app.db.doctor()).counts) == {"in_doubt"}
+        assert set((await app.db.doctor()).counts) == {"copy", "in_doubt"}
         logged = "SELECT l.tenant, action FROM tasks JOIN task_log l ON l.position = escalation"
         assert sorted(sql(db, logged)) == [("acme", "escalated"), ("default", "escalated")]
         [memory] = await app.memory.recall("ann", query="green")
@@ -105,7 +105,7 @@ async def test_an_import_that_fails_halfway_leaves_nothing_and_can_be_repeated(a
         await app.db.import_(exported, progress=fail)
     assert tenant_rows(db) == {}
     await app.db.import_(exported)
-    assert set((await app.db.doctor()).counts) == {"in_doubt"}
+    assert set((await app.db.doctor()).counts) == {"copy", "in_doubt"}
 
 
 @as_a_race
@@ -114,7 +114,7 @@ async def test_of_racing_imports_one_succeeds(db, exported, race):
     [outcomes] = await race(db, lambda app, *_: app.db.import_(exported), rounds=1)
     assert sum(isinstance(outcome, Conflict) for outcome in outcomes) == RACERS - 1
     async with App(db) as app:
-        assert set((await app.db.doctor()).counts) == {"in_doubt"}
+        assert set((await app.db.doctor()).counts) == {"copy", "in_doubt"}
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ async def test_upkeep_works_through_a_pooler(postgres_db, postgres_server, expor
     with pgbouncer.pooling(postgres_server) as url:
         async with App(url) as app:
             imported = await app.db.import_(exported)
-            assert set((await app.db.doctor()).counts) == {"in_doubt"}
+            assert set((await app.db.doctor()).counts) == {"copy", "in_doubt"}
             assert (await app.db.move(tmp_path / "moved.db")).rows >= imported.rows
             await app.db.reset(confirm="postgres", backup=tmp_path / "backup")
             assert not await app.runs.list()

@@ -29,6 +29,7 @@ async def test_the_figures_are_those_of_one_tenant(firm, clock):
     clock.advance(seconds=90)
     await app.deadlines.meet(case, "breached")
     assert await figures(app) == {
+        "is_copy": 0,
         "queued": 1,
         "running": 0,
         "waiting": len(await app.runs.list(status="waiting")),

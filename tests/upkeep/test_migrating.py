@@ -81,7 +81,7 @@ async def test_a_store_in_use_is_not_migrated(app, db):
     async with app.worker():
         assert await app.db.migrate() is None
         worker = sql(db, "SELECT id FROM workers")[0][0]
-    sql(db, "INSERT INTO workers VALUES (?, ?)", worker, 2**62)
+    sql(db, "INSERT INTO workers (id, expires_at) VALUES (?, ?)", worker, 2**62)
     await refused("the worker")
     sql(db, "DELETE FROM workers")
     with connect(db) as reader:

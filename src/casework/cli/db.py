@@ -226,9 +226,10 @@ async def prune(
 
 @command(commands)
 async def mark_copies(cli: Invocation) -> None:
-    """Pause all live runs as copies, after a restore by other means.
+    """Declare the store a copy, where casework cannot tell.
 
-    Run it before any worker starts on what pg_restore or a disk snapshot has brought back.
+    Run it before any worker starts on a disk that was rolled back, or on a server that was started
+    from a snapshot of another's files. Other copies and restores are noticed without it.
     """
     _refuse_tenant(cli, "marking")
     count = await cli.app.db.mark_copies()
@@ -239,9 +240,10 @@ async def mark_copies(cli: Invocation) -> None:
 async def resume_copies(
     cli: Invocation, all_tenants: AllTenants = False, by: By = None, reason: Reason = None
 ) -> None:
-    """Resume the runs that were paused as copies.
+    """Answer that the original of this copy may have gone on.
 
-    Each effect that they come to starts in doubt, and is settled by its check or by a repair.
+    Its runs and schedules go on. Each effect that a copied run comes to starts in doubt, and is
+    settled by its check or by a repair.
     """
     count = await cli.app.db.resume_copies(by=by, reason=reason, all_tenants=_all(cli, all_tenants))
     cli.out.answer(f"{count:,} run(s) were resumed.", {"count": count})
@@ -254,9 +256,10 @@ async def clear_copies(
     all_tenants: AllTenants = False,
     by: By = None,
 ) -> None:
-    """Let all copied runs go on as if they were the originals.
+    """Answer that this copy has missed nothing.
 
-    Do so only if none of them has made an effect since the copy was taken: it would be repeated.
+    Its runs and schedules go on as if it were the original. Do so only if no run has made an effect
+    since the copy was taken: it would be repeated.
     """
     count = await cli.app.db.clear_copies(by=by, reason=reason, all_tenants=_all(cli, all_tenants))
     cli.out.answer(f"{count:,} run(s) were cleared.", {"count": count})

@@ -16,6 +16,7 @@ from casework.clock import to_datetime
 from casework.console import login, problems, rendering
 from casework.errors import CaseworkError
 from casework.tokens.records import Token
+from casework.upkeep.records import CopyStatus
 
 PAGE_SIZE = 50
 
@@ -33,6 +34,8 @@ class Visit:
     form: dict[str, str] = field(default_factory=dict)
     #: Why the form was refused. Its page is shown again, with what the person had typed.
     refusal: CaseworkError | None = None
+    #: Every page says so while the store is a copy.
+    copy: CopyStatus | None = None
 
     @property
     def name(self) -> str:
@@ -120,6 +123,7 @@ def page(path: str, show: Callable[[Visit], Awaitable[Response]], **actions: Act
                 if problems.describe(refusal)[0] >= 500:
                     raise
                 visit.refusal = refusal
+        visit.copy = await app.db.copy_status()
         return await show(visit)
 
     return Route(path, answer, methods=["GET", "POST"] if actions else ["GET"])

@@ -8,13 +8,13 @@ import asyncio
 import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from copy import copy
 
 import msgspec
-import psycopg
 from psycopg import pq
 
 from casework.db.appending import Answer, Appendage
+from casework.db.durability import Connection
 from casework.errors import Unavailable
 
 # Enough to be worth a commit of their own while a round is still going on.
@@ -22,21 +22,26 @@ _PORTION = 24
 # These bound how long sending holds up the loop. Anything larger is left to a thread.
 _MOST_AT_ONCE, _MOST_BYTES_EACH = 128, 65_536
 
-#: A connection, and its statement with a `%b` for the appendages.
-Line = tuple[psycopg.Connection[Any], bytes]
+_Entry = tuple[bytes, Answer, Appendage]
 
 
 class PostgresAppender:
-    def __init__(self, connect: Callable[[], Line]) -> None:
-        self._connect, self._statement = connect, b""
+    def __init__(
+        self,
+        connect: Callable[[], Connection],
+        statement: Callable[[bytes], bytes],
+        committed: Callable[[Appendage], None],
+    ) -> None:
+        """`statement` takes the appendages as a literal. `committed` hears one of each commit."""
+        self._connect, self._statement, self._committed = connect, statement, committed
         self._loop = asyncio.get_running_loop()
-        self._connection: psycopg.Connection[Any] | None = None
+        self._connection: Connection | None = None
         self._socket = -1
         self._opener = ThreadPoolExecutor(1, "casework-connecting")
         self._connecting = self._closed = False
         self._can_watch_sockets = True
-        self._waiting: list[tuple[bytes, Answer]] = []
-        self._sent: list[tuple[bytes, Answer]] = []
+        self._waiting: list[_Entry] = []
+        self._sent: list[_Entry] = []
         #: The places of those sent that the server says it has stored.
         self._stored: list[int] = []
 
@@ -45,7 +50,7 @@ class PostgresAppender:
         if len(encoded) > _MOST_BYTES_EACH:
             self._loop.call_soon(answer, False)
             return
-        self._waiting.append((encoded, answer))
+        self._waiting.append((encoded, answer, appendage))
         if len(self._waiting) % _PORTION == 0:
             if self._sent:
                 self._receive()
@@ -73,12 +78,12 @@ class PostgresAppender:
         self._opener.shutdown(wait=False)
         self._hang_up()
 
-    def _connected(self, attempt: asyncio.Future[Line]) -> None:
+    def _connected(self, attempt: asyncio.Future[Connection]) -> None:
         self._connecting = False
         if attempt.exception():  # the long way finds out why, and says so
             self._pass_over()
             return
-        connection, self._statement = attempt.result()
+        connection = attempt.result()
         # A duplicate, because libpq closes its own on an error, while the loop still watches it.
         self._socket = socket.dup(connection.fileno())
         try:
@@ -99,7 +104,7 @@ class PostgresAppender:
         except BaseException as error:  # after Ctrl-C too, nobody knows how far it got
             self._hang_up()
             sent, self._sent = self._sent, []
-            for _, answer in sent:
+            for _, answer, _ in sent:
                 problem = "the connection to PostgreSQL broke during a commit"
                 self._loop.call_soon(answer, Unavailable(problem, may_have_committed=True))
             self._loop.call_soon(self.flush)
@@ -107,9 +112,9 @@ class PostgresAppender:
                 raise
 
     def _send(self, server: pq.abc.PGconn) -> None:
-        given = b"[%b]" % b",".join([encoded for encoded, _ in self._sent])
+        given = b"[%b]" % b",".join([encoded for encoded, _, _ in self._sent])
         self._stored = []
-        server.send_query(self._statement % pq.Escaping(server).escape_literal(given))
+        server.send_query(self._statement(pq.Escaping(server).escape_literal(given)))
         if server.flush():
             self._loop.add_writer(self._socket, self._talk, self._send_more)
 
@@ -127,13 +132,19 @@ class PostgresAppender:
                 self._finish(server)
                 return
             # A later result overrules the rows, as when the commit itself fails.
-            places = result.get_value(0, 0) if result.ntuples else None
+            places = result.get_value(0, result.nfields - 1) if result.ntuples else None
             self._stored = msgspec.json.decode(places) if places else []
 
     def _finish(self, server: pq.abc.PGconn) -> None:
         if server.transaction_status != pq.TransactionStatus.IDLE:
             raise ConnectionError
-        self._loop.call_soon(_answer, self._sent, set(self._stored))
+        if self._connection and (doubt := self._connection.take_doubt()):
+            for _, answer, _ in self._sent:
+                self._loop.call_soon(answer, copy(doubt))
+        else:
+            if self._stored:
+                self._committed(self._sent[self._stored[0] - 1][2])
+            self._loop.call_soon(_answer, self._sent, set(self._stored))
         self._sent = []
         self.flush()
 
@@ -146,6 +157,6 @@ class PostgresAppender:
             connection.close()
 
 
-def _answer(sent: list[tuple[bytes, Answer]], stored: set[int]) -> None:
-    for place, (_, answer) in enumerate(sent, 1):
+def _answer(sent: list[_Entry], stored: set[int]) -> None:
+    for place, (_, answer, _) in enumerate(sent, 1):
         answer(place in stored)

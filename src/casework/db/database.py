@@ -1,9 +1,11 @@
 """Runs functions of a transaction for any thread and event loop, and tells listeners of commits."""
 
 import asyncio
+import logging
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,13 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from casework.db import driver, home
 from casework.db.appending import Appender
 from casework.db.driver import Driver
 from casework.db.grouping import GroupWriter, one_by_one
 from casework.db.pool import Pool
 from casework.db.transaction import Transaction
-from casework.errors import Invalid
+from casework.errors import Invalid, Unavailable
 from casework.extras import needs
+
+logger = logging.getLogger("casework.upkeep")
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -26,6 +31,7 @@ Item = TypeVar("Item")
 Listener = Callable[[Set[Hashable] | None], None]
 
 _THREADS = 4
+_WITNESS_POLL_SECONDS = 0.1
 # A URL, also a mistyped one, or libpq's keywords. Taken for a path, its password would be shown.
 ADDRESS = re.compile(r"(?i)://|^postgres(ql)?:|:[^/\\]*@|(^|\s)(host|dbname|password) ?=")
 
@@ -46,8 +52,10 @@ def driver_for(url: str) -> Driver:
 class _Resources:
     """The threads and connections of one process. A forked child makes its own."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, on_copy: home.OnCopy) -> None:
         self.pid = os.getpid()
+        self.on_copy = on_copy
+        self.workers: set[str] = set()
         self.driver = driver_for(url)
         self.shared = Pool(self.driver.connect)
         self.writer = Pool(self.driver.connect, exclusive=True)
@@ -63,10 +71,40 @@ class _Resources:
         return self.driver.transact(self.shared, work, write=False)[0]
 
     def commit(self, pool: Pool, work: Callable[[Transaction], T]) -> T:
-        result, signals = self.driver.transact(pool, work, write=True)
-        if signals:
-            self.announce(signals)
-        return result
+        deadline = time.monotonic() + driver.PATIENCE_SECONDS
+        while True:
+            try:
+                result, signals = self.driver.transact(pool, work, write=True)
+            except home.Displaced:
+                if time.monotonic() > deadline:
+                    raise Unavailable("it is not clear yet whether the store is a copy") from None
+                if not self.find_home(pool) and self.closing.wait(_WITNESS_POLL_SECONDS):
+                    deadline = 0
+            else:
+                if signals:
+                    self.announce(signals)
+                return result
+
+    def find_home(self, pool: Pool, *, wait: bool = True) -> bool:
+        """Whether writes may go on: this is the store that it was, or is now marked as a copy."""
+        site = self.driver.site
+
+        def look(tx: Transaction) -> Callable[[], None] | None:
+            found = None if home.examine(tx, site) else home.read(tx)
+            return site.accept(tx, found) if found else None
+
+        def decide(tx: Transaction) -> tuple[str | None, Callable[[], None] | None]:
+            found, reason = home.decide(tx, site, self.on_copy, self.workers.copy(), wait=wait)
+            return reason, site.accept(tx, found) if found else None
+
+        accept, _ = self.driver.transact(pool, look, write=False)
+        if accept is None:
+            (reason, accept), _ = self.driver.transact(pool, decide, write=True, at_home=False)
+            if reason:
+                logger.error("this store is a copy, and its live runs are paused: %s", reason)
+        if accept:
+            accept()
+        return accept is not None
 
     def commit_at_once(self, work: Callable[[Transaction], object]) -> bool:
         done = self.driver.transact_at_once(self.writer, work)
@@ -95,9 +133,13 @@ class _Resources:
         self.writer.close_idle()
 
 
+def _refuse_copy(tx: Transaction, reason: str) -> None:
+    raise Invalid(f"this store is a copy, since {reason}")
+
+
 class Database:
-    def __init__(self, url: str) -> None:
-        self.url = _fixed(url)
+    def __init__(self, url: str, on_copy: home.OnCopy = _refuse_copy) -> None:
+        self.url, self._on_copy = _fixed(url), on_copy
         self._open: _Resources | None = None
         self._opening: dict[int, threading.Lock] = {}
 
@@ -107,7 +149,7 @@ class Database:
         if resources is None or resources.pid != pid:
             with self._opening.setdefault(pid, threading.Lock()):
                 if self._open is resources:
-                    self._open = _Resources(self.url)
+                    self._open = _Resources(self.url, self._on_copy)
             return self._resources
         return resources
 
@@ -146,6 +188,20 @@ class Database:
         A lone item may be committed, and answered, before this returns.
         """
         self._resources.group.post_or_write(bulk, items)
+
+    def examine(self) -> asyncio.Future[home.Suspicion | None]:
+        """Whether the store looks like a copy that has not been marked as one. It only reads."""
+        return self.read(partial(home.examine, site=self._resources.driver.site))
+
+    def find_home(self, *, wait: bool = True) -> asyncio.Future[bool]:
+        """Has such a copy marked. False while it should `wait` for workers to vouch for it."""
+        resources = self._resources
+        work = partial(resources.find_home, resources.shared, wait=wait)
+        return asyncio.get_running_loop().run_in_executor(resources.writers, work)
+
+    def vouch_as(self, worker: str) -> None:
+        """After a failover, this process's last commits speak for that worker."""
+        self._resources.workers.add(worker)
 
     def appender(self) -> Appender:
         """For the running loop. Close it after use."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from casework.db.appending import Appender
+from casework.db.home import Site
 from casework.db.pool import Pool
 from casework.db.transaction import Transaction
 
@@ -20,6 +21,7 @@ class Driver(ABC):
     single_writer: bool
     #: Where a worker can hold a lock that ends with its process, if all workers share a machine.
     lock_folder: Path | None = None
+    site: Site
 
     @abstractmethod
     def connect(self) -> Any:
@@ -27,9 +29,12 @@ class Driver(ABC):
 
     @abstractmethod
     def transact(
-        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
+        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool, at_home: bool = True
     ) -> tuple[T, set[Hashable]]:
-        """The work's result and signals, after its commit. Retries deadlocks and busy errors."""
+        """The work's result and signals, after its commit. Retries deadlocks and busy errors.
+
+        A write that must be `at_home` raises `Displaced` until the site has accepted the store.
+        """
 
     def transact_at_once(
         self, pool: Pool, work: Callable[[Transaction], T]

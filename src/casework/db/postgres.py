@@ -8,7 +8,7 @@ import selectors
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,12 +19,13 @@ from psycopg.conninfo import conninfo_to_dict
 from casework.db import driver, schema
 from casework.db.appending import Appender
 from casework.db.appending_postgres import PostgresAppender
+from casework.db.durability import DURABLY, Connection
+from casework.db.home_postgres import PostgresSite
 from casework.db.pool import Pool, open_between_forks
 from casework.db.transaction import Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Row]
 
 WHERE = "the schema 'casework'"
 TYPES = {
@@ -46,12 +47,12 @@ _SETTINGS = (
     " SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
 )
 BEGIN_READ = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_SETTINGS}"
-_BEGIN_WRITE = (
+BEGIN_WRITE = (
     f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS};"
     # A process that freezes inside a transaction must not keep its locks.
     " SET LOCAL idle_in_transaction_session_timeout = '10s'"
+    f"; SELECT {DURABLY}"
 )
-_DURABLY = "SET LOCAL synchronous_commit = on"
 _WORDS_A_ROW = 20_000  # a tsvector holds at most a megabyte
 _CONTENTION = ("40001", "40P01", "55P03")
 
@@ -190,6 +191,7 @@ class PostgresTransaction(Transaction):
 
 class Postgres(driver.Driver):
     single_writer = False
+    site: PostgresSite
 
     def __init__(self, url: str) -> None:
         try:
@@ -205,12 +207,12 @@ class Postgres(driver.Driver):
             )
         self._options: dict[str, Any] = _CONNECTION_DEFAULTS | given | {"client_encoding": "utf8"}
         self._sender = os.urandom(8).hex()
-        self.begin_write = _BEGIN_WRITE
+        self.site = PostgresSite()
         self._pass_gate = f"; LOCK {gate(schema.FORMAT)} IN ACCESS SHARE MODE"
         self._ready = False
 
     def open(self) -> Connection:
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
+        return Connection.watched(autocommit=True, prepare_threshold=None, **self._options)
 
     def connect(self) -> Connection:
         connection = self.open()
@@ -224,14 +226,10 @@ class Postgres(driver.Driver):
         return connection
 
     def check_server(self, connection: Connection) -> None:
-        settings = (
-            "SELECT current_setting('server_encoding'), current_setting('synchronous_commit')"
-        )
-        encoding, synchronous = connection.execute(settings).fetchall()[0]
+        [(encoding,)] = connection.execute("SELECT current_setting('server_encoding')").fetchall()
         if encoding != "UTF8":
             raise Invalid(f"the PostgreSQL database is encoded as {encoding}; casework needs UTF8")
-        if synchronous == "off":
-            self.begin_write = f"{_BEGIN_WRITE}; {_DURABLY}"
+        self.site.probe(connection)
 
     def _prepare(self, connection: Connection) -> None:
         self.check_server(connection)
@@ -255,7 +253,7 @@ class Postgres(driver.Driver):
             tx.execute(f"CREATE VIEW {gate(schema.FORMAT)} AS SELECT")
 
     def transact(
-        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
+        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool, at_home: bool = True
     ) -> tuple[T, set[Hashable]]:
         deadline = time.monotonic() + driver.PATIENCE_SECONDS
         reconnected = False
@@ -264,7 +262,10 @@ class Postgres(driver.Driver):
             try:
                 connection = pool.take()
                 try:
-                    return self._once(connection, work, write=write)
+                    if not (write and at_home):
+                        return self._once(connection, work, write=write)
+                    with self.site.lane(connection) as entry:
+                        return self._once(connection, work, write=True, first=f"; SELECT {entry}")
                 except psycopg.errors.UndefinedTable:  # the gate is gone: say why
                     self._once(connection, self._is_set_up, write=False, gated=False)
                     raise
@@ -285,9 +286,10 @@ class Postgres(driver.Driver):
         *,
         write: bool,
         gated: bool = True,
+        first: str = "",
     ) -> tuple[T, set[Hashable]]:
-        begin = self.begin_write if write else BEGIN_READ
-        tx = PostgresTransaction(connection, begin + self._pass_gate if gated else begin)
+        begin = BEGIN_WRITE if write else BEGIN_READ
+        tx = PostgresTransaction(connection, begin + self._pass_gate + first if gated else begin)
         try:
             _finish_last_read(connection.pgconn)
             result = work(tx)
@@ -316,15 +318,16 @@ class Postgres(driver.Driver):
                 problem = "the connection to PostgreSQL broke during a commit"
                 raise Unavailable(problem, may_have_committed=True) from None
             raise
+        if doubt := connection.take_doubt():
+            raise doubt
 
     def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
-        def connect() -> tuple[Connection, bytes]:
-            connection = open_between_forks(self.connect)  # which also sets `begin_write`
-            durably = f"{_DURABLY}; " if _DURABLY in self.begin_write else ""
-            call = f"SELECT casework.append_to_runs(%b) FROM casework.{gate(schema.FORMAT)}"
-            return connection, (durably + call).encode()
+        def statement(given: bytes) -> bytes:
+            rest = f"FROM casework.{gate(schema.FORMAT)} WHERE {self.site.at_home}".encode()
+            return b"SELECT %b, casework.append_to_runs(%b) %b" % (DURABLY.encode(), given, rest)
 
-        return PostgresAppender(connect)
+        connect = partial(open_between_forks, self.connect)
+        return PostgresAppender(connect, statement, self.site.appended)
 
     def rebuild_file(self, writer: Pool) -> None:
         """The server's files are its own: its vacuum reuses what was deleted."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from casework.db import schema
 from casework.db.database import driver_for
+from casework.db.home import Site
 from casework.db.schema import Seal, State
 from casework.db.sqlite import Sqlite
 from casework.db.transaction import Row, Table, Transaction
@@ -44,6 +45,7 @@ class RawStore(ABC):
     address: str
     #: The file's name, or the database's.
     name: str
+    site: Site
 
     @property
     @abstractmethod
@@ -113,6 +115,10 @@ class RawStore(ABC):
     @abstractmethod
     def commit(self) -> None:
         """Begins another transaction of the same kind when it is next used."""
+
+    @abstractmethod
+    def end_snapshot(self) -> None:
+        """Of one that only reads. Another begins when it is next used."""
 
     @abstractmethod
     def load(self, table: Table, rows: Sequence[Row]) -> None:

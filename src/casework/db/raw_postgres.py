@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 import psycopg
 
 from casework.db import driver, postgres, raw, schema
-from casework.db.postgres import Connection, Postgres, PostgresTransaction, gate
+from casework.db.durability import Connection
+from casework.db.postgres import Postgres, PostgresTransaction, gate
 from casework.db.raw import Access, Column, RawStore
 from casework.db.transaction import Row, Table
 
@@ -28,13 +29,14 @@ class RawPostgres(RawStore):
         info = connection.info
         self.address, self.name = f"postgresql://{info.host}:{info.port}/{info.dbname}", info.dbname
         self._server, self._connection, self._access = server, connection, access
+        self.site = server.site
         self._tx: PostgresTransaction | None = None
 
     @property
     def tx(self) -> PostgresTransaction:
         if self._tx is None:
             reading = self._access is Access.READ
-            begin = postgres.BEGIN_READ if reading else self._server.begin_write
+            begin = postgres.BEGIN_READ if reading else postgres.BEGIN_WRITE
             self._tx = PostgresTransaction(self._connection, begin + _LONG)
             if self._access is Access.WRITE:
                 self._take_turn(self._tx)
@@ -92,6 +94,10 @@ class RawPostgres(RawStore):
             self.tx.execute(f"NOTIFY casework, '{os.urandom(8).hex()}'")
             self.tx.execute("COMMIT")
             self._server._commit(self._connection, self.tx)
+        self._tx = None
+
+    def end_snapshot(self) -> None:
+        self._connection.rollback()
         self._tx = None
 
     def load(self, table: Table, rows: Sequence[Row]) -> None:

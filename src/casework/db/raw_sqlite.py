@@ -24,6 +24,7 @@ class RawSqlite(RawStore):
     def __init__(self, file: Sqlite, connection: sqlite3.Connection, begin: str) -> None:
         self.path, self.address, self.name = file.path, str(file.path), file.path.name
         self._file, self._connection, self._begin = file, connection, begin
+        self.site = file.site
         self._tx: SqliteTransaction | None = None
 
     @property
@@ -52,6 +53,10 @@ class RawSqlite(RawStore):
         with self.explaining():
             self.tx.flush()
             self._file._commit(self._connection, write=True)
+        self._tx = None
+
+    def end_snapshot(self) -> None:
+        self._connection.rollback()
         self._tx = None
 
     def load(self, table: Table, rows: Sequence[Row]) -> None:

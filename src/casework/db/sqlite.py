@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,8 @@ from msgspec.structs import astuple
 from casework.clock import system_clock
 from casework.db import driver, schema
 from casework.db.appending import RECORDS, Answer, Appendage, Appender
+from casework.db.home import Displaced
+from casework.db.home_sqlite import SqliteSite
 from casework.db.pool import Pool
 from casework.db.transaction import Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
@@ -186,6 +188,7 @@ class _Stillness:
 
 class Sqlite(driver.Driver):
     single_writer = True
+    site: SqliteSite
 
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):
@@ -193,6 +196,7 @@ class Sqlite(driver.Driver):
         self.path = Path(path).resolve()
         self._looked = False
         self.lock_folder = self.path.with_name(self.path.name + "-workers")
+        self.site = SqliteSite(self.path, self.lock_folder)
 
     def connect(self) -> sqlite3.Connection:
         if not self._looked:
@@ -258,9 +262,10 @@ class Sqlite(driver.Driver):
                 tx.execute(statement)
 
     def transact(
-        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool
+        self, pool: Pool, work: Callable[[Transaction], T], *, write: bool, at_home: bool = True
     ) -> tuple[T, set[Hashable]]:
-        return self._patiently(pool, lambda connection: self._once(connection, work, write=write))
+        once = partial(self._once, work=work, write=write, counted=write and at_home)
+        return self._patiently(pool, once)
 
     def transact_at_once(
         self, pool: Pool, work: Callable[[Transaction], T]
@@ -268,7 +273,9 @@ class Sqlite(driver.Driver):
         if (connection := pool.take_if_idle()) is None:
             return None
         try:
-            return self._once(connection, work, write=True)
+            return self._once(connection, work, write=True, counted=True)
+        except Displaced:
+            return None
         except sqlite3.Error as error:
             if is_contention(error):
                 return None
@@ -294,18 +301,29 @@ class Sqlite(driver.Driver):
                 time.sleep(0.001)
 
     def _once(
-        self, connection: sqlite3.Connection, work: Callable[[Transaction], T], *, write: bool
+        self,
+        connection: sqlite3.Connection,
+        work: Callable[[Transaction], T],
+        *,
+        write: bool,
+        counted: bool = False,
     ) -> tuple[T, set[Hashable]]:
-        tx = SqliteTransaction(connection)
+        if counted:
+            self.site.require_accepted()
+        tx, changes, mark = SqliteTransaction(connection), connection.total_changes, 0
         try:  # the BEGIN too: on the main thread, Ctrl-C can come just as it returns
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             result = work(tx)
             tx.flush()
+            if counted and connection.total_changes != changes:
+                mark = self.site.count(connection)
             self._commit(connection, write=write)
         except BaseException:
             with suppress(sqlite3.Error):
                 connection.rollback()
             raise
+        if mark:
+            self.site.committed(mark)
         return result, tx.signals
 
     def _commit(self, connection: sqlite3.Connection, *, write: bool) -> None:

@@ -14,7 +14,7 @@ from casework.erasure import receipts
 from casework.errors import CaseworkError, Unavailable
 from casework.memory.part import Memories
 from casework.memory.records import MemorySweep
-from casework.runs import exclusives, locks, schedules
+from casework.runs import copies, exclusives, locks, schedules
 from casework.session import Direct
 from casework.tasks.part import Tasks
 from casework.tasks.records import TaskSweep
@@ -44,6 +44,11 @@ def _due(tx: Transaction, now: int) -> list[tuple[str, str]]:
         for table in _SWEEPS
     )
     return [(table, tenant) for table, tenant in tx.all(due, *[now] * len(_SWEEPS))]
+
+
+def _advance(tx: Transaction, schedule: schedules.Schedule, now: int) -> int | None:
+    copies.skip_slots(tx, schedule.tenant, now)
+    return schedules.advance(tx, schedule, now)
 
 
 class Sweeper:
@@ -76,7 +81,7 @@ class Sweeper:
         for place, schedule in enumerate(self._registry.schedules):
             while (slot := self.slots.get(place, 0)) is not None and slot <= (now := self._clock()):
                 try:
-                    advance = partial(schedules.advance, schedule=schedule, now=now)
+                    advance = partial(_advance, schedule=schedule, now=now)
                     self.slots[place] = await self._database.write(advance)
                 except Unavailable:
                     raise

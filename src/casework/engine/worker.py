@@ -18,6 +18,7 @@ from casework.engine.attempts import Bench, start_task
 from casework.engine.execution import Execution, Host
 from casework.engine.lease import Lease
 from casework.engine.loading import Loaded, load_all
+from casework.engine.lookout import Lookout
 from casework.engine.observer import Observer
 from casework.engine.outbox import PostOffice
 from casework.engine.registry import Registry
@@ -39,6 +40,7 @@ _POLL_SECONDS = 0.25
 _MOVABLE_CLOCK_POLL_SECONDS = 0.02
 _PATROL_SECONDS = 0.5
 _SCRUB_SECONDS = 1.0
+_LOOKOUT_SECONDS = 1.0
 _CACHE_SECONDS = 1.0
 _MAX_CACHED = 1000
 _LAST_WORDS_SECONDS = 5.0
@@ -105,6 +107,7 @@ class Worker:
         patrol_seconds = min(_PATROL_SECONDS, self._lease_duration / SECOND / 2)
         chores = {
             self._patrol: patrol_seconds,
+            Lookout(self._database).look: _LOOKOUT_SECONDS,
             self._sweeper.sweep: 2 * self._poll_seconds,
             self._sweeper.scrub: _SCRUB_SECONDS,
             self._sweeper.keep_schedules: self._poll_seconds,
@@ -122,6 +125,7 @@ class Worker:
                 self._loop.call_soon_threadsafe(self._wake.set)
 
         new = Lease(self._database, self._lease_duration, on_dismissed)
+        self._database.vouch_as(new.worker)
         await new.take()
         self._lease, self._advertised = new, 0
         bench = Bench(

@@ -1,4 +1,4 @@
-"""A live run in a copy of a store, which may be older than the outside world."""
+"""A tenant and its live runs in a copy of a store, which may be older than the outside world."""
 
 from casework.db import Transaction
 from casework.journal import ledger, mailbox
@@ -6,6 +6,11 @@ from casework.journal.entries import Kind
 from casework.journal.rows import RunRow
 from casework.runs import control, reports
 from casework.runs.orders import Order
+
+ADVICE = (
+    "answer with `casework db resume-copies` if the original may have gone on, or with"
+    " `casework db clear-copies` if it has not; leave a staging clone as it is"
+)
 
 
 def mark(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> None:
@@ -21,3 +26,31 @@ def clear(tx: Transaction, row: RunRow, order: Order) -> None:
     if row.copied and not row.is_final:
         row.copied = 0
         reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], order.entry(Kind.TRUSTED))
+
+
+def hold(tx: Transaction, tenant: str, order: Order) -> None:
+    """Notes that the tenant's data is a copy. Its schedules start nothing until `answer`."""
+    tx.execute("DELETE FROM copies WHERE tenant = ?", tenant)
+    sql = "INSERT INTO copies (tenant, reason, at) VALUES (?, ?, ?)"
+    tx.execute(sql, tenant, order.reason, order.now)
+
+
+def answer(tx: Transaction, tenant: str, now: int) -> None:
+    skip_slots(tx, tenant, now)
+    tx.execute("DELETE FROM copies WHERE tenant = ?", tenant)
+
+
+def skip_slots(tx: Transaction, tenant: str, now: int) -> None:
+    """If the tenant is held, its schedules pass over all that is due: the original may run that."""
+    tx.execute(
+        "UPDATE schedules SET done_until = ? WHERE tenant = ? AND done_until < ?"
+        " AND EXISTS (SELECT 1 FROM copies WHERE tenant = ?)",
+        *(now, tenant, now, tenant),
+    )
+
+
+def held(tx: Transaction, tenant: str | None = None) -> dict[str, tuple[str, int]]:
+    """Why and since when this tenant, or each, waits for an answer."""
+    sql = "SELECT tenant, reason, at FROM copies"
+    found = tx.all(sql) if tenant is None else tx.all(f"{sql} WHERE tenant = ?", tenant)
+    return {name: (reason, at) for name, reason, at in sorted(found)}

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from casework.db import Database, Transaction
+from casework.clock import to_datetime
+from casework.db import Database, Transaction, home
+from casework.db.raw import RawStore
 from casework.errors import Corrupt, Forgotten
 from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
@@ -15,6 +17,7 @@ from casework.paging import LOWEST
 from casework.runs import control, copies, ownership
 from casework.runs.orders import Order
 from casework.upkeep import tenants
+from casework.upkeep.records import CopyStatus
 
 logger = logging.getLogger("casework.upkeep")
 
@@ -41,10 +44,25 @@ def free_runs(tx: Transaction, names: Iterable[str], now: int) -> None:
 
 
 def mark_store(tx: Transaction, reason: str, now: int, taken_at: int | None) -> int:
-    """Makes a copy of the whole store, which nobody else is using."""
-    for table in ("worker_queues", "workers", "schedules"):
+    """Makes a copy of the whole store, and dismisses its workers."""
+    for table in ("worker_queues", "workers"):
         tx.execute(f"DELETE FROM {table}")
-    return mark(tx, list(tenants.every(tx)), reason, now, taken_at)
+    scheduled = [tenant for (tenant,) in tx.all("SELECT DISTINCT tenant FROM schedules")]
+    names = sorted({*tenants.every(tx), *scheduled, *copies.held(tx)}) or ["default"]
+    return mark(tx, names, reason, now, taken_at)
+
+
+def mark_noticed(tx: Transaction, why: str, now: int) -> None:
+    mark_store(tx, noticed(why), now, None)
+
+
+def noticed(why: str) -> str:
+    return f"this store is a copy, since {why}"
+
+
+def notice(store: RawStore, now: int) -> None:
+    """What every other write does first. Else upkeep could pass a copy off as the original."""
+    home.decide(store.tx, store.site, partial(mark_noticed, now=now), wait=False)
 
 
 def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int | None) -> int:
@@ -57,6 +75,7 @@ def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int
     free_runs(tx, names, now)
     marked, order = 0, Order(PAUSER, reason, now)
     for tenant in names:
+        copies.hold(tx, tenant, order)
         for status in _MAY_ACT:
             after = _START
             while page := _page(tx, tenant, status, after):
@@ -93,6 +112,13 @@ def _page(tx: Transaction, tenant: str, status: RunStatus, after: _Place) -> lis
         " AND (created_at, id) > (?, ?) ORDER BY created_at, id LIMIT ?",
         *(tenant, str(status), *after, _RUNS_A_PAGE),
     )
+
+
+async def status(database: Database, tenant: str) -> CopyStatus | None:
+    if suspicion := await database.examine():
+        return CopyStatus(noticed(suspicion.reason), None)
+    found = (await database.read(partial(copies.held, tenant=tenant))).get(tenant)
+    return CopyStatus(found[0], to_datetime(found[1])) if found else None
 
 
 async def release(database: Database, tenant: str, order: Order, *, trusted: bool) -> int:
@@ -136,4 +162,5 @@ async def release(database: Database, tenant: str, order: Order, *, trusted: boo
             while page:
                 count, page = await database.write(partial(release_page, status, page[-1]))
                 total += count
+    await database.write(partial(copies.answer, tenant=tenant, now=order.now))
     return total

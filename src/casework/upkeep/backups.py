@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from casework.clock import describe, to_datetime
-from casework.db import raw, raw_sqlite, schema
+from casework.db import home, raw, raw_sqlite, schema
 from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Seal, Sealed
@@ -39,6 +39,7 @@ def back_up(store: RawStore, path: Path, now: int, progress: Progress) -> Backup
             if copy.state().format == schema.FORMAT:
                 copy.unseal()
                 adopting.mark_store(copy.tx, f"this is a backup of {describe(now)}", now, now)
+                home.leave(copy.tx)
             else:
                 copy.seal(Seal(Sealed.BACKUP, now))
             copy.commit()

@@ -8,7 +8,7 @@ from typing import Any
 from casework import codec
 from casework.cases import links
 from casework.cases import store as cases
-from casework.db import Transaction
+from casework.db import Transaction, home
 from casework.db.raw import RawStore
 from casework.db.transaction import Row, marks
 from casework.deadlines import store as deadlines
@@ -17,9 +17,10 @@ from casework.errors import Corrupt, NotFound, Unavailable
 from casework.events import matching
 from casework.journal import rows as run_rows
 from casework.memory import rows as memories
+from casework.runs import copies
 from casework.runs.staffing import Staff
 from casework.tasks import rows as tasks
-from casework.upkeep import symptoms
+from casework.upkeep import adopting, symptoms
 from casework.upkeep.records import Ailment, Checkup, Finding, Progress
 from casework.upkeep.symptoms import RESTORE
 from casework.upkeep.tables import TABLES, Link
@@ -74,12 +75,14 @@ _JSON = {
 
 def examine(store: RawStore, tenant: str | None, now: int, progress: Progress) -> Checkup:
     store.state().require_current()
+    store.end_snapshot()  # a copy is told by evidence that is older than the snapshot
     return _Examination(store, tenant, now, progress).run()
 
 
 class _Examination:
     def __init__(self, store: RawStore, tenant: str | None, now: int, progress: Progress) -> None:
         self._store, self._now, self._progress = store, now, progress
+        self._tenant = tenant
         self._whose = "1 = 1" if tenant is None else "t.tenant = ?"
         self._values = [] if tenant is None else [tenant]
         self._counts: Counter[Ailment] = Counter()
@@ -87,7 +90,8 @@ class _Examination:
         self._runs = self._done = self._total = 0
 
     def run(self) -> Checkup:
-        checks: list[Callable[[], None]] = [self._check_file, self._count, self._check_runs]
+        checks: list[Callable[[], None]] = [self._check_home, self._check_file]
+        checks += [self._count, self._check_runs]
         checks += [partial(self._check_rows, table) for table in _READERS]
         checks += [partial(self._check_json, table) for table in _JSON]
         for table, declared in TABLES.items():
@@ -134,6 +138,14 @@ class _Examination:
             yield found
             after, self._done = found[-1][len(self._values) : len(key)], self._done + len(found)
             self._progress(self._done, self._total)
+
+    def _check_home(self) -> None:
+        tx = self._store.tx
+        if suspicion := home.examine(tx, self._store.site):
+            self._note(Ailment.COPY, None, adopting.noticed(suspicion.reason), copies.ADVICE)
+        elif home.read(tx):  # else it is a backup that is being checked, and not one in use
+            for tenant, (reason, _) in copies.held(tx, self._tenant).items():
+                self._note(Ailment.COPY, tenant, reason, copies.ADVICE)
 
     def _check_file(self) -> None:
         for problem in self._store.damage():

@@ -11,6 +11,7 @@ from casework.journal.rows import LIVE, RunStatus
 from casework.runs.staffing import Staff
 from casework.session import Direct, Scope
 from casework.tasks import listing as tasks
+from casework.upkeep import adopting
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -18,6 +19,7 @@ _MEANINGS = {
     "calls_in_doubt": "Calls in doubt that wait for an operator's verdict.",
     "runs_flagged": "Runs in which a late result contradicted a verdict.",
     "queue_age_seconds": "How long the run that has been due longest has waited for a worker.",
+    "is_copy": "1 while the store is a copy that waits for an operator's answer.",
     "workers": "Workers that hold a lease.",
     "cases_open": "Cases that are not closed.",
     "oldest_open_case_age_seconds": "The age of the oldest case that is not closed.",
@@ -33,6 +35,7 @@ async def render(session: Direct) -> bytes:
         from prometheus_client import CollectorRegistry, Gauge, generate_latest
     tenant = session.tenant()
     runs, figures = await session.query(_measure)
+    figures["is_copy"] = await adopting.status(session.database, tenant) is not None
     registry = CollectorRegistry()
     by_status = Gauge("casework_runs", "Live runs.", ["tenant", "status"], registry=registry)
     for status, count in runs.items():

@@ -16,10 +16,19 @@ from casework.db.raw import Access, RawStore
 from casework.erasure.parts import check_switches
 from casework.errors import Invalid
 from casework.names import check_optional_name
+from casework.runs import copies
 from casework.runs.orders import Account
 from casework.session import Direct
 from casework.upkeep import adopting, backups, doctor, pruning, renewing, tenants, transfers
-from casework.upkeep.records import Backup, Checkup, Migration, Progress, Pruned, Transfer
+from casework.upkeep.records import (
+    Backup,
+    Checkup,
+    CopyStatus,
+    Migration,
+    Progress,
+    Pruned,
+    Transfer,
+)
 
 T = TypeVar("T")
 File = str | os.PathLike[str]
@@ -113,26 +122,76 @@ class Upkeep:
         return await self._run(work)
 
     async def mark_copies(self) -> int:
-        """For a store that was restored by other means than casework's. Counts its live runs."""
+        """Declares the store a copy, where casework cannot tell, as after a disk's rollback.
+
+        Returns:
+            How many live runs were marked and paused.
+
+        Raises:
+            Conflict: The store is in use.
+        """
         return await self._run(lambda now, _: renewing.mark_copies(self._database, now))
+
+    async def copy_status(self) -> CopyStatus | None:
+        """Tells whether this tenant's data is a copy that waits for an answer. It only reads.
+
+        Returns:
+            Why it is one, or `None`. `resume_copies` and `clear_copies` are the two answers.
+
+        Raises:
+            Unavailable: The database cannot be reached.
+        """
+        return await adopting.status(self._database, self._session.tenant())
 
     async def resume_copies(
         self, *, by: str | None = None, reason: str | None = None, all_tenants: bool = False
     ) -> int:
-        """Resumes the runs that were paused as copies. Their effects still start in doubt."""
+        """Answers that the original of this copy may have gone on. Schedules start again.
+
+        The runs that were paused as copies go on, and each of their effects starts in doubt.
+
+        Args:
+            by: Who answers. Defaults to the system user.
+            reason: Why, for the runs' records.
+            all_tenants: Answers for every tenant, and not only the app's.
+
+        Returns:
+            How many runs were resumed.
+
+        Raises:
+            Invalid: An argument is not valid.
+        """
         return await self._release(Account.of(by, reason), all_tenants, trusted=False)
 
     async def clear_copies(
         self, *, by: str | None = None, reason: str | None = None, all_tenants: bool = False
     ) -> int:
-        """Resumes them too, and vouches that none has made an effect since its copy was taken."""
+        """Answers that no run has made an effect since this copy was taken.
+
+        The runs go on as if they were the originals, and schedules start again.
+
+        Args:
+            by: Who answers. Defaults to the system user.
+            reason: How you know. It is required.
+            all_tenants: Answers for every tenant, and not only the app's.
+
+        Returns:
+            How many live runs were cleared.
+
+        Raises:
+            Invalid: There is no reason, or an argument is not valid.
+        """
         if reason is None:
             raise Invalid("clearing copies needs a reason: say how you know that nothing ran since")
         return await self._release(Account.of(by, reason), all_tenants, trusted=True)
 
     async def _release(self, account: Account, all_tenants: bool, *, trusted: bool) -> int:
         order, count = account.at(self._session.clock()), 0
-        for tenant in await self._tenants(all_tenants):
+        names = await self._tenants(all_tenants)
+        await self._database.find_home(wait=False)  # nobody may have noticed the copy yet
+        if all_tenants:
+            names = sorted({*names, *await self._database.read(copies.held)})
+        for tenant in names:
             count += await adopting.release(self._database, tenant, order, trusted=trusted)
         return count
 

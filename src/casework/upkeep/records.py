@@ -40,6 +40,19 @@ class Migration:
 
 
 @dataclass(frozen=True)
+class CopyStatus:
+    """Says that a tenant's data is a copy, and that no operator has answered yet.
+
+    Attributes:
+        reason: How casework knows.
+        marked_at: When its runs were paused. `None` until a program first writes to it.
+    """
+
+    reason: str
+    marked_at: datetime | None
+
+
+@dataclass(frozen=True)
 class Pruned:
     """How much was removed. `tasks` are those of no run or case, and `events` lost content."""
 
@@ -53,6 +66,7 @@ class Pruned:
 class Ailment(StrEnum):
     """What the doctor looks for."""
 
+    COPY = "copy"
     DAMAGED_FILE = "damaged_file"
     BROKEN_CHAIN = "broken_chain"
     UNREADABLE = "unreadable"

@@ -67,6 +67,7 @@ TABLES = {
     "external_ids": _of(_RUN),
     "chunks": _of(_RUN),
     "schedules": _stays("it has one row a schedule"),
+    "copies": _stays("its row goes when an operator answers"),
     "changes": _of(),
     "feed_heads": _stays("a position is never given out twice"),
     "feed_checkpoints": _stays("it has one row a reader"),
@@ -128,6 +129,7 @@ LOCAL = (
     "casework_seal",
     "casework_receipts",
     "casework_home",
+    "casework_lanes",
     "workers",
     "worker_queues",
 )

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from casework.clock import describe
-from casework.db import Database, raw, schema
+from casework.db import Database, home, raw, schema
 from casework.db.raw import Access, RawStore
 from casework.db.schema import Seal, Sealed
 from casework.errors import Conflict, Invalid, NotFound
@@ -25,6 +25,8 @@ def import_file(
             problem = f"{path} has no tenant {tenant!r}, and a tenant keeps its name. It has {held}"
             raise NotFound(problem, what="tenant", id=tenant)
         with raw.opened(database.url, Access.WRITE) as target:
+            adopting.notice(target, now)
+            target.commit()
             cargo.unload(target, progress)
             age = "" if taken_at is None else f" of {describe(taken_at)}"
             reason = f"this was imported from a copy{age}"
@@ -46,6 +48,8 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
         found.require_current()
         if not found.format:
             raise Invalid(f"{source.address} is empty: there is nothing to move")
+        if found.seal is None:
+            adopting.notice(source, now)
         seal, cargo = found.seal or Seal(Sealed.MOVING, now, address, new_id()), Cargo(source, None)
         with raw.opened(url, Access.WRITE) as target:
             if found.seal is None:
@@ -91,4 +95,5 @@ def _announce(target: RawStore, seal: Seal) -> None:
 def _fill(target: RawStore, cargo: Cargo, seal: Seal, now: int, progress: Progress) -> None:
     cargo.unload(target, progress, alone=True)
     adopting.free_runs(target.tx, cargo.tenants, now)
+    home.settle(target.tx, target.site)
     target.tx.all("UPDATE casework_receipts SET kind = 'arrival' WHERE id = ?", seal.id)

@@ -1,4 +1,24 @@
--- Where the store was last known to be the original. At most one row.
+-- Where the store was last known to be at home: see `db/home.py`. At most one row.
 CREATE TABLE casework_home (
-    place TEXT NOT NULL
+    since      BIGINT NOT NULL,     -- moves forward whenever the store is taken for a copy
+    place      TEXT NOT NULL,       -- JSON: what the system says of the file or the database
+    mark       BIGINT NOT NULL,     -- SQLite: counts commits
+    doubted_at BIGINT               -- PostgreSQL: when a new timeline was first seen
+);
+
+-- PostgreSQL: how many commits each of a process's lanes has made.
+CREATE TABLE casework_lanes (
+    id      TEXT NOT NULL PRIMARY KEY,
+    commits BIGINT NOT NULL,
+    used_at BIGINT NOT NULL
+);
+
+-- The place, on a new timeline, in which the worker has found its last commits.
+ALTER TABLE workers ADD COLUMN vouches_for TEXT;
+
+-- Tenants whose data is a copy, until an operator answers.
+CREATE TABLE copies (
+    tenant TEXT NOT NULL PRIMARY KEY,
+    reason TEXT NOT NULL,
+    at     BIGINT NOT NULL
 );

@@ -1,0 +1,143 @@
+"""Telling a store from a copy of it, which may be older than the outside world.
+
+A store notes its place, and each commit leaves evidence outside it. A process writes nothing until
+it has compared both with what it finds, and compares again whenever a write says `Displaced`.
+"""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from casework.clock import SECOND
+from casework.db.transaction import Transaction
+from casework.errors import Corrupt
+
+#: How long workers have to vouch for a new timeline. Writes wait, so it is below their patience.
+WITNESS_SECONDS = 25.0
+
+#: Facts that a copy does not inherit. One that this system cannot tell is left out.
+Place = dict[str, str]
+#: Marks the whole store as a copy, for this reason.
+OnCopy = Callable[[Transaction, str], object]
+
+_MEANINGS = {
+    "inode": "its file was copied, or put back",
+    "born": "its file was copied, or put back",
+    "system": "it was restored into another PostgreSQL cluster",
+    "database": "it was restored or cloned into another database",
+    "table": "its tables were restored from a dump",
+    "timeline": "its server was recovered or promoted, and may lack the last commits",
+}
+_LOST = "it lacks commits that were made to it"
+
+
+class Displaced(Exception):
+    """A write was not made, since the store may not be the one that this process knew."""
+
+
+class Home(NamedTuple):
+    since: int
+    place: Place
+    mark: int
+    doubted_at: int | None
+
+
+class Site(ABC):
+    """What one process can learn of where its store is, and remembers of its commits there."""
+
+    @abstractmethod
+    def place(self, tx: Transaction) -> Place: ...
+
+    @abstractmethod
+    def recall(self) -> Callable[[Transaction, Home], bool]:
+        """A test of whether commits known by now are missing from a snapshot that begins later."""
+
+    @abstractmethod
+    def accept(self, tx: Transaction, home: Home) -> Callable[[], None]:
+        """Returns what lets this process write, to be called once the transaction has committed."""
+
+    def last_mark(self) -> int:
+        """How far a store in this place has got, as far as that is noted outside it."""
+        return 0
+
+
+class Suspicion(NamedTuple):
+    reason: str
+    #: Whether all that speaks against it is a new timeline, as after a failover.
+    is_open: bool = False
+
+
+def read(tx: Transaction) -> Home | None:
+    """`None` for a store that nothing has been written to, and for casework's own backups."""
+    found = tx.one("SELECT since, place, mark, doubted_at FROM casework_home")
+    try:
+        return (
+            Home(found[0], dict(json.loads(found[1])), int(found[2]), found[3]) if found else None
+        )
+    except (TypeError, ValueError):
+        raise Corrupt(
+            "the note of where the store is cannot be read", row="casework_home"
+        ) from None
+
+
+def examine(tx: Transaction, site: Site) -> Suspicion | None:
+    """Changes nothing. In a read, it must come first."""
+    has_lost = site.recall()
+    if (home := read(tx)) is None:
+        return None
+    place = site.place(tx)
+    changed = [f for f in _MEANINGS if f in place and home.place.get(f, place[f]) != place[f]]
+    if changed and changed != ["timeline"]:
+        return Suspicion(_MEANINGS[changed[0]])
+    if has_lost(tx, home):
+        return Suspicion(_LOST)
+    return Suspicion(_MEANINGS["timeline"], is_open=True) if changed else None
+
+
+def settle(tx: Transaction, site: Site) -> Home:
+    """Makes this place the store's home. What was known of earlier commits counts no more."""
+    before = read(tx) or Home(0, {}, 0, None)
+    since, mark = max(tx.lease_time(), before.since + 1), max(site.last_mark(), before.mark + 1)
+    home = Home(since, site.place(tx), mark, None)
+    leave(tx)
+    sql = "INSERT INTO casework_home (since, place, mark) VALUES (?, ?, ?)"
+    tx.execute(sql, since, json.dumps(home.place), mark)
+    return home
+
+
+def leave(tx: Transaction) -> None:
+    """For a store whose runs are marked as copies, and which is at home wherever it is put."""
+    tx.execute("DELETE FROM casework_home")
+
+
+class Decision(NamedTuple):
+    #: `None` while workers may still vouch for a new timeline.
+    home: Home | None
+    #: Why it has just been marked as a copy.
+    reason: str | None = None
+
+
+def decide(
+    tx: Transaction, site: Site, on_copy: OnCopy, workers: Collection[str] = (), *, wait: bool
+) -> Decision:
+    """Has a copy marked as one. `workers` are this process's, which vouch for what it finds."""
+    tx.lock_names(["casework home"])
+    suspicion, home = examine(tx, site), read(tx)
+    if home is None:
+        return Decision(settle(tx, site))
+    if suspicion is None:
+        return Decision(home)
+    if suspicion.is_open:
+        place = json.dumps(site.place(tx))
+        tx.among("UPDATE workers SET vouches_for = ? WHERE id IN ({})", (place,), list(workers))
+        votes = {vote for (vote,) in tx.all("SELECT vouches_for FROM workers")}
+        if votes == {place}:
+            tx.execute("UPDATE casework_home SET place = ?, doubted_at = NULL", place)
+            return Decision(home)
+        now = tx.lease_time()
+        if wait and votes and now < (home.doubted_at or now) + WITNESS_SECONDS * SECOND:
+            tx.execute("UPDATE casework_home SET doubted_at = ? WHERE doubted_at IS NULL", now)
+            return Decision(None)
+    on_copy(tx, suspicion.reason)
+    return Decision(settle(tx, site), suspicion.reason)
