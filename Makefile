@@ -37,8 +37,10 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(BIN)/python bench/compare.py
 
-docs: $(VENV)/.test
+# Builds the manual into site/, and fails on a broken link.
+docs: $(VENV)/.docs
 	$(BIN)/python tests/support/cli_reference.py
+	$(BIN)/zensical build --clean --strict
 
 surface: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python -m support.surface
@@ -66,6 +68,10 @@ $(VENV)/.models: $(VENV)/.test requirements-models.txt
 
 $(VENV)/.lint: $(VENV)/.test requirements-lint.txt
 	$(INSTALL) -r requirements-lint.txt
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.test requirements-docs.txt
+	$(INSTALL) -r requirements-docs.txt
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.test bench/requirements.txt

@@ -17,6 +17,7 @@ def name(page):
 
 
 def program(page):
+    """Blocks with a title are files of their own, such as the tutorial's, and no part of it."""
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
 
 
@@ -61,6 +62,11 @@ def test_the_readme_example_prints_the_same_receipt_when_run_twice(tmp_path):
 def test_every_page_is_listed_in_an_index():
     listed = {target for index in DOCS.rglob("index.md") for target, _ in links(index)}
     assert set(PAGES) - listed == {DOCS / "index.md"}
+
+
+def test_every_page_is_in_the_menu_of_the_site():
+    listed = re.findall(r"^ +- (\S+\.md)$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.M)
+    assert sorted(DOCS / each for each in listed) == PAGES
 
 
 @pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md", *PAGES], ids=name)
