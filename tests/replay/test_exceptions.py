@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import traceback
+import types
 import urllib.error
 from dataclasses import dataclass
 from decimal import Decimal
@@ -102,9 +103,11 @@ AWKWARD = {
     "slots": (lambda: Slotted(7), lambda e: (e.code, hasattr(e, "never_set"))),
     "frozen dataclass": (lambda: Frozen(Decimal("1.10")), repr),
     "own __new__": (lambda: PickyNew(1), lambda e: e.args),
-    "broken __str__": (lambda: Unprintable(1), lambda e: e.args),
+    "held exception": (
+        lambda: urllib.error.URLError(ConnectionRefusedError(errno.ECONNREFUSED, "refused")),
+        lambda e: (str(e), type(e.reason), e.reason.errno),
+    ),
     "unstorable attribute": (lambda: HoldsAResponse(Response()), lambda e: (e.status, e.args[0])),
-    "message from an unstorable one": (lambda: PrintsItsResponse(Response()), lambda e: e.status),
     "nested class with two bases": (lambda: Bank.Closed(errno.EPIPE, "shut"), str),
     "OSError": (
         lambda: OSError(errno.ENOENT, "gone", "a.txt", None, "b.txt"),
@@ -165,6 +168,27 @@ async def test_an_exception_is_caught_alike_on_every_replay(app, witness, rebuil
         name: [(type(make()), facts(make()))] for name, (make, facts) in AWKWARD.items()
     }
     assert all(len(witness.lives(run)) > 1 for run in runs.values())
+
+
+@pytest.mark.parametrize(
+    ("error", "text"),
+    [(PrintsItsResponse(Response()), "status 402"), (Unprintable(1), "<Unprintable>")],
+    ids=["needs what was not stored", "never could"],
+)
+async def test_a_rebuilt_exception_can_always_be_printed(app, rebuilt, error, text):
+    @app.step
+    async def throw():
+        raise error
+
+    @app.workflow
+    async def catch(ctx):
+        try:
+            await throw()
+        except type(error) as caught:
+            await ctx.sleep(0)
+            return type(caught).__name__, str(caught), caught.args[0]
+
+    assert await finish(app, catch) == (type(error).__name__, text, error.args[0])
 
 
 async def test_an_uncaught_exception_fails_the_run_under_its_own_name(app):
@@ -256,49 +280,76 @@ async def test_control_flow_raised_by_a_step_is_an_ordinary_failure(app, rebuilt
     assert len(attempts) == 1
 
 
-async def test_a_run_whose_exception_class_is_gone_needs_repair_and_stays_readable(
-    db, clock, tmp_path, monkeypatch
-):
+class Vanishing(Exception):
+    """Another class than the bank's, of the same name."""
+
+
+@pytest.fixture
+def bank(db, clock, tmp_path, monkeypatch):
+    """`raised()` gives a run that has caught the bank's error, in a process that is then gone."""
     (tmp_path / "old_bank.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)
+    module = types.ModuleType("old_bank")
 
-    def release(*classes):
+    def define(*bases):
+        module.Vanishing = type("Vanishing", bases, {"__module__": "old_bank"})
+
+    def release():
         app = App(db, clock=clock)
 
         @app.step
         async def throw():
-            raise classes[0]("no funds")
+            raise module.Vanishing("no funds")
 
         @app.workflow
         async def catch(ctx):
             try:
                 await throw()
+            except Vanishing:
+                seen = "the namesake"
             except Exception as error:
-                seen = repr(error)
+                seen = repr(error), isinstance(error, Bank.Closed)
             await ctx.wait_for("go")
             return seen
 
         return app
 
-    def vanishing():
-        return type("Vanishing", (Exception,), {"__module__": "old_bank"})
-
     async def begin():
-        async with release(vanishing()) as app, app.worker():
-            run = await app.start("catch")
-            return await reaches(app, run, "waiting")
+        async with release() as app, app.worker():
+            return await reaches(app, await app.start("catch"), "waiting")
 
-    run = await begin()
-    gc.collect()
-    async with release() as app, app.worker():
+    async def raised(*bases):
+        define(*bases)
+        monkeypatch.setitem(sys.modules, "old_bank", module)
+        run = await begin()
+        del module.Vanishing
+        gc.collect()
+        return run
+
+    return types.SimpleNamespace(define=define, release=release, raised=raised)
+
+
+@pytest.mark.parametrize("base", [Exception, Bank.Closed])
+async def test_an_exception_whose_module_is_not_loaded_is_caught_by_its_bases(bank, base):
+    run = await bank.raised(base)
+    del sys.modules["old_bank"]
+    async with bank.release() as app, app.worker():
+        await app.events.send("go")
+        assert await app.runs.result(run.id) == ("Vanishing('no funds')", base is Bank.Closed)
+    assert "old_bank" not in sys.modules
+
+
+async def test_a_run_whose_exception_class_has_left_its_module_needs_repair(bank):
+    run = await bank.raised(Exception)
+    async with bank.release() as app, app.worker():
         await app.events.send("go")
         with pytest.raises(NeedsRepair, match="Vanishing"):
             await app.runs.result(run.id)
         assert (await app.runs.history(run.id))[0].error == "Vanishing: no funds"
-    assert "old_bank" not in sys.modules
-    async with release(vanishing()) as app, app.worker():
+    bank.define(Exception)
+    async with bank.release() as app, app.worker():
         await app.runs.resume(run.id, by="ann")
-        assert await app.runs.result(run.id) == "Vanishing('no funds')"
+        assert await app.runs.result(run.id) == ("Vanishing('no funds')", False)
 
 
 async def test_a_childs_failure_is_caught_alike_on_every_replay(app, witness, rebuilt):

@@ -8,6 +8,7 @@ from heapq import nsmallest
 
 from casework.batches.records import BatchReport
 from casework.batches.store import MAX_LISTED, Refusal
+from casework.codec.urls import masked
 from casework.names import storable
 
 _NOT_KEPT = "the reason is not stored: run the batch again to see it"
@@ -19,7 +20,7 @@ class Reasons:
 
     def withhold(self, refusal: Refusal) -> Refusal:
         """Notes its reason, and returns what may be stored."""
-        self._by_name.setdefault(refusal.name, storable(refusal.reason))
+        self._by_name.setdefault(refusal.name, storable(masked(refusal.reason)))
         if len(self._by_name) > 2 * MAX_LISTED:  # a report lists the first names only
             self._by_name = dict(nsmallest(MAX_LISTED, self._by_name.items()))
         return refusal._replace(reason=_NOT_KEPT)

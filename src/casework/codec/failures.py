@@ -2,29 +2,28 @@
 
 import traceback
 import types
-import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from casework.codec import exception_classes, sdks
 from casework.codec.decoding import decode, parse
 from casework.codec.encoding import dump, encode
-from casework.codec.shapes import Shape, hints, label, loaded, short_name, subclasses
+from casework.codec.shapes import Shape, hints, label, short_name
+from casework.codec.urls import masked
 from casework.errors import Invalid
 from casework.names import storable
 
 _MAX_ATTRIBUTE_BYTES = 1024 * 1024
 _MAX_NESTING = 8
+_MAX_HELD_NESTING = 2
 _VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
-
-# Tells apart classes that share a name because one function defined them twice.
-_last_raised: weakref.WeakValueDictionary[tuple[str, ...], type] = weakref.WeakValueDictionary()
 
 
 class OriginalTraceback(Exception):
     """The cause of a rebuilt exception: where it was first raised, as text."""
 
-    #: Stands in if the rebuilt exception's `__str__` needs an attribute that was not stored.
+    #: Stands in if the rebuilt exception cannot be printed.
     message = ""
 
 
@@ -38,14 +37,15 @@ def capture(error: BaseException) -> bytes:
         lines = traceback.format_exception(error)
     except Exception:  # formatting reads attributes, and so runs the class's own code
         lines = traceback.format_tb(error.__traceback__)
-    tree["traceback"] = storable("".join(lines)[-8000:])
+    tree["traceback"] = storable(masked("".join(lines))[-8000:])
     return dump(tree)
 
 
 def summary(failure: bytes, row: str) -> tuple[str, str, str]:
     """The class's name, the message and the traceback. Needs no class to be loaded."""
     tree = parse(failure, row)
-    return short_name(tree["class"]), tree["message"], tree["traceback"]
+    # Masked again for the sake of what format 1 stored.
+    return short_name(tree["class"]), masked(tree["message"]), masked(tree["traceback"])
 
 
 def one_line(failure: bytes, row: str) -> str:
@@ -54,7 +54,7 @@ def one_line(failure: bytes, row: str) -> str:
 
 
 def rebuild(failure: bytes, row: str) -> BaseException:
-    """Raises `Invalid` if the class is not loaded."""
+    """Raises `Invalid` if the class is gone from its module."""
     tree = parse(failure, row)
     error = _rebuild(tree, row)
     cause = OriginalTraceback("\n" + tree["traceback"])
@@ -67,11 +67,8 @@ def rebuild(failure: bytes, row: str) -> BaseException:
 def _bare(error: BaseException) -> dict[str, Any]:
     cls = next(base for base in type(error).__mro__ if _can_rebuild(base))
     cause = error.__cause__
-    _last_raised[label(cls), *_lineage(cls)] = cls
     message = _text(error, cause.message if isinstance(cause, OriginalTraceback) else None)
-    return {
-        "class": label(cls),
-        "bases": _lineage(cls),
+    return exception_classes.describe(cls) | {
         "message": message,
         "args": [message],
         "attributes": {},
@@ -80,11 +77,20 @@ def _bare(error: BaseException) -> dict[str, Any]:
 
 def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
     tree = _bare(error)
-    tree["args"] = [_argument(argument) for argument in error.args]
+    tree["args"] = []
+    for place, value in enumerate(error.args):
+        is_part = _add_part(tree, str(place), value)
+        tree["args"].append(None if is_part else _argument(sdks.cleaned(error, value)))
     annotations = _annotations(type(error))
     for name, value in _attributes(error):
-        with suppress(Invalid):
-            tree["attributes"][name] = _bounded(value, Shape(annotations.get(name, Any)))
+        if not _add_part(tree, name, value):
+            try:
+                shape = Shape(annotations.get(name, Any))
+                tree["attributes"][name] = _bounded(sdks.cleaned(error, value), shape)
+            except Invalid:
+                # Such as the `reason` of a `URLError`.
+                if isinstance(value, Exception) and nesting < _MAX_HELD_NESTING:
+                    tree.setdefault("held", {})[name] = _describe(value, nesting + 1)
     if isinstance(error, BaseExceptionGroup):
         members = error.exceptions if nesting < _MAX_NESTING else [Exception("nested too deeply")]
         tree["args"] = [storable(error.message)]
@@ -99,9 +105,18 @@ def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
     return tree
 
 
+def _add_part(tree: dict[str, Any], name: str, value: Any) -> bool:
+    """Keeps an HTTP client's object. An argument is named by its place."""
+    with suppress(Exception):  # a test's double may lack what the real one has
+        if part := sdks.describe(value):
+            tree.setdefault("parts", {})[name] = [part[0], _bounded(part[1], Shape(Any))]
+            return True
+    return False
+
+
 def _text(value: object, otherwise: str | None = None) -> str:
     try:
-        return storable(str(value))
+        return storable(masked(str(value)))
     except Exception:
         return otherwise or f"<{type(value).__name__}>"
 
@@ -137,10 +152,6 @@ def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
                         yield name, value
 
 
-def _lineage(cls: type) -> list[str]:
-    return [base.__name__ for base in cls.__mro__[1:-2]]
-
-
 def _blank(cls: Any, *arguments: Any) -> BaseException:
     # With several built-in bases, only the one that gives the class its layout can make it.
     for base in cls.__mro__:
@@ -164,38 +175,37 @@ def _can_rebuild(cls: type) -> bool:
     return True
 
 
-def _find(tree: dict[str, Any]) -> type | None:
-    stored = tree["class"]
-    module, _, path = stored.partition(":")
-    found = loaded(stored)
-    if found and issubclass(found, BaseException):
-        # A library may give a subclass the name of its base.
-        alike = (cls for cls in (found, *subclasses(found)) if label(cls) == stored)
-        return next((cls for cls in alike if _lineage(cls) == tree["bases"]), found)
-    if recent := _last_raised.get((stored, *tree["bases"])):
-        return recent
-    namesakes = list({cls: None for cls in subclasses(BaseException) if cls.__qualname__ == path})
-    if same := [cls for cls in namesakes if cls.__module__ == module]:
-        return next((cls for cls in reversed(same) if _lineage(cls) == tree["bases"]), same[-1])
-    # Its file may have moved, or have been `__main__` in the process that raised it.
-    moved = [cls for cls in namesakes if _lineage(cls) == tree["bases"]]
-    return moved[0] if len(moved) == 1 else None
-
-
 def _rebuild(tree: dict[str, Any], row: str) -> BaseException:
-    cls = _find(tree)
+    if "problems" in tree:
+        return _validation_error(decode(tree["args"], Shape(Any), row)[0], tree["problems"], row)
+    cls = exception_classes.resolve(tree)
     if cls is None:
         raise Invalid(f"{row} holds the exception {tree['class']}, whose class is not loaded")
-    arguments = decode(tree["args"], Shape(Any), row)
-    if "problems" in tree:
-        return _validation_error(cls, arguments[0], tree["problems"], row)
+    error = _build(cls, tree, row)
+    try:
+        str(error)
+    except Exception:  # its `__str__` needs an attribute that could not be stored
+        if printable := exception_classes.stand_in(tree, [cls]):
+            return _build(printable, tree, row)
+    return error
+
+
+def _build(cls: type, tree: dict[str, Any], row: str) -> BaseException:
+    values = {
+        name: sdks.build(kind, decode(data, Shape(Any), row), row)
+        for name, (kind, data) in tree.get("parts", {}).items()
+    }
+    stored = decode(tree["args"], Shape(Any), row)
+    arguments = [values.pop(str(place), value) for place, value in enumerate(stored)]
     if "members" in tree:
         arguments.append([_rebuild(member, row) for member in tree["members"]])
     error = _blank(cls, *arguments) if "members" in tree else _blank(cls)
     vars(BaseException)["args"].__set__(error, tuple(arguments))
     annotations = _annotations(cls)
     for name, stored in tree["attributes"].items():
-        value = decode(stored, Shape(annotations.get(name, Any)), row)
+        values[name] = decode(stored, Shape(annotations.get(name, Any)), row)
+    values |= {name: _rebuild(held, row) for name, held in tree.get("held", {}).items()}
+    for name, value in values.items():
         if isinstance(slot := getattr(cls, name, None), types.MemberDescriptorType):
             with suppress(AttributeError):  # some are read-only
                 slot.__set__(error, value)
@@ -208,11 +218,11 @@ def _rebuild(tree: dict[str, Any], row: str) -> BaseException:
     return error
 
 
-def _validation_error(cls: Any, title: str, problems: list[Any], row: str) -> BaseException:
+def _validation_error(title: str, problems: list[Any], row: str) -> BaseException:
     """pydantic's error is too common in steps to fall back to its base, `ValueError`."""
-    from pydantic_core import PydanticCustomError
+    from pydantic_core import PydanticCustomError, ValidationError
 
-    details = [
+    details: list[Any] = [
         {
             "type": PydanticCustomError(kind, message),
             "loc": tuple(place),
@@ -220,5 +230,4 @@ def _validation_error(cls: Any, title: str, problems: list[Any], row: str) -> Ba
         }
         for kind, message, place, given in problems
     ]
-    error: BaseException = cls.from_exception_data(title, details)
-    return error
+    return ValidationError.from_exception_data(title, details)

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from casework.clock import to_datetime
+from casework.codec.urls import masked
 from casework.db import Transaction
 from casework.journal import rows
 from casework.journal.rows import LIVE, RunRow, RunStatus
@@ -104,7 +105,7 @@ def trouble(row: RunRow, *, detailed: bool) -> str | None:
     """Details can quote content, so a listing leaves them out."""
 
     def told(what: str | None, detail: str | None) -> str | None:
-        return f"{what}: {detail}" if what and detail and detailed else what
+        return f"{what}: {masked(detail)}" if what and detail and detailed else what
 
     problem = told(row.problem, row.detail)
     pause = told(row.paused_by and f"paused by {row.paused_by}", row.pause_reason)
