@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from casework import codec
+from casework.codec.urls import masked
 from casework.db import Database, Transaction
 from casework.engine import guard
 from casework.engine.loading import Loaded, load_all
@@ -96,7 +97,7 @@ def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | Non
         finally:
             replica.instance.drop()
         words = [problem.problem, problem.detail] if problem else []
-        answer.set_result(": ".join(filter(None, words)) or None)
+        answer.set_result(masked(": ".join(filter(None, words))) or None)
     except Exception as error:
         answer.set_exception(error)
 

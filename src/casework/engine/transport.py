@@ -94,9 +94,16 @@ def _stage(error: BaseException) -> _Stage | None:
             return _Stage.CONNECTED
         if known == ("botocore", "ClientError") and _answers_a_repeat(error):
             return _Stage.CONNECTED
+        if cls is TimeoutError and not _is_the_systems(error):
+            return None
         if known in _STAGES:
             return _STAGES[known]
     return None
+
+
+def _is_the_systems(timeout: BaseException) -> bool:
+    """Sockets say "timed out", and asyncio says nothing. Other words are the application's own."""
+    return not timeout.args or any("timed out" in str(each) for each in timeout.args)
 
 
 def _answers_a_repeat(error: BaseException) -> bool:
