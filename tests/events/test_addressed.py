@@ -2,7 +2,9 @@ import asyncio
 
 import pytest
 
-from support import reaches, until
+from casework.db.schema import MIGRATIONS
+
+from support import reaches, sql, until
 
 
 async def latest_waits(app, key):
@@ -109,3 +111,13 @@ async def test_a_dead_letter_that_is_sent_again_follows_restarts(app, clock, pay
         await latest_waits(app, "payout")
         assert await app.events.resend("c1") == "delivered"
         assert await run.result() == "NEW"
+
+
+async def test_migrating_makes_dead_letters_of_events_whose_run_had_ended(app, db, payout):
+    run = await overtaken(app, payout, "return")
+    await app.runs.cancel(run.id, force=True)
+    sql(db, "UPDATE events SET expires_at = expires_at + 1000000")  # as format 1 left them
+    assert not await app.events.dead()
+    statements = (MIGRATIONS / "0002" / "answers.sql").read_text("utf-8").split(";")
+    sql(db, next(each for each in statements if "UPDATE events" in each))
+    assert [letter.id for letter in await app.events.dead()] == ["c1"]
