@@ -111,8 +111,26 @@ class Decorators:
     ) -> Any:
         """Marks a function that is safe to repeat, such as a read or a model call.
 
-        Retries wait `backoff`, doubled each time. `ignore` names parameters, such as a client,
-        that are neither stored nor matched. `locks` names resources that it needs to itself.
+        Its result is recorded, so a replay does not run it again. If a crash interrupts it, it runs
+        again. Outside a workflow it is a plain call.
+
+        Args:
+            function: An `async def`, or a `def` to run in a thread. Leave it out to give options.
+            name: What the journal calls it, by default the function's name.
+            retries: Further attempts after an exception or a timeout. A crash uses none.
+            timeout: The longest that one attempt may take. The workflow then gets `TimedOut`.
+            backoff: The wait before the first retry, 1 second by default. It doubles each time, and
+                holds no worker.
+            ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
+            locks: Names of resources that each call needs to itself, or a function of the arguments
+                that gives them. Wrap a name in `Shared` to let readers overlap.
+
+        Returns:
+            A function with the same parameters, which is always awaited.
+
+        Raises:
+            Invalid: The name is taken, an option is malformed, the function is a generator, or it
+                is annotated to return what cannot be stored.
         """
         options = _common(retries, backoff, timeout, ignore)
         return self._call_decorator(function, name, kind=CallKind.STEP, locks=locks, **options)
@@ -141,10 +159,39 @@ class Decorators:
     ) -> Any:
         """Marks a function that changes the outside world, and is never repeated blindly.
 
-        Exceptions in `fails_on` and `retry_on` mean that the attempt did not happen. Anything else
-        leaves it in doubt, until `check` (which takes the same arguments), another call with the
-        same key (if `idempotent`) or a person settles it. `retries` bounds only safe attempts.
-        By default `settle` is 30 seconds, `timeout` 60, `retries` 3 and `backoff` 1.
+        An exception in `fails_on` or `retry_on` means that the attempt did not happen, unless it
+        shows a lost reply. Any other exception, a timeout or a crash leaves the call in doubt,
+        until `check`, a repeat with the same key or a person settles it.
+
+        Args:
+            function: An `async def`, or a `def` to run in a thread. Leave it out to give options.
+            name: What the journal calls it, by default the function's name.
+            check: Takes the effect's arguments, looks it up, and returns `Landed(result)` or
+                `NotLanded()`.
+            settle: How long a request may take to show up there, 30 seconds by default. An earlier
+                `NotLanded()` does not count.
+            idempotent: Whether the provider drops a repeat that has the same `current_call().key`,
+                or for how long it does.
+            on_doubt: What doubt that nothing settles leads to: `"repair"` (the default) stops the
+                run for a person, and `"raise"` gives the workflow `InDoubt`.
+            fails_on: Exceptions that are a final no, such as a decline. The workflow gets them.
+            retry_on: Exceptions that mean "not now", such as a rate limit. It is tried again.
+            retries: The most further attempts, 3 by default. Only safe ones are ever made.
+            timeout: The longest that one attempt may take, 60 seconds by default.
+            backoff: The wait before the first retry, 1 second by default. It doubles each time, and
+                holds no worker.
+            ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
+            locks: Names of resources that each call needs to itself, or a function of the arguments
+                that gives them. Wrap a name in `Shared` to let readers overlap.
+            approval: Has a person approve each call's arguments first. A denial raises `Denied` in
+                the workflow.
+
+        Returns:
+            A function with the same parameters, which only workflow code may await.
+
+        Raises:
+            Invalid: The name is taken, an option is malformed, `check` takes other arguments, or
+                the function is annotated to return what cannot be stored.
         """
         return self._call_decorator(function, name, kind=CallKind.EFFECT, **_effect(**options))
 
@@ -165,9 +212,23 @@ class Decorators:
     ) -> Any:
         """Marks a class for long work that is done elsewhere. A workflow awaits it as a function.
 
-        `submit` is an effect that returns a receipt, and takes an effect's options; a method
-        `check` serves as its check. `observe(receipt)` is called `every` so often until its
-        `Observation` is a verdict, and `cancel(receipt)` before it once the job is to stop.
+        `submit` is an effect that returns a receipt, and a method `check` serves as its check.
+        `observe(receipt)` is called until its `Observation` is a verdict, and `cancel(receipt)`
+        before it once the job is to stop.
+
+        Args:
+            job: The class, which is instantiated with no arguments. Leave it out to give options.
+            name: What the journal calls it, by default the class's name.
+            every: The time between two observations. The run holds no worker meanwhile.
+            **options: Those of `effect`, which apply to `submit`.
+
+        Returns:
+            A function with the parameters of `submit`, which gives the job's result or raises
+            `CallFailed`.
+
+        Raises:
+            Invalid: One of the three methods is missing, the name is taken, or an option is
+                malformed.
         """
         site = Site(sys._getframe(1))
 
@@ -221,9 +282,24 @@ class Decorators:
     ) -> Any:
         """Marks an `async def` that takes `ctx` and at most one input, and can be replayed.
 
-        `case` maps the input to `(kind, keys)`: each new run opens or joins that case. With a
-        `version`, its runs go only to workers that have that version. `concurrency` bounds how
-        many of a tenant's runs are at work at once, on all workers together.
+        It only decides. All that looks at the world or changes it goes into a step or an effect,
+        and the time and chance come from `ctx`.
+
+        Args:
+            function: The workflow. Leave it out to give options.
+            name: What runs know it by, by default the function's name.
+            case: Maps the input to `(kind, keys)`. Each new run opens or joins that case.
+            trust_task: The type of the Trust Task documents that start it.
+            version: Its runs go only to workers that have this version.
+            concurrency: The most runs of one tenant that are at work at once, on all workers
+                together.
+
+        Returns:
+            The same function, to pass to `app.start` or `ctx.child`.
+
+        Raises:
+            Invalid: The name is taken, an option is malformed, or the function is not an `async
+                def` with those parameters.
         """
         if case is not None and not callable(case):
             raise Invalid("case must be a function from the input to (kind, keys)")
