@@ -3,14 +3,16 @@
 import dataclasses
 import enum
 import math
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from typing import Any, Generic, Literal, TypeVar
+from pathlib import Path, PureWindowsPath
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, RootModel, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, RootModel, field_validator
 
 T = TypeVar("T")
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -90,7 +92,46 @@ class Wrapper(BaseModel, Generic[T]):
     item: T
 
 
+class Receipt(NamedTuple):
+    number: int
+    total: Money
+
+
+class Sku(str):
+    def __str__(self):
+        return "not its value"
+
+
+class Cents(int):
+    def __new__(cls, euros):
+        return super().__new__(cls, euros * 100)
+
+
+@dataclass
+class Boxed(Box[Money]):
+    pass
+
+
+@dataclass
+class Priced:
+    cents: int
+
+    def __post_init__(self):
+        self.price = Money(Decimal(self.cents) / 100)
+        self.colours = {"front": [Colour.RED]}
+
+
+class Quoted(BaseModel):
+    _best: Money | None = None
+    _offers = PrivateAttr(default_factory=list)
+
+    def model_post_init(self, context):
+        self._best = Money(Decimal(1))
+        self._offers.append(Cat(name="Tom"))
+
+
 PLAIN = {
+    "collections": [Counter("abb"), OrderedDict(b=1, a=2), deque([1], 2), defaultdict(set, a={1})],
     "none": None,
     "look-alikes": [True, 1, 1.0, "1", b"1", Decimal(1), False, 0, 0.0, -0.0],
     "decimals": [Decimal(text) for text in ("1.10", "-0", "1E+3", "NaN", "-Inf", "0." + "1" * 60)],
@@ -132,6 +173,14 @@ ANNOTATED = {
     "typed numbers": (tuple[int, float, Decimal], (10**5000, math.nan, Decimal("1.10"))),
     "typed moments": (list[datetime], PLAIN["repeated hour"]),
     "typed keys": (dict[int, set[bytes]], {1: {b"\xff"}}),
+    "paths": (tuple[Path, PureWindowsPath], (Path("a/b.pdf"), PureWindowsPath("C:/a"))),
+    "named tuple": (Receipt, Receipt(1, MONEY)),
+    "named tuples": (list[Receipt], [Receipt(1, MONEY)]),
+    "text subclass": (Sku, Sku("A-1")),
+    "integer subclasses": (list[Cents], [Cents(2)]),
+    "subclass of a generic": (Boxed, Boxed(MONEY)),
+    "set after init": (Priced, Priced(250)),
+    "private attributes": (Quoted, Quoted()),
     "subclass": (Dog, Puppy(name="Rex", weeks=3)),
     "model": (
         Invoice,
@@ -153,13 +202,17 @@ def exactly(value):
     """A form that differs wherever types, digits, zones or orders do, though `==` may not."""
     cls = type(value)
     if isinstance(value, BaseModel):
-        return cls, exactly(dict(value)), value.model_fields_set
+        private = exactly(value.__pydantic_private__)
+        return cls, exactly(dict(value)), value.model_fields_set, private
     if dataclasses.is_dataclass(value):
-        return cls, [exactly(getattr(value, each.name)) for each in dataclasses.fields(value)]
-    if cls is dict:
-        return cls, [(exactly(key), exactly(item)) for key, item in value.items()]
-    if cls in (list, tuple):
-        return cls, [exactly(item) for item in value]
+        names = {each.name for each in dataclasses.fields(value)}
+        names |= getattr(value, "__dict__", {}).keys() - {"__orig_class__"}
+        return cls, [(name, exactly(getattr(value, name))) for name in sorted(names)]
+    if isinstance(value, dict):
+        items = [(exactly(key), exactly(item)) for key, item in value.items()]
+        return cls, items, getattr(value, "default_factory", None)
+    if isinstance(value, list | tuple | deque):
+        return cls, [exactly(item) for item in value], getattr(value, "maxlen", None)
     if cls in (set, frozenset):
         return cls, sorted((exactly(item) for item in value), key=repr)
     return cls, hex(value) if cls is int else ascii(value)

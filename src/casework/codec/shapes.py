@@ -250,13 +250,12 @@ class Shape:
                 with suppress(pydantic.PydanticUserError):  # a model brings its own configuration
                     config = pydantic.ConfigDict(arbitrary_types_allowed=True)
                     return pydantic.TypeAdapter(self.annotation, config=config)
-            return pydantic.TypeAdapter(self.annotation)
-        except pydantic.PydanticUserError as error:
-            raise self._uncheckable(error) from None
-
-    def _uncheckable(self, error: Any) -> Invalid:
-        cause = error.message.splitlines()[0]
-        return Invalid(f"values cannot be checked against {self.annotation}: {cause}")
+            adapter: Any = pydantic.TypeAdapter(self.annotation)
+            adapter.rebuild(_types_namespace={})  # raises for a field that cannot be resolved
+        except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
+            cause = error.message.splitlines()[0]
+            raise Invalid(f"values cannot be checked against {self.annotation}: {cause}") from None
+        return adapter
 
     def conform(self, value: Any, what: str) -> Any:
         """A value from outside, such as parsed JSON, as the annotated type."""
@@ -271,8 +270,6 @@ class Shape:
             if base := _scalar_base(annotation):
                 return annotation(pydantic.TypeAdapter(base).validate_python(value))
             return self._adapter.validate_python(value, strict=False)
-        except pydantic.PydanticUserError as error:  # a field's annotation cannot be resolved
-            raise self._uncheckable(error) from None
         except pydantic.ValidationError as error:
             problems = "; ".join(
                 ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
