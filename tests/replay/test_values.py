@@ -10,6 +10,9 @@ import pytest
 
 from casework import App, Invalid, NeedsRepair, RunFailed
 
+from support.drawn_models import draw
+from support.graphs import graph
+from support.matters import ALICE, task_of
 from support.replay import finish, outcome
 from support.replay_values import MONEY, VALUES, Box, Colour, Money, exactly, random_value
 
@@ -33,6 +36,8 @@ async def altered_on_the_way(app, witness, values):
             witness.saw(("input", exactly(value)))
             witness.saw(("effect", exactly(await echo(value))))
             witness.saw(("child", exactly(await ctx.child(child, value))))
+            decision = await ctx.ask("Right?", proposal=value, kind=name)
+            witness.saw(("proposal", exactly(decision.proposal)))
             await ctx.events.send("own", {"name": name}, value)
             for kind in ("own", "sent"):
                 event = await ctx.wait_for(kind, {"name": name}, payload=annotation)
@@ -45,12 +50,14 @@ async def altered_on_the_way(app, witness, values):
         await app.events.send("sent", {"name": name}, value)
         runs[name] = await app.start(name, value)
     async with app.worker():
+        for run in runs.values():
+            await app.tasks.decide((await task_of(app, run)).id, ALICE, approved=True)
         for name, run in runs.items():
             seen = [("result", exactly(await outcome(run))), *witness.story(run)]
             if wrong := [place for place in seen if place[1] != exactly(values[name][1])]:
                 altered[name] = wrong
             else:
-                assert len(seen) == 6
+                assert len(seen) == 7
     return altered
 
 
@@ -65,6 +72,42 @@ async def test_random_values_come_back_exactly(app, witness, rebuilt, seeds):
         for seed, chance in enumerate(map(random.Random, range(seeds)))
     }
     assert await altered_on_the_way(app, witness, values) == {}
+
+
+@pytest.fixture(params=[3, pytest.param(40, marks=pytest.mark.slow)])
+def drawn(request):
+    return {f"seed{n}": draw(random.Random(n), f"Drawn{n}x") for n in range(request.param)}
+
+
+async def test_random_models_and_dataclasses_come_back_exactly(app, witness, rebuilt, drawn):
+    assert await altered_on_the_way(app, witness, drawn) == {}
+
+
+async def test_random_models_and_dataclasses_pass_along_edges_unchanged(app, rebuilt, drawn):
+    arrived = {}
+
+    def define(name, annotation, value):
+        @app.step(name=f"make {name}")
+        def make() -> annotation:
+            return value
+
+        @app.workflow(name=f"child {name}")
+        async def child(ctx, value: annotation) -> annotation:
+            return value
+
+        @app.effect(name=f"take {name}")
+        def take(value: annotation) -> None:
+            arrived[name] = exactly(value)
+
+        nodes = {"a": f"make {name}", "b": {"call": f"child {name}"}, "c": f"take {name}"}
+        return graph(nodes, "a>b", "b>c", name=name)
+
+    for name, each in drawn.items():
+        await app.graphs.deploy(define(name, *each))
+    async with app.worker():
+        ended = [await outcome(await app.start(name)) for name in drawn]
+    assert ended == [None] * len(drawn)
+    assert arrived == {name: exactly(each.value) for name, each in drawn.items()}
 
 
 async def test_a_call_and_the_workflow_cannot_change_each_others_values(app, either_way):
