@@ -1,3 +1,6 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time
 
 import pytest
@@ -99,3 +102,24 @@ def test_bad_settings_name_their_cause(options, cause):
 def test_bad_sums_name_their_cause(instant, step, cause):
     with pytest.raises(Invalid, match=cause):
         Calendar(BERLIN, country="DE").add(instant, **step)
+
+
+@pytest.mark.parametrize("weekend", [None, ["sun"]])
+def test_threads_that_share_a_calendar_miss_no_holiday(weekend):
+    calendar = Calendar(BERLIN, country="DE", subdivision=weekend and "BY", weekend=weekend)
+    together, years = threading.Barrier(4), range(2040, 2080)
+
+    def working_christmases(_):
+        found = 0
+        for year in years:
+            together.wait()
+            found += calendar.is_working_day(date(year, 12, 25))
+        return found
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(working_christmases, range(4))) == [0] * 4
+    finally:
+        sys.setswitchinterval(usual)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -69,6 +69,8 @@ class Calendar:
             raise Invalid(f"the public holidays of {public.country} are not known for {day.year}")
         if day in self._closed:
             return False
+        if public is not None:
+            public = _holidays_in(public.country, public.subdiv, day.year)
         if self._weekend is None:
             return bool(public.is_working_day(day))
         return day.weekday() not in self._weekend and (public is None or day not in public)
@@ -111,6 +113,14 @@ def _weekday(day: int | str) -> int:
         if day.strip().lower() in (name, name[:3]):
             return number
     raise Invalid(f"{day!r} is not a day of the week: give a list such as ['sat', 'sun']")
+
+
+@lru_cache(maxsize=1024)
+def _holidays_in(country: str, subdivision: str | None, year: int) -> Any:
+    """Whole before it is shared. One that adds years on demand shows threads half of a year."""
+    import holidays
+
+    return holidays.country_holidays(country, subdivision, years=year, expand=False)
 
 
 def _public_holidays(country: str | None, subdivision: str | None) -> Any:
