@@ -275,11 +275,21 @@ class App(Decorators):
         tz: str | ZoneInfo,
         missed: Literal["latest", "all", "none"] = "latest",
         overlap: Literal["skip", "allow"] = "skip",
+        seconds: bool = False,
     ) -> None:
         """Has workers start one run for each slot of a cron expression, with its instant as input.
 
-        `missed` says which slots to start after downtime, and `overlap` whether to start one
-        while the last is still live.
+        Args:
+            workflow: The function, or the name of the highest version that a worker has.
+            cron: Five fields (minute, hour, day, month, weekday), or a name such as `@daily`.
+            tz: The time zone whose clocks it goes by.
+            missed: Which slots to start after downtime.
+            overlap: Whether to start a slot while the last run is still live.
+            seconds: Whether `cron` has six fields, of which the first is the second.
+
+        Raises:
+            Invalid: An argument is malformed, or the workflow's input cannot be an instant.
+            NotFound: The app has no such workflow.
         """
         registry, name = self._registry, self._registry.workflow(workflow).name
 
@@ -287,7 +297,9 @@ class App(Decorators):
             definition = registry.workflow(workflow)
             return definition.launch(slot if definition.parameter else None)
 
-        schedule = Schedule.of(self._tenant, name, cron, tz, missed, overlap, launch)
+        schedule = Schedule.of(
+            self._tenant, name, cron, tz, missed, overlap, launch, seconds=seconds
+        )
         launch(to_datetime(0).astimezone(schedule.zone))  # refuses an input that is no instant
         registry.schedules.append(schedule)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from importlib.resources import files
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from casework import App, Invalid, NotFound
 from casework.testing import harness
 
-from support import PATIENCE, Clock, until
+from support import PATIENCE, Clock, sql, until
 from support.races import RACERS, as_a_race
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -110,6 +111,73 @@ async def test_a_schedule_is_its_tenants_and_two_share_a_slot_that_both_have(app
     assert not await app.runs.list()
 
 
+@pytest.mark.parametrize(
+    ("cron", "first"),
+    [
+        ("@hourly", "2030-01-07T11"),
+        ("@daily", "2030-01-08T00"),
+        (" @Midnight ", "2030-01-08T00"),
+        ("@weekly", "2030-01-13T00"),
+        ("@monthly", "2030-02-01T00"),
+        ("@yearly", "2031-01-01T00"),
+        ("@annually", "2031-01-01T00"),
+    ],
+)
+async def test_a_nickname_stands_for_its_usual_expression(app, clock, cron, first):
+    await visit(scheduled(app, cron, tz=BERLIN, missed="all"))
+    clock.now = datetime.fromisoformat(first).replace(tzinfo=BERLIN)
+    await visit(app)
+    assert await slots(app) == [f"{first}:00:00+01:00"]
+
+
+@pytest.mark.parametrize(
+    ("day", "minute"), [("2030-03-31", "03:00:{}+02:00"), ("2030-10-27", "02:30:{}+02:00")]
+)
+async def test_a_fixed_time_with_seconds_fires_once_when_the_clocks_change(app, clock, day, minute):
+    scheduled(app, "15,45 30 2 * * *", tz=BERLIN, seconds=True, missed="all", overlap="allow")
+    for time in ("00:00:00", "00:30:20", "01:00:20", "01:30:20", "06:00:00"):
+        clock.now = datetime.fromisoformat(f"{day}T{time}Z")
+        await visit(app)
+    assert await slots(app) == [f"{day}T{minute.format(second)}" for second in (15, 45)]
+
+
+async def visit_with_zone_data(db, cron, visits):
+    """Each visitor has the rules of another city under the name of Berlin."""
+    for rules, time in visits:
+        with (files("tzdata") / "zoneinfo" / "Europe" / rules).open("rb") as data:
+            zone = ZoneInfo.from_file(data, key="Europe/Berlin")
+        (clock := Clock()).now = datetime.fromisoformat(f"2030-01-{time}Z")
+        async with App(db, clock=clock) as machine:
+            await visit(scheduled(machine, cron, tz=zone, missed="all", overlap="allow"))
+
+
+@pytest.mark.parametrize(
+    ("cron", "visits", "started"),
+    [
+        ("0 9 * * *", "Helsinki 15T07:00, Berlin 15T08:00, Berlin 16T08:00", "15T07 16T08"),
+        ("0 9 * * *", "Berlin 15T07:30, Helsinki 15T08:30, Berlin 15T09:00", "15T07"),
+        ("0 9,10 * * *", "Helsinki 15T08:00, Berlin 15T09:00", "15T07 15T08"),
+        ("0 */12 * * *", "Helsinki 15T10:00, Berlin 15T11:00", "15T10"),
+        ("0 * * * *", "Helsinki 15T07:00, Berlin 15T08:00, Helsinki 15T09:00", "15T07 15T08 15T09"),
+    ],
+    ids=["not twice", "not lost", "two slots", "a step", "hourly"],
+)
+async def test_machines_with_other_zone_data_start_a_slot_once(app, db, cron, visits, started):
+    await visit_with_zone_data(db, cron, map(str.split, ["Berlin 15T06:00", *visits.split(",")]))
+    assert sorted(run.key for run in await app.runs.list()) == [
+        f"schedule report 2030-01-{hour}:00:00Z" for hour in started.split()
+    ]
+
+
+async def test_a_schedule_goes_on_from_where_format_1_left_it(app, db, clock):
+    done_until = int(clock.now.timestamp()) * 10**6  # 10:00 in Berlin, whose slot was started
+    row = (app.tenant, "report", "0 10 * * * Europe/Berlin", done_until)
+    sql(db, "INSERT INTO schedules (tenant, workflow, cron, done_until) VALUES (?, ?, ?, ?)", *row)
+    clock.advance(days=1)
+    await visit(scheduled(app, "0 10 * * *", tz=BERLIN, missed="all"))
+    assert await slots(app) == ["2030-01-08T10:00:00+01:00"]
+
+
 def test_a_mistaken_schedule_is_refused_when_it_is_declared():
     app = App()
 
@@ -122,6 +190,12 @@ def test_a_mistaken_schedule_is_refused_when_it_is_declared():
     for workflow, cron, options, said in [
         (report, "61 * * * *", {}, "not a cron expression"),
         (report, "every day", {}, "not a cron expression"),
+        (report, "@reboot", {}, "nor one of @hourly, @daily"),
+        (report, "@every 5m", {}, "nor one of"),
+        (report, "0 9 * * * *", {}, "six fields.*seconds=True"),
+        (report, "0 9 * * *", {"seconds": True}, "five fields"),
+        (report, "61 0 9 * * *", {"seconds": True}, "not a cron expression"),
+        (report, "0 0 9 * * * 2030", {"seconds": True}, "not a cron expression"),
         (report, "0 0 30 2 *", {}, "cron expression|never"),
         (report, "0 0 * * *", {"tz": "Berlin"}, "not a time zone"),
         (report, "0 0 * * *", {"tz": "Europe"}, "not a time zone"),

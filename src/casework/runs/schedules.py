@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta, timezone
 from itertools import islice, takewhile
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,33 @@ from casework.session import Scope
 #: A slot that a worker sees within this time is not a missed one.
 _PUNCTUAL = 60 * SECOND
 _SLOTS_AT_ONCE = 100
+_MINUTE = 60 * SECOND
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def _expression(cron: str, *, seconds: bool) -> str:
+    fields = check_name(cron, "the cron expression").split()
+    if fields[0].startswith("@"):
+        if (meant := _NICKNAMES.get(" ".join(fields).lower())) is None:
+            raise Invalid(f"{cron!r} is not a cron expression, nor one of {', '.join(_NICKNAMES)}")
+        return meant
+    if len(fields) == 6 and not seconds:
+        # Some dialects put seconds first, some last, and some end with the year.
+        raise Invalid(
+            f"{cron!r} has six fields. Give five (minute, hour, day, month, weekday),"
+            " or pass seconds=True if the first is the second"
+        )
+    if len(fields) == 5 and seconds:
+        raise Invalid(f"{cron!r} has five fields, and seconds=True needs the second before them")
+    return " ".join(fields)
 
 
 @dataclass(frozen=True)
@@ -40,11 +67,13 @@ class Schedule:
         missed: str,
         overlap: str,
         launch: Callable[[datetime], Launch],
+        *,
+        seconds: bool = False,
     ) -> "Schedule":
         schedule = cls(
             tenant,
             workflow,
-            " ".join(check_name(cron, "the cron expression").split()),
+            _expression(cron, seconds=seconds),
             check_zone(tz),
             check_choice(missed, ("latest", "all", "none"), "missed"),
             check_choice(overlap, ("skip", "allow"), "overlap"),
@@ -57,14 +86,35 @@ class Schedule:
     def slots(self, after: int) -> Iterator[int]:
         from cronsim import CronSim, CronSimError
 
+        start = to_datetime(after - _MINUTE).astimezone(self.zone)
         try:
-            moments = CronSim(self.cron, to_datetime(after).astimezone(self.zone))
+            seconds = sorted(CronSim(self.cron, start).seconds)
+            # Only with five fields does it fire a fixed time once on a day when the clocks change.
+            minutes = CronSim(" ".join(self.cron.split()[-5:]), start)
         except CronSimError as error:
             raise Invalid(f"{self.cron!r} is not a cron expression: {error}") from None
-        for moment in moments:
-            # Seen from the second half of a repeated hour, its slot comes up again.
-            if (slot := from_datetime(moment, "the slot")) > after:
-                yield (after := slot)
+        for minute in minutes:
+            for second in seconds:
+                # Seen from the second half of a repeated hour, its slot comes up again.
+                if (slot := from_datetime(minute, "the slot") + second * SECOND) > after:
+                    yield (after := slot)
+
+    def offset_at(self, instant: int) -> int:
+        offset = to_datetime(instant).astimezone(self.zone).utcoffset()
+        return int(offset.total_seconds()) if offset else 0
+
+    def by_own_zone_data(self, instant: int, offset: int | None) -> int:
+        """When the zone's clocks show here what they showed to a machine that had this offset.
+
+        Machines disagree after a change of law, until all have the new zone data. Going by the
+        clock on the wall, they still neither repeat a slot nor pass one over.
+        """
+        if offset is None or not (difference := offset - self.offset_at(instant)):
+            return instant
+        if self.cron.split()[-4] == "*" and difference % 3600 == 0:
+            return instant  # it fires in every hour, so both have the same slots
+        theirs = to_datetime(instant).astimezone(timezone(timedelta(seconds=offset)))
+        return from_datetime(theirs.replace(tzinfo=self.zone), "the slot")
 
     def latest(self, after: int, now: int) -> list[int]:
         """Looks back ever further, so that years of downtime cost little."""
@@ -84,21 +134,22 @@ class Schedule:
 def advance(tx: Transaction, schedule: Schedule, now: int) -> int | None:
     """Starts what is due, and returns when to come back."""
     key = (schedule.tenant, schedule.workflow, f"{schedule.cron} {schedule.zone.key}")
-    [(done_until, last_run)] = tx.all(
+    [(done_until, offset, last_run)] = tx.all(
         "INSERT INTO schedules (tenant, workflow, cron, done_until) VALUES (?, ?, ?, ?)"
         " ON CONFLICT (tenant, workflow, cron) DO UPDATE SET done_until = schedules.done_until"
-        " RETURNING done_until, last_run",
+        " RETURNING done_until, utc_offset, last_run",
         *(*key, now),
     )
+    done_until = schedule.by_own_zone_data(done_until, offset)
     slots = schedule.to_start(done_until, now)
     for slot in slots:
         if schedule.overlap == "allow" or not _was_at_work(tx, schedule.tenant, last_run, slot):
             last_run = _start(tx, schedule, slot, now)
     done_until = slots[-1] if len(slots) == _SLOTS_AT_ONCE else max(now, done_until)
     tx.execute(
-        "UPDATE schedules SET done_until = ?, last_run = ?"
+        "UPDATE schedules SET done_until = ?, utc_offset = ?, last_run = ?"
         " WHERE tenant = ? AND workflow = ? AND cron = ?",
-        *(done_until, last_run, *key),
+        *(done_until, schedule.offset_at(done_until), last_run, *key),
     )
     return next(schedule.slots(done_until), None)
 
