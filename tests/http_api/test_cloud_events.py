@@ -5,7 +5,7 @@ from cloudevents.core.bindings.http import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
 from ruamel.yaml import YAML
 
-from support.api import ALICE, BATCH, CLOUD_EVENT, answer, bearer, event, problem
+from support.api import ALICE, BATCH, CLOUD_EVENT, answer, bearer, event, keyed, problem
 
 
 def outcomes(response):
@@ -148,3 +148,13 @@ async def test_the_conformance_suites_events_keep_their_data(
         wanted[attributes["id"]] = json.loads(data) if "json" in media_type else data
     assert len(wanted) == 6
     assert {id: each.payload for id, each in (await stored(lone_app, clock)).items()} == wanted
+
+
+@pytest.mark.parametrize("encode", [to_binary_event, to_structured_event])
+async def test_a_64_bit_id_arrives_exactly_also_under_an_idempotency_key(app, api, clock, encode):
+    order = 731_904_482_615_530_127
+    attributes = event(keyorder=order, datacontenttype="application/json")
+    message = encode(CloudEvent(attributes, {"id": order}))
+    answer(await api.post("/v1/events", content=message.body, headers=message.headers | keyed()))
+    [found] = (await stored(app, clock)).values()
+    assert (found.keys, found.payload) == ((("order", str(order)),), {"id": order})

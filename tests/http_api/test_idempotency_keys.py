@@ -68,7 +68,6 @@ async def test_a_refused_request_leaves_its_key_free(app, api, db):
     for path, body, status in [
         ("/v1/runs", {"workflow": "bill", "input": 1}, 422),
         ("/v1/runs", {"workflow": "echo", "case": "missing"}, 404),
-        ("/v1/runs", {"workflow": "echo", "input": 2**60}, 422),
         (f"/v1/tasks/{task.id}/decision", {"approved": True}, 403),
     ]:
         problem(await api.post(path, json=body, headers=keyed()), status)
@@ -144,3 +143,23 @@ async def test_racing_requests_start_one_run_and_all_get_its_answer(db, clock, r
     assert [len(set(answers)) for answers in rounds] == [1] * len(rounds)
     assert [answers[0][0] for answers in rounds] == [201] * len(rounds)
     assert len(sql(db, "SELECT id FROM runs")) == len(rounds)
+
+
+async def test_a_body_with_a_64_bit_id_is_known_again_exactly(app, api):
+    def start(order):
+        return api.post("/v1/runs", json=START | {"input": {"id": order}}, headers=keyed())
+
+    first = await start(2**63 - 2)
+    assert same(first, await start(2**63 - 2))
+    assert "another request" in problem(await start(2**63 - 1), 422)
+    assert await app.runs.input(answer(first, 201)["id"]) == {"id": 2**63 - 2}
+
+
+async def test_a_repeated_release_does_not_free_the_next_handlers_id(app, api):
+    def release():
+        return api.post("/v1/inbox/release", json={"id": "1", "scope": "orders"}, headers=keyed())
+
+    for freed in (True, False):
+        claim = await app.inbox.claim("1", "x", scope="orders")
+        assert answer(await release()) == {"changed": True}
+        assert await claim.complete() is not freed

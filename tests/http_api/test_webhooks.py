@@ -117,3 +117,15 @@ async def test_a_mistake_in_an_endpoint_shows_at_once_and_never_quotes_the_secre
         with pytest.raises(Invalid) as refusal:
             lone_app.inbox.webhook(name, secrets, **options)
         assert "QUJD" not in str(refusal.value)
+
+
+async def test_a_64_bit_id_arrives_exactly_and_tells_bodies_apart(app, bank, clock):
+    def request(id):
+        return signed(clock.now, json.dumps(json.loads(BODY) | {"id": id}))
+
+    order = 2**64 - 2
+    outcomes = [answer(await bank(request(order)))["outcome"] for _ in range(2)]
+    assert outcomes == ["buffered", "duplicate"]
+    assert "another body" in problem(await bank(request(order + 1)), 409)
+    async with app.worker():
+        assert (await (await app.start("receive", {"number": "7"})).result())["id"] == order

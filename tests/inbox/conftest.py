@@ -20,6 +20,7 @@ class Shop:
     signer: Signer = field(default_factory=Signer)
     paid: list[int] = field(default_factory=list)
     down: bool = False
+    model = Refund
 
     def accept(self, document, sender="alice", **options):
         return self.app.inbox.accept(document, sender=sender, **options)

@@ -1,4 +1,5 @@
 import gc
+import hashlib
 import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
@@ -60,7 +61,7 @@ async def test_a_refused_claim_leaves_no_entry(app):
     deep = json.loads("[" * 101 + "]" * 101)
     for value in (
         float("nan"),
-        2**53,
+        [2**53, float("nan")],
         {1: 2},
         "\ud800",
         {"\ud800": 1},
@@ -81,7 +82,7 @@ async def test_a_refused_claim_leaves_no_entry(app):
 
 async def test_only_the_claim_that_made_an_entry_ends_it(app, clock):
     slow, slower = await app.inbox.claim("1", "x"), await app.inbox.claim("2", "x")
-    clock.advance(minutes=11)
+    clock.advance(days=30)
     later, latest = await app.inbox.claim("1", "x"), await app.inbox.claim("2", "x")
     assert not await slow.complete("stale")
     assert not await slower.release()
@@ -108,16 +109,16 @@ async def test_a_dropped_claim_warns_and_blocks_its_id_until_it_expires(app, clo
     assert "'dropped'" in warning.message
     assert "secret" not in warning.message
     assert await state(app, "dropped", "a secret") == "in_flight"
-    clock.advance(minutes=11)
+    clock.advance(days=30)
     assert await state(app, "dropped", "a secret") == "fresh"
 
 
 async def test_an_entry_is_absent_from_its_end_on_whether_swept_or_not(app, db, clock):
     await done(app, "usual")
-    await done(app, "long", keep_for=timedelta(days=2))
+    await done(app, "long", keep_for=timedelta(days=31))
     await done(app.for_tenant("other"), "usual")
     late = await app.inbox.claim("late", "x")
-    end = clock.now + timedelta(minutes=11)
+    end = clock.now + timedelta(days=30)
     assert await state(app, "usual", at=end - TICK) == "duplicate"
     assert await app.inbox.sweep(at=end - TICK) == 0
     clock.now = end
@@ -126,6 +127,57 @@ async def test_an_entry_is_absent_from_its_end_on_whether_swept_or_not(app, db, 
     assert entries(db) == 2
     assert await state(app.for_tenant("other"), "usual", "y") == "fresh"
     assert await state(app, "long") == "duplicate"
+
+
+async def test_complete_does_not_ask_for_a_repeat_of_work_that_is_done(app, db, clock, caplog):
+    claim = await app.inbox.claim("m-1", "x", scope="orders")
+    break_inbox(db)
+    assert await claim.complete("a secret") is False
+    assert "the work for 'm-1' in scope 'orders' is done" in caplog.text
+    assert "secret" not in caplog.text
+    mend_inbox(db)
+    assert not await claim.release()
+    clock.advance(days=30, microseconds=-1)
+    assert await state(app, "m-1", scope="orders") == "in_flight"
+    assert await claim.complete("shipped")
+    assert (await app.inbox.claim("m-1", "x", scope="orders")).response == "shipped"
+
+
+async def test_a_clean_up_after_a_response_that_cannot_be_stored_does_not_free_the_id(app):
+    claim = await app.inbox.claim("1", "x")
+    with pytest.raises(Invalid, match="the response"):
+        await claim.complete(object())
+    assert not await claim.release()
+    assert await state(app) == "in_flight"
+
+
+async def test_an_operator_frees_a_dead_handlers_id_and_no_other(app):
+    dead = await app.inbox.claim("1", "x", scope="orders")
+    await done(app, "2", scope="orders")
+    assert not await app.inbox.release("1")
+    assert not await app.for_tenant("other").inbox.release("1", scope="orders")
+    assert not await app.inbox.release("2", scope="orders")
+    with pytest.raises(Invalid, match="built-in"):
+        await app.inbox.release("1", scope="casework:document")
+    assert [await app.inbox.release("1", scope="orders") for _ in range(2)] == [True, False]
+    again = await app.inbox.claim("1", "x", scope="orders")
+    assert (again.state, await dead.complete(), await again.complete()) == ("fresh", False, True)
+    assert await state(app, "2", scope="orders") == "duplicate"
+
+
+async def test_long_integers_are_compared_exactly(app):
+    order = 731_904_482_615_530_127
+    await done(app, content={"ids": [order, -(2**64), 10**5000], "amount": 1})
+    same = {"amount": 1.0, "ids": (order, -(2**64), 10**5000)}
+    assert await state(app, content=same) == "duplicate"
+    for other in (order + 1, float(order), str(order), f"n{order:x}", -order):
+        changed = same | {"ids": [other, -(2**64), 10**5000]}
+        assert await state(app, content=changed) == "conflict"
+
+
+def test_content_without_a_long_integer_has_the_digest_that_format_1_stored():
+    stored = hashlib.sha256(b'{"a":[9007199254740991,"t"]}').hexdigest()
+    assert content.digest({"a": [2**53 - 1, "t"]}, "it") == stored
 
 
 async def test_a_backdated_claim_can_still_be_completed(app):
@@ -145,7 +197,7 @@ async def test_a_worker_sweeps_every_tenant_past_unreadable_entries(app, db, clo
     await done(app, "damaged")
     await done(app.for_tenant("other"), "whole")
     sql(db, "UPDATE inbox SET response = ? WHERE id = 'damaged'", b"{")
-    clock.advance(minutes=11)
+    clock.advance(days=30)
     await done(app, "live")
     async with app.worker():
         await until(lambda: entries(db) == 2)
@@ -154,10 +206,10 @@ async def test_a_worker_sweeps_every_tenant_past_unreadable_entries(app, db, clo
 
 
 async def test_claims_and_sweeps_cost_the_same_beside_many_live_entries(app, db, clock, costs):
-    await done(app, "kept", keep_for=timedelta(days=1))
+    await done(app, "kept", keep_for=timedelta(days=60))
     multiply(db, "inbox", "id = 'kept'", id="CAST(i AS TEXT)", holder="CAST(i AS TEXT)")
     await done(app, "new")
-    clock.advance(hours=1)
+    clock.advance(days=30)
     assert await app.inbox.sweep() == 1
     assert not scans(costs)
 
@@ -165,7 +217,7 @@ async def test_claims_and_sweeps_cost_the_same_beside_many_live_entries(app, db,
 async def test_a_sweep_goes_on_past_its_first_batch(app, db, clock):
     await done(app, "old")
     multiply(db, "inbox", "i < 450", id="CAST(i AS TEXT)", holder="CAST(i AS TEXT)")
-    clock.advance(hours=1)
+    clock.advance(days=30)
     assert (await app.inbox.sweep(), entries(db)) == (450, 0)
 
 
@@ -180,14 +232,14 @@ async def test_a_record_that_cannot_be_used_refuses_without_saying_why(app, db, 
 
     held = await app.inbox.claim("held", "x")
     break_inbox(db)
-    for attempt in (app.inbox.claim("new", "x"), held.complete()):
+    for attempt in (app.inbox.claim("new", "x"), held.release()):
         with pytest.raises(Unavailable) as unwritable:
             await attempt
         assert str(unwritable.value) == "the request cannot be recorded now: send it again later"
         assert unwritable.value.__cause__ is None
     assert "cannot use" in caplog.text
     mend_inbox(db)
-    assert await held.complete()
+    assert await held.release()
     assert await state(app, "new") == "fresh"
 
 
@@ -211,7 +263,7 @@ async def test_erasing_a_run_erases_what_its_steps_saved(app):
 @as_a_race
 async def test_racing_claims_give_one_fresh_also_over_an_expired_entry(db, clock, race):
     async def claim(app, racer, round_):
-        claim = await app.inbox.claim("1", "x", at=clock.now + timedelta(days=round_))
+        claim = await app.inbox.claim("1", "x", at=clock.now + timedelta(days=30 * round_))
         return str(claim.state), await claim.complete(racer), claim.response
 
     for outcomes in await race(db, claim, clock=clock):

@@ -21,7 +21,7 @@ async def test_a_document_of_the_wrong_shape_is_malformed_and_leaves_no_entry(sh
             {"type": each}
             for each in ("refund/1.0", REFUND[:-2], f"{REFUND}#response", REFUND + "\n")
         ),
-        *({"payload": each} for each in (None, [], {}, {"amount": "ten"}, {"amount": 2**60})),
+        *({"payload": each} for each in (None, [], {}, {"amount": "ten"})),
         *(
             {"issuedAt": each}
             for each in (5, "2030-01-07", "2030-01-07T09:00:00", "2030-13-07T09:00:00Z")

@@ -3,13 +3,14 @@ from datetime import timedelta
 from decimal import Decimal
 
 import jsonschema
+import pytest
 
-from casework import Actor, App
+from casework import Actor, App, Conflict
 
 from support import reaches, sql, until
 from support.doors import REFUND, US, break_inbox, document, entries, mend_inbox, stamp
 from support.memories import traces
-from support.races import as_a_race
+from support.races import ROUNDS, as_a_race
 
 
 async def run_of(app, reply):
@@ -113,6 +114,69 @@ async def test_a_repeat_after_an_operators_retry_does_not_pay_again(shop, clock)
         repeat = await shop.accept(request)
     assert (failure.status, repeat.status, repeat.run_id) == (422, 200, failure.run_id)
     assert shop.paid == [10]
+
+
+@pytest.mark.parametrize("amount", [10, 12], ids=["the same", "corrected"])
+async def test_a_run_cannot_be_retried_once_a_repeat_has_taken_over(shop, clock, amount):
+    request, shop.down = document(clock), True
+    async with shop.app.worker():
+        failure = await shop.accept(request)
+        shop.down = False
+        repeat = await shop.accept(request | {"payload": {"amount": amount}})
+        for _ in ["while the id is kept", "after"]:
+            with pytest.raises(Conflict, match=f"run {repeat.run_id} has taken it over"):
+                await shop.app.runs.retry(failure.run_id)
+            clock.advance(days=1)
+            await shop.app.inbox.sweep()
+    assert shop.paid == [amount]
+
+
+async def test_a_run_whose_document_never_came_again_can_be_retried_later(shop, db, clock):
+    shop.down = True
+    async with shop.app.worker():
+        failure = await shop.accept(document(clock))
+        clock.advance(days=1)
+        await shop.app.inbox.sweep()
+        shop.down = False
+        await shop.app.runs.retry(failure.run_id)
+        await shop.app.runs.result(failure.run_id)
+    assert (entries(db), shop.paid) == (0, [10])
+
+
+@as_a_race
+async def test_of_a_racing_retry_and_repeat_one_does_the_work(shop, db, clock, race):
+    requests = [document(clock, {"amount": n}, recipient=None) for n in range(ROUNDS)]
+    shop.down = True
+    async with shop.app.worker():
+        failures = [await shop.accept(request) for request in requests]
+
+    def register(app):
+        @app.workflow(trust_task=REFUND)
+        async def refund(ctx, wanted: shop.model): ...
+
+    async def act(app, racer, round_):
+        if racer < round_:  # from no retry at all to half of the racers
+            await app.runs.retry(failures[round_].run_id)
+        else:
+            await app.inbox.accept(requests[round_], sender="alice", wait=0)
+
+    await race(db, act, clock=clock, register=register)
+    shop.down = False
+    live = await shop.app.runs.list(status="active")
+    async with shop.app.worker():
+        for run in live:
+            await shop.app.runs.result(run.id)
+    assert sorted(shop.paid) == list(range(ROUNDS))
+
+
+async def test_a_long_integer_is_accepted_unless_a_signature_would_have_to_cover_it(shop, clock):
+    order = 731_904_482_615_530_127
+    async with shop.app.worker():
+        reply = await shop.accept(json.dumps(document(clock, {"amount": order})))
+    assert reply.document["payload"] == {"refunded": order}
+    signed = shop.signer.sign(document(clock)) | {"payload": {"amount": order}}
+    refusal = (await shop.accept(signed, None)).document["payload"]
+    assert (refusal["code"], "send it as text" in refusal["message"]) == ("proofInvalid", True)
 
 
 async def test_a_retry_does_not_undo_an_operators_cancel(shop, clock):

@@ -108,6 +108,7 @@ async def requests(app, clock):
         Asked("read", "GET /v1/events/dead"),
         Asked("operate", "POST /v1/events/resend", body={"source": "app", "id": "lost"}),
         Asked("start", "POST /v1/trust-tasks", (), document(clock, recipient=None), {"wait": 0}),
+        Asked("operate", "POST /v1/inbox/release", body={"id": "m-1", "scope": "orders"}),
         Asked("read", "GET /v1/feed"),
         Asked("operate", "PUT /v1/feed/checkpoints/{name}", ("x",), {"position": 1, "version": 0}),
         Asked("read", "GET /v1/feed/checkpoints/{name}", ("x",)),

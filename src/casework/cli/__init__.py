@@ -23,6 +23,7 @@ _MENU = {
     "erase": ("Erase all that is stored about a subject.", "erasure"),
     "runs": ("Look at runs and steer them.", "runs run_steering run_limits run_grants graphs"),
     "events": ("Send events, and look after unclaimed ones.", "events"),
+    "inbox": ("Free the id of a request whose handler has died.", "inbox"),
     "feed": ("Read a tenant's changes, in one order.", "feed"),
     "cases": ("Open, look at and close cases.", "cases"),
     "deadlines": ("Set and meet deadlines, and account for breaches.", "deadlines"),

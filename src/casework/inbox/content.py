@@ -17,6 +17,10 @@ class Malformed(Invalid):
     """The request cannot even be read."""
 
 
+class _LongInteger(Invalid):
+    """RFC 8785 has no form for it."""
+
+
 def parse(text: bytes | str, what: str, *, exact: bool = False) -> Any:
     """With `exact`, a number that a float would round becomes a `Decimal`."""
     try:
@@ -68,7 +72,7 @@ def canonical(value: Any, what: str) -> bytes:
     try:
         return rfc8785.dumps(value)
     except rfc8785.IntegerDomainError:
-        cause = "an integer lies beyond 2**53 - 1: send it as text"
+        raise _LongInteger(f"{what} has an integer beyond 2**53 - 1: send it as text") from None
     except UnicodeError:
         cause = "a name holds a lone surrogate"
     except ValueError as error:
@@ -77,7 +81,23 @@ def canonical(value: Any, what: str) -> bytes:
 
 
 def digest(value: Any, what: str) -> str:
-    return hashlib.sha256(canonical(value, what)).hexdigest()
+    """Of the RFC 8785 form, or for content with an integer that this would round, an exact one."""
+    try:
+        form = canonical(value, what)
+    except _LongInteger:
+        form = b"exact " + canonical(_spelled_out(value), what)
+    return hashlib.sha256(form).hexdigest()
+
+
+def _spelled_out(value: Any) -> Any:
+    """Text is marked too, so that no text can pass for a long integer."""
+    if isinstance(value, dict):
+        return {name: _spelled_out(member) for name, member in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled_out(member) for member in value]
+    if isinstance(value, str):
+        return "t" + value
+    return f"n{int(value):x}" if isinstance(value, int) and abs(value) >= 2**53 else value
 
 
 @contextmanager

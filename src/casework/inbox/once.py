@@ -129,7 +129,7 @@ class _Guard(Database):
 
         def guarded(tx: Transaction) -> tuple[Entry | None, Any]:
             try:
-                found = store.look(tx, ticket.key, now)
+                found = store.look(tx, ticket.key, now, ticket.run_id)
             except Corrupt as damage:
                 raise store.unavailable(damage) from None
             if found is not None and found.holder != ticket.holder:
@@ -167,7 +167,8 @@ class _Guard(Database):
     async def let_go(self) -> None:
         """Frees the id of work that began and gave no response."""
         if self._begun and self.entry is None:
+            ticket = self._ticket
             with suppress(CaseworkError):  # it soon expires
                 await self._session.change(
-                    lambda tx, scope: store.release(tx, self._ticket, scope.now)
+                    lambda tx, scope: store.release(tx, ticket.key, scope.now, ticket.holder)
                 )

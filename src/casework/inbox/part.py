@@ -1,16 +1,17 @@
 """`app.inbox`."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from casework import codec
-from casework.clock import SECOND, Duration, from_datetime, from_duration
+from casework.clock import Duration, from_datetime, from_duration
 from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.erasure.responses import Quote
-from casework.errors import Conflict
+from casework.errors import CaseworkError, Conflict, Invalid
 from casework.inbox import content as contents
 from casework.inbox import expiry, store
 from casework.inbox.records import Claim, ClaimState, Reply
@@ -20,6 +21,10 @@ from casework.inbox.webhooks import Endpoint
 from casework.names import Keys, check_name, check_optional_name
 from casework.runs.part import Looking
 from casework.session import Direct
+
+logger = logging.getLogger("casework.inbox")
+
+_BUILT_IN = "casework:"
 
 
 class Inbox:
@@ -37,13 +42,25 @@ class Inbox:
         content: Any,
         *,
         scope: str = "default",
-        keep_for: Duration = store.KEEP_FOR / SECOND,
+        keep_for: Duration = timedelta(days=30),
         at: datetime | None = None,
     ) -> Claim:
         """Claims an id for some JSON content. Check the request first, and do the work if `fresh`.
 
-        A fresh claim must be completed or released. `keep_for` should cover all the time in which
-        the request could come again.
+        Args:
+            id: The sender's id for the request.
+            content: What was asked, as JSON data. Only a digest of it is stored.
+            scope: The door or queue that the id belongs to.
+            keep_for: How long the id is remembered. It should cover all the time in which the
+                request could come again.
+            at: The time to go by, in place of the app's clock.
+
+        Returns:
+            The claim. A fresh one must be completed or released.
+
+        Raises:
+            Invalid: The content is not JSON data, or another argument is malformed.
+            Unavailable: The claim could not be recorded, so do no work.
         """
         acting = self._session.scope()
         now = acting.now if at is None else from_datetime(at, "at")
@@ -65,6 +82,27 @@ class Inbox:
             if (state := entry.means(ticket.digest)) is not ClaimState.DUPLICATE:
                 return Claim(id, scope, state)
             return Claim(id, scope, state, response=entry.saved, erased=entry.state == store.ERASED)
+
+    async def release(self, id: str, *, scope: str = "default") -> bool:
+        """Frees the id of a claim whose handler has died, so that the request can come again.
+
+        Make sure first that the handler is gone, and that its work did not happen.
+
+        Args:
+            id: The id that was claimed.
+            scope: The scope that it was claimed in.
+
+        Returns:
+            Whether it was in flight, and is now free. A completed claim is never released.
+
+        Raises:
+            Invalid: The scope is that of a built-in door, which frees its own ids.
+            Unavailable: The store cannot be used.
+        """
+        key = Key(self._session.tenant(), check_name(scope, "the scope"), check_name(id, "the id"))
+        if scope.startswith(_BUILT_IN):
+            raise Invalid(f"the scope {scope!r} is a built-in door's, which frees its own ids")
+        return await self._session.change(lambda tx, acting: store.release(tx, key, acting.now))
 
     async def accept(
         self, document: Any, *, sender: str | None = None, wait: Duration = 30
@@ -110,17 +148,26 @@ class _Holding:
     #: How far the claim's `at` was from the clock. Its own time runs on from there.
     offset: int
 
-    async def complete(self, response: Any, at: datetime | None) -> bool:
-        saved, now = codec.store(response, None, "the response"), self._now(at)
-        return await self._write(lambda tx: store.complete(tx, self.ticket, now, saved))
+    async def complete(self, response: Any, at: datetime | None) -> bool | None:
+        ticket, saved, now = self.ticket, codec.store(response, None, "the response"), self._now(at)
+        try:
+            return await self.session.database.write(
+                lambda tx: store.complete(tx, ticket, now, saved)
+            )
+        except CaseworkError as cause:  # raised, it would have the sender send the request again
+            logger.error(
+                "the work for %r in scope %r is done, but its response may not be saved, so the id"
+                " may stay in flight. Do not release it. The cause: %s",
+                *(ticket.key.id, ticket.key.scope, cause),
+            )
+            return None
 
     async def release(self, at: datetime | None) -> bool:
-        now = self._now(at)
-        return await self._write(lambda tx: store.release(tx, self.ticket, now))
+        ticket, now = self.ticket, self._now(at)
+        with store.failing_closed():
+            return await self.session.database.write(
+                lambda tx: store.release(tx, ticket.key, now, ticket.holder)
+            )
 
     def _now(self, at: datetime | None) -> int:
         return self.session.scope().now + self.offset if at is None else from_datetime(at, "at")
-
-    async def _write(self, work: Callable[[Transaction], bool]) -> bool:
-        with store.failing_closed():
-            return await self.session.database.write(work)

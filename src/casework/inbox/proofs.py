@@ -44,10 +44,11 @@ def signer(document: dict[str, Any]) -> str:
         )
     if not signature:
         raise BadProof("the proof's proofValue is not a signature in base58btc")
-    signed = b"".join(
-        hashlib.sha256(canonical(part, "the document")).digest()
-        for part in (options, _unsecured(document, options))
-    )
+    parts = (options, _unsecured(document, options))
+    try:
+        signed = b"".join(hashlib.sha256(canonical(each, "it")).digest() for each in parts)
+    except Invalid as cause:  # the signer's library may have rounded it
+        raise BadProof(f"no signature can cover the document, since {cause}") from None
     try:
         Ed25519PublicKey.from_public_bytes(key[2:]).verify(base58.b58decode(signature[1]), signed)
     except InvalidSignature:

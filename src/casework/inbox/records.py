@@ -21,7 +21,9 @@ class ClaimState(StrEnum):
 class Holding(Protocol):
     """The entry that a fresh claim made."""
 
-    async def complete(self, response: Any, at: datetime | None) -> bool: ...
+    async def complete(self, response: Any, at: datetime | None) -> bool | None:
+        """`None` if the store could not be used."""
+
     async def release(self, at: datetime | None) -> bool: ...
 
 
@@ -38,24 +40,56 @@ class Claim:
     response: Any = field(default=None, repr=False)
     erased: bool = False
     _holding: Holding | None = field(default=None, repr=False)
+    _work_is_done: bool = field(default=False, repr=False)
 
     async def complete(self, response: Any = None, *, at: datetime | None = None) -> bool:
-        """Saves the response for duplicates. False if this claim does not hold the id."""
-        acted = self._holding is not None and await self._holding.complete(response, at)
-        object.__setattr__(self, "_holding", None)
-        return acted
+        """Saves the response for duplicates, once the work is done.
+
+        If the store cannot be used, this logs an error and does not raise, so that you can still
+        answer the sender. The id stays `in_flight`, and you may call this again.
+
+        Args:
+            response: Any value that a step could return.
+            at: The time to go by, in place of the app's clock.
+
+        Returns:
+            Whether it was saved. False also if this claim does not hold the id.
+
+        Raises:
+            Invalid: The response cannot be stored.
+        """
+        if self._holding is None:
+            return False
+        object.__setattr__(self, "_work_is_done", True)
+        saved = await self._holding.complete(response, at)
+        if saved is not None:
+            object.__setattr__(self, "_holding", None)
+        return bool(saved)
 
     async def release(self, *, at: datetime | None = None) -> bool:
-        """Frees the id, after work that changed nothing. False if this claim does not hold it."""
+        """Frees the id, after work that changed nothing.
+
+        Args:
+            at: The time to go by, in place of the app's clock.
+
+        Returns:
+            Whether it was freed. False if this claim does not hold the id, and once `complete` has
+            been called, even if that could not save the response.
+
+        Raises:
+            Unavailable: The store cannot be used.
+        """
+        if self._work_is_done:
+            return False
         acted = self._holding is not None and await self._holding.release(at)
         object.__setattr__(self, "_holding", None)
         return acted
 
     def __del__(self) -> None:
-        if self._holding is not None:
+        if self._holding is not None and not self._work_is_done:
             logger.warning(
                 "the claim of %r in scope %r was neither completed nor released:"
-                " it blocks that id until it expires",
+                " it blocks that id until it expires, or `app.inbox.release` frees it",
                 *(self.id, self.scope),
             )
 

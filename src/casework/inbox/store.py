@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from casework import codec
-from casework.clock import SECOND
 from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.erasure.responses import Quote
@@ -21,12 +20,11 @@ from casework.errors import CaseworkError, Corrupt, Unavailable
 from casework.inbox import outcomes
 from casework.inbox.records import ClaimState
 from casework.paging import LOWEST
+from casework.runs import retrying
 from casework.sweeping import Portion
 
 logger = logging.getLogger("casework.inbox")
 
-#: Ten minutes in which a request is accepted, and one for clocks that differ.
-KEEP_FOR = 11 * 60 * SECOND
 IN_FLIGHT, COMPLETED, ERASED = "in_flight", "completed", "erased"
 
 _COLUMNS = "tenant, scope, id, holder, state, digest, response, run_id, expires_at"
@@ -52,6 +50,8 @@ class Ticket:
     key: Key
     digest: str
     expires_at: int
+    #: The run that it would start, if that run's end is to complete the entry.
+    run_id: str | None = None
     holder: str = field(default_factory=lambda: os.urandom(16).hex())
 
 
@@ -129,8 +129,11 @@ def _read(columns: Row) -> Entry:
     return entry
 
 
-def look(tx: Transaction, key: Key, now: int) -> Entry | None:
-    """The live entry, with the id locked until the transaction ends."""
+def look(tx: Transaction, key: Key, now: int, new_run: str | None = None) -> Entry | None:
+    """The live entry, with the id locked until the transaction ends.
+
+    The entry of a run that failed having changed nothing gives way only to a `new_run`.
+    """
     tx.lock_names([key.lock])
     columns = tx.one(f"SELECT {_COLUMNS} FROM inbox WHERE {_KEY}", *key)
     if columns is None:
@@ -140,8 +143,12 @@ def look(tx: Transaction, key: Key, now: int) -> Entry | None:
         outcome = outcomes.of(tx, key.tenant, entry.run_id, entry.response, entry.name)
         if outcome is None:
             return entry  # however long its run takes
-        if not outcome.changed_nothing and now < entry.expires_at:
-            return _conclude(tx, entry, outcome)
+        if now < entry.expires_at:
+            if not outcome.changed_nothing:
+                return _conclude(tx, entry, outcome)
+            if new_run is None:
+                return entry
+            retrying.supersede(tx, key.tenant, outcome.run_id, new_run)
     elif now < entry.expires_at:
         return entry
     _remove(tx, key, entry.holder)
@@ -194,21 +201,23 @@ def _quote(tx: Transaction, key: Key, quotes: Iterable[Quote]) -> None:
         )
 
 
-def _is_held(tx: Transaction, ticket: Ticket, now: int) -> bool:
-    entry = look(tx, ticket.key, now)
-    return entry is not None and (entry.holder, entry.state) == (ticket.holder, IN_FLIGHT)
-
-
 def complete(tx: Transaction, ticket: Ticket, now: int, response: bytes) -> bool:
-    if held := _is_held(tx, ticket, now):
+    """True also if an earlier try has saved a response, and its commit went unanswered."""
+    entry = look(tx, ticket.key, now)
+    if entry is None or entry.holder != ticket.holder:
+        return False
+    if entry.state == IN_FLIGHT:
         put(tx, ticket, COMPLETED, response=response)
-    return held
+    return entry.state != ERASED
 
 
-def release(tx: Transaction, ticket: Ticket, now: int) -> bool:
-    if held := _is_held(tx, ticket, now):
-        _remove(tx, ticket.key, ticket.holder)
-    return held
+def release(tx: Transaction, key: Key, now: int, holder: str | None = None) -> bool:
+    """Removes an entry in flight: that of the `holder`, or without one, anybody's."""
+    entry = look(tx, key, now)
+    if entry is None or entry.state != IN_FLIGHT or holder not in (None, entry.holder):
+        return False
+    _remove(tx, key, entry.holder)
+    return True
 
 
 def _remove(tx: Transaction, key: Key, holder: str) -> None:

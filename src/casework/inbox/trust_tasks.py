@@ -26,6 +26,8 @@ from casework.tokens.store import is_permitted
 logger = logging.getLogger("casework.inbox")
 
 _SCOPE = "casework:document"
+#: Ten minutes in which a document is accepted, and one for clocks that differ.
+_KEEP_FOR = 11 * 60 * SECOND
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,9 @@ class TrustTasks:
         await self._check_permission(author, sender)
 
         # Another server's clock may go on accepting the document a little longer.
-        end = max(document.accepted_until + documents.SKEW, scope.now + store.KEEP_FOR)
-        ticket = Ticket(Key(scope.tenant, _SCOPE, document.id), document.digest, end)
+        end = max(document.accepted_until + documents.SKEW, scope.now + _KEEP_FOR)
         start = starting.Start(scope, launch, by=author)
+        ticket = Ticket(Key(scope.tenant, _SCOPE, document.id), document.digest, end, start.id)
         envelope = codec.dump(vars(Envelope.answering(document.members, self.identity)))
 
         async def begin(session: Direct) -> None:
@@ -108,8 +110,8 @@ def _first_reply(tx: Transaction, ticket: Ticket, run_id: str, envelope: bytes, 
     outcome = outcomes.of(tx, ticket.key.tenant, run_id, envelope, "a response")
     if outcome is None:
         return Reply(202, None, run_id)
-    # After a harmless failure it is the next claim that frees the id. If an operator retries the
-    # run before that, the sender's repeat is a duplicate and not a second run.
+    # After a harmless failure the entry stays in flight, for whichever comes first: an operator's
+    # retry, of which the sender's repeat is a duplicate, or that repeat, which rules out a retry.
     if not outcome.changed_nothing:
         entry = store.look(tx, ticket.key, now)
         if entry is not None and entry.holder == ticket.holder:

@@ -38,6 +38,11 @@ def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -
     _revive(tx, child, Order(f"run {parent.id}", "its parent was retried", now), facts)
 
 
+def supersede(tx: Transaction, tenant: str, run_id: str, by: str) -> None:
+    """Another run takes over the request of this failed one, whose lock the caller holds."""
+    tx.execute("UPDATE runs SET superseded_by = ? WHERE tenant = ? AND id = ?", by, tenant, run_id)
+
+
 def _revive(tx: Transaction, row: RunRow, order: Order, facts: dict[str, Any]) -> None:
     if row.exclusive is not None and row.naming != Naming.DETACHED:
         if holders := exclusives.claimants(tx, row.tenant, row.exclusive):
@@ -69,6 +74,9 @@ def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
         raise Forgotten(problem, what="run", id=row.id)
     if row.cancel:
         raise _refused(row, "it was cancelled, or its deadline passed")
+    sql = "SELECT superseded_by FROM runs WHERE tenant = ? AND id = ?"
+    if other := tx.all(sql, row.tenant, row.id)[0][0]:
+        raise _refused(row, f"its request was sent again, and run {other} has taken it over")
     if row.flag:
         raise _refused(row, f"{row.flag}, and then resume it to acknowledge that")
     state, records = ledger.load(tx, row, payloads=False)

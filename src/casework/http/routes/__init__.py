@@ -7,6 +7,7 @@ from casework.http.routes import (
     events,
     feed,
     graphs,
+    inbox,
     memory,
     runs,
     server,
@@ -19,6 +20,6 @@ from casework.http.routes import (
 _SUBJECTS = (
     *(runs.routes, steering.routes, events.routes, webhooks.routes, trust_tasks.routes),
     *(tasks.routes, cases.routes, deadlines.routes, memory.routes, *erasure.ALL),
-    *(graphs.routes, graphs.run_routes, feed.routes, server.routes),
+    *(graphs.routes, graphs.run_routes, feed.routes, inbox.routes, server.routes),
 )
 ALL = [route for subject in _SUBJECTS for route in subject.all]

@@ -39,7 +39,9 @@ async def other_content_is_a_conflict(lab: Lab) -> None:
 async def racing_claims_give_one_fresh(lab: Lab) -> None:
     racers = await lab.racers()
     for number in range(ROUNDS):  # each but the first races over an expired entry
-        claims = await together(*(app.inbox.claim("1", "x", at=day(number)) for app in racers))
+        claims = await together(
+            *(app.inbox.claim("1", "x", keep_for=_DAY, at=day(number)) for app in racers)
+        )
         completed = await together(*(claim.complete() for claim in claims))
         states = Counter(str(claim.state) for claim in claims)
         same((states, sum(completed)), ({"fresh": 1, "in_flight": RACERS - 1}, 1), "the claims")
@@ -48,7 +50,9 @@ async def racing_claims_give_one_fresh(lab: Lab) -> None:
 @checks.add("a slow server frees or answers a request that another server is handling")
 async def only_its_own_claim_ends_an_entry(lab: Lab) -> None:
     inbox = lab.app.inbox
-    slow, slower, latest = [await inbox.claim("1", "x", at=day(number)) for number in range(3)]
+    slow, slower, latest = [
+        await inbox.claim("1", "x", keep_for=_DAY, at=day(number)) for number in range(3)
+    ]
     same((await slow.complete("stale"), await slower.release()), (False, False), "old holders")
     same((await inbox.claim("1", "x", at=day(2))).state, "in_flight", "the latest entry")
     same(await latest.release(), True, "releasing")
