@@ -7,6 +7,7 @@ import pytest
 from casework import RunFailed
 
 from support import reaches, until
+from support.scenes import scripted
 
 
 def printed(done, verdict):
@@ -89,3 +90,22 @@ async def test_a_fraction_with_a_trailing_zero_fits_a_float(cli, shop):
         done = await cli("runs", "repair", run.id, "succeeded", "--reason", "r", "--result", "2.50")
         assert done.text
         assert repr(await shop.runs.result(run.id)) == "2.5"
+
+
+async def test_a_printed_command_is_refused_once_the_next_attempt_is_in_doubt(cli, casework, shop):
+    pay = scripted(shop.effect, "wire", ConnectionError("no answer"))
+
+    @shop.workflow
+    async def transfer(ctx):
+        await pay()
+
+    async with shop.worker():
+        run = await reaches(shop, await shop.start(transfer), "needs_repair")
+        (old,) = printed(await cli("runs", "show", run.id), "retry")
+        assert "--call 1 --attempt 1 --doubt " in old
+        assert (await casework(*shlex.split(old)[1:])).text
+        await reaches(shop, run, "needs_repair")
+    assert "now in doubt about attempt 2" in (await casework(*shlex.split(old)[1:])).error
+    (new,) = printed(await cli("runs", "show", run.id), "failed")
+    assert (await casework(*shlex.split(new)[1:])).text
+    assert len(pay.calls) == 2

@@ -231,3 +231,17 @@ async def test_a_run_that_has_spent_its_limit_is_stalled_until_that_is_raised(ap
         assert (page.status, "can only be raised" in page.text) == (422, True)
         await alice.press(page, "raise_limit", new="35.50")
         await reaches(app, run, "completed")
+
+
+async def test_an_old_tab_does_not_repair_a_later_attempt(app, alice):
+    _, settle = add_payments(app)
+    async with app.worker():
+        run = await reaches(app, await app.start(settle, "INV-7"), "needs_repair")
+        old = await alice.open(f"/runs/{run.id}")
+        await alice.press(old, "repair", verdict="retry", reason="Not on Monday's statement")
+        await reaches(app, run, "needs_repair")
+    page = await alice.press(old, "repair", verdict="retry", reason="Not on Monday's statement")
+    assert (page.status, "now in doubt about attempt 2" in page.text) == (409, True)
+    assert (await alice.press(page, "repair")).status == 422  # the old answer is not filled in
+    assert len(await app.runs.interventions(run.id)) == 1
+    assert "Repaired." in (await alice.press(page, "repair", verdict="failed", reason="Nor")).text

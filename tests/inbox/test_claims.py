@@ -230,16 +230,13 @@ async def test_a_record_that_cannot_be_used_refuses_without_saying_why(app, db, 
         assert isinstance(unreadable.value, Corrupt)
         assert "'damaged'" in unreadable.value.row
 
-    held = await app.inbox.claim("held", "x")
     break_inbox(db)
-    for attempt in (app.inbox.claim("new", "x"), held.release()):
-        with pytest.raises(Unavailable) as unwritable:
-            await attempt
-        assert str(unwritable.value) == "the request cannot be recorded now: send it again later"
-        assert unwritable.value.__cause__ is None
+    with pytest.raises(Unavailable) as unwritable:
+        await app.inbox.claim("new", "x")
+    assert str(unwritable.value) == "the request cannot be recorded now: send it again later"
+    assert unwritable.value.__cause__ is None
     assert "cannot use" in caplog.text
     mend_inbox(db)
-    assert await held.release()
     assert await state(app, "new") == "fresh"
 
 

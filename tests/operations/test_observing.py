@@ -7,6 +7,7 @@ import pytest
 from casework import (
     App,
     CallFailed,
+    Conflict,
     Invalid,
     Landed,
     Link,
@@ -280,3 +281,26 @@ async def test_in_a_copy_the_job_after_a_retryable_one_starts_in_doubt(app, t, t
         await copy.runs.resume(run.id)
         await later.advance(600)
         assert (await status(copy, run), world.jobs) == ("needs_repair", {})
+
+
+async def test_a_verdict_on_a_submit_does_not_settle_its_job(app, t):
+    world = farm(app)
+    t.crash(after=world.render)
+    run = await start_calling(app, world.render)
+    await t.advance(3600)
+    submit = await only_call(app, run)
+    await app.runs.repair(run.id, "succeeded", result="job-1", attempt=1, reason="in the queue")
+    world.seen["job-1"] = Observation.unknown("the farm has forgotten it")
+    await t.advance(120)
+    for about in [{}, {"attempt": 1}, {"attempt": 1, "doubt": submit.doubt}]:
+        with pytest.raises(Conflict, match="Look at the run again"):
+            await app.runs.repair(run.id, "retry", reason="not in the queue", **about)
+    job = await only_call(app, run)
+    await app.runs.repair(run.id, "retry", attempt=1, doubt=job.doubt, reason="the job is lost")
+    world.seen["job-2"] = Observation.unknown("that one too")
+    await t.advance(120)
+    with pytest.raises(Conflict, match="about attempt 2"):
+        await app.runs.repair(run.id, "retry", attempt=1, reason="the job is lost")
+    await app.runs.repair(run.id, "succeeded", result=7, attempt=2, reason="the film is there")
+    await t.idle()
+    assert (await run.result(0), len(world.jobs)) == (7, 2)

@@ -69,7 +69,7 @@ async def test_retry_makes_one_new_attempt_under_the_same_key(app, worker):
     await app.runs.repair(run.id, "retry", reason="not there")
     await reaches(app, run, "needs_repair")
     assert len(pay.calls) == 2
-    await app.runs.repair(run.id, "retry", reason="still not there")
+    await app.runs.repair(run.id, "retry", attempt=2, reason="still not there")
     assert await run.result() == "receipt"
     assert len({call.key for call in pay.calls}) == 1
 
@@ -128,6 +128,9 @@ async def test_a_malformed_repair_is_refused_and_changes_nothing(app, worker):
         ("retry", {"reason": "x", "result": "r"}, Invalid, "only the verdict"),
         ("retry", {"reason": "x", "call": 9}, NotFound, "no call 9"),
         ("retry", {"reason": "x", "call": "1"}, Invalid, "whole number"),
+        ("retry", {"reason": "x", "attempt": 0}, Invalid, "attempt"),
+        ("retry", {"reason": "x", "attempt": 2}, Conflict, "about attempt 1"),
+        ("retry", {"reason": "x", "doubt": 7}, Invalid, "the doubt"),
     ]:
         with pytest.raises(error, match=message):
             await app.runs.repair(run.id, verdict, **options)

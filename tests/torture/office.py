@@ -93,7 +93,12 @@ class Office:
         verdict, result = ("succeeded", call.arguments["order"]) if landed else ("retry", None)
         try:
             await self._app.runs.repair(
-                run.id, verdict, result=result, call=call.id, reason="asked"
+                run.id,
+                verdict,
+                result=result,
+                call=call.id,
+                attempt=len(call.attempts),
+                reason="asked",
             )
         except Conflict:  # a worker that was frozen has just reported it
             return

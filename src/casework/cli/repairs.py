@@ -38,8 +38,10 @@ def _where(cli: Invocation) -> list[str]:
 
 
 def commands(cli: Invocation, run: Run, call: Call) -> dict[str, str]:
-    """A command line for each verdict. It names the call, so a later doubt is never hit instead."""
-    where, lines = ["--call", str(call.id), *_where(cli)], {}
+    """A command line for each verdict. It names the doubt, so a later one is never hit instead."""
+    about = {"--call": call.id, "--attempt": len(call.attempts), "--doubt": call.doubt}
+    named = [word for option, value in about.items() if value for word in (option, str(value))]
+    where, lines = [*named, *_where(cli)], {}
     for verdict, reason in _REASONS.items():
         words = ["casework", "runs", "repair", run.id, verdict, *where, "--reason", reason]
         if verdict == "succeeded":
@@ -57,6 +59,7 @@ def explain(cli: Invocation, run: Run, call: Call) -> None:
             call.kind: call.name,
             "arguments": None if call.arguments is None else inline(call.arguments),
             "key": call.key,
+            "attempt": len(call.attempts) or None,
             "receipt": None if call.receipt is None else inline(call.receipt),
             "external id": ", ".join(filter(None, (a.external_id for a in call.attempts))) or None,
         }

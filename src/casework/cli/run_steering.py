@@ -59,9 +59,19 @@ async def repair(
     call: Annotated[
         int | None, typer.Option(metavar="N", help="Which call, if several are in doubt.")
     ] = None,
+    attempt: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Which attempt. Needed if the call has had a verdict."),
+    ] = None,
+    doubt: Annotated[
+        str | None, typer.Option(metavar="ID", help="Which doubt, as `runs show` names it.")
+    ] = None,
     by: By = None,
 ) -> None:
     """Settle a call in doubt.
+
+    `runs show` prints this command with --call, --attempt and --doubt filled in, so that it is
+    refused once the call has gone on to another doubt.
 
     \b
     succeeded  It happened. The workflow gets --result.
@@ -69,7 +79,9 @@ async def repair(
     retry      It did not happen. It is tried again.
     cancel     The call is abandoned, and the run is cancelled.
     """
-    run = await cli.app.runs.repair(id, verdict, by=by, reason=reason, result=result, call=call)
+    run = await cli.app.runs.repair(
+        id, verdict, by=by, reason=reason, result=result, call=call, attempt=attempt, doubt=doubt
+    )
     report(cli, run)
 
 

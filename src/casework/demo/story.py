@@ -113,7 +113,7 @@ class Story:
         self._heading("Repair")
         receipt = next(each.receipt for each in self._bank.ledger() if each.invoice == _CHEQUE)
         self._say.text(f"We find the cheque in the bank's ledger as {receipt}, and say so:")
-        command = ["runs", "repair", self._runs[_CHEQUE], "succeeded"]
+        command = ["runs", "repair", self._runs[_CHEQUE], "succeeded", "--attempt", "1"]
         details = ["--result", json.dumps(receipt), "--reason", "seen in the ledger"]
         self._say.text()
         self._say.verbatim(f"  casework {shlex.join(command)} \\")

@@ -12,7 +12,7 @@ from casework.journal import ledger, rows
 from casework.journal.calls import AttemptState, CallState, CallStatus
 from casework.journal.entries import CallKind, Cause, Entry, Gate, Kind, Seen
 from casework.journal.rows import RunRow
-from casework.runs import outputs
+from casework.runs import outputs, repair
 from casework.runs.records import Attempt, Call, Grounds, Intervention
 
 #: The name of the call that `ctx.record` makes.
@@ -51,7 +51,9 @@ def calls(tx: Transaction, row: RunRow) -> list[Call]:
     state, _ = ledger.load(tx, row, payloads=True)
     external_ids = outputs.external_ids(tx, row)
     return [
-        _call(call, f"call {call.id} of run {row.id}", external_ids)
+        _call(
+            call, f"call {call.id} of run {row.id}", external_ids, repair.doubt_of(row, state, call)
+        )
         for call in state.calls.values()
     ]
 
@@ -100,6 +102,7 @@ def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
                     force=entry.facts.get("force", False),
                     rejected=body.get("rejected"),
                     detail=_detail(entry),
+                    attempt=entry.facts.get("on_attempt"),
                 )
             )
     return found
@@ -128,7 +131,9 @@ def _failure(call: CallState) -> bytes | None:
     return ending.body or call.error if ending and ending.kind is Kind.FAILED else call.error
 
 
-def _call(call: CallState, name: str, external_ids: dict[tuple[int, int], str]) -> Call:
+def _call(
+    call: CallState, name: str, external_ids: dict[tuple[int, int], str], doubt: str | None
+) -> Call:
     made = codec.parse(call.made.body, name) if call.made.body else {}  # none once erased
     ending, failure = call.ending, _failure(call)
     arguments = None
@@ -160,6 +165,7 @@ def _call(call: CallState, name: str, external_ids: dict[tuple[int, int], str]) 
         label=call.made.facts.get("label"),
         approved_by=call.approved_by,
         waits_for=call.gate and str(call.gate),
+        doubt=doubt,
     )
 
 

@@ -91,6 +91,8 @@ class Call:
     approved_by: str | None
     #: `"approval"` or `"locks"`, while its next attempt waits for that.
     waits_for: str | None
+    #: While it can be repaired, names this very doubt. Give it to `runs.repair`.
+    doubt: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ class Intervention:
     rejected: str | None = None
     #: What a raised limit, a move or a grant changed.
     detail: str | None = None
+    #: The attempt that a repair's verdict was about.
+    attempt: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
-"""An operator's verdict on a call in doubt."""
+"""An operator's verdict on a call in doubt.
+
+What the operator found out holds for the doubt that they looked at, and for no later one.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 from casework import codec
 from casework.codec import fitting
@@ -19,31 +23,55 @@ from casework.runs.orders import Order
 ShapeOf = Callable[[str, bool], codec.Shape | None]
 
 
+class About(NamedTuple):
+    """What a verdict says that it is about."""
+
+    run_id: str
+    call: int | None
+    attempt: int | None
+    doubt: str | None
+
+
+def doubt_of(row: RunRow, state: Ledger, call: CallState) -> str | None:
+    """Tells apart what an attempt's number cannot: its submit and its job, a store and its copy."""
+    if not _is_open_to_repair(call, state):
+        return None
+    began = [attempt.start.at for attempt in call.attempts]
+    facts = f"{row.id} {call.id} {began} {call.receipts} {state.copied_at}"
+    return sha256(facts.encode()).hexdigest()[:8]
+
+
 def repair(
     tx: Transaction,
     row: RunRow,
     order: Order,
     verdict: Verdict,
     *,
-    call_id: int | None,
+    about: About,
     result: Any,
     shape_of: ShapeOf,
 ) -> None:
     if row.erased:
         raise rows.forgotten(row.id)
+    if about.attempt is not None and row.id != about.run_id:
+        problem = f"run {about.run_id} has restarted as run {row.id}, whose attempts are others"
+        raise Conflict(f"{problem}: look at that run, and name it", run_id=row.id)
     state, _ = ledger.load(tx, row, payloads=True)
-    call = _choose(row, state, call_id)
+    call = _choose(row, state, about.call)
     body = {"reason": order.reason}
     is_open = _is_open_to_repair(call, state)
+    if is_open:
+        _require_current(row, state, call, about)
     if verdict is Verdict.SUCCEEDED and (is_open or _ruled(call, verdict)):
         observed = call.receipt is not None and (is_open or call.repair is not call.receipt)
         body["result"] = _fitting(call, result, shape_of(call.name, observed))
     if not is_open:
-        _require_repeat(row, call, verdict, body.get("result"))
+        _require_repeat(row, call, verdict, body.get("result"), about.attempt)
         return
     if call.receipt:
         operations.forget(tx, (row.tenant, row.id, call.id))
-    facts = {"verdict": verdict, "by": order.by}
+    # The fact `attempt` would make it that attempt's own report.
+    facts = {"verdict": verdict, "by": order.by, "on_attempt": len(call.attempts)}
     reports.post(
         tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
     )
@@ -82,15 +110,49 @@ def _ruled(call: CallState, verdict: Verdict) -> bool:
     return call.repair is not None and call.repair.facts["verdict"] == verdict
 
 
-def _require_repeat(row: RunRow, call: CallState, verdict: Verdict, result: Any) -> None:
+def _require_current(row: RunRow, state: Ledger, call: CallState, about: About) -> None:
+    latest, earlier = len(call.attempts), call.repair
+    if about.attempt not in (None, latest):
+        why = f"the verdict is about attempt {about.attempt}"
+    elif about.doubt is not None:
+        if about.doubt == doubt_of(row, state, call):
+            return
+        why = "the verdict is about an earlier doubt"
+    elif earlier and about.attempt is None:
+        why = "it has had a verdict before, so the next must name its attempt"
+    elif earlier and earlier is call.receipt:
+        why = "its submit has had a verdict, so one on its job must name the call's `doubt` too"
+    else:
+        return
+    raise Conflict(
+        f"{call} of run {row.id} is now in doubt about attempt {latest}, and {why}."
+        " Look at the run again, and find out what happened this time",
+        run_id=row.id,
+        call=call.id,
+        expected=about.attempt,
+        actual=latest,
+    )
+
+
+def _require_repeat(
+    row: RunRow, call: CallState, verdict: Verdict, result: Any, attempt: int | None
+) -> None:
     if call.repair is None:
         problem = f"{call} of run {row.id} is not in doubt: its status is {call.status}"
         raise Conflict(problem, run_id=row.id, call=call.id)
-    if (
-        not _ruled(call, verdict)
-        or codec.parse(call.repair.body, str(call)).get("result") != result
-    ):
-        earlier, by = call.repair.facts["verdict"], call.repair.facts["by"]
+    earlier, by = call.repair.facts["verdict"], call.repair.facts["by"]
+    ruled_on = call.repair.facts.get("on_attempt", attempt)  # format 1 did not say
+    if attempt not in (None, ruled_on):
+        raise Conflict(
+            f"attempt {attempt} of {call} of run {row.id} is not in doubt:"
+            f" attempt {ruled_on} was repaired as {earlier} by {by}",
+            run_id=row.id,
+            call=call.id,
+            verdict=earlier,
+            expected=attempt,
+            actual=ruled_on,
+        )
+    if earlier != verdict or codec.parse(call.repair.body, str(call)).get("result") != result:
         raise Conflict(
             f"{call} of run {row.id} was already repaired as {earlier} by {by}"
             + (", with another result" if earlier == verdict else ""),

@@ -12,7 +12,7 @@ from casework.errors import Invalid, WrongRole
 from casework.journal import rows
 from casework.journal.entries import Verdict
 from casework.journal.rows import RunRow
-from casework.names import check_choice, check_count, check_name
+from casework.names import check_choice, check_count, check_name, check_optional_name
 from casework.runs import (
     control,
     copies,
@@ -63,9 +63,34 @@ class Runs(Looking):
         reason: str | None = None,
         result: Any = None,
         call: int | None = None,
+        attempt: int | None = None,
+        doubt: str | None = None,
     ) -> Run:
-        """Settles a call in doubt as `"succeeded"` (with `result`), `"failed"`, `"retry"` or
-        `"cancel"`. It needs a `reason`, and `call` if several are in doubt.
+        """Gives a verdict on the attempt of a call that is in doubt.
+
+        Repeating it changes nothing, and is refused once the call is in doubt again.
+
+        Args:
+            id: The run.
+            verdict: `"succeeded"`, `"failed"`, `"retry"` or `"cancel"`.
+            by: Who gives it.
+            reason: How you know. It is required.
+            result: For `"succeeded"`, what the call would have returned.
+            call: The call's id. It is needed if several are in doubt.
+            attempt: The number of the call's last attempt when you looked. It is needed if the
+                call has had a verdict before.
+            doubt: The call's `doubt` when you looked. It also tells an operation's submit from its
+                job, and a store from its restored copy. It is needed for a job whose submit has
+                had a verdict.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            Conflict: The call is not in doubt, or has gone on since the attempt or doubt named.
+            Invalid: An argument is malformed, or the result does not fit the call's annotation.
+            NotFound: There is no such run or call.
+            Forgotten: The run has been erased.
         """
         check_choice(verdict, Verdict, "the verdict")
         if reason is None:
@@ -74,11 +99,14 @@ class Runs(Looking):
             raise Invalid(f"only the verdict 'succeeded' takes a result, not '{verdict}'")
         if call is not None:
             check_count(call, "call", 1, 2**62)
+        if attempt is not None:
+            check_count(attempt, "attempt", 1, 2**62)
+        about = repair.About(id, call, attempt, check_optional_name(doubt, "the doubt"))
 
         def work(tx: Transaction, row: RunRow, order: Order) -> None:
             shape_of = self._annotations.call_result
             repair.repair(
-                tx, row, order, Verdict(verdict), call_id=call, result=result, shape_of=shape_of
+                tx, row, order, Verdict(verdict), about=about, result=result, shape_of=shape_of
             )
 
         return await self._steer(id, by, reason, work)

@@ -137,6 +137,8 @@ async def _repair(visit: Visit) -> Done:
         visit.id,
         verdict,
         call=whole_number(visit.about("call"), "the call"),
+        attempt=whole_number(visit.about("attempt"), "the attempt") or None,
+        doubt=visit.about("doubt") or None,
         result=read_json(typed, "the result") if typed else None,
         **_account(visit),
     )

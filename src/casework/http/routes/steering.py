@@ -21,6 +21,8 @@ class Repair(Body):
     reason: str
     result: Any = None
     call: int | None = None
+    attempt: int | None = None
+    doubt: str | None = None
 
 
 class Move(Why):
@@ -67,7 +69,11 @@ async def retry(call: Calling, id: str, body: Why = NO_REASON) -> Run:
 
 @routes.post("/runs/{id}/repair", OPERATE)
 async def repair(call: Calling, id: str, body: Repair) -> Run:
-    """Settles a call in doubt. It needs `call` if there are several."""
+    """Settles a call in doubt.
+
+    Give its `call`, its last `attempt` and its `doubt` as the run's history showed them. If it has
+    gone on since, the answer is 409.
+    """
     return await call.app.runs.repair(id, by=call.by, **vars(body))
 
 
