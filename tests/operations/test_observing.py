@@ -297,6 +297,7 @@ async def test_a_verdict_on_a_submit_does_not_settle_its_job(app, t):
             await app.runs.repair(run.id, "retry", reason="not in the queue", **about)
     job = await only_call(app, run)
     await app.runs.repair(run.id, "retry", attempt=1, doubt=job.doubt, reason="the job is lost")
+    await t.idle()
     world.seen["job-2"] = Observation.unknown("that one too")
     await t.advance(120)
     with pytest.raises(Conflict, match="about attempt 2"):

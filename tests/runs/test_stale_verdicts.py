@@ -45,6 +45,19 @@ async def test_a_verdict_that_no_worker_has_read_yet_counts(app):
     assert len(pay.calls) == 2
 
 
+async def test_a_verdict_from_before_a_run_was_retried_leaves_the_new_doubt_open(app, worker):
+    run, pay = await start_in_doubt(app, RESET, retries=0)
+    await app.runs.repair(run.id, "failed", call=1, attempt=1, reason="not there")
+    await reaches(app, run, "failed")
+    await app.runs.retry(run.id)
+    await reaches(app, run, "needs_repair")
+    await app.runs.repair(run.id, "failed", call=1, attempt=1, reason="a harmless repeat")
+    with pytest.raises(Conflict, match="already repaired as failed"):
+        await app.runs.repair(run.id, "retry", call=1, attempt=1, reason="not there")
+    assert [call.status for call in await app.runs.history(run.id)] == ["failed", "in_doubt"]
+    assert len(pay.calls) == 2
+
+
 async def test_a_verdict_does_not_follow_a_run_that_has_restarted(app, worker):
     pay = scripted(app.effect, "pay", RESET, "paid", RESET, retries=0)
 
