@@ -129,8 +129,9 @@ class Decorators:
             A function with the same parameters, which is always awaited.
 
         Raises:
-            Invalid: The name is taken, an option is malformed, the function is a generator, or it
-                is annotated to return what cannot be stored.
+            Invalid: An option is malformed, the function is a generator, or it is annotated to
+                return what cannot be stored.
+            Conflict: Another function has the name.
         """
         options = _common(retries, backoff, timeout, ignore)
         return self._call_decorator(function, name, kind=CallKind.STEP, locks=locks, **options)
@@ -190,8 +191,9 @@ class Decorators:
             A function with the same parameters, which only workflow code may await.
 
         Raises:
-            Invalid: The name is taken, an option is malformed, `check` takes other arguments, or
-                the function is annotated to return what cannot be stored.
+            Invalid: An option is malformed, `check` takes other arguments, or the function is
+                annotated to return what cannot be stored.
+            Conflict: Another function has the name.
         """
         return self._call_decorator(function, name, kind=CallKind.EFFECT, **_effect(**options))
 
@@ -227,8 +229,8 @@ class Decorators:
             `CallFailed`.
 
         Raises:
-            Invalid: One of the three methods is missing, the name is taken, or an option is
-                malformed.
+            Invalid: One of the three methods is missing, or an option is malformed.
+            Conflict: Another function has the name.
         """
         site = Site(sys._getframe(1))
 
@@ -298,8 +300,9 @@ class Decorators:
             The same function, to pass to `app.start` or `ctx.child`.
 
         Raises:
-            Invalid: The name is taken, an option is malformed, or the function is not an `async
-                def` with those parameters.
+            Invalid: An option is malformed, or the function is not an `async def` with those
+                parameters.
+            Conflict: Another function has the name.
         """
         if case is not None and not callable(case):
             raise Invalid("case must be a function from the input to (kind, keys)")

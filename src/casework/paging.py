@@ -35,7 +35,12 @@ class Listing(Sequence[T]):
 
 @dataclass(frozen=True)
 class Page(Listing[T]):
-    """Part of a listing. Pass `next` as `after=` for the rest; it is `None` on the last page."""
+    """Part of a listing. It can be used as the sequence of its items.
+
+    Attributes:
+        items: What is on this page.
+        next: Pass it as `after=` for the rest. It is `None` on the last page.
+    """
 
     items: tuple[T, ...]
     next: str | None = None

@@ -36,16 +36,40 @@ class Batches:
         key: Callable[[T], str],
         concurrency: int = 100,
     ) -> BatchReport:
-        """Starts a run for each item, `concurrency` at a time, and returns when none can move.
+        """Starts a run for each item, and returns when none can move.
 
         Workers do the work. To resume, call it again with the same id and all of the items.
+
+        Args:
+            workflow: The workflow, its name, or the name of a published graph.
+            items: The inputs, as any iterable, sync or async. It is read as it is needed.
+            id: The batch's name, of your own choosing.
+            key: Gives an item's run key. An item whose key has a run keeps that run.
+            concurrency: The most items that move at once.
+
+        Returns:
+            Where the items stand. One that fails or is invalid raises nothing, and is listed here.
+
+        Raises:
+            Conflict: The id belongs to a batch of another workflow.
+            NotFound: There is no such workflow.
         """
         if not callable(key):
             raise Invalid("key must be a function that gives an item's key")
         return await self._run(workflow, items, id, key, lambda item: item, concurrency)
 
     async def report(self, id: str) -> BatchReport:
-        """Where the batch's items stand now. Why one was invalid, only `run` can say."""
+        """Looks at a batch from anywhere, and starts nothing.
+
+        Args:
+            id: The batch's name, of your own choosing.
+
+        Returns:
+            Where its items stand now. Why one was invalid, only `run` can say.
+
+        Raises:
+            NotFound: There is no such batch.
+        """
         check_name(id, "the batch id")
         return await self._session.query(lambda tx, scope: store.report(tx, scope.tenant, id))
 

@@ -29,15 +29,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class CaseFile:
-    """What `cases.export` gives and `cases.restore` takes. Runs are named, not included."""
+    """What `cases.export` gives and `cases.restore` takes. Runs are named, not included.
+
+    Attributes:
+        case: The case itself.
+        held_keys: Those of its keys that it holds now.
+        deadlines: All of its deadlines.
+        attachments: The content of each attachment.
+        history: The events that a log gave it.
+        subject_digest: So that erasing its subject finds the restored case too.
+    """
 
     case: Case
-    #: Those of its keys that it holds now.
     held_keys: tuple[tuple[str, str], ...]
     deadlines: tuple[Deadline, ...] = ()
     attachments: tuple[bytes, ...] = ()
     history: tuple[LoggedEvent, ...] = ()
-    #: So that erasing its subject finds the restored case too.
     subject_digest: str | None = None
 
 

@@ -34,7 +34,14 @@ _STATUSES = Table.of("cases", "tenant id status", key=2)
 
 @dataclass(frozen=True)
 class LogTotals:
-    """Of the cases that a log names, whether this import or an earlier one brought them."""
+    """Counts for the cases that a log names, whether this import or an earlier one brought them.
+
+    Attributes:
+        cases: How many there are.
+        events: The events in their histories.
+        breached: Those whose deadline is breached.
+        open: Those that are not closed.
+    """
 
     cases: int
     events: int

@@ -52,7 +52,17 @@ class Cases:
         subject: str | None = None,
         at: datetime | None = None,
     ) -> Opening:
-        """The case of the first key that has one, or else a new case that holds all the keys."""
+        """Finds the case of the first key that has one, or else opens one with all the keys.
+
+        Args:
+            kind: What sort of matter it is, such as `"claim"`.
+            keys: Business keys, such as `{"claim": "C-1"}`, or pairs if a namespace repeats.
+            subject: Whom it is about, so that erasing that subject reaches it.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The case, and whether this call opened it.
+        """
         matter = store.Matter(
             check_name(kind, "the case's kind"),
             check_keys(keys),
@@ -70,7 +80,14 @@ class Cases:
         )
 
     async def find(self, keys: Keys) -> Case | None:
-        """The case of the first key that has one. It is never a closed case."""
+        """Looks a case up by its business keys.
+
+        Args:
+            keys: Business keys, such as `{"claim": "C-1"}`, or pairs if a namespace repeats.
+
+        Returns:
+            The case of the first key that has one, or `None`. It is never a closed case.
+        """
         pairs = check_keys(keys)
         return await self._session.read(
             Operation(
@@ -82,10 +99,34 @@ class Cases:
         )
 
     async def get(self, id: str) -> Case:
+        """Reads a case by its id.
+
+        Args:
+            id: The case's id.
+
+        Returns:
+            The case, also if it is closed.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         return await self._session.read(_on_case("get", id, store.get))
 
     async def put_state(self, id: str, state: Any, *, version: int) -> int:
-        """Replaces the state if `version` is still the current one, and returns the next."""
+        """Replaces the case's state, unless somebody else has since you read it.
+
+        Args:
+            id: The case's id.
+            state: Any storable value. Models come back as dicts.
+            version: The case's `version`, as you read it.
+
+        Returns:
+            The next version.
+
+        Raises:
+            NotFound: There is no such case.
+            Conflict: `version` is no longer the current one.
+        """
         data = codec.store(state, None, "the case's state")
         check_count(version, "version", 0, 2**62)
         return await self._session.write(
@@ -99,7 +140,19 @@ class Cases:
         )
 
     async def set_status(self, id: str, status: str) -> Case:
-        """`"closed"` closes the case. Any other status reopens a closed one."""
+        """Says where the case stands.
+
+        Args:
+            id: The case's id.
+            status: A `CaseStatus`. `"closed"` closes the case, and any other reopens a closed one.
+
+        Returns:
+            The case as it is now.
+
+        Raises:
+            NotFound: There is no such case.
+            Outstanding: It is to be closed while a deadline is pending or warned.
+        """
         wanted = check_choice(status, CaseStatus, "the status")
 
         def work(tx: Transaction, scope: Scope) -> Case:
@@ -110,7 +163,18 @@ class Cases:
         return await self._session.write(Operation("cases.set_status", arguments, _RECORDS, work))
 
     async def close(self, id: str) -> Case:
-        """Frees the case's keys. Raises `Outstanding` while a deadline is pending or warned."""
+        """Closes the case, which frees its keys for a new one.
+
+        Args:
+            id: The case's id.
+
+        Returns:
+            The closed case.
+
+        Raises:
+            NotFound: There is no such case.
+            Outstanding: A deadline is still pending or warned.
+        """
         return await self.set_status(id, CaseStatus.CLOSED)
 
     async def list(
@@ -121,6 +185,17 @@ class Cases:
         limit: int = 100,
         after: str | None = None,
     ) -> Page[Case]:
+        """Lists the tenant's cases.
+
+        Args:
+            status: Only those with this `CaseStatus`.
+            order: `"newest"` first, or by `"id"`, as for an export.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of cases.
+        """
         wanted = None if status is None else str(check_choice(status, CaseStatus, "the status"))
         check_choice(order, ("newest", "id"), "order")
         return await self._session.read(
@@ -133,35 +208,98 @@ class Cases:
         )
 
     async def census(self, *, at: datetime | None = None) -> Census:
+        """Counts the work that is open or late.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The counts, for the whole tenant.
+        """
         operation = Operation("cases.census", {}, _RECORDS, listing.census, at=at)
         return await self._session.read(operation)
 
     async def attach_run(self, id: str, run_id: str) -> bool:
-        """Whether the run was new to the case. If not, it keeps its first place."""
+        """Adds a run to the case's `runs`.
+
+        Args:
+            id: The case's id.
+            run_id: The run's id.
+
+        Returns:
+            Whether the run was new to the case. If not, it keeps its first place.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         check_name(run_id, "the run id")
         return await self._session.write(
             _on_case("attach_run", id, partial(links.attach_run, run_id=run_id), run=run_id)
         )
 
     async def detach_run(self, id: str, run_id: str) -> bool:
-        """Whether the run was attached."""
+        """Takes a run out of the case's `runs`.
+
+        Args:
+            id: The case's id.
+            run_id: The run's id.
+
+        Returns:
+            Whether the run was attached.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         check_name(run_id, "the run id")
         return await self._session.write(
             _on_case("detach_run", id, partial(links.detach_run, run_id=run_id), run=run_id)
         )
 
     async def attach(self, id: str, data: bytes) -> str:
-        """Stores up to 16 MiB under their SHA-256, which it returns."""
+        """Keeps a document with the case.
+
+        Args:
+            id: The case's id.
+            data: Its content, of up to 16 MiB.
+
+        Returns:
+            Its SHA-256, by which `attachment` reads it.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         digest = sha256(links.check_attachment(data)).hexdigest()
         return await self._session.write(
             _on_case("attach", id, partial(links.attach, data=data), digest=digest)
         )
 
     async def attachments(self, id: str) -> builtins.list[str]:
-        """The digests of the case's attachments, oldest first."""
+        """Lists the case's attachments.
+
+        Args:
+            id: The case's id.
+
+        Returns:
+            Their digests, oldest first.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         return await self._session.read(_on_case("attachments", id, links.attachments))
 
     async def attachment(self, id: str, digest: str) -> bytes:
+        """Reads an attachment.
+
+        Args:
+            id: The case's id.
+            digest: What `attach` returned.
+
+        Returns:
+            Its content.
+
+        Raises:
+            NotFound: There is no such case, or it has no such attachment.
+        """
         check_name(digest, "the digest")
         return await self._session.read(
             _on_case("attachment", id, partial(links.attachment, digest=digest), digest=digest)
@@ -170,7 +308,19 @@ class Cases:
     async def history(
         self, id: str, *, limit: int = 1000, after: str | None = None
     ) -> Page[LoggedEvent]:
-        """The events that an imported log gave the case, by time."""
+        """Lists the events that an imported log gave the case.
+
+        Args:
+            id: The case's id.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, by time.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         return await self._session.read(
             _on_case(
                 "history",
@@ -182,10 +332,32 @@ class Cases:
         )
 
     async def export(self, id: str) -> CaseFile:
+        """Gathers a whole case, to carry it to another store.
+
+        Args:
+            id: The case's id.
+
+        Returns:
+            What `restore` takes. It names the case's runs, and does not include them.
+
+        Raises:
+            NotFound: There is no such case.
+        """
         return await self._session.read(_on_case("export", id, files.export))
 
     async def restore(self, file: CaseFile) -> Case:
-        """Imports a whole case. Refuses an id that exists, and a key that another case holds."""
+        """Imports a whole case, under its own id.
+
+        Args:
+            file: What `export` gave.
+
+        Returns:
+            The case.
+
+        Raises:
+            Conflict: Its id exists, or another case holds one of its keys.
+            Invalid: The file contradicts itself.
+        """
         file = codec.Shape(CaseFile).conform(file, "the case file")
         files.check(file)
 

@@ -7,7 +7,15 @@ from typing import Any
 
 
 class CaseStatus(StrEnum):
-    """Where a case stands."""
+    """Where a case stands. You set it, but for the escalation that a breach causes.
+
+    Attributes:
+        OPEN: It is being worked on.
+        AWAITING_EXTERNAL: It waits for another party.
+        AWAITING_HUMAN: It waits for one of your people.
+        ESCALATED: It needs attention, as after a breached deadline.
+        CLOSED: It is done, and holds no keys.
+    """
 
     OPEN = "open"
     AWAITING_EXTERNAL = "awaiting_external"
@@ -18,7 +26,18 @@ class CaseStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Case:
-    """`keys` lists every key that it ever had, and `runs` its runs in the order of attaching."""
+    """A matter, such as a claim, that outlives any one run.
+
+    Attributes:
+        id: Its id.
+        kind: What sort of matter it is.
+        status: Where it stands.
+        keys: Every business key that it ever had, as `(namespace, value)`.
+        state: What `put_state` last stored, as plain data.
+        version: The state's version, to pass to `put_state`.
+        opened_at: When it was opened.
+        runs: The ids of its runs, in the order of attaching.
+    """
 
     id: str
     kind: str
@@ -32,7 +51,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Opening:
-    """The case that holds the keys. `opened` is false if it was there already."""
+    """What `cases.open` gives.
+
+    Attributes:
+        case: The case that holds the keys.
+        opened: False if it was there already.
+    """
 
     case: Case
     opened: bool
@@ -40,7 +64,14 @@ class Opening:
 
 @dataclass(frozen=True)
 class Census:
-    """Cases that are not closed, outstanding deadlines past due, and unacknowledged breaches."""
+    """How much of a tenant's work is open or late.
+
+    Attributes:
+        open: Cases that are not closed.
+        oldest_age: The age of the oldest of those, if there is one.
+        due: Outstanding deadlines that are past due.
+        breached: Breaches that nobody has acknowledged.
+    """
 
     open: int
     oldest_age: timedelta | None
@@ -50,7 +81,15 @@ class Census:
 
 @dataclass(frozen=True)
 class LoggedEvent:
-    """A row of an imported event log. `attributes` holds its other columns."""
+    """A row of an imported event log.
+
+    Attributes:
+        id: Its id within the case.
+        at: When it happened.
+        activity: What happened.
+        actor: Who did it, if the log says.
+        attributes: The row's other columns.
+    """
 
     id: str
     at: datetime

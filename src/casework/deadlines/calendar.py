@@ -16,10 +16,19 @@ _MAX_DAYS = 36_500
 
 
 class Calendar:
-    """A time zone, a weekend, a country's public holidays, further closed days and a closing hour.
+    """Turns a number of days, or of working days, into an instant.
 
-    `weekend` names days (`"fri"`, or 0 for Monday). It defaults to the country's, or else to
-    Saturday and Sunday.
+    Args:
+        tz: The time zone in which days begin, such as `"Europe/Berlin"`.
+        country: The code of the country whose public holidays count, such as `"DE"`.
+        subdivision: The code of its state or province.
+        weekend: The free days, as names (`"fri"`) or numbers (0 for Monday). It defaults to the
+            country's, or else to Saturday and Sunday.
+        closed: Further dates on which nobody works.
+        closing_hour: An hour or a `time`, which every result takes.
+
+    Raises:
+        Invalid: The zone, the place or a day is not known.
     """
 
     def __init__(
@@ -64,6 +73,17 @@ class Calendar:
         return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def is_working_day(self, day: date) -> bool:
+        """Looks one date up.
+
+        Args:
+            day: The local date.
+
+        Returns:
+            False on a weekend, a public holiday or a closed day.
+
+        Raises:
+            Invalid: The country's holidays are not known for that year.
+        """
         public = self._holidays
         if public is not None and not public.start_year <= day.year <= public.end_year:
             raise Invalid(f"the public holidays of {public.country} are not known for {day.year}")
@@ -78,9 +98,20 @@ class Calendar:
     def add(
         self, instant: datetime, *, working_days: int | None = None, days: int | None = None
     ) -> datetime:
-        """So many working days or calendar days later, or earlier if negative.
+        """Counts days on from an instant, or back if their number is negative.
 
         The first day does not count. The local time of day is kept, unless there is a closing hour.
+
+        Args:
+            instant: Where to start, with a time zone.
+            working_days: How many working days.
+            days: How many calendar days instead. The result may be a closed day.
+
+        Returns:
+            The instant, in the calendar's zone.
+
+        Raises:
+            Invalid: Both numbers or neither are given, or a year's holidays are not known.
         """
         from_datetime(instant, "the instant")
         if (working_days is None) == (days is None):

@@ -41,9 +41,21 @@ class Deadlines:
         warn_at: datetime | Duration | None = None,
         calendar: Calendar | None = None,
     ) -> Deadline:
-        """Registers a deadline. The first registration of a name stands, and is returned.
+        """Registers a deadline. The first registration of a name stands.
 
-        A duration counts from now. `calendar` records which calendar gave `due`.
+        Args:
+            case_id: The id of the case.
+            name: The deadline's name in that case.
+            due: An instant, or a duration from now.
+            warn_at: When it becomes `warned`, likewise.
+            calendar: Records which calendar gave `due`.
+
+        Returns:
+            The deadline, as it was first registered.
+
+        Raises:
+            NotFound: There is no such case.
+            Conflict: The case is closed.
         """
         which = check_deadline(case_id, name)
         due_at = check_when(due, "due")
@@ -63,6 +75,18 @@ class Deadlines:
         return await self._session.write(Operation("deadlines.add", which, DEADLINE, work))
 
     async def get(self, case_id: str, name: str) -> Deadline:
+        """Reads one deadline.
+
+        Args:
+            case_id: The id of the case.
+            name: The deadline's name in that case.
+
+        Returns:
+            The deadline.
+
+        Raises:
+            NotFound: The case has no such deadline.
+        """
         return await self._session.read(
             Operation(
                 "deadlines.get",
@@ -73,11 +97,37 @@ class Deadlines:
         )
 
     async def meet(self, case_id: str, name: str, *, at: datetime | None = None) -> Deadline:
-        """Returns the deadline as `met`, or as `breached` if this comes after its due instant."""
+        """Records that what was due has been done.
+
+        Args:
+            case_id: The id of the case.
+            name: The deadline's name in that case.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The deadline as `met`, or as `breached` if this comes after its due instant.
+
+        Raises:
+            NotFound: The case has no such deadline.
+            AlreadyFinal: It has been cancelled.
+        """
         return await self._end("deadlines.meet", case_id, name, DeadlineState.MET, at)
 
     async def cancel(self, case_id: str, name: str, *, at: datetime | None = None) -> Deadline:
-        """Returns it as `cancelled`, or as `breached` if this comes after its due instant."""
+        """Records that a deadline no longer applies.
+
+        Args:
+            case_id: The id of the case.
+            name: The deadline's name in that case.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The deadline as `cancelled`, or as `breached` if this comes after its due instant.
+
+        Raises:
+            NotFound: The case has no such deadline.
+            AlreadyFinal: It has been met.
+        """
         return await self._end("deadlines.cancel", case_id, name, DeadlineState.CANCELLED, at)
 
     async def _end(
@@ -97,7 +147,22 @@ class Deadlines:
         note: str | None = None,
         at: datetime | None = None,
     ) -> bool:
-        """Accounts for a breach. The first account stands; a later one returns `False`."""
+        """Accounts for a breach, which takes it off the list of `breached`.
+
+        Args:
+            case_id: The id of the case.
+            name: The deadline's name in that case.
+            by: Who accounts for it.
+            note: What they have to say.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            False if somebody already has. The first account stands.
+
+        Raises:
+            NotFound: The case has no such deadline.
+            Conflict: The deadline is not breached.
+        """
         account = {
             "by": check_name(by, "by"),
             "note": check_optional_name(note, "the note", MAX_NOTE_BYTES),
@@ -115,7 +180,16 @@ class Deadlines:
     async def list(
         self, case_id: str, *, limit: int = 1000, after: str | None = None
     ) -> Page[Deadline]:
-        """A case's deadlines, by due instant."""
+        """Lists a case's deadlines, in any state.
+
+        Args:
+            case_id: The id of the case.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, by due instant.
+        """
         arguments = {"case_id": check_name(case_id, "the case id"), "limit": check_limit(limit)}
         return await self._session.read(
             Operation(
@@ -129,7 +203,16 @@ class Deadlines:
     async def due(
         self, *, at: datetime | None = None, limit: int = 100, after: str | None = None
     ) -> Page[Deadline]:
-        """Outstanding deadlines whose warning or due instant has come, the earliest first."""
+        """Lists the outstanding deadlines whose warning or due instant has come.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, the earliest first.
+        """
         return await self._session.read(
             Operation(
                 "deadlines.due",
@@ -141,7 +224,15 @@ class Deadlines:
         )
 
     async def breached(self, *, limit: int = 100, after: str | None = None) -> Page[Deadline]:
-        """Breaches that nobody has acknowledged, longest overdue first."""
+        """Lists the breaches that nobody has acknowledged, those of closed cases too.
+
+        Args:
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, longest overdue first.
+        """
         return await self._session.read(
             Operation(
                 "deadlines.breached",
@@ -152,5 +243,12 @@ class Deadlines:
         )
 
     async def sweep(self, *, at: datetime | None = None) -> DeadlineSweep:
-        """Warns and breaches all that are due, in small transactions."""
+        """Warns and breaches all that are due, in small transactions, as workers do.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            What this sweep did.
+        """
         return await sweep_all(self._session, "deadlines.sweep", store.sweep, DeadlineSweep, at)

@@ -6,7 +6,15 @@ from enum import StrEnum
 
 
 class DeadlineState(StrEnum):
-    """`met`, `breached` and `cancelled` are final."""
+    """Where a deadline stands. `met`, `breached` and `cancelled` are final.
+
+    Attributes:
+        PENDING: It is outstanding.
+        WARNED: It is outstanding, and its warning has come.
+        MET: It was met in time.
+        BREACHED: Its due instant passed first.
+        CANCELLED: It was withdrawn in time.
+    """
 
     PENDING = "pending"
     WARNED = "warned"
@@ -17,7 +25,14 @@ class DeadlineState(StrEnum):
 
 @dataclass(frozen=True)
 class Acknowledgement:
-    """Somebody's account of a breach. `recorded_at` differs from `at` if it was backdated."""
+    """Somebody's account of a breach.
+
+    Attributes:
+        by: Who gave it.
+        note: What they said.
+        at: When they gave it.
+        recorded_at: When it was written, which differs from `at` if it was backdated.
+    """
 
     by: str
     note: str | None
@@ -27,13 +42,24 @@ class Acknowledgement:
 
 @dataclass(frozen=True)
 class Deadline:
-    """`recorded_at` is when its end was written, which differs from `ended_at` if backdated."""
+    """An instant by which something in a case must be done.
+
+    Attributes:
+        case_id: The id of its case.
+        name: Its name, which is unique in that case.
+        due: The last instant that is in time.
+        warn_at: When it becomes `warned`, if ever.
+        calendar: The digest of the calendar that gave `due`.
+        state: Where it stands.
+        ended_at: When it ended, if it has.
+        recorded_at: When its end was written, which differs from `ended_at` if backdated.
+        acknowledgement: The account of its breach, if there is one.
+    """
 
     case_id: str
     name: str
     due: datetime
     warn_at: datetime | None
-    #: The digest of the calendar that gave `due`.
     calendar: str | None
     state: DeadlineState
     ended_at: datetime | None = None
@@ -43,7 +69,13 @@ class Deadline:
 
 @dataclass(frozen=True)
 class DeadlineSweep:
-    """What this sweep did itself, and the rows that it could not read."""
+    """What one sweep did itself.
+
+    Attributes:
+        warned: How many deadlines it warned.
+        breached: How many it breached.
+        unreadable: The rows that it could not read, and passed over.
+    """
 
     warned: int = 0
     breached: int = 0

@@ -19,7 +19,14 @@ from casework.journal.rows import LIVE, Cancel, RunRow
 
 @dataclass(frozen=True)
 class Stranded:
-    """A live run that this code could not carry on."""
+    """A live run that this code could not carry on.
+
+    Attributes:
+        tenant: The run's tenant.
+        run_id: Its id.
+        workflow: The name of its workflow.
+        reason: What does not fit.
+    """
 
     tenant: str
     run_id: str
@@ -29,7 +36,13 @@ class Stranded:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """True if no run is stranded. `foreign` counts runs of workflows that this app lacks."""
+    """What `app.check` found. It is true if no run is stranded.
+
+    Attributes:
+        checked: How many live runs were checked.
+        stranded: Those that this code could not carry on.
+        foreign: For each workflow that this app lacks, how many live runs it has.
+    """
 
     checked: int
     stranded: tuple[Stranded, ...]

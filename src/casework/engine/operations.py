@@ -17,7 +17,14 @@ T_co = TypeVar("T_co", covariant=True)
 
 @dataclass(frozen=True)
 class Observation(Generic[T_co]):
-    """What an operation's `observe` found. Make one with the methods below."""
+    """What an operation's `observe` found. Make one with the methods below.
+
+    Attributes:
+        state: The name of the method that made it.
+        result: The job's result, if it succeeded.
+        reason: Why it did not.
+        after: When to look again.
+    """
 
     state: str
     result: T_co | None = None
@@ -26,34 +33,83 @@ class Observation(Generic[T_co]):
 
     @staticmethod
     def running(*, after: Duration | None = None) -> "Observation[Never]":
-        """`after` says when to look again, in place of the operation's `every`."""
+        """Says that the job is still at work.
+
+        Args:
+            after: When to look again, in place of the operation's `every`.
+
+        Returns:
+            An observation that is no verdict, so the job is observed again.
+        """
         return Observation(Seen.RUNNING, after=after)
 
     @staticmethod
     def paused(*, after: Duration | None = None) -> "Observation[Never]":
+        """Says that the job is on hold, and may go on.
+
+        Args:
+            after: When to look again, in place of the operation's `every`.
+
+        Returns:
+            An observation that is no verdict, so the job is observed again.
+        """
         return Observation(Seen.PAUSED, after=after)
 
     @staticmethod
     def succeeded(result: T = None) -> "Observation[T]":  # type: ignore[assignment]
+        """Says that the job is done.
+
+        Args:
+            result: Its result, which must fit the annotation of `observe`.
+
+        Returns:
+            A verdict, on which the workflow gets the result.
+        """
         return Observation(Seen.SUCCEEDED, result)
 
     @staticmethod
     def failed(reason: str) -> "Observation[Never]":
-        """The workflow gets `CallFailed`."""
+        """Says that the job has failed for good.
+
+        Args:
+            reason: What went wrong, for the run's history.
+
+        Returns:
+            A verdict, on which the workflow gets `CallFailed`.
+        """
         return Observation(Seen.FAILED, reason=reason)
 
     @staticmethod
     def retryable(reason: str) -> "Observation[Never]":
-        """This job is over and did nothing, so a new one may be submitted, within `retries`."""
+        """Says that the job is over and did nothing.
+
+        Args:
+            reason: What went wrong, for the run's history.
+
+        Returns:
+            A verdict, on which a new job is submitted under a new key, within `retries`.
+        """
         return Observation(Seen.RETRYABLE, reason=reason)
 
     @staticmethod
     def cancelled() -> "Observation[Never]":
+        """Says that the job was stopped.
+
+        Returns:
+            A verdict, on which the workflow gets `CallFailed`, unless it had asked for the stop.
+        """
         return Observation(Seen.CANCELLED, reason="its job was cancelled")
 
     @staticmethod
     def unknown(reason: str) -> "Observation[Never]":
-        """Nobody can tell what became of the job. The run needs repair."""
+        """Says that nobody can tell what became of the job.
+
+        Args:
+            reason: What went wrong, for the run's history.
+
+        Returns:
+            A verdict, on which the run needs repair.
+        """
         return Observation(Seen.UNKNOWN, reason=reason)
 
 

@@ -16,8 +16,14 @@ Locks = Names | Callable[..., Names]
 class Approval:
     """Has a second person approve each call of an effect, with exactly its arguments.
 
-    `when` and `summary` may be functions of the call's arguments. Undecided after `due`, the call
-    is denied.
+    Args:
+        roles: The approver needs one of these. With none, anyone but the run's starter may.
+        when: Whether a call needs approval, or a function of its arguments that says so.
+        summary: The task's text, or a function of the arguments that gives it.
+        due: After so long without a decision, the call is denied.
+
+    Raises:
+        Invalid: An argument is malformed.
     """
 
     roles: tuple[str, ...]

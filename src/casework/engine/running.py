@@ -31,28 +31,53 @@ class CurrentCall:
 
     @property
     def attempt(self) -> int:
+        """The number of this attempt, from 1."""
         return self._origin.attempt
 
     @property
     def run_id(self) -> str:
+        """The id of the run that made the call."""
         return self._origin.run_id
 
     @property
     def tenant(self) -> str:
+        """That run's tenant."""
         return self._origin.tenant
 
     def spend(self, amount: Decimal | float) -> None:
-        """Adds to the run's `spent`, in a unit of your own, when the attempt ends."""
+        """Adds to the run's `spent` when the attempt ends, so a crash loses it.
+
+        Args:
+            amount: What the attempt has cost, in a unit of your own.
+
+        Raises:
+            Invalid: The amount is negative, or is no number.
+        """
         exact = check_amount(amount, "the amount")
         with _among_threads:
             self._spent += exact
 
     def emit(self, value: Any) -> None:
-        """Gives a value to whoever reads `app.runs.stream`. It is stored before the result."""
+        """Gives a value to whoever reads `app.runs.stream`. It is stored before the result.
+
+        Args:
+            value: Any storable value, such as a piece of a model's answer.
+
+        Raises:
+            Invalid: The value cannot be stored.
+            Unavailable: The database has fallen too far behind.
+        """
         self._open_outbox().emit(codec.store(value, None, "the emitted value"))
 
     def link(self, external_id: str) -> None:
-        """Ties this attempt to its id in the outside system, for `app.runs.linked`."""
+        """Ties this attempt to its id in the outside system, for `app.runs.linked`.
+
+        Args:
+            external_id: That id, such as a payment's.
+
+        Raises:
+            Conflict: This attempt already has another.
+        """
         self._open_outbox().link(check_name(external_id, "the external id"))
 
     def _open_outbox(self) -> Outbox:
@@ -72,7 +97,14 @@ current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("ca
 
 
 def current_call() -> CurrentCall:
-    """Inside a step, an effect or a check of a run, that call."""
+    """Tells a step, an effect or a check which call it is serving.
+
+    Returns:
+        That call, whose `key` is the idempotency key to send.
+
+    Raises:
+        Invalid: No call of a run is at work here.
+    """
     call = current.get()
     if call is None:
         raise Invalid("current_call() works only inside a step, an effect or a check of a run")

@@ -74,13 +74,37 @@ class _Holdable:
     _lock: ClassVar[Callable[[Transaction, str, str], object]]
 
     async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
-        """Blocks every way of erasing it. False if it was held already; that hold stands."""
+        """Places a legal hold, which blocks every way of erasing or pruning it.
+
+        Args:
+            id: The id of the run or the case.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why it must be kept. It is required.
+
+        Returns:
+            False if it was held already. That hold stands.
+
+        Raises:
+            NotFound: It does not exist.
+        """
         return await self._change_hold(id, check_hold(by, reason), holds.place)
 
     async def release_hold(
         self, id: str, *, by: str | None = None, reason: str | None = None
     ) -> bool:
-        """Whether it was held."""
+        """Lifts its legal hold.
+
+        Args:
+            id: The id of the run or the case.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            Whether it was held.
+
+        Raises:
+            NotFound: It does not exist.
+        """
         return await self._change_hold(id, Account.of(by, reason), holds.lift)
 
     async def _change_hold(self, thing: str, account: Account, change: Callable[..., bool]) -> bool:
@@ -104,12 +128,37 @@ class Runs(steering.Runs, _Holdable):
         self._direct = session
 
     async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
-        """Erases the payloads and tasks of a finished run and its descendants. Its chain stays."""
+        """Erases the payloads and tasks of a finished run and its descendants. Its chain stays.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            NotFound: There is no such run.
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
+        """
         gather = _run_tree(id)
         return await _erase(self._direct, Account.of(by, reason), gather)
 
     async def preview_erasure(self, id: str) -> Erased:
-        """What `erase` would erase now. Raises as it would."""
+        """Shows what `erase` would erase now, and changes nothing.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            The ids of all that would lose its content.
+
+        Raises:
+            NotFound: There is no such run.
+            OnHold: A legal hold would block the erasure.
+        """
         return await _preview(self._direct, _run_tree(id))
 
 
@@ -119,7 +168,21 @@ class RunCases(cases_part.Cases):
     async def erase_attachment(
         self, id: str, digest: str, *, by: str | None = None, reason: str | None = None
     ) -> bool:
-        """Whether the case had it. Another case's copy stays whole."""
+        """Erases one attachment. Another case's copy stays whole.
+
+        Args:
+            id: The case's id.
+            digest: What `attach` returned.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            Whether the case had it.
+
+        Raises:
+            NotFound: There is no such case.
+            OnHold: The case is on legal hold.
+        """
         arguments = {
             "id": check_name(id, "the case id"),
             "digest": check_name(digest, "the digest"),
@@ -151,7 +214,21 @@ class Cases(RunCases, LogImport, _Holdable):
         self._direct = session
 
     async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
-        """Erases the case's state, keys, attachments, history and tasks, and its runs' payloads."""
+        """Erases the case's state, keys, attachments, history and tasks, and its runs' payloads.
+
+        Args:
+            id: The case's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            NotFound: There is no such case.
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
+        """
         check_name(id, "the case id")
 
         def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
@@ -171,7 +248,22 @@ class Events(events_part.Events):
     async def erase(
         self, id: str, *, source: str = "app", by: str | None = None, reason: str | None = None
     ) -> Erasure:
-        """Erases an event's payload and keys. Its identity stays, so a repeat is a duplicate."""
+        """Erases an event's payload and keys. Its identity stays, so a repeat is a duplicate.
+
+        Args:
+            id: The event's id.
+            source: The event's source.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            NotFound: There is no such event.
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
+        """
         identity = check_name(source, "the source"), check_name(id, "the event's id")
 
         def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
@@ -187,11 +279,30 @@ class Erasures:
         self._session = session
 
     async def get(self, id: str) -> Erasure:
+        """Reads the receipt of an erasure.
+
+        Args:
+            id: The receipt's id.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            NotFound: There is no such receipt.
+        """
         check_name(id, "the erasure's id")
         return await self._session.query(lambda tx, scope: receipts.get(tx, scope.tenant, id))
 
     async def list(self, *, limit: int = 100, after: str | None = None) -> Page[Erasure]:
-        """Newest first."""
+        """Lists the receipts of the tenant's erasures.
+
+        Args:
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, newest first.
+        """
         check_limit(limit)
         return await self._session.query(
             lambda tx, scope: receipts.page(tx, scope.tenant, limit, after)
@@ -200,14 +311,33 @@ class Erasures:
     async def holds(
         self, *, released: bool = False, limit: int = 100, after: str | None = None
     ) -> Page[Hold]:
-        """The holds in force, oldest first; with `released`, the lifted ones too."""
+        """Lists the legal holds that are in force.
+
+        Args:
+            released: Lists the lifted ones too.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, oldest first.
+        """
         check_limit(limit)
         return await self._session.query(
             lambda tx, scope: holds.page(tx, scope.tenant, limit, after, released=released)
         )
 
     async def preview(self, subject: str) -> Erased:
-        """What `app.erase_subject` would erase now. Raises `OnHold` as it would."""
+        """Shows what `app.erase_subject` would erase now, and changes nothing.
+
+        Args:
+            subject: Whom to erase.
+
+        Returns:
+            The ids of all that would lose its content.
+
+        Raises:
+            OnHold: A legal hold would block the erasure.
+        """
         check_name(subject, "the subject")
         return await _preview(self._session, lambda tx, scope, plan: plan.add_subject(subject))
 

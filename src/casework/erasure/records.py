@@ -6,17 +6,25 @@ from datetime import datetime
 
 @dataclass(frozen=True)
 class Erased:
-    """What an erasure takes, by id. A memory's id maps to the versions that lose their content."""
+    """What an erasure takes, by id.
+
+    Attributes:
+        memories: For each memory, the versions that lose their content.
+        runs: The runs that lose their payloads.
+        cases: The cases that lose their contents.
+        attachments: For an attachment that is erased by itself, its case. A digest would confirm a
+            guess.
+        events: The events that lose their payload and keys, each by source and id.
+        tasks: The tasks that lose their contents.
+        pending: Live runs, whose payloads cannot be erased yet.
+    """
 
     memories: dict[str, tuple[int, ...]] = field(default_factory=dict)
     runs: tuple[str, ...] = ()
     cases: tuple[str, ...] = ()
-    #: For an attachment that is erased by itself, its case. A digest would confirm a guess.
     attachments: tuple[str, ...] = ()
-    #: Each by source and id.
     events: tuple[tuple[str, str], ...] = ()
     tasks: tuple[str, ...] = ()
-    #: Live runs, whose payloads cannot be erased yet.
     pending: tuple[str, ...] = ()
 
     @property
@@ -27,19 +35,37 @@ class Erased:
 
 @dataclass(frozen=True, kw_only=True)
 class Erasure(Erased):
-    """The receipt of an erasure. It holds no content."""
+    """The receipt of an erasure. It holds no content.
+
+    Attributes:
+        id: The receipt's id.
+        at: When it was done.
+        by: Who did it.
+        reason: Why.
+        scrubbed: False while SQLite's files may still hold traces. A worker then finishes the job.
+    """
 
     id: str
     at: datetime
     by: str
     reason: str | None
-    #: False while SQLite's files may still hold traces. A worker then finishes the job.
     scrubbed: bool
 
 
 @dataclass(frozen=True)
 class Hold:
-    """A legal hold on a memory, a run or a case."""
+    """A legal hold on a memory, a run or a case.
+
+    Attributes:
+        kind: `"memory"`, `"run"` or `"case"`.
+        id: The id of what is held.
+        by: Who placed the hold.
+        reason: Why.
+        at: When.
+        released_by: Who lifted it, if it has been lifted.
+        release_reason: Why they did.
+        released_at: When they did.
+    """
 
     kind: str
     id: str

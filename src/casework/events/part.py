@@ -40,9 +40,24 @@ class Events:
     ) -> Delivery:
         """Stores an event and hands it to the oldest run that waits for it, now or later.
 
-        Give an `id` whenever the sender may retry: a repeat is then a `duplicate`.
-        `to` names the one run that may have it, and follows its restarts. If that run ends
-        without taking it, it is a dead letter. A `broadcast` goes to every matching run.
+        Args:
+            kind: What happened, such as `"goods.received"`.
+            keys: Business keys that waits are matched by, such as `{"order": "A-1"}`.
+            payload: Any storable value.
+            id: Identifies it within its source. Give one whenever the sender may retry: a repeat is
+                then a `duplicate`.
+            source: Who sends it.
+            to: The id of the one run that may have it. It follows that run's restarts, and is a
+                dead letter if the run ends without taking it.
+            broadcast: Gives it to every matching run, once each.
+            keep_for: How long it is kept for a later wait, 30 days by default.
+            subject: Whom it is about, so that erasing that subject reaches it.
+
+        Returns:
+            What became of it.
+
+        Raises:
+            Invalid: It has both `to` and `broadcast`, or the payload cannot be stored.
         """
         kind, source = check_name(kind, "the event's kind"), check_name(source, "the source")
         event_id = check_optional_name(id, "the event's id")
@@ -93,7 +108,15 @@ class Events:
         )
 
     async def dead(self, *, limit: int = 100, after: str | None = None) -> Page[DeadLetter[Any]]:
-        """The events that no run claimed within their `keep_for`, longest dead first."""
+        """Lists the dead letters: events that no run claimed, and that are no longer on offer.
+
+        Args:
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, longest dead first.
+        """
         check_limit(limit)
         return await self._session.read(
             Operation(

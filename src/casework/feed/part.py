@@ -20,7 +20,16 @@ class Feed:
         self._session = session
 
     async def read(self, *, after: int = 0, kinds: Iterable[str] = (), limit: int = 100) -> Changes:
-        """The next changes after a position; with `kinds`, only those. Empty if there are none."""
+        """Reads the next changes, without waiting for more.
+
+        Args:
+            after: The `cursor` of the last read, or 0 for the beginning.
+            kinds: Only changes of these kinds, such as `"run.failed"`. By default all.
+            limit: The most to give, up to 1,000.
+
+        Returns:
+            The changes in order, and a cursor to go on from. It is empty if there are none.
+        """
         check_count(after, "after", 0, _LAST)
         wanted, session = check_names(kinds or (), "kinds"), self._session
         check_limit(limit)
@@ -35,11 +44,32 @@ class Feed:
             after = found.cursor
 
     async def checkpoint(self, name: str) -> Checkpoint:
+        """Reads how far a named reader has got.
+
+        Args:
+            name: The reader's name, of your own choosing.
+
+        Returns:
+            Its checkpoint, which is at 0 if it was never saved.
+        """
         check_name(name, "the checkpoint's name")
         return await self._session.query(lambda tx, scope: log.checkpoint(tx, scope.tenant, name))
 
     async def save(self, name: str, position: int, *, version: int) -> Checkpoint:
-        """Moves a checkpoint forward. `version` is the one that was read, or it is a `Conflict`."""
+        """Moves a checkpoint forward.
+
+        Args:
+            name: The reader's name, of your own choosing.
+            position: The position of the last change that was handled, or a `cursor`.
+            version: The checkpoint's `version`, as you read it.
+
+        Returns:
+            The checkpoint, with its next version.
+
+        Raises:
+            Conflict: The version is stale, or the position lies further back.
+            Invalid: The position lies past the end.
+        """
         check_name(name, "the checkpoint's name")
         check_count(position, "the position", 0, _LAST)
         check_count(version, "the version", 0, _LAST)
@@ -48,10 +78,20 @@ class Feed:
         )
 
     async def follow(self, name: str, *, kinds: Iterable[str] = ()) -> AsyncIterator[Change]:
-        """Every change from the checkpoint on, for ever.
+        """Follows the changes from a checkpoint on, for ever.
 
-        The checkpoint passes a change when you ask for the next, so after a crash or a `break`
-        the last one comes again.
+        The checkpoint passes a change when you ask for the next, so after a crash or a `break` the
+        last one comes again.
+
+        Args:
+            name: The reader's name, of your own choosing.
+            kinds: Only changes of these kinds, such as `"run.failed"`. By default all.
+
+        Yields:
+            Each change, in order.
+
+        Raises:
+            Conflict: Another follower with this name has moved the checkpoint.
         """
         wanted, saved = check_names(kinds or (), "kinds"), await self.checkpoint(name)
         while True:

@@ -8,7 +8,14 @@ from casework.paging import Listing
 
 @dataclass(frozen=True)
 class Change:
-    """`kind` is such as `run.failed`, and `id` names the run, task, case or erasure."""
+    """One line of the feed. It has no content: look that up by the id.
+
+    Attributes:
+        position: Its place in the tenant's order.
+        kind: What happened, such as `run.failed`.
+        id: The run, task, case, graph or erasure that it happened to.
+        at: When, which may be backdated. Only `position` gives the order.
+    """
 
     position: int
     kind: str
@@ -18,7 +25,12 @@ class Change:
 
 @dataclass(frozen=True)
 class Changes(Listing[Change]):
-    """Pass `cursor` as `after=` to go on. It moves past changes of other kinds too."""
+    """What one read of the feed found. It can be used as the sequence of its items.
+
+    Attributes:
+        items: The changes, in order.
+        cursor: Pass it as `after=` to go on. It moves past changes of other kinds too.
+    """
 
     items: tuple[Change, ...]
     cursor: int
@@ -26,7 +38,13 @@ class Changes(Listing[Change]):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """How far a named reader has got. One that was never saved has position and version 0."""
+    """How far a named reader has got. One that was never saved has position and version 0.
+
+    Attributes:
+        name: The reader's name.
+        position: The last position that it has handled.
+        version: What `feed.save` must be given.
+    """
 
     name: str
     position: int

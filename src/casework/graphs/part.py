@@ -92,53 +92,154 @@ class Graphs:
 
     @staticmethod
     def schema() -> dict[str, Any]:
-        """The JSON Schema of the graph format."""
+        """Describes the graph format, as for an editor or a model.
+
+        Returns:
+            Its JSON Schema.
+        """
         return copy.deepcopy(structure.FORMAT)
 
     async def validate(self, *documents: Document) -> builtins.list[Problem]:
-        """All that would stop these from being published together. Writes nothing."""
+        """Finds all that would stop some graphs from being published together. It writes nothing.
+
+        Args:
+            *documents: Each as YAML or JSON text, a mapping, or a `Path` to a file.
+
+        Returns:
+            The problems, which are none if they are valid.
+        """
         return await self._publisher.problems(documents)
 
     async def preview(self, document: Document) -> Diagram:
-        """The nodes, edges and digest that publishing would give. Writes nothing."""
+        """Shows what publishing a document would give. It writes nothing.
+
+        Args:
+            document: YAML or JSON text, a mapping, or a `Path` to a file.
+
+        Returns:
+            Its nodes, edges and digest.
+
+        Raises:
+            Invalid: The document is not valid. `problems` says why.
+        """
         [ready] = await self._publisher.prepare([document])
         return ready.plan.diagram(plans.titles_of(ready.source.data))
 
     # Drafts
 
     async def draft(self, document: Document, *, by: str | None = None) -> GraphDraft:
-        """A new draft. It need not be valid yet, but must parse, have a name and hold no secret."""
+        """Stores a new draft, which need not be valid yet.
+
+        Args:
+            document: YAML or JSON text, a mapping, or a `Path` to a file.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The draft, at generation 1.
+
+        Raises:
+            Invalid: The document does not parse, has no name, or holds a secret.
+        """
         source = await self._publisher.draftable(document)
         return await self._change(drafts.create, source.name, source.text, _who(by))
 
     async def get_draft(self, id: str) -> GraphDraft:
+        """Reads a draft.
+
+        Args:
+            id: The draft's id.
+
+        Returns:
+            The draft, with its current generation.
+
+        Raises:
+            NotFound: There is no such draft.
+        """
         return await self._query(drafts.get, check_name(id, "the draft id"))
 
     async def drafts(
         self, *, name: str | None = None, limit: int = 100, after: str | None = None
     ) -> Page[GraphDraft]:
-        """Oldest first."""
+        """Lists the tenant's drafts.
+
+        Args:
+            name: Only those of this graph.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, oldest first.
+        """
         name = check_optional_name(name, "the graph's name")
         return await self._query(drafts.page, name, check_limit(limit), after)
 
     async def change(
         self, id: str, document: Document, *, generation: int, by: str | None = None
     ) -> GraphDraft:
-        """Replaces a draft's document. A stale `generation` is a `Conflict`."""
+        """Replaces a draft's document.
+
+        Args:
+            id: The draft's id.
+            document: YAML or JSON text, a mapping, or a `Path` to a file.
+            generation: Its `generation`, as you read it.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The draft, at its next generation.
+
+        Raises:
+            Conflict: Somebody has changed it since you read it.
+            NotFound: There is no such draft.
+            Invalid: The document does not parse, names another graph, or holds a secret.
+        """
         read = self._read_draft(id, generation)
         source = await self._publisher.draftable(document)
         return await self._change(drafts.change, *read, source.name, source.text, _who(by))
 
     async def discard(self, id: str, *, generation: int) -> None:
+        """Removes a draft without publishing it.
+
+        Args:
+            id: The draft's id.
+            generation: Its `generation`, as you read it.
+
+        Raises:
+            Conflict: Somebody has changed it since you read it.
+            NotFound: There is no such draft.
+        """
         await self._change(drafts.discard, *self._read_draft(id, generation))
 
     async def fork(
         self, name: str, *, revision: int | None = None, by: str | None = None
     ) -> GraphDraft:
-        """A draft from a revision: by default the active one, or else the latest."""
+        """Makes a draft from a published revision.
+
+        Args:
+            name: The graph's name.
+            revision: A revision's number. By default the active one, or else the latest.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The new draft, which remembers its base.
+
+        Raises:
+            NotFound: There is no such graph or revision.
+        """
         return await self._change(drafts.fork, _name(name), _optional(revision), _who(by))
 
     async def fork_draft(self, id: str, *, by: str | None = None) -> GraphDraft:
+        """Makes a draft from another draft.
+
+        Args:
+            id: The draft's id.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The new draft, which remembers its base.
+
+        Raises:
+            NotFound: There is no such draft.
+        """
         return await self._change(drafts.fork_draft, check_name(id, "the draft id"), _who(by))
 
     # Revisions
@@ -146,7 +247,22 @@ class Graphs:
     async def publish(
         self, id: str, *, generation: int, activate: bool = False, by: str | None = None
     ) -> Revision:
-        """Validates a draft and makes it the next revision, pinning the graphs that it calls."""
+        """Validates a draft and makes it the next revision, pinning the graphs that it calls.
+
+        Args:
+            id: The draft's id.
+            generation: Its `generation`, as you read it.
+            activate: Whether new runs use it from now on.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The revision. The draft is removed.
+
+        Raises:
+            NotFound: There is no such draft.
+            Invalid: The draft is not valid. `problems` says why.
+            Conflict: Somebody has changed the draft since you read it, or the graph is archived.
+        """
         read, who = self._read_draft(id, generation), _who(by)
         draft = await self._query(drafts.current, *read)
         [ready] = await self._publisher.prepare([draft.source])
@@ -155,7 +271,20 @@ class Graphs:
     async def deploy(
         self, document: Document, *, activate: bool = True, by: str | None = None
     ) -> Revision:
-        """Publishes a document in one step, with no draft."""
+        """Publishes a document in one step, with no draft.
+
+        Args:
+            document: YAML or JSON text, a mapping, or a `Path` to a file.
+            activate: Whether new runs use it from now on.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The revision.
+
+        Raises:
+            Invalid: The document is not valid. `problems` says why.
+            Conflict: The graph is archived.
+        """
         who = _who(by)
         [ready] = await self._publisher.prepare([document])
         return await self._change(publishing.publish, ready, who, bool(activate))
@@ -163,54 +292,191 @@ class Graphs:
     async def activate(
         self, name: str, revision: int | None, *, replacing: int | None, by: str | None = None
     ) -> Graph:
-        """Makes a revision the active one, or none. `Conflict` unless `replacing` is active."""
+        """Chooses the revision that new runs use. Live runs keep their own.
+
+        Args:
+            name: The graph's name.
+            revision: Its number, or `None` for none.
+            replacing: The number of the one that is active now, or `None` if none is.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The graph as it is now.
+
+        Raises:
+            NotFound: There is no such graph or revision.
+            Conflict: `replacing` is not the active one, or the graph is archived.
+        """
         numbers = _optional(revision), _optional(replacing, "replacing")
         return await self._change(revisions.activate, _name(name), *numbers, _who(by))
 
     async def archive(self, name: str, *, by: str | None = None) -> Graph:
-        """Blocks publishing, activating and starting. History and runs stay as they are."""
+        """Blocks publishing, activating and starting. History and runs stay as they are.
+
+        Args:
+            name: The graph's name.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The graph as it is now.
+
+        Raises:
+            NotFound: There is no such graph.
+        """
         return await self._change(revisions.set_archived, _name(name), True, _who(by))
 
     async def restore(self, name: str, *, by: str | None = None) -> Graph:
-        """Undoes `archive`."""
+        """Undoes `archive`.
+
+        Args:
+            name: The graph's name.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The graph as it is now.
+
+        Raises:
+            NotFound: There is no such graph.
+        """
         return await self._change(revisions.set_archived, _name(name), False, _who(by))
 
     async def get(self, name: str) -> Graph:
+        """Reads where a graph stands.
+
+        Args:
+            name: The graph's name.
+
+        Returns:
+            The graph, with the numbers of its active and its latest revision.
+
+        Raises:
+            NotFound: There is no such graph.
+        """
         return await self._query(revisions.graph, _name(name))
 
     async def list(self, *, limit: int = 100, after: str | None = None) -> Page[Graph]:
-        """By name, archived ones too."""
+        """Lists the tenant's graphs, archived ones too.
+
+        Args:
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, by name.
+        """
         return await self._query(revisions.graphs, check_limit(limit), after)
 
     async def revision(self, name: str, number: int | None = None) -> Revision:
-        """By default the active one, or else the latest."""
+        """Reads a published document.
+
+        Args:
+            name: The graph's name.
+            number: The revision's number. By default the active one, or else the latest.
+
+        Returns:
+            The revision.
+
+        Raises:
+            NotFound: There is no such graph or revision.
+        """
         return (await self._query(revisions.get, _name(name), _optional(number))).record
 
     async def revisions(
         self, name: str, *, limit: int = 100, after: str | None = None
     ) -> Page[Revision]:
-        """Newest first."""
+        """Lists a graph's revisions.
+
+        Args:
+            name: The graph's name.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, newest first.
+
+        Raises:
+            NotFound: There is no such graph.
+        """
         return await self._query(revisions.page, _name(name), check_limit(limit), after)
 
     async def history(
         self, name: str, *, limit: int = 100, after: str | None = None
     ) -> Page[GraphChange]:
-        """Who published, activated and archived the graph, newest first."""
+        """Lists who published, activated and archived a graph.
+
+        Args:
+            name: The graph's name.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of its log, newest first.
+
+        Raises:
+            NotFound: There is no such graph.
+        """
         return await self._query(revisions.history, _name(name), check_limit(limit), after)
 
     async def diagram(self, name: str, *, revision: int | None = None) -> Diagram:
+        """Reads the shape of a revision.
+
+        Args:
+            name: The graph's name.
+            revision: A revision's number. By default the active one, or else the latest.
+
+        Returns:
+            Its nodes and edges, which `mermaid()` draws.
+
+        Raises:
+            NotFound: There is no such graph or revision.
+        """
         return await self._query(revisions.diagram, _name(name), _optional(revision))
 
     async def diff(self, name: str, old: int, new: int) -> builtins.list[Difference]:
-        """How two revisions differ in what they do. Titles and layout do not count."""
+        """Compares two revisions in what they do. Titles and layout do not count.
+
+        Args:
+            name: The graph's name.
+            old: The number of one revision.
+            new: The number of the other.
+
+        Returns:
+            What was added, removed or changed.
+
+        Raises:
+            NotFound: There is no such graph or revision.
+        """
         return await self._query(exchange.diff, _name(name), _number(old), _number(new))
 
     async def export(self, name: str, *, revision: int | None = None) -> dict[str, Any]:
-        """All revisions or one, with the graphs that they pin, as JSON data for `import_`."""
+        """Gathers revisions with the graphs that they pin, without runs or presets.
+
+        Args:
+            name: The graph's name.
+            revision: Only the one with this number. By default all.
+
+        Returns:
+            JSON data for `import_`.
+
+        Raises:
+            NotFound: There is no such graph or revision.
+        """
         return await self._query(exchange.export, _name(name), _optional(revision))
 
     async def import_(self, exported: Mapping[str, Any], *, by: str | None = None) -> Graph:
-        """Adds the revisions that are missing, and activates none. Never overwrites."""
+        """Adds the exported revisions that are missing. It activates none, and never overwrites.
+
+        Args:
+            exported: What `export` gave.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The graph as it is now.
+
+        Raises:
+            Invalid: The data is no export, or was altered.
+            Conflict: A revision's number is taken by other content.
+        """
         who = _who(by)
         return await self._change(exchange.add, await exchange.checked(exported), who)
 
@@ -226,20 +492,70 @@ class Graphs:
         limits: Limits | None = None,
         generation: int | None = None,
     ) -> Preset:
-        """Adds a preset or, given the `generation` that was read, replaces it."""
+        """Stores configuration and limits for one revision, under a name.
+
+        Args:
+            name: The graph's name.
+            preset: The preset's name.
+            revision: A revision's number. By default the active one, or else the latest.
+            config: Merges over the graph's defaults.
+            limits: The limits of the runs that use it.
+            generation: To replace a preset, its `generation` as you read it.
+
+        Returns:
+            The preset.
+
+        Raises:
+            Conflict: Somebody has changed it since you read it.
+            NotFound: There is no such graph or revision.
+            Invalid: The configuration does not fit the graph's schema.
+        """
         content = presets.content(config, limits)
         numbers = _optional(revision), _optional(generation, "the generation")
         return await self._change(presets.put, *self._preset(name, preset), content, *numbers)
 
     async def preset(self, name: str, preset: str) -> Preset:
+        """Reads a preset.
+
+        Args:
+            name: The graph's name.
+            preset: The preset's name.
+
+        Returns:
+            The preset, with its current generation.
+
+        Raises:
+            NotFound: The graph has no such preset.
+        """
         return await self._query(presets.get, *self._preset(name, preset))
 
     async def presets(
         self, name: str, *, limit: int = 100, after: str | None = None
     ) -> Page[Preset]:
+        """Lists a graph's presets.
+
+        Args:
+            name: The graph's name.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them.
+        """
         return await self._query(presets.page, _name(name), check_limit(limit), after)
 
     async def delete_preset(self, name: str, preset: str, *, generation: int) -> None:
+        """Removes a preset. Runs that began with it keep their configuration.
+
+        Args:
+            name: The graph's name.
+            preset: The preset's name.
+            generation: Its `generation`, as you read it.
+
+        Raises:
+            Conflict: Somebody has changed it since you read it.
+            NotFound: The graph has no such preset.
+        """
         generation = _number(generation, "the generation")
         await self._change(presets.delete, *self._preset(name, preset), generation)
 
@@ -253,9 +569,20 @@ class Graphs:
         generation: int | None = None,
         by: str | None = None,
     ) -> Package:
-        """Validates a folder's graphs together, and writes all their drafts or none.
+        """Validates graphs that call each other together, and writes all their drafts or none.
 
-        Replacing drafts that were applied before needs the package's `generation`.
+        Args:
+            name: The package's name.
+            documents: A folder of them, or the documents themselves.
+            generation: To replace drafts that were applied before, the package's `generation`.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The package, with its drafts.
+
+        Raises:
+            Invalid: A document is not valid. `problems` says why.
+            Conflict: Somebody has changed the package since you read it.
         """
         name, who = check_name(name, "the package's name"), _who(by)
         generation = _optional(generation, "the generation")
@@ -265,17 +592,52 @@ class Graphs:
     async def publish_package(
         self, name: str, *, generation: int, activate: bool = False, by: str | None = None
     ) -> Package:
-        """Publishes all its drafts or none, each pinned to the others."""
+        """Publishes all of a package's drafts or none, each pinned to the others.
+
+        Args:
+            name: The package's name.
+            generation: Its `generation`, as you read it.
+            activate: Whether new runs use them from now on.
+            by: Who does it, for the record. Defaults to the system user.
+
+        Returns:
+            The package, with the digests of what was published.
+
+        Raises:
+            Conflict: Somebody has changed it since you read it.
+            NotFound: There is no such package.
+            Invalid: A draft is no longer valid. `problems` says why.
+        """
         read, who = self._read_package(name, generation), _who(by)
         package = await self._query(packages.pending, *read)
         ready = await self._publisher.prepare([draft.source for draft in package.drafts])
         return await self._change(packages.publish, *read, ready, who, bool(activate))
 
     async def discard_package(self, name: str, *, generation: int) -> None:
-        """Removes its drafts. What it has published stays."""
+        """Removes a package's drafts. What it has published stays.
+
+        Args:
+            name: The package's name.
+            generation: Its `generation`, as you read it.
+
+        Raises:
+            Conflict: Somebody has changed it since you read it.
+            NotFound: There is no such package.
+        """
         await self._change(packages.discard, *self._read_package(name, generation))
 
     async def package(self, name: str) -> Package:
+        """Reads a package.
+
+        Args:
+            name: The package's name.
+
+        Returns:
+            The package, with its current generation.
+
+        Raises:
+            NotFound: There is no such package.
+        """
         return await self._query(packages.get, check_name(name, "the package's name"))
 
     # Runs
@@ -289,13 +651,41 @@ class Graphs:
         preset: str | None = None,
         **options: Unpack[StartOptions],
     ) -> RunHandle[Any]:
-        """As `app.start`, with its options, but from a numbered revision or a preset if given."""
+        """Starts a run as `app.start` does, but from a numbered revision or a preset if given.
+
+        Args:
+            name: The graph's name.
+            input: The graph's input.
+            revision: The revision's number. By default the active one.
+            preset: The preset's name.
+            **options: Those of `app.start`. Where the preset also sets a limit, the tighter one
+                holds.
+
+        Returns:
+            A handle, whose `result()` waits for the run to end.
+
+        Raises:
+            NotFound: There is no such graph, revision or preset.
+            Invalid: The input does not fit the graph's schema.
+            Conflict: The graph is archived, or the key or the exclusive name is taken.
+        """
         chosen = _optional(revision), check_optional_name(preset, "the preset")
         setup, limits = await self._query(starting.chosen, _name(name), *chosen)
         return await self._launch(setup.given(input).launch(self._registry, limits), **options)
 
     async def of_run(self, run_id: str) -> RunGraph | None:
-        """The run's graph with each node's state, or `None` for a run of a Python workflow."""
+        """Shows how far a run has come in its graph.
+
+        Args:
+            run_id: The run's id.
+
+        Returns:
+            The graph with each node's state, or `None` for a run of a Python workflow.
+
+        Raises:
+            NotFound: There is no such run.
+            Forgotten: The run's payloads have been erased.
+        """
         return await self._query(progress.view, check_name(run_id, "the run id"))
 
     async def edit(
@@ -308,10 +698,26 @@ class Graphs:
         by: str | None = None,
         reason: str | None = None,
     ) -> int:
-        """Changes one live run's graph, and returns its new revision. Idempotent by `id`.
+        """Changes the graph of one live run.
 
-        `changes` has `nodes` to add or replace, `edges` to add, `remove` with `nodes` and `edges`,
-        and perhaps new `entries` and `exits`. `revision` is that of `of_run`.
+        Args:
+            run_id: The run's id.
+            changes: A document with `nodes` to add or replace, `edges` to add, `remove` with
+                `nodes` and `edges`, and perhaps new `entries` and `exits`.
+            revision: The `revision` that `of_run` gave.
+            id: A name for this edit. Repeating it under that name changes nothing.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run's new revision.
+
+        Raises:
+            NotFound: There is no such run.
+            Invalid: The graph would no longer be valid.
+            Conflict: `revision` is stale, or a node that it touches is at work.
+            AlreadyFinal: The run has ended, or has nothing left to do.
+            Denied: It adds a task above the run's ceiling, or comes from a call of another run.
         """
         edit = editing.Edit(
             check_name(run_id, "the run id"),
@@ -324,9 +730,19 @@ class Graphs:
     async def continue_run(
         self, run_id: str, *, passes: int, by: str | None = None
     ) -> RunHandle[Any]:
-        """Starts a run that takes an exhausted loop up again, for so many more passes.
+        """Starts a run that takes an exhausted loop up again.
 
-        Asking again gives the same run, or a `Conflict` if the number differs.
+        Args:
+            run_id: The run's id.
+            passes: How many more passes it gets.
+            by: Who starts it. By default the old run's starter.
+
+        Returns:
+            A handle on the new run. Asking again gives the same one.
+
+        Raises:
+            NotFound: There is no such run.
+            Conflict: The run has exhausted no loop, or was continued with another number.
         """
         passes = check_count(passes, "passes", 1, structure.MAX_PASSES)
         run_id = check_name(run_id, "the run id")

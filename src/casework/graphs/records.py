@@ -10,7 +10,15 @@ from casework.graphs import mermaid
 
 @dataclass(frozen=True)
 class Problem:
-    """One thing that is wrong with a document. `path` is such as `nodes.pay.task`."""
+    """One thing that is wrong with a document.
+
+    Attributes:
+        code: Names the sort of problem, for programs.
+        message: Says what is wrong, for people.
+        path: Where in the document, such as `nodes.pay.task`.
+        line: The line, if the document was text.
+        file: The file, if it came from one.
+    """
 
     code: str
     message: str
@@ -25,7 +33,14 @@ class Problem:
 
 @dataclass(frozen=True)
 class Graph:
-    """A name with its history. `active` and `latest` are numbers of revisions."""
+    """A graph's name, and where its history stands.
+
+    Attributes:
+        name: Its name.
+        active: The number of the revision that new runs use, if any.
+        latest: The number of its last revision, if it has one.
+        archived: Whether publishing, activating and starting are blocked.
+    """
 
     name: str
     active: int | None
@@ -35,7 +50,19 @@ class Graph:
 
 @dataclass(frozen=True)
 class GraphDraft:
-    """A document that can still change. A fork has a `base_revision` or a `base_draft`."""
+    """A document that can still change.
+
+    Attributes:
+        id: The draft's id.
+        name: The name of its graph.
+        generation: Goes up with each change. Pass it to change, discard or publish the draft.
+        source: Its text.
+        base_revision: The revision that it was forked from, if any.
+        base_draft: The draft that it was forked from, if any.
+        package: The package that it belongs to, if any.
+        by: Who changed it last.
+        updated_at: When they did.
+    """
 
     id: str
     name: str
@@ -50,7 +77,17 @@ class GraphDraft:
 
 @dataclass(frozen=True)
 class Revision:
-    """A published document, which never changes. `source` is the text as it was written."""
+    """A published document, which never changes.
+
+    Attributes:
+        name: The name of its graph.
+        number: Its number, from 1.
+        digest: Identifies what it does.
+        source: The text as it was written.
+        package: The package that published it, if one did.
+        by: Who published it.
+        published_at: When they did.
+    """
 
     name: str
     number: int
@@ -63,7 +100,14 @@ class Revision:
 
 @dataclass(frozen=True)
 class GraphChange:
-    """A line of a graph's log: `published`, `imported`, `activated`, `archived` or `restored`."""
+    """A line of a graph's log.
+
+    Attributes:
+        action: `published`, `imported`, `activated`, `archived` or `restored`.
+        revision: The revision that it concerns, if any.
+        by: Who did it.
+        at: When.
+    """
 
     action: str
     revision: int | None
@@ -73,7 +117,14 @@ class GraphChange:
 
 @dataclass(frozen=True)
 class Difference:
-    """What was `added`, `removed` or `changed` at one path between two revisions."""
+    """One way in which two revisions differ.
+
+    Attributes:
+        change: `added`, `removed` or `changed`.
+        path: Where in the document.
+        old: The value in the first revision.
+        new: The value in the second.
+    """
 
     change: str
     path: str
@@ -83,7 +134,16 @@ class Difference:
 
 @dataclass(frozen=True)
 class Preset:
-    """Configuration and limits for one revision. `limits` has the fields of `Limits`, as JSON."""
+    """Configuration and limits for one revision.
+
+    Attributes:
+        graph: The graph's name.
+        name: The preset's name.
+        generation: Goes up with each change. Pass it to replace or delete the preset.
+        revision: The number of the revision that it starts.
+        config: What is merged over the graph's defaults.
+        limits: The fields of `Limits`, as JSON.
+    """
 
     graph: str
     name: str
@@ -95,7 +155,14 @@ class Preset:
 
 @dataclass(frozen=True)
 class Package:
-    """Graphs that are published together. `digests` are of its last publication, by name."""
+    """Graphs that are published together.
+
+    Attributes:
+        name: The package's name.
+        generation: Goes up with each change. Pass it to apply, publish or discard the package.
+        drafts: Those that wait to be published.
+        digests: Those of its last publication, by the graph's name.
+    """
 
     name: str
     generation: int
@@ -104,7 +171,18 @@ class Package:
 
 
 class NodeState(StrEnum):
-    """Where a node stands in a run. In a loop, that is in the latest round."""
+    """Where a node stands in a run. In a loop, that is in the latest round.
+
+    Attributes:
+        PENDING: The run has not reached it.
+        RUNNING: It is at work.
+        WAITING: It waits, as for a person or a time.
+        IN_DOUBT: Nobody knows yet whether its effect happened.
+        SUCCEEDED: It has given its output.
+        FAILED: It has failed.
+        CANCELLED: It was cut short.
+        SKIPPED: No edge that was taken leads to it.
+    """
 
     PENDING = "pending"
     RUNNING = "running"
@@ -118,7 +196,16 @@ class NodeState(StrEnum):
 
 @dataclass(frozen=True)
 class GraphNode:
-    """`detail` is its handler, condition or policy. `calls` are ids in the run's history."""
+    """A node of a diagram.
+
+    Attributes:
+        id: Its name in the document.
+        kind: What sort of node it is, such as `task` or `branch`.
+        title: Its title, if it has one.
+        detail: Its handler, condition or policy.
+        state: In a run, where it stands.
+        calls: In a run, the ids of its calls in the history.
+    """
 
     id: str
     kind: str
@@ -130,6 +217,16 @@ class GraphNode:
 
 @dataclass(frozen=True)
 class GraphEdge:
+    """An edge of a diagram.
+
+    Attributes:
+        source: The id of the node that it leaves.
+        target: The id of the node that it leads to.
+        when: The outcome of the source on which it is taken, if it names one.
+        back: Whether it closes a loop.
+        transform: The expression that changes the value on its way, if any.
+    """
+
     source: str
     target: str
     when: bool | str | None
@@ -139,7 +236,14 @@ class GraphEdge:
 
 @dataclass(frozen=True)
 class Diagram:
-    """A graph's nodes and edges. Each node comes after those that lead to it by forward edges."""
+    """A graph's nodes and edges. Each node comes after those that lead to it by forward edges.
+
+    Attributes:
+        name: The graph's name.
+        digest: Identifies what the graph does.
+        nodes: Its nodes, in that order.
+        edges: Its edges.
+    """
 
     name: str
     digest: str
@@ -147,25 +251,38 @@ class Diagram:
     edges: tuple[GraphEdge, ...]
 
     def mermaid(self) -> str:
-        """A flowchart. Nodes that have a state are coloured by it."""
+        """Draws the graph. Nodes that have a state are coloured by it.
+
+        Returns:
+            The text of a Mermaid flowchart.
+        """
         return mermaid.flowchart(self)
 
 
 @dataclass(frozen=True)
 class RunGraph(Diagram):
-    """A run's graph as edited so far, with each node's state."""
+    """A run's graph as edited so far, with each node's state.
+
+    Attributes:
+        run_id: The run's id.
+        revision: What an edit names: 1, and one more for each edit.
+        base_revision: The published revision that the run started from.
+        preset: The preset that it started with, if any.
+        preset_generation: That preset's generation at the time.
+        input: The run's input.
+        config: Its configuration, with the preset's merged in.
+        predecessor_id: The exhausted run that this one continues, if any.
+        total_passes: The passes allowed to both together.
+        continuation_id: The run that continues this one.
+    """
 
     run_id: str
-    #: What an edit names: 1, and one more for each edit.
     revision: int
-    #: The published revision that the run started from, and the preset if there was one.
     base_revision: int | None
     preset: str | None
     preset_generation: int | None
     input: Any
     config: dict[str, Any]
-    #: The exhausted run that this one continues, and the passes allowed to both together.
     predecessor_id: str | None
     total_passes: int | None
-    #: The run that continues this one.
     continuation_id: str | None

@@ -16,9 +16,15 @@ RATE = 1000
 
 
 def asgi(app: App, *, max_body: int = MAX_BODY, rate: int = RATE) -> "FastAPI":
-    """An ASGI app to serve, or to mount under any prefix. It runs no worker.
+    """Makes the HTTP API and the console for an app. It runs no worker.
 
-    `max_body` is in bytes. `rate` is how many requests a second each token may make of it.
+    Args:
+        app: The app to serve, for all of its tenants.
+        max_body: The largest request body, in bytes.
+        rate: How many requests a second each token may make.
+
+    Returns:
+        An ASGI app to serve, or to mount under any prefix.
     """
     with needs("server", "the HTTP API"):
         from casework.http.assembly import assemble

@@ -107,17 +107,29 @@ class Inbox:
     async def accept(
         self, document: Any, *, sender: str | None = None, wait: Duration = 30
     ) -> Reply:
-        """Checks a Trust Task document, given as JSON text or a dict, and runs its workflow once.
+        """Checks a Trust Task document, and runs its workflow once.
 
-        `sender` is who the transport has shown the sender to be; without one, the document needs a
-        proof. Either way that name needs a token with the scope `start`. After `wait`, the reply
-        is 202 and the run goes on. A refusal is a reply too, and is not raised.
+        Args:
+            document: JSON text or a dict.
+            sender: Who the transport has shown the sender to be. Without one, the document needs a
+                proof. Either way that name needs a token with the scope `start`.
+            wait: How long to wait for the run. After that the reply is 202, and the run goes on.
+
+        Returns:
+            The reply to send. A refusal is a reply too, and is not raised.
         """
         who = Sender(check_optional_name(sender, "the sender"))
         return await self._documents.accept(document, who, from_duration(wait, "wait"))
 
     async def sweep(self, *, at: datetime | None = None) -> int:
-        """Frees the space of expired entries, as workers do, and returns how many there were."""
+        """Frees the space of expired entries, as workers do.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            How many there were.
+        """
         acting = self._session.scope()
         now = acting.now if at is None else from_datetime(at, "at")
         return await expiry.sweep(self._session.database, lambda: now, acting.tenant)
@@ -131,10 +143,18 @@ class Inbox:
         keys: Callable[[Any], Keys] | None = None,
         subject: Callable[[Any], str | None] | None = None,
     ) -> None:
-        """Has the HTTP API turn signed webhooks to `/v1/webhooks/{name}` into this tenant's events.
+        """Has the HTTP API turn signed webhooks into this tenant's events.
 
-        Any of the `secrets` may sign. The event's kind is `kind`, else the body's `type`, else the
-        name. `keys` gives its business keys from the body, and `subject` whom it is about.
+        Args:
+            name: The endpoint's name, as in `/v1/webhooks/{name}`.
+            secrets: The shared secret, or several, of which any may sign.
+            kind: The events' kind. By default the body's `type`, or else the name.
+            keys: Gives an event's business keys from the body.
+            subject: Gives whom it is about from the body.
+
+        Raises:
+            Conflict: A webhook with this name is already registered.
+            Invalid: A secret is malformed.
         """
         endpoint = Endpoint.of(name, self._session.tenant(), secrets, kind, keys, subject)
         if self._registry.webhooks.setdefault(name, endpoint) is not endpoint:

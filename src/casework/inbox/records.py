@@ -10,7 +10,14 @@ logger = logging.getLogger("casework.inbox")
 
 
 class ClaimState(StrEnum):
-    """Only a `fresh` claim may do the work."""
+    """What the inbox knows of an id. Only a `fresh` claim may do the work.
+
+    Attributes:
+        FRESH: The id is yours.
+        IN_FLIGHT: The same content is being handled. Have the sender try later.
+        DUPLICATE: The same content was handled. Answer with the saved response.
+        CONFLICT: Other content has this id. Refuse it.
+    """
 
     FRESH = "fresh"
     IN_FLIGHT = "in_flight"
@@ -29,9 +36,14 @@ class Holding(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Claim:
-    """The inbox's answer for one id. A `duplicate` carries the saved `response`.
+    """The inbox's answer for one id.
 
-    If that has been erased since, `erased` is true and `response` is `None`.
+    Attributes:
+        id: The request's id.
+        scope: The scope that the id belongs to.
+        state: Whether you may do the work.
+        response: For a `duplicate`, the saved response, as plain data.
+        erased: Whether that has been erased since. `response` is then `None`.
     """
 
     id: str
@@ -96,12 +108,15 @@ class Claim:
 
 @dataclass(frozen=True)
 class Reply:
-    """The answer to a Trust Task document: HTTP's status for it, and the document to send back.
+    """The answer to a Trust Task document.
 
-    There is no document while the run goes on (202), or once it has been erased (204).
+    Attributes:
+        status: HTTP's status for it.
+        document: What to send back. There is none while the run goes on (202), or once it has been
+            erased (204).
+        run_id: The run that the document started, now or when it was first accepted.
     """
 
     status: int
     document: dict[str, Any] | None
-    #: The run that the document started, now or when it was first accepted.
     run_id: str | None = None

@@ -19,7 +19,18 @@ from casework.journal.entries import (
 
 
 class CallStatus(StrEnum):
-    """Where a call, or one attempt of it, stands."""
+    """Where a call, or one attempt of it, stands.
+
+    Attributes:
+        RUNNING: An attempt, or an operation's job, is at work.
+        WAITING: It waits for a time, an event, a person, a child or its next attempt.
+        IN_DOUBT: Nobody knows yet whether the effect happened.
+        SUCCEEDED: It has a result.
+        FAILED: It has an error.
+        CANCELLED: The workflow gave it up.
+        UNKNOWN: It was left in doubt for good, by `on_doubt="raise"`.
+        ABANDONED: It was left in doubt for good, by the verdict `cancel`.
+    """
 
     RUNNING = "running"
     WAITING = "waiting"

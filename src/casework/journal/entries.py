@@ -51,7 +51,19 @@ class Kind(StrEnum):
 
 
 class CallKind(StrEnum):
-    """What a call uses."""
+    """What a call uses.
+
+    Attributes:
+        STEP: A function that is safe to repeat.
+        EFFECT: A function that changes the outside world.
+        OPERATION: A long job that runs elsewhere.
+        TIMER: A sleep or a timeout.
+        WAIT: A wait for an event.
+        CHILD: Another run.
+        TASK: A wait for a person's decision.
+        DEADLINE: A wait for a deadline.
+        DATA: casework's own data, through `ctx`.
+    """
 
     STEP = "step"
     EFFECT = "effect"

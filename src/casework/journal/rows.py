@@ -20,7 +20,18 @@ WORK = "work"
 
 
 class RunStatus(StrEnum):
-    """Where a run stands."""
+    """Where a run stands. The last three are final.
+
+    Attributes:
+        QUEUED: It is ready, and waits for a worker or for its turn.
+        RUNNING: A worker has it.
+        WAITING: It waits for a time, an event, a person or a child, and holds no worker.
+        PAUSED: A person or a limit has stopped it, until it is resumed.
+        NEEDS_REPAIR: It cannot go on without guessing, and waits for a person.
+        COMPLETED: The workflow returned or restarted.
+        FAILED: The workflow raised. It can be retried.
+        CANCELLED: It was cancelled.
+    """
 
     QUEUED = "queued"
     RUNNING = "running"

@@ -31,8 +31,23 @@ _AMOUNTS = ("spend", "tree_spend")
 class Limits:
     """What a run may use. `None` leaves a limit at its default, or for a child as its parent's.
 
-    `concurrency` counts steps and effects at once. `descendants`, `tree_attempts` and
-    `tree_spend` count the run and all below it together.
+    A limit on attempts or spend pauses the run, with all its work kept, until
+    `app.runs.raise_limit` gives it more.
+
+    Args:
+        deadline: An instant, or a duration from the start. The run is then cancelled, and fails.
+        attempts: Attempts of the run's own calls, 1,000,000 by default.
+        concurrency: Steps and effects at once, 100 by default. Further calls wait.
+        depth: Levels of descendants, 8 by default. Past it, `ctx.child` raises `Denied`.
+        descendants: Descendants in all, 100,000 by default. Likewise.
+        spend: What its attempts and finished children may spend, in your own unit.
+        ceiling: `"mutating"` (the default) allows effects, `"read_only"` only steps, and `"none"`
+            not even those. A call above it raises `Denied`.
+        tree_attempts: Attempts of the run and all its descendants together.
+        tree_spend: Their spend together.
+
+    Raises:
+        Invalid: A limit is out of range.
     """
 
     deadline: datetime | Duration | None = None

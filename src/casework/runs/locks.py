@@ -29,7 +29,11 @@ _MINE = "tenant = ? AND run_id = ? AND call = ?"
 
 @dataclass(frozen=True)
 class Shared:
-    """A lock that any number of calls can hold together, while none holds it exclusively."""
+    """A lock that any number of calls can hold together, while none holds it exclusively.
+
+    Args:
+        name: The lock's name.
+    """
 
     name: str
 

@@ -42,11 +42,30 @@ class Looking:
         self._waiting = waiting
 
     async def get(self, id: str) -> Run:
+        """Reads where a run stands. It runs no code.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            The run, whose `reason` says why it is not moving.
+
+        Raises:
+            NotFound: There is no such run.
+        """
         run_id = check_name(id, "the run id")
         return await self._session.query(lambda tx, scope: listing.get(tx, scope, run_id))
 
     async def find(self, *, key: str | None = None, exclusive: str | None = None) -> Run | None:
-        """The newest run with this key, or with this exclusive name."""
+        """Looks a run up by what it was started with. Give one of the two.
+
+        Args:
+            key: Its key.
+            exclusive: Its exclusive name.
+
+        Returns:
+            The newest such run, or `None`.
+        """
         if (key is None) == (exclusive is None):
             raise Invalid("give either key= or exclusive=")
         find = listing.find_by_name if key is None else listing.find
@@ -66,11 +85,22 @@ class Looking:
         limit: int = 100,
         after: str | None = None,
     ) -> Page[Run]:
-        """Runs, children among them. `status` may also be `"active"`, `"needs_attention"`, or
-        `"stalled"`: those among the latter that wait for neither a repair nor a decision.
+        """Lists the tenant's runs, children among them.
 
-        `parent` gives a run's children and `ancestor` all its descendants. `search` looks for
-        text in the id, key, workflow and label, in any letter case.
+        Args:
+            status: A `RunStatus`, `"active"` or `"needs_attention"`; or `"stalled"`, for those
+                among the last that wait for neither a repair nor a decision.
+            workflow: Only runs of the workflow with this name.
+            case: Only those of the case with this id.
+            parent: Only the children of this run.
+            ancestor: Only the descendants of this run, at any depth.
+            search: Text to look for in the id, key, workflow and label, in any letter case.
+            order: `"newest"` first, or the last `"updated"` first.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of runs, without their payloads.
         """
         wanted = listing.Filter(
             check_optional_name(status, "the status"),
@@ -88,7 +118,24 @@ class Looking:
         )
 
     async def result(self, id: str, *, timeout: Duration | None = None) -> Any:
-        """Waits for the result. Raises `RunFailed`, `RunCancelled`, `NeedsRepair` or `TimedOut`."""
+        """Waits for a run to end, in any process, and follows its restarts.
+
+        Args:
+            id: The run's id.
+            timeout: The longest to wait. By default there is no limit, and 0 only looks.
+
+        Returns:
+            What the workflow returned: in its annotated type if this app has the workflow, and else
+            as plain data.
+
+        Raises:
+            NotFound: There is no such run.
+            RunFailed: The workflow raised.
+            RunCancelled: The run was cancelled.
+            NeedsRepair: The run, or one of its descendants, cannot go on until a person acts.
+            TimedOut: `timeout` ran out. The run goes on.
+            Forgotten: The result has been erased or pruned.
+        """
         return await self._result(self._session.tenant(), check_name(id, "the run id"), timeout)
 
     async def _result(self, tenant: str, run_id: str, timeout: Duration | None) -> Any:
@@ -116,15 +163,46 @@ class Looking:
         return codec.decode(tree, shape, name) if shape else codec.plain(tree, name)
 
     async def history(self, id: str) -> builtins.list[Call]:
-        """Every call of the run, in the order in which they were made."""
+        """Reads what a run has done.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            Every call with its attempts and its outcome, in the order in which they were made.
+
+        Raises:
+            NotFound: There is no such run.
+        """
         return await self._read(id, history.calls)
 
     async def interventions(self, id: str) -> builtins.list[Intervention]:
-        """Who paused, resumed, cancelled or repaired the run, when and why."""
+        """Reads what operators have done to a run.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            Who paused, resumed, cancelled or repaired it, when and why.
+
+        Raises:
+            NotFound: There is no such run.
+        """
         return await self._read(id, history.interventions)
 
     async def verify(self, id: str) -> str:
-        """Checks the journal and returns its head hash, or raises `Corrupt`."""
+        """Checks that nothing in a run's journal was changed, removed or added.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            The journal's head hash.
+
+        Raises:
+            NotFound: There is no such run.
+            Corrupt: The journal fails the check.
+        """
 
         def check(tx: Transaction, row: RunRow) -> str:
             chain.read(tx, row)
@@ -133,29 +211,83 @@ class Looking:
         return await self._read(id, check)
 
     async def decisions(self, id: str) -> builtins.list[Grounds]:
-        """What the workflow has recorded with `ctx.record`, oldest first."""
+        """Reads what the workflow has recorded with `ctx.record`.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            Each decision with its grounds, oldest first.
+
+        Raises:
+            NotFound: There is no such run.
+            Forgotten: The run's payloads have been erased.
+        """
         return await self._read(id, history.decisions)
 
     async def limits(self, id: str) -> Limits:
-        """The limits that are in force for the run."""
+        """Reads what a run may use.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            The limits that are in force for it, with the defaults filled in.
+
+        Raises:
+            NotFound: There is no such run.
+        """
         return await self._read(id, limits.of_run)
 
     async def grants(self, id: str) -> builtins.list[Grant]:
+        """Lists the approvals that a run was given in advance.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            Its grants, used and revoked ones too.
+
+        Raises:
+            NotFound: There is no such run.
+        """
         return await self._read(id, grants.of_run)
 
     async def versions(self) -> builtins.list[VersionInUse]:
-        """The workflows and versions that live runs still need."""
+        """Tells which old code must still be deployed.
+
+        Returns:
+            The workflows and versions that live runs need.
+        """
         return await self._session.query(lambda tx, scope: versions.in_use(tx, scope.tenant))
 
     async def linked(self, external_id: str) -> Link | None:
-        """The attempt that was given this id with `current_call().link`."""
+        """Finds the call that an outside system's id belongs to.
+
+        Args:
+            external_id: As given to `current_call().link`.
+
+        Returns:
+            The first attempt that was given it, or `None`.
+        """
         check_name(external_id, "the external id")
         return await self._session.query(
             lambda tx, scope: outputs.linked(tx, scope.tenant, external_id)
         )
 
     async def input(self, id: str) -> Any:
-        """What the run was started with, as plain data."""
+        """Reads what a run was started with.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            Its input, as plain data.
+
+        Raises:
+            NotFound: There is no such run.
+            Forgotten: The run's payloads have been erased.
+        """
 
         def read(tx: Transaction, row: RunRow) -> Any:
             if row.erased:
@@ -169,7 +301,21 @@ class Looking:
     async def chunks(
         self, id: str, *, call: int | None = None, after: int = 0, limit: int = 100
     ) -> builtins.list[Chunk]:
-        """What the run's calls have emitted after a position, without waiting for more."""
+        """Reads what a run's calls have emitted, without waiting for more.
+
+        Args:
+            id: The run's id.
+            call: Only the chunks of the call with this id.
+            after: The `position` of the last chunk that you have, or 0 for the beginning.
+            limit: The most to give, up to 1,000.
+
+        Returns:
+            The chunks, in order.
+
+        Raises:
+            NotFound: There is no such run.
+            Forgotten: The run's payloads have been erased.
+        """
         check_count(after, "after", 0, 2**62)
         if call is not None:
             check_count(call, "call", 1, 2**62)
@@ -177,7 +323,19 @@ class Looking:
         return await self._read(id, lambda tx, row: outputs.read(tx, row, after, limit, call))
 
     async def stream(self, id: str, *, after: int = 0) -> AsyncIterator[Chunk]:
-        """What the run's calls emit, from after a position until the run has ended."""
+        """Follows what a run's calls emit, until the run has ended.
+
+        Args:
+            id: The run's id.
+            after: The `position` of the last chunk that you have, or 0 for the beginning.
+
+        Yields:
+            Each chunk, in order.
+
+        Raises:
+            NotFound: There is no such run.
+            Forgotten: The run's payloads have been erased.
+        """
         check_count(after, "after", 0, 2**62)
         key, news = (self._session.tenant(), check_name(id, "the run id")), asyncio.Event()
 
@@ -210,7 +368,12 @@ class Looking:
 
 @dataclass(frozen=True)
 class RunHandle(Generic[T_co]):
-    """A started run. `created` is false if its key had already been used."""
+    """A started run.
+
+    Attributes:
+        id: Its id, by which any process can find it in `app.runs`.
+        created: False if its key had already been used.
+    """
 
     id: str
     created: bool
@@ -218,7 +381,21 @@ class RunHandle(Generic[T_co]):
     _runs: Looking = field(repr=False, compare=False)
 
     async def result(self, timeout: Duration | None = None) -> T_co:
-        """Waits for the result. Raises `RunFailed`, `RunCancelled`, `NeedsRepair` or `TimedOut`."""
+        """Waits for the run to end, and follows its restarts.
+
+        Args:
+            timeout: The longest to wait. By default there is no limit, and 0 only looks.
+
+        Returns:
+            What the workflow returned.
+
+        Raises:
+            RunFailed: The workflow raised.
+            RunCancelled: The run was cancelled.
+            NeedsRepair: The run, or one of its descendants, cannot go on until a person acts.
+            TimedOut: `timeout` ran out. The run goes on.
+            Forgotten: The result has been erased or pruned.
+        """
         try:
             result: T_co = await self._runs._result(self._tenant, self.id, timeout)
         except NotFound:  # it did exist, or there would be no handle

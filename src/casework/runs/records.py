@@ -12,7 +12,30 @@ from casework.journal.rows import RunStatus
 
 @dataclass(frozen=True)
 class Run:
-    """One execution of a workflow. `reason` says why it is not moving, or why it ended badly."""
+    """One execution of a workflow.
+
+    Attributes:
+        id: Its id.
+        workflow: The name of its workflow or graph.
+        status: Where it stands.
+        reason: Why it is not moving, or why it ended badly.
+        key: The key that it was started with.
+        label: The text to search for it by.
+        case_id: The case that it belongs to.
+        parent_id: The run whose child it is.
+        started_by: Who started it.
+        created_at: When it was stored.
+        updated_at: When it last changed.
+        flag: Set when a late result contradicted a verdict, or a call linked an external id that
+            another call has. Resuming the run acknowledges it.
+        spent: What its calls and its finished children have reported with `current_call().spend`.
+        erased: Whether its payloads have been erased.
+        version: The version of the workflow that it needs.
+        priority: A higher number starts first.
+        exclusive: The exclusive name that it was started with.
+        successor_id: The run that goes on in its place, if it ended with `ctx.restart`.
+        exhausted: The limit that has paused it.
+    """
 
     id: str
     workflow: str
@@ -25,24 +48,30 @@ class Run:
     started_by: str | None
     created_at: datetime
     updated_at: datetime
-    #: Set when a late result contradicted a verdict, or a call linked an external id that another
-    #: call has. Resuming the run acknowledges it.
     flag: str | None
-    #: What its calls and its finished children have reported with `current_call().spend`.
     spent: Decimal
     erased: bool
     version: str | None
     priority: int
     exclusive: str | None
-    #: The run that goes on in its place, if it ended with `ctx.restart`.
     successor_id: str | None
-    #: The limit that has paused it.
     exhausted: str | None
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One try of a step or an effect."""
+    """One try of a step or an effect.
+
+    Attributes:
+        number: Its number within the call, from 1.
+        status: Where it stands.
+        worker: The worker that made it.
+        started_at: When it began.
+        ended_at: When it ended, if it has.
+        error: What went wrong, if anything did.
+        spent: What it reported with `current_call().spend`.
+        external_id: As given to `current_call().link`.
+    """
 
     number: int
     status: CallStatus
@@ -51,53 +80,81 @@ class Attempt:
     ended_at: datetime | None
     error: str | None
     spent: Decimal
-    #: As given to `current_call().link`.
     external_id: str | None
 
 
 @dataclass(frozen=True)
 class Call:
-    """One use of a step, effect, operation, timer, wait or child. Values come as plain data."""
+    """One use of a step, effect, operation, timer, wait or child. Values come as plain data.
+
+    Attributes:
+        id: Its number within the run, by which a repair names it.
+        kind: What it uses.
+        name: The name of the function, the event's kind, or the like.
+        status: Where it stands.
+        arguments: By name. A step's are not kept.
+        digest: Of the arguments that the result belongs to.
+        key: An effect's, the same in every attempt.
+        attempts: Its tries, in order.
+        started_at: When the workflow made it.
+        ended_at: When it ended, if it has.
+        due: When a timer or wait is over, or when the next attempt may start.
+        result: What it gave, if it succeeded.
+        error: What went wrong, if anything did.
+        traceback: Where that was raised, as text.
+        child_id: The run that it started, if it is a child.
+        task_id: The task that it opened, if any.
+        settled_by: What ended the doubt, if there was one: `"check"` or `"repair"`.
+        contradicted: Whether an attempt reported late, and otherwise than a check or a repair had
+            ruled.
+        receipt: An operation's, once it has been submitted.
+        label: In a graph, the node that made it.
+        approved_by: Who approved it, in a task or by a grant.
+        waits_for: `"approval"` or `"locks"`, while its next attempt waits for that.
+        doubt: While it can be repaired, names this very doubt. Give it to `runs.repair`.
+    """
 
     id: int
     kind: CallKind
     name: str
     status: CallStatus
-    #: By name. A step's are not kept.
     arguments: dict[str, Any] | None
-    #: Of the arguments that the result belongs to.
     digest: str | None
-    #: An effect's, the same in every attempt.
     key: str | None
     attempts: tuple[Attempt, ...]
     started_at: datetime
     ended_at: datetime | None
-    #: When a timer or wait is over, or when the next attempt may start.
     due: datetime | None
     result: Any
     error: str | None
     traceback: str | None
     child_id: str | None
     task_id: str | None
-    #: What ended the doubt, if there was one: `"check"` or `"repair"`.
     settled_by: str | None
-    #: Whether an attempt reported late, and otherwise than a check or a repair had ruled.
     contradicted: bool
-    #: An operation's, once it has been submitted.
     receipt: Any
-    #: In a graph, the node that made it.
     label: str | None
-    #: Who approved it, in a task or by a grant.
     approved_by: str | None
-    #: `"approval"` or `"locks"`, while its next attempt waits for that.
     waits_for: str | None
-    #: While it can be repaired, names this very doubt. Give it to `runs.repair`.
     doubt: str | None = None
 
 
 @dataclass(frozen=True)
 class Intervention:
-    """Something an operator did to a run, such as `pause`, `repair`, `retry` or `grant`."""
+    """Something an operator did to a run, such as `pause`, `repair`, `retry` or `grant`.
+
+    Attributes:
+        action: What was done.
+        at: When.
+        by: Who did it.
+        reason: Why.
+        call: For a repair, the call's id.
+        verdict: For a repair, the verdict.
+        force: For a cancel, whether it was by force.
+        rejected: Why the worker turned down a repair's result.
+        detail: What a raised limit, a move or a grant changed.
+        attempt: The attempt that a repair's verdict was about.
+    """
 
     action: str
     at: datetime
@@ -106,24 +163,32 @@ class Intervention:
     call: int | None = None
     verdict: str | None = None
     force: bool = False
-    #: Why the worker turned down a repair's result.
     rejected: str | None = None
-    #: What a raised limit, a move or a grant changed.
     detail: str | None = None
-    #: The attempt that a repair's verdict was about.
     attempt: int | None = None
 
 
 @dataclass(frozen=True)
 class Grant:
-    """An approval given in advance. It covers calls that have at least these `arguments`."""
+    """An approval given in advance.
+
+    Attributes:
+        id: Its number within the run, for `runs.revoke`.
+        effect: The name of the effect that it approves.
+        by: Who gave it.
+        at: When.
+        arguments: It covers calls that have at least these.
+        uses: How many calls it covers, or `None` for any number.
+        used: How many have used it.
+        expires_at: When it ends, if ever.
+        revoked: Whether it was revoked.
+    """
 
     id: int
     effect: str
     by: str
     at: datetime
     arguments: dict[str, Any]
-    #: `None` for any number.
     uses: int | None
     used: int
     expires_at: datetime | None
@@ -132,7 +197,14 @@ class Grant:
 
 @dataclass(frozen=True)
 class Grounds:
-    """A decision that the workflow recorded with `ctx.record`."""
+    """A decision that the workflow recorded with `ctx.record`.
+
+    Attributes:
+        name: What was decided.
+        value: The grounds, as plain data.
+        at: When it was recorded.
+        call: Its id in the run's history.
+    """
 
     name: str
     value: Any
@@ -142,7 +214,15 @@ class Grounds:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Something that a call emitted. Drop those of an attempt once a later one has begun."""
+    """Something that a call emitted. Drop those of an attempt once a later one has begun.
+
+    Attributes:
+        position: Its place in the run's stream. Pass it as `after=` to go on from there.
+        call: The id of the call that emitted it.
+        attempt: The number of that call's attempt.
+        value: What was emitted, as plain data.
+        at: When.
+    """
 
     position: int
     call: int
@@ -153,7 +233,14 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Link:
-    """The attempt that an external id belongs to."""
+    """The attempt that an external id belongs to.
+
+    Attributes:
+        external_id: The id in the outside system.
+        run_id: The run's id.
+        call: The call's id in that run.
+        attempt: The attempt's number.
+    """
 
     external_id: str
     run_id: str
@@ -163,7 +250,14 @@ class Link:
 
 @dataclass(frozen=True)
 class VersionInUse:
-    """A version that live runs need, and whether any worker has it."""
+    """A version of a workflow that live runs need.
+
+    Attributes:
+        workflow: The workflow's name.
+        version: The version, or `None` for the unversioned one.
+        runs: How many live runs need it.
+        served: Whether any worker has it.
+    """
 
     workflow: str
     version: str | None

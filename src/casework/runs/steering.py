@@ -39,17 +39,59 @@ class Runs(Looking):
     """
 
     async def pause(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Starts no new attempt. Results and events still land, and are used on resuming."""
+        """Starts no new attempt. Results and events still land, and are used on resuming.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+            AlreadyFinal: The run has ended.
+        """
         return await self._steer(id, by, reason, control.pause)
 
     async def resume(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Lifts a pause, replays a run whose code has been put right, or acknowledges a flag."""
+        """Lifts a pause, replays a run whose code has been put right, or acknowledges a flag.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+            Forgotten: It needs a memory that has been erased, and can only be cancelled.
+        """
         return await self._steer(id, by, reason, control.resume)
 
     async def cancel(
         self, id: str, *, by: str | None = None, reason: str | None = None, force: bool = False
     ) -> Run:
-        """Cancels the run and its descendants. With `force`, no more workflow code runs."""
+        """Cancels the run and its descendants. An effect in flight is never interrupted.
+
+        The workflow gets `CancelledError` once, and may make further calls to compensate.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+            force: Runs no more workflow code, and so no compensation.
+
+        Returns:
+            The run as it is now, which may still be live.
+
+        Raises:
+            NotFound: There is no such run.
+            AlreadyFinal: The run has ended in another way.
+        """
         return await self._steer(
             id, by, reason, lambda tx, row, order: control.cancel(tx, row, order, force=bool(force))
         )
@@ -112,11 +154,39 @@ class Runs(Looking):
         return await self._steer(id, by, reason, work)
 
     async def retry(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Lets a failed run go on from where it failed. Finished calls are not made again."""
+        """Lets a failed run go on from where it failed. Finished calls are not made again.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+            Conflict: It cannot safely go on, as when it may have compensated. The message says why.
+            AlreadyFinal: It ended in another way than by failing.
+            Forgotten: Its payloads have been erased.
+        """
         return await self._steer(id, by, reason, retrying.retry, takes_name=True)
 
     async def detach(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Frees the exclusive name of a run that needs repair."""
+        """Frees the exclusive name of a run that needs repair.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+            Conflict: It has no exclusive name, or needs no repair.
+        """
         return await self._steer(id, by, reason, control.detach)
 
     async def move(
@@ -127,7 +197,21 @@ class Runs(Looking):
         by: str | None = None,
         reason: str | None = None,
     ) -> Run:
-        """Hands the run to another version of its workflow, which must be able to replay it."""
+        """Hands the run to another version of its workflow, which must be able to replay it.
+
+        Args:
+            id: The run's id.
+            version: That version, or `None` for the unversioned one.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+            Conflict: A worker is at work on it, or an effect or an operation is unsettled.
+        """
         work = partial(versions.move, version=versions.check_version(version))
         return await self._steer(id, by, reason, work)
 
@@ -141,13 +225,43 @@ class Runs(Looking):
         by: str | None = None,
         reason: str | None = None,
     ) -> Run:
-        """Raises one of the run's `Limits` if it is still `old`, and ends the pause it caused."""
+        """Raises one of the run's limits, and ends the pause that it caused.
+
+        Args:
+            id: The run's id.
+            name: The name of a field of `Limits`, such as `"spend"`.
+            old: Its value as you read it, so that two operators cannot both add to it.
+            new: The higher value.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+            Conflict: The limit is no longer `old`.
+            Invalid: `new` is not higher, or would take a child past its parent's limit.
+            AlreadyFinal: The run has ended.
+        """
         check_choice(name, limits.NAMES, "the limit")
         work = partial(limits.raise_limit, name=name, old=old, new=new)
         return await self._steer(id, by, reason, work)
 
     async def clear_copy(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Vouches that a restored run went no further elsewhere, so its effects are in no doubt."""
+        """Vouches that a restored run went no further elsewhere, so its effects are in no doubt.
+
+        Args:
+            id: The run's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run.
+        """
         return await self._steer(id, by, reason, copies.clear)
 
     async def grant(
@@ -161,9 +275,25 @@ class Runs(Looking):
         arguments: Mapping[str, Any] | None = None,
         reason: str | None = None,
     ) -> Grant:
-        """Approves the run's next calls of an effect: `uses` of them, or with `None` any number.
+        """Approves the run's next calls of an effect in advance.
 
-        With `arguments`, it covers only calls that have those values.
+        Args:
+            id: The run's id.
+            effect: The effect or its name.
+            actor: Who approves.
+            uses: How many calls it covers, or `None` for any number.
+            expires_at: When it ends, as an instant or a duration from now.
+            arguments: It covers only calls that have these values.
+            reason: Why, for the record.
+
+        Returns:
+            The grant.
+
+        Raises:
+            NotFound: There is no such run.
+            Excluded: This person started the run.
+            WrongRole: This person has none of the roles that the effect's approval needs.
+            AlreadyFinal: The run has ended.
         """
         check_name(id, "the run id")
         account = Account.of(check_actor(actor).name, reason)
@@ -191,7 +321,20 @@ class Runs(Looking):
     async def revoke(
         self, id: str, grant: int, *, by: str | None = None, reason: str | None = None
     ) -> Run:
-        """Ends a grant. Calls that have used it already go on."""
+        """Ends a grant. Calls that have used it already go on.
+
+        Args:
+            id: The run's id.
+            grant: The grant's `id`.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The run as it is now.
+
+        Raises:
+            NotFound: There is no such run or grant.
+        """
         work = partial(grants.revoke, number=check_count(grant, "the grant", 1, 2**62))
         return await self._steer(id, by, reason, work)
 

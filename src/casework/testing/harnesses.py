@@ -26,10 +26,18 @@ _PATIENCE_SECONDS = 30
 async def harness(
     app: App, *, at: datetime | None = None, db: str | os.PathLike[str] | None = None
 ) -> AsyncIterator["Harness"]:
-    """Gives the app a temporary SQLite store (or `db`), a worker, and a clock stopped at `at`.
+    """Gives the app a temporary store, a worker, and a clock that stands still, for `async with`.
 
-    All of it is put back when the block ends, and so is every mock. A crash that was asked for
-    and never happened then gives a warning, since the test may not test what it says.
+    All of it is put back when the block ends, and so is every mock. A crash that was asked for and
+    never happened then gives a warning, since the test may not test what it says.
+
+    Args:
+        app: The app to test.
+        at: Where the clock stands. By default now.
+        db: A database to use in place of a temporary SQLite file. It is not emptied.
+
+    Yields:
+        The controls: move the clock, mock a call, crash the worker.
     """
     async with AsyncExitStack() as undo:
         if db is None:
@@ -103,6 +111,7 @@ class Harness:
 
     @property
     def now(self) -> datetime:
+        """The time on the stopped clock."""
         return to_datetime(self._now)
 
     def mock(
@@ -114,9 +123,18 @@ class Harness:
         observe: Callable[..., Any] | None = None,
         cancel: Callable[..., Any] | None = None,
     ) -> None:
-        """Runs `fake` in place of a step, an effect or an operation's `submit`.
+        """Runs a fake in place of a step, an effect or an operation's `submit`.
 
-        The options take the place of its check, and of an operation's other methods.
+        Args:
+            function: What to replace. Its options, such as `retries` and `fails_on`, still hold.
+            fake: A `def` or an `async def` with the same parameters.
+            check: Replaces its check, which otherwise runs for real.
+            observe: Replaces an operation's `observe`.
+            cancel: Replaces an operation's `cancel`.
+
+        Raises:
+            NotFound: The function is not one of the app's.
+            Invalid: `observe` or `cancel` is given for what is no operation.
         """
         definition = self._intercept(function)
         self._fakes[definition.name] = fake
@@ -131,8 +149,15 @@ class Harness:
     def crash(
         self, *, after: Callable[..., Any] | None = None, before: Callable[..., Any] | None = None
     ) -> None:
-        """Kills the worker once: `after` a function and before its record, or `before` it and
-        after its intent. A new worker takes over.
+        """Kills the worker once, at the next call of a function. A new worker takes over.
+
+        Args:
+            after: Dies after this function has run, and before its outcome is recorded.
+            before: Dies after this one's intent is recorded, and before it runs.
+
+        Raises:
+            Invalid: Both or neither are given.
+            NotFound: The function is not one of the app's.
         """
         if (after is None) == (before is None):
             raise Invalid("give either after= or before=")
@@ -142,11 +167,23 @@ class Harness:
                 self._crashes[point] = self._crashes.get(point, 0) + 1
 
     async def idle(self) -> None:
-        """Returns when nothing can move without more time, an event or a person."""
+        """Returns when nothing can move without more time, an event or a person.
+
+        Raises:
+            TimedOut: A step or an effect is still at work after 30 real seconds.
+        """
         await self._next_due()
 
     async def advance(self, to_or_by: datetime | Duration, /) -> None:
-        """Moves the clock, stopping wherever something is due. Returns when nothing can move."""
+        """Moves the clock, stopping wherever something is due. Returns when nothing can move.
+
+        Args:
+            to_or_by: An instant, or a duration from now.
+
+        Raises:
+            Invalid: The clock would go back.
+            TimedOut: A step or an effect is still at work after 30 real seconds.
+        """
         target = check_when(to_or_by, "the time to advance")(self._now)
         if target < self._now:
             raise Invalid("the clock cannot go back")

@@ -34,7 +34,19 @@ class Tokens:
         scopes: Iterable[str] | None = None,
         expires_at: datetime | Duration | None = None,
     ) -> Token:
-        """A token with all scopes unless narrowed. Its `secret` cannot be had again."""
+        """Makes a token for the app's tenant.
+
+        Args:
+            actor: The person whom it stands for, with their roles.
+            scopes: The `TokenScope`s that it has. By default all.
+            expires_at: When it ends, as an instant or a duration from now. By default never.
+
+        Returns:
+            The token. Its `secret` cannot be had again.
+
+        Raises:
+            Invalid: A scope is not known, or there is none.
+        """
         check_actor(actor)
         chosen = _check_scopes(scopes)
         end = None if expires_at is None else check_when(expires_at, "expires_at")
@@ -46,19 +58,44 @@ class Tokens:
         return replace(await self._session.change(work), secret=secret)
 
     async def list(self, *, limit: int = 100, after: str | None = None) -> Page[Token]:
-        """Oldest first, with those that have expired or were revoked."""
+        """Lists the tenant's tokens, with those that have expired or were revoked.
+
+        Args:
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of them, oldest first, without their secrets.
+        """
         check_limit(limit)
         return await self._session.query(
             lambda tx, scope: store.page(tx, scope.tenant, limit, after)
         )
 
     async def revoke(self, id: str) -> Token:
-        """Refuses the token from the next request on, on every server. Repeating it is harmless."""
+        """Refuses the token from the next request on, on every server. Repeating it is harmless.
+
+        Args:
+            id: The token's id, which is not its secret.
+
+        Returns:
+            The token as it is now.
+
+        Raises:
+            NotFound: There is no such token.
+        """
         check_name(id, "the token id")
         return await self._session.change(lambda tx, scope: store.revoke(tx, scope, id))
 
     async def authenticate(self, secret: str) -> Token | None:
-        """The token with this secret, whatever its tenant, unless it has expired or was revoked."""
+        """Finds out who is asking, whatever their tenant.
+
+        Args:
+            secret: What they sent.
+
+        Returns:
+            The token, or `None` if it is not known, has expired or was revoked.
+        """
         if not isinstance(secret, str) or not SECRET.fullmatch(secret := secret.strip()):
             return None
         return await self._session.query(

@@ -8,7 +8,16 @@ from casework.tasks.records import Actor
 
 
 class TokenScope(StrEnum):
-    """What a token may do. None implies another."""
+    """What a token may do. None implies another.
+
+    Attributes:
+        READ: Read all of the tenant's content.
+        START: Start runs and send events.
+        DECIDE: Claim and decide tasks.
+        OPERATE: Steer and repair runs.
+        AUTHOR: Write and publish graphs.
+        ERASE: Erase data.
+    """
 
     READ = "read"
     START = "start"
@@ -20,7 +29,18 @@ class TokenScope(StrEnum):
 
 @dataclass(frozen=True)
 class Token:
-    """`secret` is what the holder sends. Only `create` gives it: the store has just its hash."""
+    """What lets a person use the HTTP API and the console.
+
+    Attributes:
+        id: Its id, for `tokens.revoke`.
+        tenant: The tenant that it acts for.
+        actor: The person whom it stands for.
+        scopes: What it may do.
+        created_at: When it was made.
+        expires_at: When it ends, if ever.
+        revoked_at: When it was revoked, if it was.
+        secret: What the holder sends. Only `create` gives it: the store has just its hash.
+    """
 
     id: str
     tenant: str

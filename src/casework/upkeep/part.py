@@ -53,7 +53,18 @@ class Upkeep:
     async def migrate(
         self, *, backup: File | None = None, progress: Progress | None = None
     ) -> Migration | None:
-        """Brings the store to this release's format. `None` if it had that, or was empty."""
+        """Brings the store to this release's format, in one transaction.
+
+        Args:
+            backup: Where to back a SQLite store up first. By default beside it.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            The receipt, or `None` if the store had that format or was empty.
+
+        Raises:
+            Conflict: There is work to do, and the store is in use.
+        """
         path = None if backup is None else _path(backup)
         receipt = await self._run(
             lambda now, step: renewing.migrate(self._database, path, now, step), progress
@@ -63,18 +74,45 @@ class Upkeep:
         return receipt
 
     async def migrations(self) -> list[Migration]:
-        """The receipts of this store's migrations, oldest first."""
+        """Lists the migrations that this store has been through.
+
+        Returns:
+            Their receipts, oldest first.
+        """
         return await self._session.query(lambda tx, _: renewing.migrations(tx))
 
     async def backup(self, path: File, *, progress: Progress | None = None) -> Backup:
-        """Writes all tenants to a new SQLite file, as of one instant, while workers go on."""
+        """Writes all tenants to a new SQLite file, as of one instant, while workers go on.
+
+        Args:
+            path: The file to write. Later erasures do not reach it.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            The file's path, size and SHA-256, once it is checked and on the disk.
+
+        Raises:
+            Conflict: The file exists.
+        """
         file = _path(path)
         return await self._read(
             lambda store, now, step: backups.back_up(store, file, now, step), progress
         )
 
     async def export(self, path: File, *, progress: Progress | None = None) -> Backup:
-        """Writes this tenant to a new file for `import_`, as of one instant."""
+        """Writes this tenant to a new file for `import_`, as of one instant.
+
+        Args:
+            path: The file to write. Later erasures do not reach it.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            The file's path, size and SHA-256, once it is checked and on the disk.
+
+        Raises:
+            Conflict: The file exists.
+            NotFound: The store holds nothing of this tenant.
+        """
         file, tenant = _path(path), self._session.tenant()
         return await self._read(
             lambda store, now, step: backups.export(store, tenant, file, now, step), progress
@@ -83,9 +121,22 @@ class Upkeep:
     async def import_(
         self, path: File, *, tenant: str | None = None, progress: Progress | None = None
     ) -> Transfer:
-        """Loads an export or a backup, or one `tenant` of it: all of that or nothing.
+        """Loads an export or a backup: all of it or nothing.
 
-        Tenants keep their names, and must be new here. Their live runs are marked as copies.
+        Tenants keep their names, and their live runs are paused and marked as copies.
+
+        Args:
+            path: The file to read.
+            tenant: Loads only this tenant of it.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            What was brought in.
+
+        Raises:
+            Conflict: The store already holds something of such a tenant.
+            NotFound: The file lacks `tenant`.
+            Corrupt: The file was cut or altered.
         """
         file, only = _path(path), check_optional_name(tenant, "the tenant")
         return await self._run(
@@ -94,7 +145,18 @@ class Upkeep:
         )
 
     async def move(self, to: File, *, progress: Progress | None = None) -> Transfer:
-        """Copies every tenant into an empty database and seals this one. Runs go on there."""
+        """Copies every tenant into an empty database and seals this one. Runs go on there.
+
+        Args:
+            to: The other database's path or URL.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            What was moved.
+
+        Raises:
+            Conflict: This store is in use.
+        """
         if not (isinstance(to, str) and re.match(r"[\w+]+://", to)):
             _path(to, "name a file, or a URL that begins with postgresql://")
         url = Database(os.fspath(to)).url
@@ -105,7 +167,21 @@ class Upkeep:
     async def reset(
         self, *, confirm: str, backup: File | None = None, progress: Progress | None = None
     ) -> Backup:
-        """Backs the store up and empties it. `confirm` must be its `name()`."""
+        """Backs the store up, and empties it of every tenant. Run keys go too.
+
+        Args:
+            confirm: The store's `name()`, to show that you mean this one.
+            backup: Where to write the backup. By default beside a SQLite file, or else in the
+                current folder.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            The backup.
+
+        Raises:
+            Invalid: `confirm` is not the store's name.
+            Conflict: The store is in use.
+        """
         path = None if backup is None else _path(backup)
         return await self._run(
             lambda now, step: renewing.reset(self._database, confirm, path, now, step),
@@ -113,7 +189,11 @@ class Upkeep:
         )
 
     async def name(self) -> str:
-        """The name of the SQLite file, or of the PostgreSQL database."""
+        """Tells which store this is, as `reset` wants it confirmed.
+
+        Returns:
+            The name of the SQLite file, or of the PostgreSQL database.
+        """
 
         def work(now: int, step: Progress) -> str:
             with raw.opened(self._database.url, Access.READ) as store:
@@ -198,7 +278,15 @@ class Upkeep:
     async def doctor(
         self, *, all_tenants: bool = False, progress: Progress | None = None
     ) -> Checkup:
-        """Reads every record and reports what is wrong. It changes nothing."""
+        """Reads every record and reports what is wrong. It changes nothing.
+
+        Args:
+            all_tenants: Covers every tenant, and not only the app's.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            The findings. It is true if the store is healthy.
+        """
         check_switches(all_tenants=all_tenants)
         tenant = None if all_tenants else self._session.tenant()
         return await self._read(
@@ -213,7 +301,17 @@ class Upkeep:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Pruned:
-        """Removes what finished longer ago than this, in small transactions."""
+        """Removes what finished long ago, in small transactions. Run keys and event ids stay.
+
+        Args:
+            older_than: The age from which things go.
+            all_tenants: Covers every tenant, and not only the app's.
+            dry_run: Only counts.
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            How much was removed, or would be.
+        """
         check_switches(dry_run=dry_run)
         retain = from_duration(older_than, "older_than")
         return await pruning.prune(

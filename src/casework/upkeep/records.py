@@ -11,7 +11,14 @@ Progress = Callable[[int, int], None]
 
 @dataclass(frozen=True)
 class Backup:
-    """A backup or an export that has been written, checked and synced."""
+    """A backup or an export that has been written, checked and synced.
+
+    Attributes:
+        path: Where the file is.
+        sha256: Its digest.
+        size: Its size in bytes.
+        at: The instant that it shows.
+    """
 
     path: str
     sha256: str
@@ -21,7 +28,13 @@ class Backup:
 
 @dataclass(frozen=True)
 class Transfer:
-    """What an import or a move brought in. `paused` counts the live runs marked as copies."""
+    """What an import or a move brought in.
+
+    Attributes:
+        tenants: Their names.
+        rows: How many rows there were.
+        paused: How many live runs were marked as copies.
+    """
 
     tenants: tuple[str, ...]
     rows: int
@@ -30,7 +43,15 @@ class Transfer:
 
 @dataclass(frozen=True)
 class Migration:
-    """The receipt of a migration. On PostgreSQL it has no backup."""
+    """The receipt of a migration. On PostgreSQL it has no backup.
+
+    Attributes:
+        old_format: The format that the store had.
+        new_format: The one that it has now.
+        at: When it was migrated.
+        backup: The path of the backup that was taken first.
+        sha256: That backup's digest.
+    """
 
     old_format: int
     new_format: int
@@ -54,7 +75,15 @@ class CopyStatus:
 
 @dataclass(frozen=True)
 class Pruned:
-    """How much was removed. `tasks` are those of no run or case, and `events` lost content."""
+    """How much was removed.
+
+    Attributes:
+        runs: Runs, with their descendants.
+        cases: Closed cases.
+        tasks: Tasks of no run or case.
+        events: Events that lost their content.
+        changes: Lines of the feed.
+    """
 
     runs: int = 0
     cases: int = 0
@@ -64,7 +93,19 @@ class Pruned:
 
 
 class Ailment(StrEnum):
-    """What the doctor looks for."""
+    """What the doctor looks for.
+
+    Attributes:
+        COPY: The store is a copy, and no operator has answered for it.
+        DAMAGED_FILE: SQLite's own integrity check fails.
+        BROKEN_CHAIN: A journal record or payload was changed, removed or added.
+        UNREADABLE: A row holds an unknown status, broken JSON, a wrong digest or the wrong type.
+        WRONG_STATUS: A run's status disagrees with its journal.
+        IN_DOUBT: A call is in doubt, or a late result contradicted a verdict.
+        NO_WORKER: A run is due, and no worker can take it.
+        NEVER_WAKES: A run waits for something that will never answer.
+        DANGLING: A row names another that does not exist.
+    """
 
     COPY = "copy"
     DAMAGED_FILE = "damaged_file"
@@ -79,7 +120,14 @@ class Ailment(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is wrong, and what to do. It quotes no content."""
+    """One thing that is wrong, and what to do. It quotes no content.
+
+    Attributes:
+        kind: The sort of thing that is wrong.
+        tenant: Whose it is, or `None` if it concerns the whole store.
+        problem: What was found.
+        advice: What to do.
+    """
 
     kind: Ailment
     tenant: str | None
@@ -89,7 +137,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Checkup:
-    """`counts` covers all that was found, and `findings` the first 1,000 of each kind."""
+    """What the doctor found. It is true if the store is healthy.
+
+    Attributes:
+        healthy: Whether nothing was found.
+        runs: How many runs were examined.
+        counts: How many findings there are of each kind.
+        findings: The first 1,000 of each kind.
+    """
 
     healthy: bool
     runs: int

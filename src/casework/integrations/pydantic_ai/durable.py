@@ -62,13 +62,25 @@ _MAX_RETRIES = 1_000_000
 
 
 class Durable(BaseDurabilityCapability[Any]):
-    """Inside a workflow, makes each model request and each plain tool a step.
+    """A capability that, inside a workflow, makes each model request and each plain tool a step.
 
     A tool that is one of the app's steps or effects stays what it is. A tool that Pydantic AI wants
-    approved opens a task for `approvers`, which is denied after `approve_within`. `price` gives
-    what a response adds to the run's spend, in place of Pydantic AI's estimate in US dollars.
-    With `stream`, the model's output goes to `app.runs.stream` as it comes. `name` stands in for
-    the agent's in the names of its steps.
+    approved opens a task.
+
+    Args:
+        app: The app whose workflows run the agent.
+        name: Stands in for the agent's name in the names of its steps.
+        retries: Further attempts of a model request that met a rate limit or an outage.
+        price: Gives what a response adds to the run's spend, in place of Pydantic AI's estimate in
+            US dollars.
+        stream: Whether the model's output goes to `app.runs.stream` as it comes.
+        approvers: The roles that may decide a tool's task.
+        approve_within: After so long without a decision, the tool's call is denied.
+        models: As for Pydantic AI's other durable engines.
+        event_stream_handler: Likewise.
+
+    Raises:
+        Invalid: An argument is malformed.
     """
 
     engine_spec = DurabilityEngineSpec(

@@ -21,10 +21,23 @@ def memory_tools(
     max_sensitivity: str = "internal",
     keep_for: Duration | None = None,
 ) -> FunctionToolset[Any]:
-    """`recall` and `remember` over `ctx.memory`, for `agent.run(..., toolsets=[...])`.
+    """Gives a model the tools `recall` and `remember`, for one subject and purpose.
 
     What the model writes is untrusted, and derived from all that the run has recalled about the
     subject. So erasing one of those with `cascade=True` also erases what the model made of it.
+
+    Args:
+        memory: `ctx.memory` in workflow code, and else `app.memory`.
+        subject: Whom the memories are about.
+        purpose: What they are kept for.
+        max_sensitivity: The model recalls nothing above this.
+        keep_for: How long what it writes is kept. By default for good.
+
+    Returns:
+        A toolset for `agent.run(..., toolsets=[...])`.
+
+    Raises:
+        Invalid: An argument is malformed.
     """
     if not isinstance(memory, Memories):
         raise Invalid(f"memory_tools takes ctx.memory or app.memory, not {type(memory).__name__}")

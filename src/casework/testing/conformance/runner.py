@@ -50,7 +50,14 @@ _UNWINDING_SECONDS = 15
 
 @dataclass(frozen=True)
 class Result:
-    """`problem` is `None` if the check passed. `cost` is what its failing would cost a user."""
+    """How one check went.
+
+    Attributes:
+        name: The check's name.
+        cost: What its failing would cost a user.
+        problem: What was seen, or `None` if it passed.
+        seconds: How long it took.
+    """
 
     name: str
     cost: str
@@ -60,16 +67,22 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
-    """True if every check passed, so `assert report, report` is a whole test."""
+    """True if every check passed, so `assert report, report` is a whole test.
+
+    Attributes:
+        results: One for each check that was run.
+    """
 
     results: tuple[Result, ...]
 
     @property
     def failures(self) -> tuple[Result, ...]:
+        """The results of the checks that failed."""
         return tuple(result for result in self.results if result.problem is not None)
 
     @property
     def summary(self) -> str:
+        """One line that counts the checks that passed and failed."""
         ran, failed = len(self.results), len(self.failures)
         return f"{ran} check{'s' * (ran != 1)}: {ran - failed} passed, {failed} failed"
 
@@ -82,7 +95,11 @@ class Report:
 
 
 def names() -> list[str]:
-    """The checks' names, in the order in which they run."""
+    """Lists the checks, as for a test of each.
+
+    Returns:
+        Their names, in the order in which they run.
+    """
     return [check.name for check in _chosen(())]
 
 
@@ -103,10 +120,21 @@ async def run(
     timeout: Duration = 60,
     on_result: Callable[[Result], object] | None = None,
 ) -> Report:
-    """Runs all checks on a database, or `only` these checks and subjects.
+    """Checks that a database keeps casework's promises, in tenants of its own.
 
-    `connect` makes a new object with `App`'s public methods that works on `db`. A check that
-    takes longer than `timeout` fails.
+    Args:
+        db: The database's path or URL.
+        connect: Makes a new object with `App`'s public methods that works on `db`.
+        only: The checks and subjects to run. By default all.
+        timeout: A check that takes longer than this fails.
+        on_result: Hears of each check as it ends.
+
+    Returns:
+        A report that is true if every check passed.
+
+    Raises:
+        Invalid: A name in `only` is neither a check nor a subject.
+        Unavailable: The database cannot be used.
     """
     chosen = _chosen(only)
     seconds = from_duration(timeout, "timeout", allow_zero=False) / SECOND
