@@ -156,7 +156,7 @@ async def test_a_decision_is_final_and_only_the_same_one_can_be_repeated(app, ta
     [
         {"approved": "no"},
         {"approved": True, "amendment": "less"},
-        {"approved": True, "amendment": {"to": "ACME"}},
+        {"approved": True, "amendment": {"too": "ACME"}},
         {"approved": True, "amendment": {"to": "ACME", "amount": "a lot"}},
     ],
 )
@@ -171,8 +171,8 @@ async def test_a_verdict_that_does_not_fit_leaves_no_trace(app, task, verdict):
 async def test_an_amendment_is_held_to_the_schema_where_the_class_is_not_loaded(app, db, task):
     [(content,)] = sql(db, "SELECT content FROM tasks")
     sql(db, "UPDATE tasks SET content = ?", content.replace(b"test_deciding", b"elsewhere"))
-    with pytest.raises(Invalid, match="'amount' is a required property"):
-        await app.tasks.decide(task, ALICE, approved=True, amendment={"to": "X"})
+    with pytest.raises(Invalid, match="not of type 'string'"):
+        await app.tasks.decide(task, ALICE, approved=True, amendment={"to": 5})
     done = await app.tasks.decide(task, ALICE, approved=True, amendment={"to": "X", "amount": 1})
     assert done.decision.proposal == {"to": "X", "amount": 1}
 

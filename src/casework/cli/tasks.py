@@ -88,6 +88,7 @@ async def show(cli: Invocation, id: TaskId) -> None:
             "run": task.run_id,
             "state": task.state,
             "holder": task.holder,
+            "refusal": task.refusal,
             "decision": _verdict(task),
             "reason": None if decision is None else decision.reason,
             "amendment": inline(decision.proposal)
@@ -170,7 +171,7 @@ async def decide(
     actor: ActorName,
     roles: Roles = None,
     reason: Reason = None,
-    amendment: Annotated[Any, options.json_value("Replaces the proposal.")] = None,
+    amendment: Annotated[Any, options.json_value("Patches a model; replaces all else.")] = None,
 ) -> None:
     """Decide a task for good, and wake the run that asked."""
     task = await cli.app.tasks.decide(

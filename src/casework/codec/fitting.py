@@ -1,86 +1,116 @@
 """Checking a value against a type whose code may be in another process."""
 
-import weakref
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from casework.codec import shapes
+from casework.codec import secrets, shapes
 from casework.codec.decoding import revealed
 from casework.codec.encoding import encode
 from casework.codec.shapes import Shape
 from casework.errors import Invalid
 
 _shape_of = lru_cache(maxsize=256)(Shape)
-# Finds again the classes that were defined inside a function.
-_seen: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
 def shape_like(value: Any) -> Shape:
     """The annotation that a value would have had: its class, or a list of its items' class."""
-    cls, listed = _class_of(value)
-    return _shape_of(list[cls] if listed else cls)  # type: ignore[valid-type]
-
-
-def _class_of(value: Any) -> tuple[type, bool]:
     classes = {type(item) for item in value} if type(value) is list else set()
     if len(classes) == 1 and shapes.family(*classes):
-        return classes.pop(), True
-    return type(value), False
-
-
-def describe_type(value: Any) -> dict[str, Any]:
-    """What `fit_type` needs in order to hold another value to this one's type."""
-    cls, listed = _class_of(value)
-    _seen[shapes.label(cls)] = cls
-    built_in = cls.__module__ == "builtins"
-    schema = None if built_in else shape_like(value).json_schema()
-    return {"class": shapes.label(cls), "list": listed, "schema": schema}
-
-
-def fit_type(value: Any, described: dict[str, Any], what: str) -> Any:
-    cls = shapes.loaded(described["class"]) or _seen.get(described["class"])
-    shape = _shape_of(list[cls] if described["list"] else cls) if cls else None  # type: ignore[valid-type]
-    return fit(value, shape, described["schema"], what)
+        return _shape_of(list[classes.pop()])  # type: ignore[misc]
+    return _shape_of(type(value))
 
 
 def fit(value: Any, shape: Shape | None, schema: dict[str, Any] | None, what: str) -> Any:
     """The value's tree, checked by the annotation if it is at hand, and else by its schema."""
     if shape is not None:
-        return encode(shape.conform(value, what), None, what)
-    tree = encode(value, None, what)
-    if schema:
-        import jsonschema
-        import referencing
-
-        # An empty registry, so that no reference in a stored schema is ever fetched.
-        validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-        _refuse(jsonschema.exceptions.best_match(validator.iter_errors(_as_json(tree, what))), what)
+        tree = encode(shape.conform(value, what), None, what)
+    else:
+        tree = fit_schema(encode(value, None, what), schema, what)
+    if any(secrets.is_mask(revealed(each, what)) for each in secrets.within(tree)):
+        raise Invalid(f"{what} has a mask in place of a secret: give the secret itself")
     return tree
 
 
-def fit_untrusted(value: Any, schema: dict[str, Any], what: str) -> Any:
-    """As `fit`, for a schema that came as data and not from code, so its time must be bounded."""
+def fit_schema(tree: Any, schema: dict[str, Any] | None, what: str, unlike: Any = None) -> Any:
+    """The tree, with what the schema calls a password made a secret.
+
+    Faults that the tree `unlike` has too are the schema's, as when a field holds a subclass.
+    """
+    if not schema:
+        return tree
+    import jsonschema
+    import referencing
+
+    # An empty registry, so that no reference in a stored schema is ever fetched.
+    validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
+    data = _as_json(_without_roots(tree), what)
+    known = [] if unlike is None else validator.iter_errors(_as_json(_without_roots(unlike), what))
+    excused = {(error.json_path, error.validator) for error in known}
+    errors = [e for e in validator.iter_errors(data) if (e.json_path, e.validator) not in excused]
+    passwords = jsonschema.FormatChecker(())
+    passwords.checks("password")(lambda text: not isinstance(text, str))
+    for path in _password_paths(validator.evolve(format_checker=passwords).iter_errors(data)):
+        tree = _with_secret(tree, path)
+    _refuse(jsonschema.exceptions.best_match(errors), tree, what)
+    return tree
+
+
+def _password_paths(errors: Any) -> Iterator[list[Any]]:
+    for error in errors:
+        if error.validator == "format":
+            yield list(error.absolute_path)
+        yield from _password_paths(error.context)
+
+
+def _with_secret(tree: Any, path: list[Any]) -> Any:
+    if not path:
+        return encode(secrets.wrap(tree), None, "a secret") if isinstance(tree, str) else tree
+    tag = tree.get("$") if type(tree) is dict else None
+    if tag == "object" and "RootModel" in tree.get("bases", ()):
+        path = ["root", *path]
+    if tag in ("object", "tuple"):
+        return {**tree, "v": _with_secret(tree["v"], path)}
+    if tag is not None:
+        return tree
+    changed = tree.copy()
+    changed[path[0]] = _with_secret(tree[path[0]], path[1:])
+    return changed
+
+
+def fit_untrusted(tree: Any, schema: dict[str, Any], what: str) -> None:
+    """For a schema that came as data and not from code, so its time must be bounded."""
     from casework.codec import matching
 
-    tree = encode(value, None, what)
     try:
-        _refuse(matching.first_error(schema, _as_json(tree, what)), what)
+        _refuse(matching.first_error(schema, _as_json(tree, what)), tree, what)
     except matching.TooHard as refusal:
         raise Invalid(f"{what} cannot be checked against its schema: {refusal}") from None
-    return tree
 
 
-def _refuse(error: Any, what: str) -> None:
+def _refuse(error: Any, tree: Any, what: str) -> None:
     if error:
         place = f" at {error.json_path[1:]}" if error.absolute_path else ""
-        raise Invalid(f"{what} does not fit its schema{place}: {error.message}")
+        cause = secrets.hidden(error.message, tree)
+        raise Invalid(f"{what} does not fit its schema{place}: {cause}")
 
 
 def _as_json(tree: Any, what: str) -> Any:
     import pydantic_core
 
     return pydantic_core.to_jsonable_python(as_numbers(revealed(tree, what)), bytes_mode="base64")
+
+
+def _without_roots(tree: Any) -> Any:
+    """A schema describes what a `RootModel` wraps."""
+    if type(tree) is list:
+        return list(map(_without_roots, tree))
+    if type(tree) is not dict:
+        return tree
+    if tree.get("$") == "object" and "RootModel" in tree.get("bases", ()):
+        return _without_roots(tree["v"]["root"])
+    return {key: _without_roots(part) for key, part in tree.items()}
 
 
 def as_numbers(value: Any) -> Any:

@@ -277,11 +277,11 @@ class Shape:
             )
             raise Invalid(f"{what} does not fit {error.title}: {problems}") from None
 
-    def json_schema(self) -> dict[str, Any] | None:
+    def json_schema(self, *, by_alias: bool = True) -> dict[str, Any] | None:
         import pydantic
 
         try:
-            return dict(self._adapter.json_schema())
+            return dict(self._adapter.json_schema(by_alias=by_alias))
         except (Invalid, pydantic.PydanticUserError):
             return None
 

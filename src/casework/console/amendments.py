@@ -9,7 +9,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from casework.codec import values
+from casework.codec import secrets, shapes, values
 from casework.console import outlines, wording
 from casework.console.forms import read_json, read_number
 from casework.errors import Invalid
@@ -31,6 +31,8 @@ class Field:
     @property
     def text(self) -> str:
         """What a browser sends back if nobody touches the field."""
+        if shapes.is_secret(type(self.original)) and not self.is_json:
+            return secrets.MASK
         if self.is_json:
             return wording.visible(values.to_json(self.original, ensure_ascii=False, indent=2))
         return wording.visible(re.sub(r"\r\n?", "\n", outlines.spell(self.original)))
@@ -39,7 +41,7 @@ class Field:
         kind = type(self.original)
         if self.is_json:
             return read_json(typed, self.label)
-        if kind is str:
+        if kind is str or shapes.is_secret(kind):
             return typed
         if kind in (date, datetime):
             return self._read_time(typed.strip())
@@ -63,7 +65,9 @@ def fields(proposal: Any, *, as_json: bool) -> list[Field]:
     found = list(islice(outlines.leaves(proposal), _MOST_FIELDS + 1))
     if as_json or len(found) > _MOST_FIELDS:
         return [Field("proposal", (), proposal, True)]
-    plain = (str, int, float, Decimal, date, datetime)
+    from pydantic import SecretBytes, SecretStr
+
+    plain = (str, int, float, Decimal, date, datetime, SecretStr, SecretBytes)
     return [
         Field(f"field-{number}", path, leaf, type(leaf) not in plain)
         for number, (path, leaf) in enumerate(found)

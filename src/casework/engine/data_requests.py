@@ -10,12 +10,13 @@ from casework.codec import failures
 from casework.db import Transaction
 from casework.deadlines import store as deadlines
 from casework.engine.requests import Outcome, Request, described
-from casework.errors import CaseworkError, Invalid, Unavailable
+from casework.errors import CaseworkError, Invalid, NotPending, Unavailable
 from casework.journal import mailbox, watches
 from casework.journal.calls import CallState
 from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
+from casework.names import storable
 from casework.runs.turns import Action
 from casework.session import Direct, Operation, Scope
 from casework.tasks import rows as task_rows
@@ -98,7 +99,7 @@ class AskRequest(Request):
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(*described(draft.kind, draft.identity))
-        self.arguments["proposal"] = draft.proposal.tree
+        self.arguments["proposal"] = draft.tree
         self._draft = draft
 
     def digester(self) -> Callable[[], str]:
@@ -114,16 +115,47 @@ class AskRequest(Request):
 
         return _watching(call, work)
 
+    def vet(self, call: CallState, mail: Entry) -> tuple[Entry | None, Action | None]:
+        """Validators run here, once. What they have passed is recorded, and replays as it is."""
+        if mail.kind is not Kind.SUCCEEDED:
+            return mail, None
+        verdict = codec.parse(mail.body, str(call))
+        try:
+            verdict = self._draft.judge(verdict)
+            body = codec.dump(verdict, "the decision")
+        except Invalid as refusal:
+            if verdict["approved"]:
+                return None, _reopening(call, storable(str(refusal)))
+            del verdict["amendment"]  # a denial stands without it
+            body = codec.dump(verdict)
+        judged = {"judged": True} if "amendment" in verdict else {}
+        return replace(mail, facts=mail.facts | judged, body=body), None
+
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         if ending.kind is Kind.FAILED:
             return super().outcome(call, ending)
         verdict, proposal = codec.parse(ending.body, str(call)), self._draft.proposal.copy()
-        if "amendment" in verdict:
+        if "judged" in ending.facts:
+            proposal = self._draft.amended(verdict["amendment"])
+        elif "amendment" in verdict:  # as format 1 recorded it
             try:
                 proposal = codec.adopt(verdict["amendment"], self._draft.shape, "the amendment")
             except Invalid as misfit:  # it passed the schema, and not the model's own validators
                 return None, misfit
         return task_rows.decision_of(call.made.facts["task"], verdict, proposal), None
+
+
+def _reopening(call: CallState, cause: str) -> Action:
+    task_id = call.made.facts["task"]
+
+    def work(tx: Transaction, scope: Scope) -> None:
+        if call.outcome:  # the run has stopped waiting, perhaps in this same turn
+            return
+        if not tasks.reopen(tx, scope, task_id, cause):
+            raise NotPending(f"task {task_id} was erased", task_id=task_id, state="cancelled")
+        watches.begin(tx, scope.tenant, scope.run_id or "", call.id, tasks.topic(task_id))
+
+    return _watching(call.id, work)
 
 
 class DeadlineRequest(Request):

@@ -20,7 +20,7 @@ from casework.names import (
     check_optional_name,
 )
 from casework.session import Scope
-from casework.tasks import rows, store
+from casework.tasks import amending, rows, store
 from casework.tasks.records import OnExpiry, Priority, TaskState
 from casework.tasks.rows import TaskRow
 
@@ -42,12 +42,18 @@ class TaskOptions(TypedDict, total=False):
 
 
 class Draft:
+    amendable = True
+
     def __init__(self, summary: str, proposal: Any, **options: Unpack[TaskOptions]) -> None:
         if unknown := options.keys() - TaskOptions.__optional_keys__:
             raise TypeError(f"a task has no option {min(unknown)!r}")
         self.kind = check_name(options.get("kind", "approval"), "the task's kind")
         self.proposal = codec.Snapshot(proposal, "the proposal")
         self.shape = fitting.shape_like(proposal)
+        #: What is shown and amended. It may know more of the proposal than the identity does.
+        self.tree, self.classes = self.proposal.tree, self.proposal.classes
+        #: People who are excluded too, which is no part of the identity.
+        self.starters: list[str] = []
         self._people = {
             "roles": check_names(options.get("roles", ()), "roles"),
             "exclude": check_names(options.get("exclude", ()), "exclude"),
@@ -64,7 +70,6 @@ class Draft:
             raise Invalid(f"confidence must be from 0 to 1, not {confidence}")
         self._content = {
             "summary": check_name(summary, "the summary", MAX_NOTE_BYTES),
-            "proposal": self.proposal.tree,
             "evidence": codec.encode(options.get("evidence"), None, "the evidence"),
             "confidence": None if confidence is None else float(confidence),
             "cost": None if cost is None else str(check_amount(cost, "cost")),
@@ -93,17 +98,31 @@ class Draft:
         """Makes it the approval of one call's arguments, which nobody can amend."""
         self._content["bound"] = digest
 
+    def judge(self, verdict: dict[str, Any]) -> dict[str, Any]:
+        """The verdict as its run can take it. Raises `Invalid` with the cause if it cannot."""
+        if "amendment" not in verdict:
+            return verdict
+        known = amending.loaded(verdict["amendment"]) | self.classes
+        return {**verdict, "amendment": amending.amend(self.tree, verdict["amendment"], known)}
+
+    def amended(self, tree: Any) -> Any:
+        """The value of an amendment that has been judged. No validator runs."""
+        shape, known = amending.shape_of(self.tree, self.classes), amending.loaded(tree)
+        return codec.rebuild(tree, shape, known | self.classes, amending.WHAT, loose=False)
+
     def open(self, tx: Transaction, scope: Scope, task_id: str) -> TaskRow:
         if self._case_id is not None:
             cases.require(tx, scope.tenant, self._case_id)
-        content = {**self._content, "type": fitting.describe_type(self.proposal.copy())}
+        described = amending.describe(self.tree, self.classes)
+        content = {**self._content, "proposal": self.tree, "type": described}
+        excluded = list(dict.fromkeys([*self._people["exclude"], *self.starters]))
         row = TaskRow(
             position=0,
             tenant=scope.tenant,
             id=task_id,
             kind=self.kind,
             content=codec.dump(content, "the task"),
-            audience=codec.dump(self._people).decode(),
+            audience=codec.dump({**self._people, "exclude": excluded}).decode(),
             rank=list(Priority).index(self._priority),
             on_expiry=str(self._on_expiry),
             case_id=self._case_id or scope.case_id,
@@ -111,6 +130,7 @@ class Draft:
             opened_at=scope.now,
             due=self._due(scope.now) if self._due else None,
             state=str(TaskState.OPEN),
+            amendable=int(self.amendable),
         )
         rows.insert(tx, row)
         subjects.link(tx, scope.tenant, "task", task_id, self._subject or scope.subject)

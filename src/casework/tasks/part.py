@@ -106,17 +106,40 @@ class Tasks:
         amendment: Any = None,
         at: datetime | None = None,
     ) -> Task:
-        """Decides for good, and wakes the run that asked. `amendment` replaces the proposal."""
+        """Decides the task, and wakes the run that asked.
+
+        Args:
+            id: The task.
+            actor: Who decides.
+            approved: The verdict.
+            reason: Why, for the record.
+            amendment: A change to the proposal. A mapping patches an object's fields, at any
+                depth; a list, a plain dict or a whole instance replaces what was there.
+            at: The instant of the decision, if it is not now.
+
+        Returns:
+            The decided task. If only the run's worker has the proposal's classes, and they refuse
+            the amendment, the task opens again with the cause in its `refusal`.
+
+        Raises:
+            Invalid: The amendment does not fit, or the task is not amendable.
+            Excluded: The actor is excluded from the task.
+            WrongRole: The actor has none of its roles.
+            AlreadyClaimed: Someone else holds it.
+            NotPending: It has ended, and not by this same decision.
+        """
         if not isinstance(approved, bool):  # the text "no" would count as true
             raise Invalid(f"approved must be True or False, not {approved!r:.40}")
         verdict: dict[str, Any] = {
             "approved": approved,
             "reason": check_optional_name(reason or None, "the reason", MAX_NOTE_BYTES),
         }
+        arguments = dict(verdict)
         if amendment is not None:
-            verdict["amendment"] = codec.Snapshot(amendment, "the amendment").copy()
+            verdict["amendment"] = codec.Snapshot(amendment, "the amendment")
+            arguments["amendment"] = verdict["amendment"].copy()
         work = partial(store.decide, actor=check_actor(actor), verdict=verdict)
-        return await self._session.write(_on_task("decide", id, work, at, actor=actor, **verdict))
+        return await self._session.write(_on_task("decide", id, work, at, actor=actor, **arguments))
 
     async def cancel(self, id: str, *, by: str | None = None, at: datetime | None = None) -> Task:
         """Withdraws the question. A run that waits for the answer gets `NotPending`."""

@@ -93,10 +93,12 @@ class Task:
     state: TaskState
     holder: str | None
     decision: Decision[Any] | None
-    #: False with no proposal, and for an effect's approval, which is bound to its arguments.
+    #: False with no proposal, for an effect's approval, and for a graph's that does not allow it.
     amendable: bool
     #: For a graph's input gate, the JSON Schema of the answer, which is given as the amendment.
     answer_schema: dict[str, Any] | None
+    #: Why the run's worker refused the last approval, if the task is pending again for that.
+    refusal: str | None = None
 
 
 @dataclass(frozen=True)

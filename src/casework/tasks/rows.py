@@ -36,6 +36,7 @@ class TaskRow:
     holder: str | None = None
     escalation: int | None = None
     decision: bytes | None = None
+    amendable: int = 1
 
     @property
     def name(self) -> str:
@@ -119,6 +120,11 @@ def save(tx: Transaction, row: TaskRow) -> None:
     )
 
 
+def save_terms(tx: Transaction, row: TaskRow) -> None:
+    sql = "UPDATE tasks SET content = ?, on_expiry = ? WHERE position = ?"
+    tx.execute(sql, row.content, str(row.on_expiry), row.position)
+
+
 def decision_of(task_id: str, verdict: dict[str, Any], proposal: Any) -> Decision[Any]:
     return Decision(
         task_id=task_id,
@@ -160,8 +166,9 @@ def describe(row: TaskRow) -> Task:
             holder=row.holder,
             decision=decision,
             amendable="answer" in content
-            or (content["proposal"] is not None and "bound" not in content),
+            or (bool(row.amendable) and content["proposal"] is not None and "bound" not in content),
             answer_schema=content.get("answer", {}).get("schema"),
+            refusal=content.get("refusal") if row.is_pending else None,
         )
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise Corrupt(f"{row.name} is unreadable", row=row.name) from None

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from casework import codec
-from casework.codec import failures, fitting
+from casework.codec import failures
 from casework.db import Transaction
 from casework.errors import (
     AlreadyClaimed,
@@ -22,8 +22,8 @@ from casework.journal.entries import Kind
 from casework.paging import LOWEST
 from casework.session import Scope
 from casework.sweeping import Portion
-from casework.tasks import rows
-from casework.tasks.records import Actor, TaskState, TaskSweep
+from casework.tasks import amending, rows
+from casework.tasks.records import Actor, OnExpiry, TaskState, TaskSweep
 from casework.tasks.rows import TaskRow
 
 _SWEEP_BATCH = 200
@@ -127,7 +127,7 @@ def release(tx: Transaction, scope: Scope, task_id: str, actor: Actor) -> TaskRo
 def decide(
     tx: Transaction, scope: Scope, task_id: str, actor: Actor, verdict: dict[str, Any]
 ) -> TaskRow:
-    """`verdict` has `approved` and `reason`, and perhaps an `amendment`."""
+    """`verdict` has `approved` and `reason`, and perhaps the snapshot of an `amendment`."""
     row, _ = _lock(tx, scope, task_id)
     _require_eligible(row, actor)
     if row.state == TaskState.DECIDED and _repeats(row, actor, verdict):
@@ -140,22 +140,30 @@ def decide(
 
 
 def _fitted(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> dict[str, Any]:
-    fitted = {**verdict, "by": actor.name}
+    amendment = verdict.get("amendment")
+    tree = amending.outcome(row, amendment, approved=verdict["approved"])
+    return {**verdict, "by": actor.name} | ({"amendment": tree} if amendment else {})
+
+
+def reopen(tx: Transaction, scope: Scope, task_id: str, cause: str) -> bool:
+    """Takes back a decision that its run cannot accept. False if the task has been erased."""
+    row = rows.get(tx, scope.tenant, task_id, "FOR UPDATE")
     content = codec.parse(row.content, row.name)
-    if "answer" in content and verdict["approved"]:
-        if "amendment" not in verdict:
-            raise Invalid(f"{row.name} asks for an answer: give it as the amendment")
-        schema = content["answer"]["schema"]
-        fitted["amendment"] = fitting.fit_untrusted(verdict["amendment"], schema, "the answer")
-    elif "amendment" in verdict:
-        if content["proposal"] is None:
-            raise Invalid(f"{row.name} has no proposal to amend")
-        if content.get("bound"):
-            raise Invalid(f"{row.name} approves exactly these arguments: to change them, deny it")
-        fitted["amendment"] = fitting.fit_type(
-            verdict["amendment"], content["type"], "the amendment"
-        )
-    return fitted
+    if content["type"] is None:
+        return False
+    reopened = replace(
+        row,
+        content=codec.dump({**content, "refusal": cause}),
+        state=TaskState.OPEN if row.escalation is None else TaskState.ESCALATED,
+        holder=None,
+        decision=None,
+        # Someone has objected to the proposal as it stands, so it must not go ahead by itself.
+        on_expiry=OnExpiry.DENY if row.on_expiry == OnExpiry.PROCEED else row.on_expiry,
+    )
+    rows.save(tx, reopened)
+    rows.save_terms(tx, reopened)
+    log(tx, scope, row, "reopened", None, row.holder)
+    return True
 
 
 def _repeats(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> bool:

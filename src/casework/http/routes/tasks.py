@@ -103,7 +103,7 @@ async def take_over(call: Calling, id: str, body: TakeOver) -> Task:
 
 @routes.post("/tasks/{id}/decision", DECIDE)
 async def decide(call: Calling, id: str, body: Verdict) -> Task:
-    """Decides for good, and wakes the run that asked. `amendment` replaces the proposal."""
+    """Decides, and wakes the run that asked. `amendment` patches a model, and replaces all else."""
     return await call.app.tasks.decide(id, call.actor, **vars(body))
 
 
