@@ -1,7 +1,7 @@
 """What nodes do in a run. Each of these is one call, or several, on the engine."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from casework.engine.data_requests import AskRequest, DataRequest
 from casework.engine.labels import labelled
 from casework.engine.requests import ChildRequest, Outcome, Request
 from casework.errors import InDoubt, Invalid, NodeFailed
-from casework.graphs import cel_process, expressions, marks, plans, sandbox, trees, values
+from casework.graphs import cel_process, expressions, gates, marks, plans, sandbox, trees, values
 from casework.graphs.cel_process import ExpressionError
 from casework.graphs.expressions import Question
 from casework.graphs.handlers import Handler
@@ -46,15 +46,6 @@ class WorkFailed(Exception):
 def report(status: str, value: Any = None, error: str | None = None) -> dict[str, Any]:
     """A member's entry under the policy `collect`."""
     return {"status": status, "value": value, "error": error}
-
-
-class _Question(Draft):
-    """A task whose answer is its decision's amendment."""
-
-    def __init__(self, summary: str, schema: Mapping[str, Any], **options: Any) -> None:
-        super().__init__(summary, None, kind="input", **options)
-        self._content["answer"] = {"schema": schema}
-        self.shape = codec.ANY
 
 
 class _InnerGraph(ChildRequest):
@@ -207,8 +198,8 @@ class Work:
     # Gates
 
     async def gate(self, node: Node, label: str, graph: str, tree: Tree) -> Tree:
-        spec, value = node.spec[str(node.kind)], trees.plain(tree)
-        options = {key: spec[key] for key in spec.keys() - {"summary", "schema"}}
+        spec = node.spec[str(node.kind)]
+        options = {key: spec[key] for key in spec.keys() - {"summary", "schema", "amendable"}}
         if isinstance(spec.get("exclude"), str):
             options["exclude"] = trees.plain(
                 await self.evaluate(node, label, spec["exclude"], tree)
@@ -219,9 +210,9 @@ class Work:
             options["on_expiry"] = "escalate"
         summary = spec.get("summary", f"{graph}: {node.id}")
         if node.kind == "input":
-            draft: Draft = _Question(summary, spec.get("schema", {}), evidence=value, **options)
+            draft: Draft = gates.Question(node, summary, tree, **options)
         else:
-            draft = Draft(summary, value, **options)
+            draft = gates.Approval(node, summary, tree, self._instance, **options)
         with labelled(label):
             decision = await self._instance.call(AskRequest(draft))
         if decision.expired:
@@ -229,7 +220,9 @@ class Work:
         if not decision.approved:
             because = f": {decision.reason}" if decision.reason else ""
             raise failure(node.id, f"{decision.by} denied it{because}")
-        if node.kind == "approval" and values.same(decision.proposal, value):
+        if isinstance(decision.proposal, codec.Encoded):
+            return decision.proposal.tree
+        if node.kind == "approval" and values.same(decision.proposal, trees.plain(tree)):
             return tree
         return trees.of(decision.proposal, f"the output of {node.id}")
 
