@@ -131,7 +131,6 @@ class Quoted(BaseModel):
 
 
 PLAIN = {
-    "collections": [Counter("abb"), OrderedDict(b=1, a=2), deque([1], 2), defaultdict(set, a={1})],
     "none": None,
     "look-alikes": [True, 1, 1.0, "1", b"1", Decimal(1), False, 0, 0.0, -0.0],
     "decimals": [Decimal(text) for text in ("1.10", "-0", "1E+3", "NaN", "-Inf", "0." + "1" * 60)],
@@ -173,6 +172,8 @@ ANNOTATED = {
     "typed numbers": (tuple[int, float, Decimal], (10**5000, math.nan, Decimal("1.10"))),
     "typed moments": (list[datetime], PLAIN["repeated hour"]),
     "typed keys": (dict[int, set[bytes]], {1: {b"\xff"}}),
+    "mappings": (Any, [Counter("abb"), OrderedDict(b=1, a=2), defaultdict(set, a={1})]),
+    "deque": (Any, deque([1], 2)),
     "paths": (tuple[Path, PureWindowsPath], (Path("a/b.pdf"), PureWindowsPath("C:/a"))),
     "named tuple": (Receipt, Receipt(1, MONEY)),
     "named tuples": (list[Receipt], [Receipt(1, MONEY)]),
