@@ -10,9 +10,12 @@ from pydantic import Field, create_model
 
 from casework import App, Conflict, NeedsRepair, current_call
 from casework.codec import factories
+from casework.engine import requests
 
 from support import PATIENCE
+from support.graphs import graph
 from support.matters import ALICE, task_of
+from support.replay import finish, outcome
 
 
 def model(**drawn):
@@ -168,3 +171,73 @@ async def test_a_key_that_was_taken_in_format_1_still_gives_its_run(shop, as_for
             assert (await app.start("fulfil", again, key="A-1")).id == first.id
         with pytest.raises(Conflict):
             await app.start("fulfil", {"number": "A-1", "placed": "2029-01-01"}, key="A-1")
+
+
+@pytest.fixture(params=[model, record])
+def order_class(request):
+    return request.param(id=(UUID, uuid4))
+
+
+async def test_a_child_that_was_given_a_dict_is_found_again(app, rebuilt, order_class):
+    @app.workflow
+    async def pack(ctx, order: order_class) -> UUID:
+        return order.id
+
+    @app.workflow
+    async def fulfil(ctx):
+        return await asyncio.gather(*(ctx.child(pack, {"number": each}) for each in "AAB"))
+
+    assert len(set(await finish(app, fulfil))) == 3
+    assert len(await app.runs.list(workflow="pack")) == 3
+
+
+async def test_an_events_defaults_are_drawn_once(app, rebuilt, witness, order_class):
+    @app.effect
+    async def reserve(id: UUID) -> UUID:
+        return id
+
+    @app.workflow
+    async def fulfil(ctx) -> bool:
+        order = (await ctx.wait_for("ordered", payload=order_class)).payload
+        return await reserve(witness.saw(order.id)) == order.id
+
+    await app.events.send("ordered", None, {"number": "A-1"})
+    async with app.worker():
+        assert await outcome(run := await app.start(fulfil)) is True
+    assert len(witness.lives(run)) > 1
+    assert len(witness.story(run)) == 1
+
+
+async def test_a_graphs_handler_gets_the_same_defaults_at_each_attempt(app, rebuilt, order_class):
+    sent = []
+
+    @app.effect(retry_on=ConnectionRefusedError, backoff=0)
+    async def reserve(order: order_class) -> None:
+        sent.append((current_call().key, order.id))
+        if len(sent) == 1:
+            raise ConnectionRefusedError
+
+    await app.graphs.deploy(graph({"reserve": "reserve"}))
+    assert await finish(app, "g", {"number": "A-1"}) is None
+    assert sent == [sent[0]] * 2
+
+
+async def test_an_event_that_was_taken_in_format_1_may_be_passed_on_day_after_day(
+    app, shop, rebuilt, monkeypatch
+):
+    monkeypatch.setattr(requests, "_with_fitted", lambda mail, *_: mail)
+    order_class = shop.make(placed=shop.drawn["placed"])
+
+    @app.effect
+    async def reserve(order: order_class) -> None:
+        shop.next_day()
+
+    @app.workflow
+    async def fulfil(ctx) -> None:
+        order = (await ctx.wait_for("ordered", payload=order_class)).payload
+        await reserve(order)
+        await reserve(order)
+
+    await app.events.send("ordered", None, {"number": "A-1"})
+    await finish(app, fulfil)
+    assert shop.today == date(2030, 1, 3)

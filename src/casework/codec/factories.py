@@ -30,7 +30,19 @@ def note_filled(built: Any, filled: dict[str, Any]) -> None:
     """These are drawn anew at each replay, so no digest may depend on them."""
     with suppress(TypeError):  # a class with slots
         weakref.finalize(built, _filled.pop, id(built), None)
-        _filled[id(built)] = {name: item for name, item in filled.items() if _is_leaf(item)}
+        noted = _filled.setdefault(id(built), {})
+        noted |= {name: item for name, item in filled.items() if _is_leaf(item)}
+
+
+def note_defaults(digest: Callable[[], object]) -> None:
+    """As `note_filled`, for each field in a digest that holds its factory's present answer."""
+
+    def note(owner: Any, name: str, is_the_default: Callable[[], bool]) -> bool:
+        if is_the_default():
+            note_filled(owner, {name: getattr(owner, name)})
+        return False
+
+    _under(note, digest)
 
 
 def leaves_out(owner: Any, name: str, is_the_default: Callable[[], bool]) -> bool:

@@ -6,6 +6,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, ClassVar
 
+from msgspec.structs import replace
+
 from casework import codec
 from casework.cases import store as cases
 from casework.clock import SECOND, to_datetime
@@ -58,6 +60,9 @@ class Request:
     label: str | None = None
     #: After a retry, the failed child that this goes on with.
     adopts: CallState | None = None
+    #: The digest of what the code gave, if validation made the arguments of it. That happens again
+    #: at each replay, where factories draw other defaults.
+    source: str | None = None
 
     def __init__(self, name: str, digest: str, arguments: dict[str, Any]) -> None:
         self.name = name
@@ -81,6 +86,8 @@ class Request:
             stored, now = made.get("arguments", {}), self.arguments
             return all(agree(stored[name], now[name]) for name in stored.keys() & now.keys())
 
+        if self.source and self.source == made.get("given"):
+            return True
         digester = self.digester()
         return digester is not None and factories.recognises(made["digest"], digester, agrees)
 
@@ -88,7 +95,7 @@ class Request:
         return {}
 
     def payload(self) -> dict[str, Any]:
-        return {"arguments": self.arguments}
+        return {"arguments": self.arguments} | ({"given": self.source} if self.source else {})
 
     def locks(self, tenant: str) -> Sequence[str]:
         return ()
@@ -128,6 +135,28 @@ def described(name: str, arguments: dict[str, Any]) -> tuple[str, str, dict[str,
     given = {key: value for key, value in arguments.items() if value is not None}
     digest = codec.digest({key: codec.canonical(v, codec.ANY, name) for key, v in given.items()})
     return name, digest, {key: codec.encode(value, None, name) for key, value in given.items()}
+
+
+def _with_fitted(mail: Entry, part: str, shape: codec.Shape) -> Entry:
+    """Keeps the objects that validation makes of plain data, so that no replay draws anew."""
+    if shape.classes:
+        with suppress(Exception):  # `_fitted` meets it again, where the workflow can be told
+            body = codec.parse(mail.body, part)
+            fitted = codec.encode(codec.adopt(body[part], shape, part), shape, part)
+            if fitted != body[part]:
+                return replace(mail, body=codec.dump(body | {"fitted": fitted}))
+    return mail
+
+
+def _fitted(body: dict[str, Any], part: str, shape: codec.Shape, what: str) -> Any:
+    if "fitted" in body:
+        with suppress(Invalid):  # the annotation has changed, and what was sent may fit it still
+            return codec.decode(body["fitted"], shape, what)
+    value = codec.adopt(body[part], shape, what)
+    with suppress(Invalid):
+        if shape.classes and codec.encode(value, shape, what) != body[part]:  # as in format 1
+            factories.note_defaults(lambda: codec.canonical(value, shape, what))
+    return value
 
 
 class FunctionRequest(Request):
@@ -174,8 +203,16 @@ class FunctionRequest(Request):
 
     def ruled_result(self, call: CallState, repair: Entry) -> Any:
         what = f"the result for {self.name}"
-        shape = self.returns if call.receipt else self.definition.returns
-        return codec.adopt(codec.parse(repair.body, what)["result"], shape, what)
+        return _fitted(codec.parse(repair.body, what), "result", self._ruled(call), what)
+
+    def fit_ruling(self, call: CallState, repair: Entry) -> Entry:
+        """The repair as it is to be recorded. Raises `Invalid` if its result does not fit."""
+        repair = _with_fitted(repair, "result", self._ruled(call))
+        self.ruled_result(call, repair)
+        return repair
+
+    def _ruled(self, call: CallState) -> codec.Shape:
+        return self.returns if call.receipt else self.definition.returns
 
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         if ending.kind is Kind.SUCCEEDED:
@@ -239,13 +276,15 @@ class WaitRequest(Request):
 
         return begin
 
+    def vet(self, call: CallState, mail: Entry) -> tuple[Entry | None, Action | None]:
+        return _with_fitted(mail, "payload", self._payload) if "event" in mail.facts else mail, None
+
     def outcome(self, call: CallState, ending: Entry) -> Outcome:
         if ending.kind is Kind.FAILED:
             return super().outcome(call, ending)
         (source, event_id), body = ending.facts["event"], codec.parse(ending.body, str(call))
         try:
-            what = f"the payload of event {event_id!r}"
-            payload = codec.adopt(body["payload"], self._payload, what)
+            payload = _fitted(body, "payload", self._payload, f"the payload of event {event_id!r}")
         except Invalid as misfit:
             return None, misfit
         keys = tuple((namespace, value) for namespace, value in body["keys"])
@@ -267,7 +306,7 @@ class ChildRequest(Request):
     def __init__(self, launch: Launch, returns: codec.Shape) -> None:
         given = launch.input
         super().__init__(launch.workflow, given.digest, {"input": codec.parse(given.data, "input")})
-        self._launch, self._returns = launch, returns
+        self._launch, self._returns, self.source = launch, returns, given.given
 
     def digester(self) -> Callable[[], str] | None:
         return self._launch.input.digester()

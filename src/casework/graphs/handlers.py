@@ -32,7 +32,34 @@ class Handler:
             shape, what = definition.shape(name), f"the argument {name} of {definition.name}"
             fitted[name] = shape.conform(trees.argument(tree, shape if exact else codec.ANY), what)
         arguments = (tuple(fitted.values()), {}) if names is None else ((), fitted)
-        return FunctionRequest(definition, definition.bind(*arguments))
+        request = _Request(definition, definition.bind(*arguments))
+        if any(definition.shape(name).classes for name in given):
+            request.source = codec.digest(value)
+        return request
+
+
+class _Request(FunctionRequest):
+    def payload(self) -> dict[str, Any]:
+        return super().payload() | ({"given": self.source} if self.source else {})
+
+    def was_recorded_as(self, made: dict[str, Any]) -> bool:
+        """If so, it takes the recorded arguments: each attempt must send the same under its key."""
+        if not super().was_recorded_as(made):
+            return False
+        if "arguments" not in made:  # those of a step may be too large to be kept
+            return True
+        definition = self.definition
+        try:
+            kept = {
+                name: codec.decode(made["arguments"][name], definition.shape(name), self.name)
+                for name in self.given.snapshots
+            }
+        except (KeyError, Invalid):  # the handler has changed
+            return False
+        bound = inspect.BoundArguments(definition.signature, self.given.values | kept)
+        self.given = definition.bind(bound.args, bound.kwargs)
+        self.arguments = self.given.trees
+        return True
 
 
 def _overridden(definition: CallDefinition, spec: Mapping[str, Any]) -> CallDefinition:
