@@ -222,6 +222,21 @@ def test_what_an_object_makes_again_by_itself_need_not_be_storable():
 class Payout: ...
 
 
+@dataclass
+class Paid:
+    payout: Payout
+
+
+class Statement(BaseModel, arbitrary_types_allowed=True):
+    first: Paid
+
+
+@dataclass
+class Tried:
+    error: Exception | None
+    client: Payout = None
+
+
 class Row(TypedDict):
     id: int
 
@@ -232,7 +247,10 @@ class Sized(Protocol):
 
 @pytest.mark.parametrize(
     "annotation",
-    [Payout, Payout | None, list[Payout], dict[str, Payout], Awaitable[Payout], Iterator[int]],
+    [
+        *(Payout, Payout | None, list[Payout], dict[str, Payout], Awaitable[Payout]),
+        *(Iterator[int], Paid, Statement),
+    ],
     ids=str,
 )
 def test_a_result_that_can_never_be_stored_is_refused_at_decoration(sqlite_db, annotation):
@@ -258,6 +276,6 @@ def test_an_annotation_that_some_stored_value_fits_is_accepted(sqlite_db):
     app = App(sqlite_db)
     fitting = [object, NoReturn, None, Row, Sized, PathLike, AwareDatetime, Payout | str, "Later"]
     fitting += [Sequence[Money], Mapping[str, Any], Awaitable[int], Annotated[int, Payout]]
-    for place, annotation in enumerate([*fitting, tuple[int, ...], tuple[()]]):
+    for place, annotation in enumerate([*fitting, tuple[int, ...], tuple[()], Tried]):
         app.effect(name=str(place))(returning(annotation, None))
-    assert len(app._registry.calls) == 15
+    assert len(app._registry.calls) == 16

@@ -48,6 +48,7 @@ async def test_a_decorator_below_a_workflow_runs_and_one_above_may_merely_regist
 
     @lambda function: listed.append(function) or function
     @app.workflow(name="payroll")
+    @traced
     @audited
     async def payroll(ctx):
         return "work"

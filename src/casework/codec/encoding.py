@@ -5,15 +5,13 @@ import hashlib
 import inspect
 import math
 import re
-import types
 import typing
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -387,7 +385,7 @@ def _is_made_again(cls: Any, name: str, item: Any) -> bool:
     return hasattr(found, "__get__") and not inspect.ismemberdescriptor(found)
 
 
-_BUILT_IN = (
+BUILT_IN = (
     *(type(None), bool, *shapes.SCALARS, *_LEAVES),
     *(list, tuple, set, frozenset, dict, *_COLLECTIONS),
 )
@@ -395,29 +393,7 @@ _BUILT_IN = (
 
 def can_hold(cls: type) -> bool:
     """Whether an instance of this very class can be stored, if its parts can."""
-    return cls in _BUILT_IN or family(cls) is not None
-
-
-def never_stored(annotation: Any) -> type | None:
-    """A class that every value of the annotation needs, and of which none can be stored."""
-    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
-        found = [never_stored(part) for part in parts if part is not type(None)]
-        return found[0] if all(found) else None
-    if origin is typing.Annotated:
-        return never_stored(parts[0])
-    cls = origin or annotation
-    if not isinstance(cls, type) or cls is Any or family(cls):
-        return None
-    if issubclass(cls, Awaitable):
-        return never_stored(parts[-1]) if parts else None
-    if any(hasattr(cls, mark) for mark in ("__total__", "__get_pydantic_core_schema__")):
-        return None  # a TypedDict, or a constraint such as EmailStr: neither has instances
-    if vars(cls).get("_is_protocol"):
-        return None
-    if not any(issubclass(each, cls) for each in (*_BUILT_IN, PurePath)):
-        return cls
-    return next(filter(None, map(never_stored, parts)), None)
+    return cls in BUILT_IN or family(cls) is not None
 
 
 def _scalar(value: Any) -> Any:
@@ -425,7 +401,7 @@ def _scalar(value: Any) -> Any:
     if shapes.is_numpy(type(value)):
         item = value.item()
         # Nanoseconds come as a bare number, and a long double as itself.
-        if type(item) not in _BUILT_IN or (value.dtype.kind in "mM" and type(item) is int):
+        if type(item) not in BUILT_IN or (value.dtype.kind in "mM" and type(item) is int):
             raise Refused(f"is of numpy's type {value.dtype}, which cannot be stored")
         return item
     if isinstance(value, str):

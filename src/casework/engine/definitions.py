@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from casework import codec
 from casework.cases.store import Matter
-from casework.codec.encoding import never_stored
+from casework.codec.storable import never_stored
 from casework.engine import transport
 from casework.engine.permissions import Approval, Locks
 from casework.engine.sites import Site
@@ -72,7 +72,7 @@ class Definition:
     def _refuse_unstorable(self, annotation: Any) -> None:
         if cls := never_stored(annotation):
             raise Invalid(
-                f"{self.name} is annotated to return {cls.__qualname__}, which cannot be stored:"
+                f"the result of {self.name} needs a {cls.__qualname__}, which cannot be stored:"
                 " return what the workflow needs of it, as plain data, a dataclass or a model"
             )
 
@@ -162,6 +162,12 @@ class CallDefinition(Definition):
         if plain and len(wanted) < len(bound.arguments):
             return function(*list(bound.arguments.values())[: len(wanted)])
         return function(*bound.args, **bound.kwargs)
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether a decorator stands above ours, which a call by name would skip."""
+        outermost = self.site.wrapper_of(self.function) if self.site else None
+        return bool(outermost) and getattr(outermost, "__wrapped__", None) is not self.function
 
     def _try_check(self, check: Callable[..., Any]) -> None:
         """A check is rarely called, so a mistake in it would otherwise show at the worst time."""
@@ -272,7 +278,8 @@ class WorkflowDefinition(Definition):
     def __post_init__(self) -> None:
         parameters = list(self.signature.parameters.values())
         positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
-        if not inspect.iscoroutinefunction(self.function):
+        innermost = inspect.unwrap(self.function, stop=inspect.iscoroutinefunction)
+        if not inspect.iscoroutinefunction(innermost):
             raise Invalid(f"the workflow {self.name} must be an `async def`")
         names = list(self.signature.parameters)
         if names and (names[0] in _OWNERS or names[1:2] == ["ctx"]):
@@ -296,7 +303,7 @@ class WorkflowDefinition(Definition):
 
     @property
     def is_wrapped(self) -> bool:
-        return self.site is not None and self.site.has_wrapped(self.function)
+        return self.site is not None and self.site.wrapper_of(self.function) is not None
 
     def skips_decorator(self) -> Invalid:
         return Invalid(

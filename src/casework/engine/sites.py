@@ -29,13 +29,13 @@ class Site:
         top = self._is_top_level and other._is_top_level
         return top and self._module is other._module and self._code is not other._code
 
-    def has_wrapped(self, function: Callable[..., Any]) -> bool:
-        """Whether the function's name has come to stand for a wrapper around it."""
+    def wrapper_of(self, function: Callable[..., Any]) -> object | None:
+        """The wrapper around the function, if its name has come to stand for one."""
         names = self._frame.f_locals if self._frame else self._module
         named = names.get(getattr(function, "__name__", ""), function)
         if named is function or isinstance(named, staticmethod) or not callable(named):
-            return False
-        return wraps(named, function)
+            return None
+        return named if wraps(named, function) else None
 
 
 def wraps(wrapper: object, function: object, depth: int = 4) -> bool:
