@@ -57,10 +57,31 @@ class Tasks:
         at: datetime | None = None,
         **options: Unpack[TaskOptions],
     ) -> Task:
-        """Opens a task for anyone with one of `roles` who is not in `exclude`.
+        """Opens a task for a person, and does not wait for the decision.
 
-        At `due` it follows `on_expiry`: `"deny"`, `"escalate"` (adding the roles in
-        `escalate_to`) or `"proceed"` (which needs `unattended=True`).
+        Args:
+            summary: The question, as the worklist shows it.
+            proposal: What is to be approved. The person may amend it.
+            at: The instant to take as now, in place of the clock's.
+            kind: A name by which tasks are listed, `"approval"` by default.
+            evidence: Any storable value that helps the person to decide.
+            confidence: How sure the proposer is, from 0 to 1.
+            cost: What the proposal would cost, in a unit of your own.
+            roles: A person needs one of these to act. With none, anyone may.
+            exclude: Names of people who may never act, such as the one who asked.
+            priority: A `Priority`, by which the worklist is ordered.
+            due: When the task expires, as an instant or a duration from now.
+            on_expiry: What happens then: `"deny"` (the default), `"escalate"` or `"proceed"`.
+            escalate_to: The roles that `"escalate"` adds.
+            unattended: Must be true for `"proceed"`, which approves with nobody looking.
+            case: The id of the case that the task belongs to.
+            subject: Whom the task is about, so that erasing that subject reaches it.
+
+        Returns:
+            The task.
+
+        Raises:
+            Invalid: The options contradict each other, or the proposal cannot be stored.
         """
         draft = Draft(summary, proposal, **options)
         return await self._session.write(
@@ -74,23 +95,84 @@ class Tasks:
         )
 
     async def get(self, id: str, *, at: datetime | None = None) -> Task:
+        """Reads a task.
+
+        Args:
+            id: The task's id.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The task, with its decision if it has one.
+
+        Raises:
+            NotFound: There is no such task.
+        """
+
         def work(tx: Transaction, scope: Scope, task_id: str) -> TaskRow:
             return rows.get(tx, scope.tenant, task_id).as_of(scope.now)
 
         return await self._session.read(_on_task("get", id, work, at))
 
     async def claim(self, id: str, actor: Actor, *, at: datetime | None = None) -> Task:
+        """Reserves a task for one person, so that no colleague works on it too.
+
+        Args:
+            id: The task's id.
+            actor: The person who acts.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The task as it is now.
+
+        Raises:
+            NotFound: There is no such task.
+            Excluded: This person may never act on the task.
+            WrongRole: This person has none of the task's roles.
+            NotPending: The task has been decided, has expired or was cancelled.
+            AlreadyClaimed: Somebody else holds it.
+        """
         work = partial(store.claim, actor=check_actor(actor))
         return await self._session.write(_on_task("claim", id, work, at, actor=actor))
 
     async def release(self, id: str, actor: Actor, *, at: datetime | None = None) -> Task:
+        """Puts a claimed task back in the queue.
+
+        Args:
+            id: The task's id.
+            actor: The person who acts.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The task as it is now.
+
+        Raises:
+            NotFound: There is no such task.
+            NotHolder: This person does not hold it.
+        """
         work = partial(store.release, actor=check_actor(actor))
         return await self._session.write(_on_task("release", id, work, at, actor=actor))
 
     async def take_over(
         self, id: str, actor: Actor, *, holder: str, at: datetime | None = None
     ) -> Task:
-        """Takes the task from `holder`. Raises `Conflict` if that person no longer has it."""
+        """Takes a task from the person who holds it.
+
+        Args:
+            id: The task's id.
+            actor: The person who acts.
+            holder: The name of that person, as you read it.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The task as it is now.
+
+        Raises:
+            NotFound: There is no such task.
+            Excluded: This person may never act on the task.
+            WrongRole: This person has none of the task's roles.
+            NotPending: The task has been decided, has expired or was cancelled.
+            Conflict: That person no longer has it.
+        """
         displacing = check_name(holder, "the holder")
         work = partial(store.claim, actor=check_actor(actor), displacing=displacing)
         operation = _on_task("take_over", id, work, at, actor=actor, holder=holder)
@@ -142,7 +224,20 @@ class Tasks:
         return await self._session.write(_on_task("decide", id, work, at, actor=actor, **arguments))
 
     async def cancel(self, id: str, *, by: str | None = None, at: datetime | None = None) -> Task:
-        """Withdraws the question. A run that waits for the answer gets `NotPending`."""
+        """Withdraws the question. A run that waits for the answer gets `NotPending`.
+
+        Args:
+            id: The task's id.
+            by: Who withdraws it, for the record.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The task as it is now.
+
+        Raises:
+            NotFound: There is no such task.
+            NotPending: The task has been decided or has expired.
+        """
         work = partial(store.cancel, by=check_optional_name(by, "by"))
         return await self._session.write(_on_task("cancel", id, work, at, by=by))
 
@@ -157,9 +252,20 @@ class Tasks:
         after: str | None = None,
         at: datetime | None = None,
     ) -> Page[Task]:
-        """The pending tasks by priority, due instant and age; with `actor`, those they may decide.
+        """Lists the pending tasks, or those that you name.
 
-        A run's or a case's tasks, and those in a final `state`, come oldest first instead.
+        Args:
+            actor: Only those that this person may decide.
+            run: Those of the run with this id, in any state.
+            case: Those of the case with this id, in any state.
+            state: Those in this `TaskState`, or `"pending"`.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            A page of tasks. Pending ones come by priority, due instant and age. A run's or a
+            case's, and those in a final state, come oldest first.
         """
         if state is not None:
             state = str(check_choice(state, [*TaskState, "pending"], "the state"))
@@ -182,15 +288,39 @@ class Tasks:
         )
 
     async def backlog(self, *, at: datetime | None = None) -> int:
-        """How many tasks are open, claimed or escalated."""
+        """Counts the tasks that wait for a person.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            How many are open, claimed or escalated.
+        """
         operation = Operation("tasks.backlog", {}, codec.ANY, listing.backlog, at=at)
         return await self._session.read(operation)
 
     async def history(self, id: str) -> builtins.list[TaskChange]:
-        """Who claimed, released, took over and decided the task, and when it escalated."""
+        """Reads what has been done to a task.
+
+        Args:
+            id: The task's id.
+
+        Returns:
+            Who claimed, released, took over and decided it, and when it escalated.
+
+        Raises:
+            NotFound: There is no such task.
+        """
         work = partial(listing.history, task_id=check_name(id, "the task id"))
         return await self._session.read(Operation("tasks.history", {"id": id}, _RECORDS, work))
 
     async def sweep(self, *, at: datetime | None = None) -> TaskSweep:
-        """Records every expiry that is due and wakes its run, in small transactions."""
+        """Records every expiry that is due and wakes its run, in small transactions.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            What this sweep did. Workers sweep by themselves.
+        """
         return await sweep_all(self._session, "tasks.sweep", store.sweep, TaskSweep, at)

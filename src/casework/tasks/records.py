@@ -14,7 +14,16 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class TaskState(StrEnum):
-    """The first three are pending, and the others final."""
+    """Where a task stands. The first three are pending, and the others final.
+
+    Attributes:
+        OPEN: It is in the queue.
+        CLAIMED: One person holds it.
+        ESCALATED: Its due instant has passed, and further roles may decide it.
+        DECIDED: A person has approved or denied it.
+        EXPIRED: Nobody decided in time.
+        CANCELLED: The question was withdrawn.
+    """
 
     OPEN = "open"
     CLAIMED = "claimed"
@@ -25,6 +34,15 @@ class TaskState(StrEnum):
 
 
 class Priority(StrEnum):
+    """A task's place in the queue.
+
+    Attributes:
+        URGENT: First.
+        HIGH: Before the usual.
+        NORMAL: The default.
+        LOW: Last.
+    """
+
     URGENT = "urgent"
     HIGH = "high"
     NORMAL = "normal"
@@ -32,6 +50,14 @@ class Priority(StrEnum):
 
 
 class OnExpiry(StrEnum):
+    """What it means when nobody has decided a task by its due instant.
+
+    Attributes:
+        DENY: It counts as denied.
+        ESCALATE: The roles in `escalate_to` are added, and it waits on.
+        PROCEED: It counts as approved. This needs `unattended=True`.
+    """
+
     DENY = "deny"
     ESCALATE = "escalate"
     PROCEED = "proceed"
@@ -39,7 +65,15 @@ class OnExpiry(StrEnum):
 
 @dataclass(frozen=True, init=False)
 class Actor:
-    """A person, with the roles that your own system vouches for."""
+    """A person, with the roles that your own system vouches for.
+
+    Args:
+        name: A stable id. Names and roles are compared exactly.
+        roles: What they may decide, such as `["finance"]`.
+
+    Raises:
+        Invalid: The name or a role is malformed.
+    """
 
     name: str
     roles: tuple[str, ...]
@@ -55,7 +89,18 @@ class _NotABoolean(Invalid, TypeError):
 
 @dataclass(frozen=True)
 class Decision(Generic[T_co]):
-    """`proposal` is as amended. If it `expired`, nobody decided, and `by` is `None`."""
+    """How a task ended. Test `approved`: using the decision itself as a condition raises.
+
+    Attributes:
+        task_id: The task's id.
+        approved: Whether to go ahead.
+        proposal: The proposal, as amended.
+        amended: Whether the person changed it.
+        by: Who decided, or `None` if it expired.
+        reason: Why.
+        expired: Whether nobody decided in time.
+        at: When it was decided, or expired.
+    """
 
     task_id: str
     approved: bool
@@ -72,7 +117,35 @@ class Decision(Generic[T_co]):
 
 @dataclass(frozen=True)
 class Task:
-    """No `roles` means anyone. Values come as plain data, without their classes."""
+    """A question for a person. Values come as plain data, without their classes.
+
+    Attributes:
+        id: Its id.
+        kind: What sort of question it is.
+        summary: The question.
+        proposal: What is to be approved.
+        evidence: What helps to decide.
+        confidence: How sure the proposer is, from 0 to 1.
+        cost: What the proposal would cost.
+        roles: A person needs one of these. With none, anyone may act.
+        exclude: The people who may never act.
+        priority: Its place in the queue.
+        due: When it expires, if ever.
+        on_expiry: What happens then.
+        escalate_to: The roles that an escalation adds.
+        case_id: The case that it belongs to.
+        run_id: The run that opened it.
+        opened_at: When it was opened.
+        state: Where it stands.
+        holder: Who has claimed it.
+        decision: How it was decided, once it has been or has expired.
+        amendable: False with no proposal, for an effect's approval, and for a graph's that does not
+            allow it.
+        answer_schema: For a graph's input gate, the JSON Schema of the answer, which is given as
+            the amendment.
+        refusal: Why the run's worker refused the last approval, if the task is pending again for
+            that.
+    """
 
     id: str
     kind: str
@@ -93,17 +166,22 @@ class Task:
     state: TaskState
     holder: str | None
     decision: Decision[Any] | None
-    #: False with no proposal, for an effect's approval, and for a graph's that does not allow it.
     amendable: bool
-    #: For a graph's input gate, the JSON Schema of the answer, which is given as the amendment.
     answer_schema: dict[str, Any] | None
-    #: Why the run's worker refused the last approval, if the task is pending again for that.
     refusal: str | None = None
 
 
 @dataclass(frozen=True)
 class TaskChange:
-    """One line of a task's history. `displaced` is who lost it to a take-over or an escalation."""
+    """One line of a task's history.
+
+    Attributes:
+        action: What was done, such as `claimed` or `approved`.
+        at: When.
+        recorded_at: When it was written, which differs from `at` if it was backdated.
+        by: Who did it.
+        displaced: Who lost the task to a take-over or an escalation.
+    """
 
     action: str
     at: datetime
@@ -114,7 +192,13 @@ class TaskChange:
 
 @dataclass(frozen=True)
 class TaskSweep:
-    """What this sweep did itself, and the rows that it could not read."""
+    """What one sweep did itself.
+
+    Attributes:
+        expired: How many tasks it expired.
+        escalated: How many it escalated.
+        unreadable: The rows that it could not read, and passed over.
+    """
 
     expired: int = 0
     escalated: int = 0
