@@ -1,6 +1,7 @@
 """Real clients are in tests/clients."""
 
 import asyncio
+import errno
 import http.client
 import socket
 
@@ -39,6 +40,7 @@ def circular():
         ExceptionGroup("both", [Busy(), ExceptionGroup("inner", [LOST])]),
         TimeoutError("timed out"),
         TimeoutError(),
+        TimeoutError(errno.ETIMEDOUT, "Die Wartezeit ist abgelaufen"),
         busy(__cause__=asyncio.IncompleteReadError(b"", 9)),
     ],
 )

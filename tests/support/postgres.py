@@ -44,7 +44,8 @@ def unprivileged():
 
 
 class Server:
-    def __init__(self, **settings):
+    def __init__(self, standby_of=None, **settings):
+        self._primary = standby_of
         self._settings = {"max_connections": 300, **settings}
         self.folder = Path(tempfile.mkdtemp(prefix="casework-postgres-"))
         self._reservation = ExitStack()
@@ -57,7 +58,10 @@ class Server:
         return f"postgresql://casework@127.0.0.1:{self.port}/{database}"
 
     def __enter__(self):
-        self._run("initdb", "--username=casework", "--auth=trust", "--encoding=UTF8", "--no-sync")
+        if self._primary:
+            self._run("pg_basebackup", "-d", self._primary.url(), "-R", "-c", "fast", "--no-sync")
+        else:
+            self._run("initdb", "-U", "casework", "--auth=trust", "--encoding=UTF8", "--no-sync")
         self.start()
         return self
 
@@ -75,6 +79,9 @@ class Server:
     def crash(self):
         """Stops the server without a checkpoint, so that the next start has to recover."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def _run(self, program, *arguments):
         done = subprocess.run(

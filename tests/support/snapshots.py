@@ -11,6 +11,6 @@ def every_row(db):
         else "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '*_words_*'"
     )
     tables = {name: sql(db, f"SELECT * FROM {name}") for (name,) in sql(db, listing)}
-    for name in ("casework_home", "casework_lanes"):  # which count even a refused write
+    for name in ("casework_home", "casework_anchor", "casework_lanes"):  # even a refusal writes
         tables.pop(name, None)
     return {name: sorted(rows, key=repr) for name, rows in tables.items() if rows}

@@ -27,6 +27,7 @@ _MEANINGS = {
     "system": "it was restored into another PostgreSQL cluster",
     "database": "it was restored or cloned into another database",
     "table": "its tables were restored from a dump",
+    "anchor": "its rows were restored from a dump",
     "timeline": "its server was recovered or promoted, and may lack the last commits",
 }
 _LOST = "it lacks commits that were made to it"
@@ -99,8 +100,9 @@ def settle(tx: Transaction, site: Site) -> Home:
     """Makes this place the store's home. What was known of earlier commits counts no more."""
     before = read(tx) or Home(0, {}, 0, None)
     since, mark = max(tx.lease_time(), before.since + 1), max(site.last_mark(), before.mark + 1)
-    home = Home(since, site.place(tx), mark, None)
     leave(tx)
+    tx.execute("INSERT INTO casework_anchor (since) VALUES (?)", since)
+    home = Home(since, site.place(tx), mark, None)
     sql = "INSERT INTO casework_home (since, place, mark) VALUES (?, ?, ?)"
     tx.execute(sql, since, json.dumps(home.place), mark)
     return home
@@ -109,6 +111,7 @@ def settle(tx: Transaction, site: Site) -> Home:
 def leave(tx: Transaction) -> None:
     """For a store whose runs are marked as copies, and which is at home wherever it is put."""
     tx.execute("DELETE FROM casework_home")
+    tx.execute("DELETE FROM casework_anchor")
 
 
 class Decision(NamedTuple):

@@ -1,4 +1,4 @@
-"""A PostgreSQL store's place is its cluster, database, table and timeline.
+"""A PostgreSQL store's place is its cluster, database, table, anchor row and timeline.
 
 A process remembers its last commits, so that it can look for them on another server. Each write
 counts itself in a row, its lane, which no other write uses meanwhile. That also gives it something
@@ -28,6 +28,7 @@ _TABLE = "'casework.casework_home'::regclass::oid"
 _FACTS = {
     "database": "(SELECT oid FROM pg_database WHERE datname = current_database())",
     "table": _TABLE,
+    "anchor": "(SELECT max(xmin::text) FROM casework.casework_anchor)",
 }
 # A compatible service may lack these, or keep them from the role.
 _OPTIONAL = {

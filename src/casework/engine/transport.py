@@ -103,7 +103,8 @@ def _stage(error: BaseException) -> _Stage | None:
 
 def _is_the_systems(timeout: BaseException) -> bool:
     """Sockets say "timed out", and asyncio says nothing. Other words are the application's own."""
-    return not timeout.args or any("timed out" in str(each) for each in timeout.args)
+    has_code = getattr(timeout, "errno", None) is not None  # its words may be translated
+    return has_code or not timeout.args or any("timed out" in str(each) for each in timeout.args)
 
 
 def _answers_a_repeat(error: BaseException) -> bool:

@@ -43,7 +43,7 @@ def answer(tx: Transaction, tenant: str, now: int) -> None:
 def skip_slots(tx: Transaction, tenant: str, now: int) -> None:
     """If the tenant is held, its schedules pass over all that is due: the original may run that."""
     tx.execute(
-        "UPDATE schedules SET done_until = ? WHERE tenant = ? AND done_until < ?"
+        "UPDATE schedules SET done_until = ?, utc_offset = NULL WHERE tenant = ? AND done_until < ?"
         " AND EXISTS (SELECT 1 FROM copies WHERE tenant = ?)",
         *(now, tenant, now, tenant),
     )

@@ -29,6 +29,11 @@ class Job(NamedTuple):
 
 _JOBS = Table("operations", Job._fields, key=3)
 _ONE = "tenant = ? AND run_id = ? AND call = ?"
+# A copy's jobs are the original's too, so it must not cancel them before an operator has answered.
+_NOT_HELD = (
+    "(SELECT count(*) FROM runs r WHERE r.tenant = operations.tenant AND r.id = operations.run_id"
+    " AND r.copied = 1 AND r.paused_by IS NOT NULL) = 0"
+)
 
 
 def describe(tenant: str, run_id: str, call: CallState, now: int) -> Job:
@@ -62,16 +67,15 @@ def wish_to_cancel(tx: Transaction, row: RunRow, call: int | None, now: int) -> 
 
 
 def next_look(tx: Transaction, names: Collection[str]) -> int | None:
-    sql = "SELECT min(look_at) FROM operations WHERE name = ?"
-    firsts = [tx.all(sql, name)[0][0] for name in names]
-    return min((first for first in firsts if first is not None), default=None)
+    sql = f"SELECT look_at FROM operations WHERE name = ? AND {_NOT_HELD} ORDER BY look_at LIMIT 1"
+    return min((first for name in names for (first,) in tx.all(sql, name)), default=None)
 
 
 def take_due(tx: Transaction, every: dict[str, int], now: int, limit: int) -> list[Job]:
     """Puts off each one's next look, so that other workers leave it alone meanwhile."""
     found = tx.all(
         f"SELECT {', '.join(Job._fields)} FROM operations WHERE name IN ({marks(list(every))})"
-        " AND look_at <= ? ORDER BY look_at LIMIT ? FOR UPDATE SKIP LOCKED",
+        f" AND look_at <= ? AND {_NOT_HELD} ORDER BY look_at LIMIT ? FOR UPDATE SKIP LOCKED",
         *(*every, now, limit),
     )
     jobs = [Job(*columns) for columns in found]

@@ -70,8 +70,8 @@ def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int
     if taken_at is None:  # the copy is no older than its last record
         sql = "SELECT max(updated_at) FROM runs WHERE tenant = ?"
         taken_at = max((tx.all(sql, tenant)[0][0] or 0 for tenant in names), default=0)
-    # They begin afresh: a slot that looks missed may have been run by the original.
-    tx.among("DELETE FROM schedules WHERE tenant IN ({})", (), names)
+    # The next slot must not wait for a run that is paused as a copy.
+    tx.among("UPDATE schedules SET last_run = NULL WHERE tenant IN ({})", (), names)
     free_runs(tx, names, now)
     marked, order = 0, Order(PAUSER, reason, now)
     for tenant in names:

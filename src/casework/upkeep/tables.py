@@ -129,6 +129,7 @@ LOCAL = (
     "casework_seal",
     "casework_receipts",
     "casework_home",
+    "casework_anchor",
     "casework_lanes",
     "workers",
     "worker_queues",

@@ -6,6 +6,10 @@ CREATE TABLE casework_home (
     doubted_at BIGINT               -- PostgreSQL: when a new timeline was first seen
 );
 
+-- PostgreSQL: one row that never changes, so only a restore gives it another transaction id.
+-- It has no key, which makes tools that repack tables pass it over.
+CREATE TABLE casework_anchor (since BIGINT NOT NULL);
+
 -- PostgreSQL: how many commits each of a process's lanes has made.
 CREATE TABLE casework_lanes (
     id      TEXT NOT NULL PRIMARY KEY,
