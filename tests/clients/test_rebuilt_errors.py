@@ -30,7 +30,7 @@ READERS = {
     "openai": of_response,
     "anthropic": of_response,
     "aiohttp": lambda e: (e.status, e.headers, None),
-    "urllib": lambda e: (e.code, e.headers, None),
+    "urllib": lambda e: (e.code, e.headers, getattr(e, "body", None) or e.read()),
     "stripe": lambda e: (e.http_status, e.headers, e.error.decline_code + e.json_body["message"]),
     "boto3": lambda e: (
         e.response["ResponseMetadata"]["HTTPStatusCode"],
@@ -38,7 +38,7 @@ READERS = {
         e.response["Error"]["Message"],
     ),
 }
-BODIES = {"aiohttp": None, "urllib": None, "stripe": "lostNö"}
+BODIES = {"aiohttp": None, "urllib": b"", "stripe": "lostNö"}
 
 
 def stored(db):

@@ -211,9 +211,9 @@ def _build(cls: type, tree: dict[str, Any], row: str) -> BaseException:
                 slot.__set__(error, value)
         else:
             vars(error)[name] = value
-    if hasattr(
-        cls, "__getattr__"
-    ):  # it may fail without what was lost, and tracebacks ask for this
+    sdks.complete(error)
+    # It may fail without what was lost, and tracebacks ask for this.
+    if hasattr(cls, "__getattr__"):
         vars(error).setdefault("__notes__", [])
     return error
 

@@ -4,10 +4,12 @@ Each is stored as plain data under the name of its class, and made again as the 
 """
 
 import importlib
+import io
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from casework.codec.shapes import label
 from casework.codec.urls import masked
 from casework.errors import Invalid
 
@@ -61,6 +63,14 @@ def cleaned(error: BaseException, value: Any) -> Any:
     if type(value) is tuple and value and _package(type(value[0])) == "aiohttp":
         return ()  # the responses that redirected, whose text would show their cookies
     return value
+
+
+def complete(error: BaseException) -> None:
+    """urllib's error is a file too. Without one, asking for any attribute it lacks fails."""
+    if any(label(cls) == "urllib.error:HTTPError" for cls in type(error).__mro__):
+        from urllib.response import addbase
+
+        addbase.__init__(cast(addbase, error), io.BytesIO())
 
 
 def _package(cls: type) -> str:
