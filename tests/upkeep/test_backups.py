@@ -162,7 +162,7 @@ async def test_a_backup_holds_everything_and_cleared_it_goes_on(firm, db, clock,
 
     copied = tenant_rows(backup.path)
     differing = {name for name in before if before[name] != copied.get(name)}
-    assert differing == {"runs", "mailbox", "changes", "schedules"}
+    assert differing == {"runs", "mailbox", "changes"}
     async with Firm(backup.path, clock) as copy:
         assert await copy.app.db.clear_copies(by="ann", reason="nothing ran") == len(LIVE) + 1
         assert await copy.app.db.clear_copies(by="ann", reason="nothing ran") == 0
@@ -196,7 +196,8 @@ async def test_a_copy_starts_no_slot_that_the_original_may_have_run(app, clock, 
 
     async def looked(db):
         async with app.worker():
-            await until(lambda: sql(db, "SELECT 1 FROM schedules"))
+            now = int(clock.now.timestamp()) * 1_000_000
+            await until(lambda: sql(db, "SELECT 1 FROM schedules WHERE done_until = ?", now))
 
     await app.runs.list()
     await looked(app._database.url)

@@ -42,7 +42,7 @@ async def test_an_export_carries_every_row_of_one_tenant_to_the_other_database(
     [letter] = after.pop("mailbox")
     assert "failed" in marked
     assert "copied" in letter
-    del before["schedules"], after["copies"]
+    del after["copies"]
     assert after == before
 
 
