@@ -65,7 +65,12 @@ async def test_a_refused_edit_changes_nothing(app, bank):
     for refusal, words, edit in [
         (Conflict, "started and not finished: a", changes({"a": "pay"})),
         (Conflict, "started and not finished: each", changes(remove=["each"])),
-        (Conflict, "started and not finished: a", changes({"b": "echo"}, "b>a")),
+        (
+            Conflict,
+            "started and not finished: a",
+            changes({"b": {"branch": "true"}}, edge("b>a", transform="nodes.top"), "top>b"),
+        ),
+        (Invalid, "can both be taken", changes({"b": "pay", "c": "pay"}, "a>c", "b>c")),
         (Invalid, "closes a cycle", changes({}, "a>top")),
         (Invalid, "line 2: nodes.b.task: this app has no step", "nodes:\n  b: {task: nope}"),
         (Invalid, "no b to remove", changes(remove=["b"])),

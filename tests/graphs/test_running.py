@@ -83,7 +83,9 @@ async def test_a_fault_fails_the_run_with_its_node_edge_and_reason(app, bank):
         "node a: its output does not fit": graph({"a": {"task": "pay", "output": text}}),
         "the graph: its output does not fit": graph({"a": "pay"}, output=text),
         "node c, on the edge b -> c: its value differs from that on a -> c": graph(
-            {"a": "pay", "b": "echo", "c": "pay"}, "a>c", "b>c"
+            {"a": "pay", "b": "echo", "c": "pay"},
+            # Conditions that validation cannot show to hold together.
+            *(edge(f"{id}>c", when="[value].all(n, n > 0)") for id in "ab"),
         ),
         "node b: Declined: no": graph({"a": "pay", "b": "decline", "c": "pay"}, "a>b", "b>c"),
         "node b: Invalid: the argument number of pay does not fit": graph(

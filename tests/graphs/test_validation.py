@@ -84,7 +84,9 @@ FAULTY = {
     "bad_loop nodes.b": graph({"a": "echo", "b": AGAIN}, "a>b"),
     "bad_loop nodes.own": graph({"own": AGAIN}, back("own>own")),
     "bad_loop nodes.entered": graph(
-        TWO | {"entered": AGAIN}, "a>entered", "b>entered", back("entered>a")
+        TWO | {"entered": AGAIN},
+        *(edge(f"{id}>entered", transform="1") for id in "ab"),
+        back("entered>a"),
     ),
     "bad_loop nodes.s": graph(
         TWO | {"r": AGAIN, "s": AGAIN}, "a>b", "b>r", "r>s", back("r>a"), back("s>b")

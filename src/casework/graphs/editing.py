@@ -69,7 +69,7 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
     if isinstance(seen := await session.query(read), int):
         return seen
     whole = source.standing_for(_changed(seen.plan, changes))
-    [ready] = await publisher.prepare([whole], _callees(seen))
+    [ready] = await publisher.prepare([whole], _callees(seen), seen.plan)
     _refuse_new_entries(seen.plan, ready.plan, changes)
 
     def write(tx: Transaction, scope: Scope) -> tuple[int, Needs | None]:

@@ -212,9 +212,7 @@ class _Interpreter:
         elif node.kind == "join":
             self._require_members(node, sources)
             value = _joined(node, arrived, sources)
-            codec.store(
-                codec.Encoded(value), None, "its output"
-            )  # or joins could double it for ever
+            codec.encode(value, None, "its output")  # or a row of joins could double it for ever
         else:
             value = _agreed(node, arrived)
         if node.kind != "input" and "input" in node.spec:

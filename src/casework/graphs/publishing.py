@@ -1,17 +1,18 @@
 """From documents to revisions. The slow checks come first, outside any transaction."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from types import NoneType
 
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.errors import Invalid, NotFound
-from casework.graphs import drafts, plans, reading, revisions, validation
+from casework.graphs import drafts, meetings, plans, reading, revisions, validation
 from casework.graphs.plans import Plan
 from casework.graphs.problems import Place, refusal
 from casework.graphs.reading import Document, Source
@@ -70,9 +71,16 @@ class Publisher:
         return []
 
     async def prepare(
-        self, documents: Iterable[Document | Source], kept: Callees | None = None
+        self,
+        documents: Iterable[Document | Source],
+        kept: Callees | None = None,
+        edited: Plan | None = None,
     ) -> list[Ready]:
-        """Callees come before their callers. `kept` has contents to pin in place of today's."""
+        """Callees come before their callers.
+
+        For an edit to a live run, `kept` has contents to pin in place of today's, and `edited` is
+        the run's graph so far.
+        """
         self._session.tenant()
         checked, problems = await asyncio.to_thread(_check_each, documents)
         wanted = {wanted_by(node) for each in checked for node in each.calls} - set(kept or ())
@@ -84,7 +92,7 @@ class Publisher:
             if wanted and self._store
             else {}
         )
-        linker = _Linker(checked, {**stored, **(kept or {})}, self.registry)
+        linker = _Linker(checked, {**stored, **(kept or {})}, self.registry, edited)
         ready = await asyncio.to_thread(linker.link)
         for each in checked:
             problems += sorted(each.source.problems, key=lambda problem: problem.line or 0)
@@ -127,7 +135,9 @@ class _Linker:
         checked: list[Validation],
         callees: Callees,
         registry: Registry | None,
+        edited: Plan | None,
     ) -> None:
+        self._edited = edited
         self._checked, self._callees, self._registry = checked, callees, registry
         self._siblings: dict[str, Validation] = {}
 
@@ -169,6 +179,7 @@ class _Linker:
             elif self._sibling(node):
                 complete = False
         each.check_fit({id: plans.plan_of(contents[pin]).document for id, pin in pins.items()})
+        each.check_meetings(self._gives_nothing, self._known_meetings())
         if each.source.problems or not complete:
             return None
         plan = plans.plan_of(plans.content_of(each.source.data, pins))
@@ -177,6 +188,21 @@ class _Linker:
             each.source.report("too_large", (), "with the graphs that it calls, it is past 8 MiB")
         self._callees[plan.name, None] = contents
         return Ready(each.source, plan, contents)
+
+    def _known_meetings(self) -> Container[str]:
+        if (plan := self._edited) is None:
+            return ()
+        defaults = plan.document.get("config", {}).get("defaults", {})
+        return meetings.find(plan, defaults, self._gives_nothing)
+
+    def _gives_nothing(self, node: Node) -> bool:
+        """Whether its function is annotated to return `None`."""
+        registry, name = self._registry, node.spec.get(str(node.kind))
+        if registry and node.kind == "task" and name in registry.calls:
+            return registry.calls[name].gives.annotation is NoneType
+        if registry and node.kind == "call" and isinstance(name, str) and registry.has(name):
+            return registry.workflow(name).returns.annotation is NoneType
+        return False
 
     def _check_task(self, each: Validation, node: Node) -> None:
         if self._registry and (name := node.work["task"]) not in self._registry.calls:

@@ -41,6 +41,8 @@ class Node:
     body: set[str] = field(default_factory=set)
     #: The repeats whose loops it is in.
     loops: list[str] = field(default_factory=list)
+    #: Whether a back edge leads to it.
+    starts_loop: bool = False
 
     @property
     def work(self) -> dict[str, Any]:
@@ -73,6 +75,7 @@ class Topology:
         for edge in self.edges:
             if edge.back:
                 self.nodes[edge.source].back.append(edge)
+                self.nodes[edge.target].starts_loop = True
             else:
                 self.nodes[edge.source].outgoing.append(edge)
                 self.nodes[edge.target].incoming.append(edge)

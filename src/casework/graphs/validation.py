@@ -1,10 +1,10 @@
 """Finds all that is wrong with one document."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from casework.errors import Invalid
-from casework.graphs import expressions, schemas, secrets, structure
+from casework.graphs import expressions, meetings, schemas, secrets, structure
 from casework.graphs.problems import Place
 from casework.graphs.reading import Source
 from casework.graphs.topology import Edge, Node, Topology
@@ -227,6 +227,20 @@ class Validation:
         exits = self._graph.get("exits") or self.topology.ends
         if len(exits) == 1 and not self._broken_edges:
             self._compare(self._gives.get(exits[0]), self._output, ("output",), "the output")
+
+    def check_meetings(self, gives_nothing: Callable[[Node], bool], known: Container[str]) -> None:
+        """`known` has the nodes at which a live run's graph had this problem before an edit."""
+        defaults = self._graph.get("config", {}).get("defaults", {})
+        for id, (one, other) in meetings.find(self.topology, defaults, gives_nothing).items():
+            if id not in known:
+                remedy = f"lead them to a join before {id}"
+                if one.source == other.source:
+                    remedy = "keep one of them"
+                problem = (
+                    f"{one} and {other} can both be taken, with different values: {remedy}, "
+                    "give both the same transform, or make their conditions exclude each other"
+                )
+                self._report("needs_join", ("edges", max(one.number, other.number)), problem)
 
     def _arriving(self, node: Node) -> list[tuple[Place, Any]]:
         if node.kind == "join":
