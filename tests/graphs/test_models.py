@@ -185,7 +185,8 @@ async def test_models_outlast_replays_expressions_and_an_exhausted_loop(rebuilt,
     paid = edge("again>a", back=True, transform="value.filter(each, each.cents > 0)")
     await app.graphs.deploy(graph(nodes, "make>a", "a>again", paid, "again>take"))
     async with app.worker():
-        assert "Exhausted" in await failure(run := await app.start("g", 0))
+        run = await app.start("g", 0)
+        assert "Exhausted" in await failure(run)
         await (await app.graphs.continue_run(run.id, passes=1)).result(PATIENCE)
     assert taken == [values[0][::2]]
 

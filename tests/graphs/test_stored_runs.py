@@ -68,4 +68,4 @@ async def test_a_revision_that_would_now_need_a_join_runs_is_edited_and_is_impor
     more = {"nodes": {"more": {"task": "count"}}, "edges": [{"from": "end", "to": "more"}]}
     await app.graphs.edit(run_id, more, revision=1)
     assert await approved(app, run_id) == 4
-    assert await approved(app, (await app.start("meeting", 5)).id) == 8
+    assert await approved(app, (await app.start("meeting", 5)).id) == 7

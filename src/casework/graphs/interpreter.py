@@ -441,6 +441,9 @@ async def graph(ctx: Context, setup: Any) -> Any:
 
 
 class _Definition(WorkflowDefinition):
+    #: No annotation names the classes in a result, so Python callers get its models as maps.
+    returns = None  # type: ignore[assignment]
+
     def arguments(self, tree: Any) -> tuple[Any, ...]:
         return (Setup.load(tree),)
 
