@@ -50,6 +50,10 @@ class Transfer(Charge):
     tags: frozenset[str] = frozenset()
 
 
+class Refund(Charge):
+    pass
+
+
 class Note(BaseModel):
     kind: Literal["note"] = "note"
 
@@ -192,9 +196,6 @@ async def test_models_outlast_replays_expressions_and_an_exhausted_loop(rebuilt,
 
 
 async def test_an_expression_tells_apart_models_that_look_alike(app):
-    class Refund(Charge):
-        pass
-
     id = uuid4()
     values = [[Charge(cents=1, id=id), Refund(cents=1, id=id)]]
     taken, nodes = handlers(app, list[Charge], values), {"make": "make", "take": "take"}
@@ -218,6 +219,7 @@ async def test_a_handler_that_names_another_type_gets_the_fields(app):
 
     class Both(BaseModel):
         one: Line
+        same: Charge
         other: Price
 
     one, price = Charge(cents=2, currencyCode="JPY"), Price(Decimal(1), date(2030, 1, 2))
@@ -238,16 +240,17 @@ async def test_a_handler_that_names_another_type_gets_the_fields(app):
         app.step(name=name)(take)
 
     @app.step
-    async def by_name(one: Charge, other: dict):
+    async def by_name(one: Charge, same: Charge, other: dict):
         taken["by_name"] = one, other["net"]
 
     for name, annotation in {"list": list[Charge], "summary": Summary, "both": Both}.items():
         taking(name, annotation)
     taking("untyped", object)
     nodes = {id: id for id in ("make", "list", "untyped", "both", "by_name")}
-    nodes |= {"each": {"fan_out": {"task": "summary"}}, "one": PASS, "other": "quote"}
+    nodes |= {"each": {"fan_out": {"task": "summary"}}, "other": "quote"}
+    nodes |= {"one": PASS, "same": PASS}
     edges = ["make>list", "make>each", "make>untyped", edge("make>one", transform="value.root[0]")]
-    edges += ["one>all", "other>all", "all>both", "all>by_name"]
+    edges += ["one>same", "same>all", "one>all", "other>all", "all>both", "all>by_name"]
     await app.graphs.deploy(graph(nodes | {"all": {"join": None}}, *edges))
     async with app.worker():
         await (await app.start("g")).result(PATIENCE)
@@ -255,7 +258,7 @@ async def test_a_handler_that_names_another_type_gets_the_fields(app):
         "list": [one],
         "summary": Summary(cents=200, ccy="JPY", costs={"fees": 1}),
         "untyped": {"root": [dict(one)]},
-        "both": Both.model_construct(one=Line(cents=200), other=price),
+        "both": Both.model_construct(one=Line(cents=200), same=one, other=price),
         "by_name": (one, 2),
     }
 
@@ -273,4 +276,25 @@ async def test_python_gets_a_graphs_result_as_a_map_and_no_reader_sees_a_secret(
         assert await finish(app, await app.start(parent)) == 100
         result = await finish(app, run := await app.start("g", 0))
     assert result == dict(transfer)
+    assert "DE89" not in repr([await app.runs.history(run.id), await app.tasks.list()])
+
+
+@pytest.mark.parametrize("transform", ["'to ' + value.iban", "[value].map(t, 'to ' + t.iban)[0]"])
+async def test_what_an_expression_makes_of_a_secret_is_a_secret(app, transform):
+    @app.step
+    async def make() -> Transfer:
+        return Transfer(cents=1, iban="DE89")
+
+    taken = []
+
+    @app.effect
+    async def take(text: SecretStr) -> None:
+        taken.append(text.get_secret_value())
+
+    nodes = {"make": "make", "take": "take", "ok": {"approval": {}}}
+    edges = edge("make>ok", transform=transform), "ok>take"
+    await app.graphs.deploy(graph(nodes, *edges))
+    async with app.worker():
+        await finish(app, run := await app.start("g"))
+    assert taken == ["to DE89"]
     assert "DE89" not in repr([await app.runs.history(run.id), await app.tasks.list()])

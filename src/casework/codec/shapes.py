@@ -1,5 +1,6 @@
 """What an annotation says about a value: which classes may be rebuilt in it, and what fits it."""
 
+import copy
 import dataclasses
 import enum
 import ipaddress
@@ -9,7 +10,7 @@ import types
 import typing
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -269,7 +270,8 @@ class Shape:
         try:
             if base := _scalar_base(annotation):
                 return annotation(pydantic.TypeAdapter(base).validate_python(value))
-            return self._adapter.validate_python(value, strict=False)
+            with _unchanged(value):
+                return self._adapter.validate_python(value, strict=False)
         except pydantic.ValidationError as error:
             problems = "; ".join(
                 ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
@@ -313,6 +315,37 @@ def _scalar_base(annotation: Any) -> type | None:
     if hasattr(annotation, "__get_pydantic_core_schema__"):
         return None
     return next((base for base in SCALARS if issubclass(annotation, base)), None)
+
+
+@contextmanager
+def _unchanged(value: Any) -> Iterator[None]:
+    """Undoes what model validators do to finished objects, on which pydantic runs them again."""
+    saved = []
+    for each in _with_model_validators(value):
+        with suppress(TypeError):  # what cannot be copied is refused when it is stored
+            saved.append((each, copy.deepcopy(each)))
+    try:
+        yield
+    finally:
+        for each, before in saved:
+            if is_model(type(each)):
+                each.__setstate__(before.__getstate__())
+            else:
+                for name in {*fields(type(before)), *getattr(before, "__dict__", ())}:
+                    object.__setattr__(each, name, getattr(before, name))
+
+
+def _with_model_validators(value: Any) -> Iterator[Any]:
+    remaining, seen = [value], set()
+    while remaining:
+        part = remaining.pop()
+        if type(part) in SCALARS or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, dict | list | tuple | set | frozenset | deque):
+            remaining += part.values() if isinstance(part, dict) else part
+        elif (rules := getattr(type(part), "__pydantic_decorators__", None)) is not None:
+            yield from [part] if rules.model_validators else ()
 
 
 def _is(annotation: Any, value: Any) -> bool:

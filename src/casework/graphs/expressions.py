@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from casework import codec
+from casework.codec import secrets
 from casework.graphs import cel_process, trees, values
 from casework.graphs.cel_process import ExpressionError
 from casework.graphs.trees import Tree
@@ -72,6 +73,7 @@ class Question:
     ) -> None:
         self._exact, self._numbered = exact, numbered
         self._models: list[Tree] = []
+        self._secrets: list[Tree] = []
         self.read: dict[str, Any] = {}
         expression, weight = parse(text), 0
         # The longest first, so that a shorter path replaces what it covers.
@@ -94,6 +96,9 @@ class Question:
         if type(tree) is list:
             return [self._noting_models(item) for item in tree]
         if type(tree) is not dict:
+            return tree
+        if secrets.is_stored(tree):
+            self._secrets.append(tree)
             return tree
         if "$" in tree and not trees.is_model(tree):
             return tree | {"v": self._noting_models(tree.get("v"))} if "v" in tree else tree
@@ -129,11 +134,25 @@ class Question:
         """Raises `LookAlikes` if a map in the result could be one of several models."""
         return trees.of(self._restored(result) if self._exact else result, "its result")
 
+    def with_secrets(self, part: Any) -> Any:
+        """Text that holds a secret which the expression read is a secret too."""
+        if self._secrets and isinstance(part, dict):
+            return {key: self.with_secrets(item) for key, item in part.items()}
+        if self._secrets and isinstance(part, list):
+            return [self.with_secrets(item) for item in part]
+        if isinstance(part, str) and any(text in part for text in self._secret_texts):
+            return secrets.wrap(part)
+        return part
+
+    @cached_property
+    def _secret_texts(self) -> set[str]:
+        return {str(_as_json(secret)) for secret in self._secrets} - {""}
+
     def _restored(self, part: Any) -> Any:
         if isinstance(part, list):
             return [self._restored(item) for item in part]
         if not isinstance(part, dict) or not self._models:
-            return part
+            return self.with_secrets(part)
         if self._numbered:
             found = [self._models[part[_NUMBER]]] if _NUMBER in part else []
         else:

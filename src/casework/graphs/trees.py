@@ -116,7 +116,7 @@ def _parts(shape: codec.Shape) -> tuple[tuple[type, ...], codec.Shape]:
         cls = typing.get_origin(option) or option
         if isinstance(cls, type) and shapes.family(cls) == "object":
             classes.append(cls)
-        elif hasattr(cls, "__total__"):  # a TypedDict
+        elif hasattr(cls, "__total__") or hasattr(cls, "_fields"):  # a TypedDict or a NamedTuple
             contents += codec.hints(cls).values()
         elif isinstance(cls, type):
             parts = typing.get_args(option)

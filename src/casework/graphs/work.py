@@ -113,7 +113,8 @@ class Work:
         if question.inline:
             return cel_process.evaluate(text, question.read)
         with labelled(f"{label}:expression"):
-            answer = await self._instance.call(_sandboxed(text, question.read))
+            answer = await self._instance.call(_sandboxed(text, question))
+        answer = values.plain(answer, "its result")
         if "error" in answer:
             raise ExpressionError(answer["error"])
         return answer["result"]
@@ -227,13 +228,14 @@ class Work:
         return trees.of(decision.proposal, f"the output of {node.id}")
 
 
-def _sandboxed(text: str, variables: dict[str, Any]) -> DataRequest:
+def _sandboxed(text: str, question: Question) -> DataRequest:
     answer: dict[str, Any] = {}
 
     async def evaluate(_: Direct) -> None:
-        answer.update(await asyncio.to_thread(sandbox.evaluate, text, variables))
+        given = await asyncio.to_thread(sandbox.evaluate, text, question.read)
+        answer.update(question.with_secrets(given))
 
-    identity = {"expression": text, "reads": values.digest(variables)}
+    identity = {"expression": text, "reads": values.digest(question.read)}
     return DataRequest(
         Operation(marks.EXPRESSION, identity, codec.ANY, lambda tx, scope: answer, prepare=evaluate)
     )
