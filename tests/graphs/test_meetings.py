@@ -93,3 +93,13 @@ async def test_a_clash_is_found_behind_any_number_of_branches(graphs):
         edges.append(edge(f"if{n}>n{n + 1}", **({"when": False} if n < 99 else {})))
     [problem] = await graphs.validate(graph(nodes, *edges))
     assert "then99 -> n100 and if99 -> n100" in problem.message
+
+
+@pytest.mark.slow
+async def test_a_wide_choice_does_not_hide_a_clash_after_it(graphs):
+    cases = {f"case{n}": "pay" for n in range(700)}
+    edges = [edge(f"start>{id}", when=f"value == '{id}'") for id in cases]
+    edges += [f"{id}>top" for id in cases]
+    document = graph(cases | TASKS | {"start": "pay"}, *edges, "top>a", "top>b", "a>end", "b>end")
+    [problem] = await graphs.validate(document)
+    assert "a -> end and b -> end" in problem.message

@@ -11,7 +11,7 @@ import copy
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from itertools import combinations, islice, product
+from itertools import chain, combinations, islice, product, starmap
 from typing import Any, NamedTuple
 
 from casework.graphs import cel_process, expressions
@@ -19,8 +19,8 @@ from casework.graphs.expressions import Path
 from casework.graphs.topology import Edge, Node, Topology
 
 _MAX_WAYS = 8
-_MAX_PAIRS = 200_000
-_MAX_TRIALS, _MAX_TRIALS_A_PAIR = 20_000, 1000
+_MAX_PAIRS_A_NODE = 1000
+_MAX_TRIALS, _MAX_TRIALS_A_PAIR = 10_000, 1000
 _LITERAL = re.compile(r"""  "([^"\\]*)" | '([^'\\]*)' | (?<![\w.])(\d{1,15}(?:\.\d+)?) """, re.X)
 
 Origin = Hashable
@@ -42,6 +42,8 @@ def find(
     topology: Topology, config: Mapping[str, Any], gives_nothing: Callable[[Node], bool]
 ) -> dict[str, tuple[Edge, Edge]]:
     """One such pair for each node that has any. `config` has the graph's defaults."""
+    if all(len(node.incoming) < 2 for node in topology.order):
+        return {}
     search, found = _Search(config, gives_nothing), {}
     for node in topology.order:
         search.add(node)
@@ -59,7 +61,7 @@ class _Search:
         self._conditions: list[_Condition] = []
         self._numbers: dict[_Condition, int] = {}
         self._holding: Way = 0
-        self._pairs, self._trials = iter(range(_MAX_PAIRS)), iter(range(_MAX_TRIALS))
+        self._trials_left = _MAX_TRIALS
         self._shown: dict[Way, bool] = {}
 
     def add(self, node: Node) -> None:
@@ -119,14 +121,14 @@ class _Search:
         for edge in node.incoming if node.kind else ():
             groups.setdefault(edge.source if node.kind == "join" else None, []).append(edge)
         for edges in groups.values():
-            if len({self._brings[edge] for edge in edges}) == 1:
-                continue
-            for one, other in combinations(edges, 2):
-                for ways in [*product(self._ways[one], self._ways[other])] or [None]:
-                    if next(self._pairs, None) is None:
-                        return None
-                    if ways and self._brings[one] != self._brings[other] and self._both(*ways):
-                        return one, other
+            ways: dict[Origin, list[tuple[Edge, Way]]] = {}
+            for edge in edges:
+                for way in self._ways[edge]:
+                    ways.setdefault(self._brings[edge], []).append((edge, way))
+            pairs = chain.from_iterable(starmap(product, combinations(ways.values(), 2)))
+            for (one, way), (other, other_way) in islice(pairs, _MAX_PAIRS_A_NODE):
+                if self._both(way, other_way):
+                    return one, other
         return None
 
     def _both(self, one: Way, other: Way) -> bool:
@@ -134,6 +136,8 @@ class _Search:
             return False
         if one | other in (one, other):  # whenever the narrower way is taken, so is the other
             return True
+        if not self._trials_left:
+            return False
         if (differing := one ^ other) not in self._shown:
             self._shown[differing] = self._can_hold(differing)
         return self._shown[differing]
@@ -152,9 +156,8 @@ class _Search:
             for source in sources:
                 unknowns.setdefault(source, []).extend(_candidates(text))
         choices = [self._default(*source) or [*dict.fromkeys(c)] for source, c in unknowns.items()]
-        for chosen in islice(product(*choices), _MAX_TRIALS_A_PAIR):
-            if next(self._trials, None) is None:
-                break
+        for chosen in islice(product(*choices), min(_MAX_TRIALS_A_PAIR, self._trials_left)):
+            self._trials_left -= 1
             trial = dict(zip(unknowns, (value for _, value in chosen), strict=True))
             if all(self._answer(condition, trial) is truth for condition, truth in wanted):
                 return True
