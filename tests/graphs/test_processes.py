@@ -78,7 +78,7 @@ async def test_the_examples_run(db, tmp_path, example, ending):
 
 WITHOUT_THE_EXTRA = """
 import asyncio, sys
-sys.modules.update(dict.fromkeys(["cel_expr_python", "ruamel"]))
+sys.modules.update(dict.fromkeys(["cel_expr_python", "jsonschema_rs", "yaml"]))
 from casework import App, CaseworkError
 
 async def main():

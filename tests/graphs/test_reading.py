@@ -4,6 +4,7 @@ import sys
 
 import jsonschema
 import pytest
+import yaml
 
 from casework import Invalid
 
@@ -105,6 +106,8 @@ async def test_anchors_and_merges_spell_the_same_graph(graphs):
         ('{\n"name": "g",\n"nodes": {"a": {"task": "pay"}\n', "syntax", 4, "expected"),
         (BOMB, "too_large", 8, "aliases expand"),
         ("name:\xa0g\nnodes: {}", "syntax", 2, "no-break space"),
+        ("name: g\nlayout: &a.b 1", "syntax", 2, "an anchor's name may hold only"),
+        (f"{YAML}# äöüäöüäöü\ntitle: \ud800\n\n\n", "syntax", 10, "unacceptable character"),
         ("name: &a [*a]", "syntax", 1, "names no anchor"),
         ("name: !!python/object/apply:os.getcwd []", "syntax", 1, "tags"),
         (f"{YAML}---\n{YAML}", "syntax", 9, "one graph"),
@@ -141,14 +144,12 @@ async def test_a_mapping_that_contains_itself_is_refused(graphs):
 
 @pytest.mark.slow
 async def test_the_shipped_schema_judges_documents_by_itself(graphs):
-    from ruamel.yaml import YAML
-
     schema = graphs.schema()
     jsonschema.Draft202012Validator.check_schema(schema)
     examples = list((ROOT / "examples" / "graphs").rglob("*.yaml"))
     assert len(examples) == 4
     for path in examples:
-        jsonschema.validate(YAML(typ="safe").load(path), schema)
+        jsonschema.validate(yaml.safe_load(path.read_text()), schema)
     jsonschema.validate(
         graph({"a": {"input": {"schema": {}}}, "b": {"task": "t", "input": {}}}), schema
     )

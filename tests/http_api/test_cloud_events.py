@@ -1,9 +1,9 @@
 import json
 
 import pytest
+import yaml
 from cloudevents.core.bindings.http import to_binary_event, to_structured_event
 from cloudevents.core.v1.event import CloudEvent
-from ruamel.yaml import YAML
 
 from support.api import ALICE, BATCH, CLOUD_EVENT, answer, bearer, event, keyed, problem
 
@@ -139,7 +139,8 @@ async def test_the_conformance_suites_events_keep_their_data(
     lone_app, lone_api, clock, public_data
 ):
     wanted = {}
-    for each in YAML(typ="base").load_all(public_data / "cloudevents" / "v1_minimum.yaml"):
+    text = (public_data / "cloudevents" / "v1_minimum.yaml").read_text(encoding="utf-8")
+    for each in yaml.load_all(text, yaml.BaseLoader):
         attributes, data = each["ContextAttributes"], each["Data"]
         media_type = attributes.pop("datacontenttype")
         headers = {f"ce-{name}": value for name, value in attributes.items()}

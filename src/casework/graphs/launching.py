@@ -60,7 +60,7 @@ class Needs(NamedTuple):
 
 @cache
 def _has_extra() -> bool:
-    return all(map(find_spec, ("cel_expr_python", "ruamel")))
+    return all(map(find_spec, ("cel_expr_python", "jsonschema_rs", "yaml")))
 
 
 async def serve_known(database: Database, registry: Registry) -> None:

@@ -12,11 +12,8 @@ from casework.graphs.records import Diagram, GraphEdge, GraphNode
 from casework.graphs.topology import GATES, Node, Topology, kind_of
 
 _NOTES = ("title", "description", "layout", "$schema")
-
-
-def _dump(data: Any) -> str:
-    """Not RFC 8785, which writes 1.0 as 1: to CEL those differ."""
-    return json.dumps(data, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+# Not RFC 8785, which writes 1.0 as 1: to CEL those differ.
+_dump = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 
 
 def digest_of(content: str) -> str:

@@ -150,6 +150,8 @@ def as_data(value: Any, source: Source | None = None) -> Any:
             refuse("too_large", (), f"it is past the limit of {MAX_VALUES:,} values or 8 MiB")
         if len(place) > MAX_DEPTH:
             refuse("too_large", place[:4], f"it is nested more than {MAX_DEPTH} levels deep")
+        if type(item) is str and not NOT_TEXT.search(item):
+            return item
         if isinstance(item, Mapping):
             if not all(isinstance(key, str) for key in item):
                 refuse("not_json", place, "its keys must be text")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from casework.graphs.problems import Place
@@ -18,6 +19,7 @@ _DECLARING = ("properties", "patternProperties", "$defs", "dependentRequired", "
 _GIVING = ("default", "const", "enum", "examples")
 
 
+@lru_cache(maxsize=1024)
 def _is_secret(name: str) -> bool:
     return bool(_NAME.search(re.sub(r"[\W_]", "", name.casefold())))
 
@@ -43,7 +45,7 @@ def in_document(value: Any, place: Place = ()) -> Iterator[Place]:
                 yield inner
         elif key == "defaults" or (isinstance(key, str) and _is_secret(key)):
             yield from in_data({key: item}, place)
-        else:
+        elif isinstance(item, dict | list):
             yield from in_document(item, inner)
 
 

@@ -1,13 +1,14 @@
-"""Holds a document to the format's JSON Schema, part by part, so that each fault has a place."""
+"""Checks a document against the format's JSON Schema, one node or edge at a time."""
 
 import difflib
 import json
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator, ValidationError
+from jsonschema_rs import Draft202012Validator, ValidationError
 
 from casework.graphs.problems import Place
 from casework.graphs.reading import Source
@@ -22,7 +23,7 @@ MAX_PASSES: int = FORMAT["$defs"]["repeat"]["properties"]["repeat"]["properties"
 
 
 def _inlined(schema: Any) -> Any:
-    """Following references would take most of the time."""
+    """Without references, so that an error's path in the schema can be followed key by key."""
     if isinstance(schema, list):
         return [_inlined(part) for part in schema]
     if not isinstance(schema, dict):
@@ -33,11 +34,17 @@ def _inlined(schema: Any) -> Any:
 
 
 @cache
-def _validator(part: str) -> Draft202012Validator:
+def _schema(part: str) -> Any:
     if part != "graph":
-        return Draft202012Validator(_inlined(FORMAT["$defs"][part]))
+        return _inlined(FORMAT["$defs"][part])
     shallow = {"nodes": {"type": "object", "minProperties": 1}, "edges": {"type": "array"}}
-    return Draft202012Validator(_inlined(FORMAT | {"properties": FORMAT["properties"] | shallow}))
+    return _inlined(FORMAT | {"properties": FORMAT["properties"] | shallow})
+
+
+@cache
+def _validator(part: str) -> Draft202012Validator:
+    """The jsonschema package, which checks users' own schemas, is many times too slow for this."""
+    return Draft202012Validator(_schema(part))
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -47,20 +54,23 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def check(source: Source, part: str, value: Any, place: Place) -> Any:
     """Reports the value's faults. Returns it without the keys that have any, or else `None`."""
+    if (validator := _validator(part)).is_valid(value):
+        return value
     bad: set[str | int] = set()
     usable = True
-    for error in _validator(part).iter_errors(value):
-        inner = (*place, *error.absolute_path)
-        if error.validator == "additionalProperties":
-            known = _known(error)
-            for key in [key for key in error.instance if key not in known]:
+    for error in validator.iter_errors(value):
+        path, (*within, keyword) = error.instance_path, error.schema_path
+        inner, schema = (*place, *path), reduce(getitem, within, _schema(part))
+        if keyword == "additionalProperties":
+            known = schema["properties"]
+            for key in [key for key in reduce(getitem, path, value) if key not in known]:
                 source.report("unknown_key", (*inner, key), f"unknown key{suggestion(key, known)}")
-                bad |= set() if error.absolute_path else {key}
+                bad |= set() if path else {key}
             continue
-        missing = error.validator in ("required", "dependentRequired", "oneOf")
-        source.report("missing_key" if missing else "bad_value", inner, _message(error))
-        if error.absolute_path:
-            bad.add(error.absolute_path[0])
+        missing = keyword in ("required", "dependentRequired", "oneOf")
+        source.report("missing_key" if missing else "bad_value", inner, _message(error, schema))
+        if path:
+            bad.add(path[0])
         else:
             usable = usable and part == "graph" and isinstance(value, dict)
     if not usable:
@@ -68,17 +78,16 @@ def check(source: Source, part: str, value: Any, place: Place) -> Any:
     return {key: item for key, item in value.items() if key not in bad} if bad else value
 
 
-def _known(error: ValidationError) -> list[str]:
-    return list(error.schema["properties"])  # type: ignore[index]
-
-
-def _message(error: ValidationError) -> str:
+def _message(error: ValidationError, schema: Any) -> str:
     """Never quotes the value, which may be long."""
-    rule: Any = error.validator_value
-    schema: Any = error.schema
-    match error.validator:
-        case "required" | "dependentRequired":
-            return error.message
+    rule = schema[keyword := error.schema_path[-1]]
+    match keyword:
+        case "required":
+            return error.message.replace('"', "'")
+        case "dependentRequired":
+            missing = error.kind.as_dict()["property"]
+            given = (key for key in error.instance if missing in rule.get(key, ()))  # type: ignore[union-attr]
+            return f"{missing!r} is required with {' and '.join(given)}"
         case "pattern" | "oneOf":
             return str(schema.get("description", "Must not be blank.")).rstrip(".").lower()
         case "type" if schema.get("title") == FORMAT["title"]:
@@ -93,14 +102,13 @@ def _message(error: ValidationError) -> str:
             return (
                 f"must be of type {' or '.join(each['type'] for each in rule)}, with no blank name"
             )
-    return f"is past its limit: {error.validator} is {rule:,}"
+    return f"is past its limit: {keyword} is {rule:,}"
 
 
 def check_node(source: Source, id: str, spec: Any) -> dict[str, Any]:
     """The part of a node that is sound. A node that has lost its kind has nothing."""
     place = ("nodes", id)
-    if check(source, "id", id, place) and id.endswith("\n"):  # which a pattern's $ lets pass
-        source.report("bad_value", place, "an id must be on one line")
+    check(source, "id", id, place)
     kind = kind_of(spec) if isinstance(spec, dict) else None
     if kind is None:
         source.report("unknown_kind", place, f"a node needs one of the keys {', '.join(KINDS)}")

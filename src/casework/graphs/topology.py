@@ -13,7 +13,7 @@ MAX_LOOP_DEPTH = 16
 
 
 def kind_of(spec: Mapping[str, Any]) -> str | None:
-    return next((kind for kind in KINDS if kind in spec), None)
+    return next(filter(spec.__contains__, KINDS), None)
 
 
 class Edge(NamedTuple):

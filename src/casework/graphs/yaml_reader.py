@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import YAMLError
+import yaml
+from yaml import events
 
 from casework.graphs.problems import Place, refuse_unread, spell
 from casework.graphs.records import Problem
@@ -34,7 +34,8 @@ class YamlReader:
         self._events: Iterator[Any] = iter(())
 
     def read(self, text: str) -> Any:
-        self._events = YAML(typ="safe", pure=True).parse(text)
+        content = text.encode(errors="surrogatepass")  # for the parser to refuse, with its place
+        self._events = iter(yaml.CBaseLoader(content).get_event, None)
         documents = []
         try:
             for event in self._events:
@@ -42,20 +43,22 @@ class YamlReader:
                     documents.append(self._value(next(self._events), ()))
                     if len(documents) > 1 and documents.pop() is not None:
                         self._refuse("syntax", "a file holds one graph, and this has more", event)
-        except (YAMLError, AssertionError) as error:  # the parser asserts on an unknown version
-            self._refuse_syntax(error, text)
+        except yaml.YAMLError as error:
+            self._refuse_syntax(error, content)
         return documents[0] if documents else None
 
-    def _refuse_syntax(self, error: Exception, text: str) -> NoReturn:
+    def _refuse_syntax(self, error: Exception, content: bytes) -> NoReturn:
         mark = getattr(error, "problem_mark", None)
-        position = mark.index if mark else getattr(error, "position", 0)
-        start = text.rfind("\n", 0, position) + 1
+        line = mark.line if mark else content.count(b"\n", 0, getattr(error, "position", 0))
+        before, own, *_ = [*(b"\n" + content).splitlines()[line : line + 2], b"", b""]
         cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-        if re.match(r" *\t", text[start:]):
+        if re.match(rb" *\t", own):
             cause = "this line is indented with a tab: use spaces"
-        elif "\xa0" in text[text.rfind("\n", 0, max(start - 1, 0)) + 1 : position + 1]:
+        elif "\xa0".encode() in before + own:
             cause += ": this line or the one before has a no-break space, which is no space to YAML"
-        refuse_unread("syntax", cause, self._file, text.count("\n", 0, start) + 1)
+        elif "anchor" in (getattr(error, "context", None) or ""):
+            cause = "an anchor's name may hold only ASCII letters, digits, _ and -"
+        refuse_unread("syntax", cause, self._file, line + 1)
 
     def _refuse(self, code: str, message: str, event: Any) -> NoReturn:
         refuse_unread(code, message, self._file, event.start_mark.line + 1)
