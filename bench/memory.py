@@ -32,7 +32,7 @@ WRITTEN_AT = 1_700_000_000_000_000  # microseconds
 BATCH = 50_000
 COLUMNS = {
     "memories": "position, tenant, id, version, subject, purpose, untrusted, sensitivity,"
-    " created_at",
+    " created_at, stemmer",
     "memory_versions": "tenant, id, version, untrusted, sensitivity, created_at, digest,"
     " provenance, content",
     "memory_words": "{key}, tenant, words",
@@ -51,12 +51,14 @@ def words_of(number: int) -> list[str]:
 def rows_of(numbers: Iterator[int], subjects: int, chained: bool) -> dict[str, list[tuple]]:
     rows: dict[str, list[tuple]] = {table: [] for table in COLUMNS}
     provenance = codec.store(None, None, "the provenance")
+    language = words.Language()
+    stemmer = language.stemmer
     for number in numbers:
         subject, said = f"customer:{number % subjects}", words_of(number)
         content = f'"{" ".join(said)}"'.encode()
         key, marks = (TENANT, id_of(number), 1), (1, 1, WRITTEN_AT + number)
-        tokens = " ".join(words.tokens(TENANT, subject, said))
-        rows["memories"].append((number + 1, *key, subject, PURPOSE, *marks))
+        tokens = " ".join(words.tokens(TENANT, subject, language.terms(" ".join(said))))
+        rows["memories"].append((number + 1, *key, subject, PURPOSE, *marks, stemmer))
         stored = (sha256(content).hexdigest(), provenance, content)
         rows["memory_versions"].append((*key, *marks, *stored))
         rows["memory_words"].append((number + 1, TENANT, tokens))

@@ -27,6 +27,7 @@ from casework.feed.part import Feed
 from casework.graphs import launching
 from casework.memory.meaning import Embed
 from casework.memory.part import Memories
+from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
 from casework.runs.orders import Account
@@ -69,9 +70,18 @@ class _Core:
 class App(Decorators):
     """Connects on first use, and works from any thread or event loop, and after a fork.
 
-    `db` is a path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
-    then to `./casework.db`. `clock` returns an aware `datetime`. `embed` turns text into a vector,
-    for recall by meaning. `identity` is the recipient that Trust Task documents must name.
+    Args:
+        db: A path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
+            then to `./casework.db`.
+        tenant: For whom the app acts.
+        clock: Returns the time, as an aware `datetime`.
+        embed: Turns text into a vector, for recall by meaning.
+        language: Whose word endings a recall by words ignores, such as `"german"`. With `None`,
+            words stay whole.
+        identity: The recipient that Trust Task documents must name.
+
+    Raises:
+        Invalid: An argument is malformed, or there is no stemmer for the language.
     """
 
     def __init__(
@@ -81,12 +91,13 @@ class App(Decorators):
         tenant: str = "default",
         clock: Callable[[], datetime] | None = None,
         embed: Embed | None = None,
+        language: str | None = DEFAULT_LANGUAGE,
         identity: str | None = None,
     ) -> None:
         url = os.environ.get("CASEWORK_DB") or "casework.db" if db is None else os.fspath(db)
         if embed is not None and not callable(embed):
             raise Invalid("embed must be a function from text to a list of numbers")
-        self._registry = Registry(embed)
+        self._registry = Registry(embed, language)
         self._registry.pin_graph = lambda name, tx, scope: launching.pin(tx, scope, name)
         self._registry.launch_graph = partial(launching.launch, self._registry)
         self._tenant = check_name(tenant, "the tenant")
@@ -159,7 +170,7 @@ class App(Decorators):
 
     @property
     def memory(self) -> Memories:
-        return Memories(self._session, self._registry.embed)
+        return Memories(self._session, self._registry.embed, self._registry.language)
 
     @property
     def feed(self) -> Feed:

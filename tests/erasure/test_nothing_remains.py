@@ -28,7 +28,7 @@ def present(db, needles):
 
 def token(word, subject="ada"):
     """Less its start, which the index shares with the token before it."""
-    return words.tokens("default", subject, [word])[0][6:]
+    return words.tokens("default", subject, words.Language().terms(word))[0][6:]
 
 
 @pytest.mark.parametrize("way", ["forget", "forget_subject", "erase_subject"])

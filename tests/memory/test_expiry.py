@@ -116,3 +116,20 @@ async def test_damage_does_not_stop_the_sweep(app, db, clock):
     sql(db, "UPDATE runs SET head = ?", b"short")
     clock.advance(seconds=1)
     assert await app.memory.sweep() == MemorySweep(1, 0, ("memory 'damaged'",))
+
+
+async def test_a_held_memory_can_be_read_by_id_after_it_has_expired(app, clock):
+    first = await note(app, "first", id="m")
+    last = await note(app, "evidence", id="m", keep_for=1)
+    await app.memory.hold("m", **WHY)
+    clock.advance(days=1)
+    await app.memory.sweep()
+    assert await app.memory.get("m") == last
+    assert (await app.memory.get("m", version=1)).content == first.content
+    assert await recalled(app) == await recalled(app, query="evidence") == []
+    for use in ({"derived_from": [last]}, {"id": "m"}):
+        with pytest.raises(Forgotten):
+            await note(app, **use)
+    await app.memory.release_hold("m")
+    with pytest.raises(Forgotten, match="has expired"):
+        await app.memory.get("m")

@@ -72,7 +72,7 @@ async def test_words_of_any_script_find_the_same_memories_on_both_databases(app)
     for text, queries in SCRIPTS.items():
         for query in queries:
             assert [each.content for each in await app.memory.recall("ada", query=query)] == [text]
-    for query in ("invoices", "क", "红茶", "☀\ufe0f"):
+    for query in ("invoker", "क", "红茶", "☀\ufe0f"):
         assert await recalled(app, query=query) == []
 
 

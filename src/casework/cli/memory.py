@@ -13,7 +13,9 @@ from casework.cli.erasure import Subject
 from casework.cli.groups import group
 from casework.cli.output import inline, note
 from casework.erasure.records import Erased
+from casework.memory.part import Memories
 from casework.memory.records import Memory
+from casework.memory.words import DEFAULT_LANGUAGE, Language
 
 commands = group("memory", "Write, find and forget what agents remember.")
 
@@ -75,13 +77,14 @@ async def recall(
     purpose: Annotated[str | None, _name("Only those kept for this purpose.")] = None,
     max_sensitivity: Annotated[str, _name(_LEVELS, metavar="LEVEL")] = "secret",
     limit: Annotated[int, _name("How many, up to 1000.", metavar="N")] = 10,
+    language: Annotated[str, _name("Whose word endings the query ignores.")] = DEFAULT_LANGUAGE,
 ) -> None:
     """List a subject's current memories.
 
     Trusted ones come first, then the newest or the most relevant. A pipe gets the id, version,
     purpose, trust, sensitivity, time of writing and content.
     """
-    found = await cli.app.memory.recall(
+    found = await Memories(cli.app._session, None, Language(language)).recall(
         subject, purpose=purpose, query=query, max_sensitivity=max_sensitivity, limit=limit
     )
     cli.out.items(

@@ -81,7 +81,8 @@ class Context:
 
     @cached_property
     def memory(self) -> Memories:
-        return Memories(_Journaled(self), self._run.registry.embed)
+        registry = self._run.registry
+        return Memories(_Journaled(self), registry.embed, registry.language)
 
     def now(self) -> datetime:
         """The time at which the run last heard anything, in UTC."""

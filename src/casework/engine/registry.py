@@ -9,7 +9,8 @@ from casework.db import Transaction
 from casework.engine.definitions import CallDefinition, Definition, WorkflowDefinition
 from casework.engine.sites import wraps
 from casework.errors import Conflict, NotFound
-from casework.memory.meaning import Embed
+from casework.memory.meaning import Embed, Embedder
+from casework.memory.words import DEFAULT_LANGUAGE, Language
 from casework.runs.claiming import Slots
 from casework.runs.schedules import Schedule
 from casework.runs.starting import Launch
@@ -19,8 +20,9 @@ from casework.session import Scope
 class Registry:
     """The user's functions."""
 
-    def __init__(self, embed: Embed | None) -> None:
-        self.embed = embed
+    def __init__(self, embed: Embed | None, language: str | None = DEFAULT_LANGUAGE) -> None:
+        self.embed = None if embed is None else Embedder(embed)
+        self.language = Language(language)
         #: By queue.
         self.workflows: dict[str, WorkflowDefinition] = {}
         self.slots: dict[str, Slots] = {}

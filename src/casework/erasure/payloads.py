@@ -29,7 +29,7 @@ def erase_memories(tx: Transaction, tenant: str, losses: dict[str, tuple[int, ..
         [head.position for head in whole],
     )
     tx.among(
-        "UPDATE memories SET subject = NULL, purpose = NULL, untrusted = NULL,"
+        "UPDATE memories SET subject = NULL, purpose = NULL, stemmer = NULL, untrusted = NULL,"
         " sensitivity = NULL, created_at = NULL, ends_at = NULL, sweep_at = NULL,"
         " folder = NULL, name = NULL WHERE position IN ({})",
         (),

@@ -20,7 +20,8 @@ from casework.erasure.plans import Plan
 from casework.erasure.records import Erasure
 from casework.errors import Invalid
 from casework.extras import needs
-from casework.memory import filing, meaning, references, rows, words, writing
+from casework.memory import filing, references, rows, words, writing
+from casework.memory.comparing import Comparison
 from casework.memory.filing import Filed, Place
 from casework.memory.records import Memory, Sensitivity, Trust
 from casework.names import check_choice, check_count, check_name
@@ -125,6 +126,7 @@ class MemoryStore(BaseStore):
             purpose=self._purpose,
             content=codec.dump(tree, "the value"),
             text=words.text_of(value),
+            language=self._app._registry.language,
             provenance=codec.store({"namespace": [*op.namespace], "key": op.key}, None, "the key"),
             by=_WRITER,
             trust=Trust.UNTRUSTED,
@@ -134,8 +136,7 @@ class MemoryStore(BaseStore):
         )
         if embed := self._app._registry.embed:
             chosen = [get_text_at_path(value, path) for path in op.index or ()]
-            if text := note.text if op.index is None else words.text_of(chosen):
-                note.embedding = await meaning.embedding(embed, text)
+            await note.embed(embed, note.text if op.index is None else words.text_of(chosen))
         return note
 
     async def _answer(self, op: Op) -> Result:
@@ -149,11 +150,19 @@ class MemoryStore(BaseStore):
         check_count(op.offset, "offset", 0, _MOST)
         if isinstance(op, ListNamespacesOp):
             return await self._app._session.query(partial(self._namespaces, op=op))
-        embed, direction = self._app._registry.embed, None
-        if embed and op.query:
-            direction = await meaning.embedding(embed, op.query)
-        search = partial(self._search, op=op, direction=direction)
+        search = partial(self._search, op=op, scores=await self._scores(op))
         return await self._read(search, SearchItem, refresh=op.refresh_ttl)
+
+    async def _scores(self, op: SearchOp) -> dict[rows.Version, float] | None:
+        embed, session = self._app._registry.embed, self._app._session
+        if not (embed and op.query):
+            return None
+        comparison = Comparison(embed, session, op.query, await embed.embed(op.query))
+        folder, scores = (self._purpose, *op.namespace_prefix), {}
+        for some in await session.query(lambda tx, scope: list(filing.below(tx, scope, folder))):
+            stored = await session.query(partial(filing.embeddings, filed=some))
+            scores.update(await comparison.scores(stored))
+        return scores
 
     async def _read(
         self, look: Callable[[Transaction, Scope], list[Scored]], kind: type[Item], *, refresh: bool
@@ -183,17 +192,16 @@ class MemoryStore(BaseStore):
         return items
 
     def _search(
-        self, tx: Transaction, scope: Scope, op: SearchOp, direction: bytes | None
+        self, tx: Transaction, scope: Scope, op: SearchOp, scores: dict[rows.Version, float] | None
     ) -> list[Scored]:
         def matching() -> Iterator[Scored]:
             for some in filing.below(tx, scope, (self._purpose, *op.namespace_prefix)):
-                scores = filing.closeness(tx, scope.tenant, some, direction) if direction else {}
                 for filed, memory in filing.load(tx, scope.tenant, some):
                     if _has_fields(memory.content, op.filter or {}):
-                        yield filed, memory, scores.get(filed.id)
+                        yield filed, memory, (scores or {}).get((filed.id, filed.version))
 
         found: Iterable[Scored] = matching()
-        if direction:
+        if scores is not None:
             found = heapq.nlargest(op.offset + op.limit, found, key=_closeness)
         return list(islice(found, op.offset, op.offset + op.limit))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.errors import Invalid
-from casework.memory import meaning, rows, writing
+from casework.memory import comparing, rows, writing
 from casework.memory.records import Memory
 from casework.session import Scope
 
@@ -119,18 +119,15 @@ def load(tx: Transaction, tenant: str, filed: Sequence[Filed]) -> list[tuple[Fil
     return [(each, found[each.id]) for each in filed if each.id in found]
 
 
-def closeness(
-    tx: Transaction, tenant: str, filed: Sequence[Filed], direction: bytes
-) -> dict[str, float]:
-    """By id, for those that have an embedding like this one."""
+def embeddings(tx: Transaction, scope: Scope, filed: Sequence[Filed]) -> list[comparing.Stored]:
+    """Of those that were put with one."""
     found = tx.among(
-        "SELECT id, embedding FROM memory_versions"
-        " WHERE tenant = ? AND length(embedding) = ? AND id IN ({})",
-        (tenant, len(direction)),
+        f"SELECT {comparing.COLUMNS} FROM memory_versions v"
+        " WHERE tenant = ? AND embedding IS NOT NULL AND id IN ({})",
+        (scope.tenant,),
         [each.id for each in filed],
     )
-    scores = meaning.similarities(direction, [vector for _, vector in found])
-    return {memory_id: score for (memory_id, _), score in zip(found, scores, strict=True)}
+    return [comparing.Stored(*columns) for columns in found]
 
 
 def first_written(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, int]:

@@ -5,20 +5,43 @@ import inspect
 import math
 import struct
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import islice
 from operator import mul
 from typing import SupportsFloat
 
 from casework.errors import Invalid, TimedOut
+from casework.names import new_id
 
 Vector = Iterable[SupportsFloat]
 Embed = Callable[[str], Vector | Awaitable[Vector]]
 
 _MAX_DIMENSIONS = 65_536
 _TIMEOUT_SECONDS = 60
+#: A cosine of 0.995. Providers give slightly different numbers for one text from call to call.
+_NOISE = 0.1
+
+#: A tenant, a memory's id and its version.
+_Named = tuple[str, str, int]
 
 
-async def embedding(embed: Embed, text: str) -> bytes:
+@dataclass(frozen=True)
+class Embedder:
+    """The user's function, and what this process has learnt about it."""
+
+    function: Embed
+    #: Stored with its embeddings.
+    label: str = field(default_factory=new_id)
+    #: For each other label, the memories whose embeddings it has reproduced.
+    witnesses: dict[str, set[_Named]] = field(default_factory=dict)
+    #: Until when each memory that it refused is not offered again.
+    refusals: dict[_Named, float] = field(default_factory=dict)
+
+    async def embed(self, text: str) -> bytes:
+        return await _embedding(self.function, text)
+
+
+async def _embedding(embed: Embed, text: str) -> bytes:
     limit = asyncio.timeout(_TIMEOUT_SECONDS)
     try:
         async with limit:
@@ -37,6 +60,11 @@ async def embedding(embed: Embed, text: str) -> bytes:
     if not 0 < len(numbers) <= _MAX_DIMENSIONS or not math.isfinite(length):
         raise Invalid(f"an embedding must be 1 to {_MAX_DIMENSIONS:,} finite numbers")
     return struct.pack(f"<{len(numbers)}f", *(number / (length or 1) for number in numbers))
+
+
+def are_alike(one: bytes, other: bytes) -> bool:
+    unpack = struct.Struct(f"<{len(one) // 4}f").unpack
+    return math.dist(unpack(one), unpack(other)) <= _NOISE
 
 
 def similarities(wanted: bytes, stored: list[bytes]) -> list[float]:

@@ -15,11 +15,13 @@ from casework.erasure.parts import check_hold, check_switches
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Invalid
-from casework.memory import lineage, meaning, recall, references, rows, words, writing
-from casework.memory.meaning import Embed
+from casework.memory import indexing, lineage, recall, references, rows, words, writing
+from casework.memory.comparing import Comparison
+from casework.memory.meaning import Embedder
 from casework.memory.recall import Wish
 from casework.memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from casework.memory.references import MEMORIES
+from casework.memory.words import Language
 from casework.names import (
     MAX_NAMES,
     MAX_NOTE_BYTES,
@@ -44,9 +46,12 @@ _RECORDS = codec.Shape(Erased | Derivation)
 class Memories:
     """Versioned memories about subjects. In a run, the journal keeps only references to them."""
 
-    def __init__(self, session: Session, embed: Embed | None) -> None:
+    def __init__(
+        self, session: Session, embed: Embedder | None, language: Language | None = None
+    ) -> None:
         self._session = session
         self._embed = embed
+        self._language = language or Language()
         # An app's is kept only on request, since a program may hold on to it for ever.
         self._tracked = not isinstance(session, Direct)
         self._handed_out: defaultdict[str, dict[Source, None]] = defaultdict(dict)
@@ -91,6 +96,7 @@ class Memories:
             purpose=check_name(purpose, "the purpose"),
             content=codec.dump(tree, "the content"),
             text=words.text_of(codec.plain(tree, "the content")),
+            language=self._language,
             provenance=codec.store(provenance, None, "the provenance"),
             by=check_optional_name(by, "by"),
             trust=check_choice(trust, Trust, "trust"),
@@ -102,8 +108,8 @@ class Memories:
         embed = self._embed
 
         async def prepare(_: Direct) -> None:
-            if embed and note.text:
-                note.embedding = await meaning.embedding(embed, note.text)
+            if embed:
+                await note.embed(embed, note.text)
 
         def work(tx: Transaction, scope: Scope) -> Memory:
             memory = writing.remember(tx, scope, note, hard_end(scope.now) if hard_end else None)
@@ -139,7 +145,23 @@ class Memories:
     ) -> list[Memory]:
         """A subject's current memories: trusted first, then the newest or the most relevant.
 
-        `query` is plain text. It must share a word with a memory, unless it is `by_meaning`.
+        Args:
+            subject: Whom or what they are about.
+            purpose: Only those that are kept for this purpose.
+            query: Plain text, which must share a word with a memory. Case, accents and the
+                endings of the app's language are ignored.
+            by_meaning: Ranks by the app's `embed` function, and needs no shared word. A memory
+                that the function refuses comes last, if it shares a word.
+            limit: How many, up to 1,000.
+            max_sensitivity: Leaves out those that are more sensitive.
+            at: The instant by which expiry is judged. By default, now.
+
+        Returns:
+            The current version of each.
+
+        Raises:
+            Invalid: An argument is wrong, or `by_meaning` lacks a query or the function.
+            TimedOut: The function took over a minute for the query.
         """
         cap = check_choice(max_sensitivity, Sensitivity, "max_sensitivity")
         if query is not None and not isinstance(query, str):
@@ -156,6 +178,7 @@ class Memories:
             list(Sensitivity).index(cap),
             check_limit(limit),
             query,
+            self._language,
         )
         identity = {
             "purpose": purpose,
@@ -169,39 +192,63 @@ class Memories:
         def locks(tenant: str) -> list[str]:
             return [rows.subject_lock(tenant, subject)]
 
+        reindex = partial(indexing.renew, subject=subject, language=self._language)
+
         def work(tx: Transaction, scope: Scope) -> list[Memory]:
             if scope.run_id or scope.caller:
                 tx.lock_names(locks(scope.tenant))
             references.note_readers(tx, scope, found := recall.recall(tx, scope, wish))
+            if scope.run_id and wish.stale:  # a run has this one transaction, so it does a part
+                reindex(tx, scope, positions=indexing.portions(wish.stale)[0])
             return found
 
         prepare = partial(self._prepare_meaning, wish, at) if by_meaning else None
-        return await self._hand_out(
+        found = await self._hand_out(
             Operation(
                 "memory.recall", identity, MEMORIES, work, locks, at, prepare, references.refer
             )
         )
+        if isinstance(self._session, Direct):
+            for portion in indexing.portions(wish.stale):
+                await self._session.change(partial(reindex, positions=portion))
+        return found
 
     async def _prepare_meaning(self, wish: Wish, at: datetime | None, direct: Direct) -> None:
         if self._embed is None or wish.query is None:
             return
-        wish.direction = await meaning.embedding(self._embed, wish.query)
-        lacking = Operation("", {}, codec.ANY, partial(recall.unembedded, wish=wish), at=at)
-        for memory_id, version, text in await direct.read(lacking):
-            if text:
-                vector = await meaning.embedding(self._embed, text)
-                await direct.change(
-                    partial(recall.keep_embedding, version=(memory_id, version), vector=vector)
-                )
+        comparison = Comparison(
+            self._embed, direct, wish.query, await self._embed.embed(wish.query)
+        )
+        stored = Operation("", {}, codec.ANY, partial(recall.embeddings, wish=wish), at=at)
+        wish.closeness = await comparison.scores(await direct.read(stored))
 
     async def get(
         self, id: str, *, version: int | None = None, at: datetime | None = None
     ) -> Memory:
-        """The current version, or an earlier one. Raises `Forgotten` once it has expired."""
+        """Reads a memory by its id. One on legal hold can be read after it has expired.
+
+        Args:
+            id: The memory's id.
+            version: An earlier version's number. By default, the current one.
+            at: The instant by which expiry is judged. By default, now.
+
+        Returns:
+            That version.
+
+        Raises:
+            NotFound: There is no such memory or version.
+            Forgotten: It has been erased, or has expired and is not held.
+        """
         if version is not None:
             check_count(version, "version", 1, 2**62)
 
         def look(tx: Transaction, scope: Scope, found: rows.Head | None) -> Memory:
+            if (
+                found
+                and found.has_expired(scope.now)
+                and holds.among(tx, scope.tenant, "memory", [id])
+            ):
+                found = found._replace(ends_at=None)
             head = rows.require_live(found, id, scope.now)
             return rows.get(tx, scope.tenant, head, version or head.version)
 

@@ -5,9 +5,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import groupby, pairwise
 from typing import Any
+
+from casework.names import check_choice
+
+DEFAULT_LANGUAGE = "english"
 
 # Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana and Han.
 _UNSPACED = re.compile(
@@ -18,6 +23,58 @@ _UNSPACED = re.compile(
 # that folding leaves on a Turkish capital I.
 _UNSEEN = re.compile("[\u00ad\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]|(?<=i)\u0307")
 _ASCII_WORD = re.compile("[a-z0-9]+")
+# Accents, and the vowel points of Hebrew and Arabic. Russian's short i is a letter of its own.
+_ACCENT = re.compile(
+    "[\u0300-\u0305\u0307-\u036f\u0591-\u05c7\u064b-\u065f\u0670]|(?<!\u0438)\u0306"
+)
+# Letters that Unicode does not take apart.
+_PLAIN = str.maketrans(
+    {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
+)
+_LONGEST_STEMMED = 100
+
+
+@dataclass(frozen=True)
+class Language:
+    """One of Snowball's, or `None` to leave words whole."""
+
+    name: str | None = DEFAULT_LANGUAGE
+
+    def __post_init__(self) -> None:
+        if self.name not in (None, DEFAULT_LANGUAGE):
+            import Stemmer
+
+            check_choice(self.name, Stemmer.algorithms(), "the language")
+
+    @property
+    def stemmer(self) -> str:
+        """Stored with each memory. With the version, since another may cut words elsewhere."""
+        import Stemmer
+
+        return f"{self.name} {Stemmer.version()}" if self.name else "none"
+
+    def terms(self, text: str, *, query: bool = False) -> Iterator[str]:
+        """What a text is indexed and found by."""
+        import Stemmer
+
+        # A new one, since threads cannot share it, and with no cache, which only slows it.
+        cut = Stemmer.Stemmer(self.name, 0).stemWord if self.name else str
+        for word in split(text, query=query):
+            plain = _unaccented(word)
+            if len(word) > _LONGEST_STEMMED:
+                yield plain
+                continue
+            yield (stem := cut(plain) or plain)
+            # Some endings are known only with their accents, as in "remboursées".
+            if plain != word and (other := _unaccented(cut(word))) not in (stem, ""):
+                yield other
+
+
+def _unaccented(word: str) -> str:
+    if word.isascii():
+        return word
+    bare = _ACCENT.sub("", unicodedata.normalize("NFD", word)).translate(_PLAIN)
+    return unicodedata.normalize("NFC", bare) or word
 
 
 def text_of(content: Any) -> str:
@@ -58,9 +115,9 @@ def tokens(tenant: str, subject: str, words: Iterable[str]) -> list[str]:
     return made
 
 
-def relevance(wanted: set[str], texts: list[str]) -> list[float]:
+def relevance(wanted: set[str], texts: list[str], language: Language) -> list[float]:
     """BM25, with a word's rarity taken among these texts. Zero for one that shares no word."""
-    counts = [Counter(split(text)) for text in texts]
+    counts = [Counter(language.terms(text)) for text in texts]
     average = sum(count.total() for count in counts) / max(len(counts), 1)
     having = Counter(word for count in counts for word in wanted & count.keys())
     rarity = {word: math.log(1 + (len(texts) + 1) / (having[word] + 0.5)) for word in having}

@@ -3,18 +3,21 @@
 from dataclasses import dataclass
 from hashlib import sha256
 
+from casework import codec
 from casework.db import Table, Transaction
 from casework.errors import Conflict, Invalid
-from casework.memory import rows, words
+from casework.memory import indexing, rows
+from casework.memory.meaning import Embedder
 from casework.memory.records import Memory, Sensitivity, Trust
 from casework.memory.rows import Head
+from casework.memory.words import Language
 from casework.names import new_id
 from casework.session import Scope
 
 _VERSIONS = Table.of(
     "memory_versions",
     "tenant id version untrusted sensitivity written_by created_at expires_at keep_for digest"
-    " provenance content embedding",
+    " provenance content embedding embedder embedded",
 )
 # A held memory has no `sweep_at`, so that it cannot crowd out those that a sweep may take.
 _UNLESS_HELD = (
@@ -32,6 +35,7 @@ class Note:
     purpose: str
     content: bytes
     text: str
+    language: Language
     provenance: bytes
     by: str | None
     trust: Trust
@@ -39,7 +43,13 @@ class Note:
     keep_for: int | None
     #: Each by id, version and digest.
     sources: list[tuple[str, int, str]]
-    embedding: bytes | None = None
+    #: The vector, its maker's label, and its text if that is not all of `text`.
+    embedding: tuple[bytes | None, str | None, bytes | None] = (None, None, None)
+
+    async def embed(self, embedder: Embedder, text: str) -> None:
+        if text:
+            part = None if text == self.text else codec.store(text, None, "the text to embed")
+            self.embedding = await embedder.embed(text), embedder.label, part
 
     @property
     def digest(self) -> str:
@@ -68,22 +78,23 @@ def remember(tx: Transaction, scope: Scope, note: Note, expires_at: int | None) 
     ends_at = _end(expires_at, now, note.keep_for)
     [(position,)] = tx.all(
         "INSERT INTO memories (tenant, id, subject, purpose, version, untrusted, sensitivity,"
-        " created_at, ends_at, sweep_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " created_at, ends_at, sweep_at, stemmer) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (tenant, id) DO UPDATE SET version = excluded.version,"
         " untrusted = excluded.untrusted, sensitivity = excluded.sensitivity,"
-        " created_at = excluded.created_at, ends_at = excluded.ends_at RETURNING position",
+        " created_at = excluded.created_at, ends_at = excluded.ends_at,"
+        " stemmer = excluded.stemmer RETURNING position",
         *(tenant, memory_id, note.subject, note.purpose, version, untrusted, sensitivity),
-        *(now, ends_at, ends_at),
+        *(now, ends_at, ends_at, note.language.stemmer),
     )
     if previous:
         _supersede(tx, tenant, previous, now)
     stored = (note.by, now, expires_at, note.keep_for, note.digest, note.provenance, note.content)
     tx.insert(
-        _VERSIONS, (tenant, memory_id, version, untrusted, sensitivity, *stored, note.embedding)
+        _VERSIONS, (tenant, memory_id, version, untrusted, sensitivity, *stored, *note.embedding)
     )
     for source in dict.fromkeys(source[:2] for source in note.sources):
         tx.insert(rows.LINEAGE, (tenant, memory_id, version, *source))
-    tx.index_words(tenant, position, words.tokens(tenant, note.subject, words.split(note.text)))
+    indexing.add(tx, tenant, note.subject, position, note.text, note.language)
     return rows.load(tx, tenant, [(memory_id, version)])[0]
 
 
@@ -109,7 +120,7 @@ def _source(
 
 def _supersede(tx: Transaction, tenant: str, previous: Head, now: int) -> None:
     tx.execute(
-        "UPDATE memory_versions SET superseded_at = ?, embedding = NULL"
+        "UPDATE memory_versions SET superseded_at = ?, embedding = NULL, embedded = NULL"
         " WHERE tenant = ? AND id = ? AND version = ?",
         *(now, tenant, previous.id, previous.version),
     )

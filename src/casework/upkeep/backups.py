@@ -18,6 +18,7 @@ from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Seal, Sealed
 from casework.db.sqlite import Sqlite
 from casework.errors import Conflict, Corrupt, Invalid, NotFound, Unavailable
+from casework.memory import indexing
 from casework.upkeep import adopting
 from casework.upkeep.copying import Cargo
 from casework.upkeep.records import Backup, Progress
@@ -81,6 +82,7 @@ def reading(path: Path) -> Iterator[tuple[RawStore, int | None]]:
             store.copy_pages(scratch := Path(folder, path.name), lambda *_: None)
             with raw_sqlite.draft(scratch) as newer:
                 newer.upgrade(found.format)
+                indexing.migrate(newer.tx, found.format)
                 yield newer, taken_at
 
 

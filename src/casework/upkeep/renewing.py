@@ -9,6 +9,7 @@ from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Sealed
 from casework.errors import Invalid
+from casework.memory import indexing
 from casework.names import new_id
 from casework.upkeep import adopting, alone, backups
 from casework.upkeep.records import Backup, Migration, Progress
@@ -36,6 +37,7 @@ def migrate(
         elif path is not None:
             raise Invalid("casework cannot back up an older format on PostgreSQL: use pg_dump")
         store.upgrade(found.format, progress)
+        indexing.migrate(store.tx, found.format, progress)
         if found.seal and found.seal.kind is Sealed.BACKUP:
             store.unseal()
             reason = f"this is a backup of {describe(found.seal.at)}"
