@@ -11,14 +11,21 @@ B = {"id": "B", "amount": Decimal(3), "fee": Decimal(1)}
 
 @pytest.mark.parametrize(
     "header",
-    ["Fee (EUR)", "Fee[€]", "FEE in EUR", "fee_usd", "Fee €", "Fee/CHF", "Fee (in US$)", "Fee:"],
+    [
+        *("Fee (EUR)", "Fee[€]", "FEE in EUR", "fee_usd", "Fee €", "Fee/CHF", "Fee (in US$)"),
+        *("Fee:", "FeeEUR", "EUR Fee", "€ Fee", "Fee (EUR) (optional)"),
+    ],
 )
 def test_a_column_is_found_under_its_unit(items, header):
     assert items(f"ID;Amount (EUR);{header}\nA;10.50;2.50\n")[0].input == A
 
 
 @pytest.mark.parametrize(
-    "header", ["Fee (cents)", "Fee %", "fee_cents", "Fee (kEUR)", "Fee (old)", "Fee EUR;Fee (USD)"]
+    "header",
+    [
+        *("Fee (cents)", "Fee %", "fee_cents", "Fee (kEUR)", "Fee (old)", "Fee EUR;Fee (USD)"),
+        *("feeCents", "Fee EUR (net)", "Fee (old) (EUR)", "% Fee", "Pen fee"),
+    ],
 )
 def test_a_remark_that_may_change_the_meaning_is_not_passed_over(items, header):
     with pytest.raises(Invalid, match=r"row 1: it is not clear that .* holds 'fee'"):
@@ -32,7 +39,8 @@ def test_a_column_belongs_to_the_field_of_its_whole_name(items):
         fee_eur: int
         fee: int = 0
 
-    assert items("id,Fee (EUR)\nA,2\n", Priced)[0].input == {"id": "A", "fee_eur": 2}
+    for header in ("Fee (EUR)", "Fee EUR (optional)"):
+        assert items(f"id,{header}\nA,2\n", Priced)[0].input == {"id": "A", "fee_eur": 2}
     assert items("id,amount,Fee (USD),Fee\nA,1,9,2\n")[0].input["fee"] == 2
 
 
@@ -48,6 +56,12 @@ def test_a_column_belongs_to_the_field_of_its_whole_name(items):
 )
 def test_a_file_with_no_header_is_read_by_the_columns_that_are_given(items, text):
     assert [item.input for item in items(text, columns="id, amount, fee")] == [A, B]
+
+
+@pytest.mark.parametrize("text", ["A,x|y;z,10.50,2.50\n", "A;x,y;10,50;2,50\n"])
+@pytest.mark.parametrize("columns", ["id,,amount,fee", "id;;amount;fee"])
+def test_the_number_of_columns_tells_the_delimiter_from_a_cell_s_marks(items, text, columns):
+    assert items(text, columns=columns)[0].input == A
 
 
 def test_a_blank_name_passes_a_column_over(items, workbook):

@@ -15,6 +15,7 @@ def keys(items):
     [
         *("Summe;21,45;1", "Total (EUR);99,00;", "GRAND TOTAL:;;", "Итого;5;", "合計;5;"),
         *("Total June 2024;5;", ";Gesamt;", ";21,45;1", "4 rows;21,45;", "June;21,46;"),
+        *("Totalbetrag;99,00;", "Rechnungssumme;99,00;"),
     ],
 )
 def test_a_last_row_of_totals_is_refused_until_it_is_skipped_or_kept(items, last, annotation):
@@ -33,6 +34,7 @@ def test_a_last_row_of_totals_is_refused_until_it_is_skipped_or_kept(items, last
         "id,amount,fee\nA,7,0\nB,8,0\nC,9,2\nD,5,2\n",
         "id,amount,page\nA,7,1\nB,8,1\nC,9,1\nD,5,3\n",
         "id,amount\nTotal Energies,7\nSUM-1,8\nTOTAL-002,9\n",
+        "name,id,amount\nAnn,A,5\nSoma,B,5\nTotal Energies,C,9\n",
         "id,amount\nA,0.01\nB,0.01\nC,0.01\nD,0.02\n",
     ],
 )
@@ -43,6 +45,17 @@ def test_ordinary_rows_are_not_taken_for_totals(items, text):
 def test_a_footer_does_not_hide_the_totals_above_it(items):
     with pytest.raises(Invalid, match=r"row 7: .*its amount is the sum"):
         items(ROWS + "\nJune;21,45\n\nExported on 1 July\n")
+
+
+@pytest.mark.parametrize("rows", ["A,1\nB,2\nC,3\nD,6", "A,5\nB,2\nC,3\nTotal Energies,2"])
+def test_skipping_a_total_keeps_every_row_that_it_counts(items, rows):
+    assert len(items(f"id,amount\n{rows}\nTotal,12\n", totals="skip")) == 4
+
+
+@pytest.mark.parametrize("last", ["Total,2 rows,99", "Total June,2 rows,12"])
+def test_a_label_is_seen_in_the_first_column_beside_a_key(items, last):
+    with pytest.raises(Invalid, match=r"row 4: .*labelled 'Total"):
+        items(f"name,id,amount\nAnn,A,5\nBob,B,7\n{last}\n")
 
 
 def test_subtotals_are_totals_too(items):

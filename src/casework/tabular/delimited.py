@@ -43,7 +43,7 @@ def beginnings(file: TextFile) -> dict[str, list[Record]]:
     return found
 
 
-def without_header(file: TextFile) -> tuple[str, int]:
+def without_header(file: TextFile, width: int) -> tuple[str, int]:
     """The delimiter of a file that has no header to show it, and the rows before its first."""
     top = _top(file)
     if stated := _stated(top):
@@ -51,7 +51,12 @@ def without_header(file: TextFile) -> tuple[str, int]:
     lines = re.sub('"[^"]*"', "x", "".join(top)).splitlines()
     lines = [line for line in lines if line.strip()]
     # A comma comes last, since it may be a decimal mark in every row.
-    usual = (each for each in "\t;|" if 2 * sum(each in line for line in lines) > len(lines))
+    usual = (
+        mark
+        for marks, fewest in (("\t;|,", max(width - 1, 1)), ("\t;|", 1))
+        for mark in marks
+        if 2 * sum(line.count(mark) >= fewest for line in lines) > len(lines)
+    )
     return next(usual, ","), 0
 
 

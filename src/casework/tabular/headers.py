@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 # Codes of ISO 4217 that are no common word.
 _CODES = (
@@ -24,7 +24,11 @@ _REMARKED = re.compile(
     r"(.+?) ?[(\[]([^()\[\]]*)[)\]]"
     rf"|(.+?)(?:[ ,/-]+(?:in )?|(?=[$€£¥₹%]))({CURRENCY}|{_SCALE})"
 )
+_PREFIXED = re.compile(rf"[(\[]?({CURRENCY}|%)[)\]]? (.+)")
+#: Other codes can be a name's first word, as in "Pen name".
+_SURE_PREFIX = re.compile("[$€£¥₹]|eur|usd|gbp|chf|jpy")
 _LONGEST = 200
+_MOST_REMARKS = 3
 
 
 def plain_name(header: str) -> str:
@@ -36,23 +40,36 @@ def likeness(name: str) -> str:
     return re.sub(r"[-_()\[\]*:.]", "", plain_name(name))
 
 
-def _remarked(header: str) -> tuple[str, str] | None:
-    """`Fee (EUR)` as `fee` and `eur`."""
-    spaced = unicodedata.normalize("NFKC", plain_name(header)).replace("_", " ").strip("*: ")
-    match = _REMARKED.fullmatch(spaced) if len(spaced) <= _LONGEST else None
-    return (likeness(match[1] or match[3]), (match[2] or match[4] or "").strip()) if match else None
+def _peeled(header: str) -> Iterator[tuple[str, bool]]:
+    """`Fee (EUR) (net)` as `feeeur`, then `fee`, each with whether all it lost was harmless."""
+    words = plain_name(re.sub("(?<=[a-z])(?=[A-Z])", " ", header))
+    rest, harmless = unicodedata.normalize("NFKC", words).replace("_", " "), True
+    for _ in range(_MOST_REMARKS if len(rest) <= _LONGEST else 0):
+        rest = rest.strip("*: ")
+        if match := _REMARKED.fullmatch(rest):
+            rest, remark = match[1] or match[3], match[2] or match[4] or ""
+            harmless &= bool(_HARMLESS.fullmatch(remark.strip()))
+        elif match := _PREFIXED.fullmatch(rest):
+            rest = match[2]
+            harmless &= bool(_SURE_PREFIX.fullmatch(match[1]))
+        else:
+            return
+        yield likeness(rest), harmless
 
 
 class Header:
     def __init__(self, cells: Sequence[str]) -> None:
         self.cells = [cell.strip() for cell in cells]
         self._exact: defaultdict[str, list[int]] = defaultdict(list)
-        self._remarked: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        #: By name and column: whether its remarks are harmless, and its fuller names.
+        self._remarked: defaultdict[str, dict[int, tuple[bool, set[str]]]] = defaultdict(dict)
         for index, cell in enumerate(self.cells):
             if cell:
                 self._exact[likeness(cell)].append(index)
-            if parts := _remarked(cell):
-                self._remarked[parts[0]][index] = parts[1]
+            fuller = {likeness(cell)}
+            for name, harmless in _peeled(cell):
+                self._remarked[name][index] = harmless, fuller
+                fuller = fuller | {name}
 
     def names(self) -> list[str]:
         """Each once: columns that share a name are numbered."""
@@ -80,11 +97,11 @@ class Header:
             return exact[0]
         taken = set(map(likeness, others))
         found = {
-            index: remark
-            for index, remark in self._remarked.get(likeness(name), {}).items()
-            if likeness(self.cells[index]) not in taken
+            index: harmless
+            for index, (harmless, fuller) in self._remarked.get(likeness(name), {}).items()
+            if not fuller & taken
         }
-        if len(found) > 1 or not all(map(_HARMLESS.fullmatch, found.values())):
+        if len(found) > 1 or not all(found.values()):
             listed = " or ".join(repr(self.cells[index]) for index in found)
             raise ValueError(
                 f"it is not clear that {listed:.500} holds {name!r} as it is wanted:"

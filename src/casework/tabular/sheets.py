@@ -1,5 +1,6 @@
 """A table as a spreadsheet saves it: the header is found by the columns that it must have."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -104,11 +105,11 @@ class Sheet:
         return header
 
     def _given(self, columns: str | Sequence[str]) -> Header:
-        names = columns.split(",") if isinstance(columns, str) else columns
+        names = re.split("[,;]", columns) if isinstance(columns, str) else columns
         if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
             raise Invalid("--columns must list names, such as id,amount")
         if isinstance(self.file, TextFile):
-            self._delimiter, self._header_row = delimited.without_header(self.file)
+            self._delimiter, self._header_row = delimited.without_header(self.file, len(names))
         return Header(names)
 
     def _check_fit(self, needed: Collection[str]) -> None:

@@ -14,13 +14,13 @@ from casework.tabular.sources import Source
 
 _WORD = (
     "(?:(?:grand|sub|sous)[- ]?)?(?:total[eist]?|totaal|totaux|totales|sum|summa|suma|soma|somme)"
-    "|(?:end|gesamt|zwischen)?summen?|(?:ins)?gesamt(?:betrag|ergebnis)?|ergebnis|eindtotaal"
+    "|[a-zäöü]*summen?|insgesamt|(?:gesamt|total)(?:betrag|ergebnis)?|ergebnis|eindtotaal"
     "|i alt|yhteensä|razem|celkem|spolu|összesen|ukupno|toplam|jumlah|итого|всего|разом|σύνολο"
     "|المجموع|[合总總小][计計]|総計|합계|총계|[σ∑]"  # noqa: RUF001
 )
 _LABEL = re.compile(rf"(?i)\W*(?:{_WORD})(?: ?[(\[].*| (?:in )?{CURRENCY})?\W*")
 #: Also a name such as "Total Energies", so this counts only at the end or beside a sum.
-_LOOSE_LABEL = re.compile(rf"(?i)\W*(?:{_WORD})[ :,].*|.* (?:{_WORD})\W*")
+_LOOSE_LABEL = re.compile(rf"{_LABEL.pattern}|\W*(?:{_WORD})[ :,].*|.* (?:{_WORD})\W*")
 _LONGEST_LABEL = 100
 _FEWEST_ROWS = 3
 
@@ -49,15 +49,13 @@ def to_skip(file: Source, found: Iterable[tuple[int, str]], policy: str | None) 
 
 def label_of(row: Row, key: str, *, loosely: bool = True) -> str | None:
     """A label stands in the key's place, or anywhere in a row that has no key."""
-    places = [row.cells[key]] if row.cells[key] else list(row.cells.values())
-    if loosely:
-        places.append(next(filter(None, row.cells.values()), ""))
-    for text in places:
-        if len(text) <= _LONGEST_LABEL and (
-            _LABEL.fullmatch(text) or (loosely and _LOOSE_LABEL.fullmatch(text))
-        ):
-            return f"it is labelled {text!r}"
-    return None
+    places = [row.cells[key]] if row.cells[key] else row.cells.values()
+    return _label_among(places, _LOOSE_LABEL if loosely else _LABEL)
+
+
+def _label_among(texts: Iterable[str], pattern: re.Pattern[str]) -> str | None:
+    labels = (text for text in texts if len(text) <= _LONGEST_LABEL and pattern.fullmatch(text))
+    return next((f"it is labelled {text!r}" for text in labels), None)
 
 
 def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tuple[int, str]]:
@@ -67,10 +65,15 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
     tail: list[tuple[int, str]] = []
     for row in rows:
         amounts, label = _amounts(row, columns), label_of(row, key)
-        fewest = 1 if label else _FEWEST_ROWS
-        summed = whole.made_by(amounts, fewest) or group.made_by(amounts, fewest)
+        # Beside a key, the first cell is more often a name, so it takes more to believe it.
+        first = [next(filter(None, row.cells.values()), "")]
+        hint = _label_among(first, _LOOSE_LABEL)
+        fewest = 1 if label else 2 if hint else _FEWEST_ROWS
+        of_all = whole.made_by(amounts, fewest)
+        summed = of_all or group.made_by(amounts, fewest)
+        label = label or (hint if summed else _label_among(first, _LABEL))
         if label and (summed or label_of(row, key, loosely=False)):
-            yield from tail
+            yield from () if of_all else tail  # what a total counts is an item
             yield row.number, label
             group, tail = _Sums(), []
             continue
