@@ -1,3 +1,4 @@
+import copy
 import random
 import sys
 from collections import UserDict
@@ -9,6 +10,7 @@ from typing import Any
 import pytest
 
 from casework import App, Invalid, NeedsRepair, RunFailed
+from casework.tasks import amending
 
 from support.drawn_models import draw
 from support.graphs import graph
@@ -108,6 +110,34 @@ async def test_random_models_and_dataclasses_pass_along_edges_unchanged(app, reb
         ended = [await outcome(await app.start(name)) for name in drawn]
     assert ended == [None] * len(drawn)
     assert arrived == {name: exactly(each.value) for name, each in drawn.items()}
+
+
+@pytest.mark.parametrize("has_classes", [True, False], ids=["with the classes", "without them"])
+async def test_random_models_and_dataclasses_change_only_in_the_amended_field(
+    app, rebuilt, drawn, has_classes, monkeypatch
+):
+    if not has_classes:
+        monkeypatch.setattr(amending, "_at_hand", lambda proposal: {})
+    arrived, meant = {}, {}
+
+    @app.effect
+    def take(name, value) -> None:
+        arrived[name] = exactly(value)
+
+    @app.workflow
+    async def review(ctx, name):
+        await take(name, (await ctx.ask("Right?", proposal=drawn[name].value)).proposal)
+
+    async with app.worker():
+        runs = {name: await app.start(review, name) for name in drawn}
+        for name, run in runs.items():
+            task = await task_of(app, run)
+            await app.tasks.decide(task.id, ALICE, approved=True, amendment={"count": 2})
+            assert await outcome(run) is None, (name, (await app.tasks.get(task.id)).refusal)
+            amended = copy.copy(drawn[name].value)
+            amended.count = 2
+            meant[name] = exactly(amended)
+    assert arrived == meant
 
 
 async def test_a_call_and_the_workflow_cannot_change_each_others_values(app, either_way):
