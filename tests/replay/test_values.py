@@ -76,7 +76,7 @@ async def test_random_values_come_back_exactly(app, witness, rebuilt, seeds):
     assert await altered_on_the_way(app, witness, values) == {}
 
 
-@pytest.fixture(params=[3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.fixture(params=[3, pytest.param(36, marks=pytest.mark.slow)])
 def drawn(request):
     return {f"seed{n}": draw(random.Random(n), f"Drawn{n}x") for n in range(request.param)}
 

@@ -116,7 +116,14 @@ def _without_roots(tree: Any) -> Any:
 def as_numbers(value: Any) -> Any:
     """A schema for a float refuses text, which is what pydantic would make of a `Decimal`."""
     if isinstance(value, dict):
-        return {key: as_numbers(item) for key, item in value.items()}
+        return {_as_key(key): as_numbers(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_numbers(item) for item in value]
     return float(value) if isinstance(value, Decimal) and value.is_finite() else value
+
+
+def _as_key(key: Any) -> Any:
+    """pydantic can write neither a set nor a lone surrogate as a key."""
+    if isinstance(key, str):
+        return key.encode(errors="backslashreplace").decode()
+    return ascii(key) if isinstance(key, frozenset | tuple) else key

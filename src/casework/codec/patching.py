@@ -77,6 +77,18 @@ def _items(tree: Any) -> list[Any] | None:
     return tree if _tag(tree) == "list" else tree["v"] if _tag(tree) == "tuple" else None
 
 
+def _tuple_like(old: Any, new: Any, items: list[Any]) -> Any:
+    """A named tuple or a deque stays one, if it can hold these items."""
+    for tree in (new, old):
+        if _tag(tree) == "tuple" and (
+            len(tree["names"]) == len(items)
+            if "names" in tree
+            else "as" in tree and len(items) <= (tree["maxlen"] or len(items))
+        ):
+            return {**tree, "v": items}
+    return {"$": "tuple", "v": items}
+
+
 def _shown(tree: Any) -> Any:
     """As a client that knows only JSON sees it."""
     return values.from_json(values.to_json(plain(tree, "the value")))
@@ -114,7 +126,7 @@ class _Patcher:
             return self.keyed(old, new)
         if (items := _items(new)) is not None and (stored := _items(old)) is not None:
             merged = self.items(stored, items)
-            return {"$": "tuple", "v": merged} if "tuple" in (was, now) else merged
+            return _tuple_like(old, new, merged) if "tuple" in (was, now) else merged
         if old is not _ABSENT and self.looks_alike(old, new):
             return old
         if now in ("mapping", "dict") and was in ("mapping", "dict"):
