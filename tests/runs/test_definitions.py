@@ -7,6 +7,7 @@ import pytest
 from casework import App, Conflict, Invalid, Observation, RunFailed
 from casework.testing import harness
 
+from support.graphs import graph
 from support.replay import finish
 
 
@@ -41,6 +42,16 @@ async def test_a_workflow_whose_decorator_would_be_skipped_is_not_started(app, d
         with pytest.raises(Invalid, match=r"put @app\.workflow on top"):
             await app.start(workflow)
     assert not await app.runs.list()
+
+
+@pytest.mark.parametrize("decorator", [traced, audited])
+async def test_a_graph_that_would_skip_a_handlers_decorator_is_not_published(app, decorator):
+    module = {"app": app, "decorator": decorator}
+    run_cell("@decorator\n@app.effect\nasync def above(value): ...", module)
+    run_cell("@app.effect(name='below')\n@decorator\nasync def below(value): ...", module)
+    await app.graphs.deploy(graph({"a": "below"}))
+    with pytest.raises(Invalid, match=r"put @app\.effect on top"):
+        await app.graphs.deploy(graph({"a": "above"}))
 
 
 async def test_a_decorator_below_a_workflow_runs_and_one_above_may_merely_register(app):

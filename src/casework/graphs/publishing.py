@@ -205,10 +205,16 @@ class _Linker:
         return False
 
     def _check_task(self, each: Validation, node: Node) -> None:
-        if self._registry and (name := node.work["task"]) not in self._registry.calls:
+        if self._registry is None:
+            return
+        if (handler := self._registry.calls.get(name := node.work["task"])) is None:
             advice = each.suggestion(name, self._registry.calls)
             problem = f"this app has no step, effect or operation {name}{advice}"
             each.source.report("unknown_handler", _place(node, "task"), problem)
+        elif handler.is_wrapped:
+            ours = f"@app.{handler.kind}"
+            problem = f"a graph would skip the decorator above {name}'s {ours}: put {ours} on top"
+            each.source.report("wrapped_handler", _place(node, "task"), problem)
 
     def _callee(self, each: Validation, node: Node) -> dict[str, str] | None:
         name, number = wanted = wanted_by(node)
