@@ -1,3 +1,7 @@
+from pydantic import SecretStr
+
+from support import PATIENCE, until
+
 ANN, BOB, EVE = (("--actor", name, "--role", "finance") for name in ("ann", "bob", "eve"))
 
 
@@ -28,3 +32,21 @@ async def test_an_overdue_task_escalates_and_can_be_cancelled(cli):
         "state"
     ] == "cancelled"
     assert (await cli("tasks", "backlog", "--json")).json == {"count": 0}
+
+
+async def test_a_secret_is_masked_and_its_mask_does_not_replace_it(app, cli):
+    @app.workflow
+    async def ask(ctx, pin: SecretStr) -> bool:
+        decision = await ctx.ask("Pay?", proposal={"pin": pin, "amount": 9})
+        return decision.proposal == {"pin": pin, "amount": 8}
+
+    async with app.worker():
+        run = await app.start(ask, SecretStr("tulip4417"))
+        [task] = await until(app.tasks.list)
+        amendment = '{"pin": "**********", "amount": 8}'
+        await cli("tasks", "decide", task.id, "approve", *ANN, "--amendment", amendment)
+        assert await run.result(PATIENCE) is True
+    for noun, id in (("runs", run.id), ("tasks", task.id)):
+        for options in ((), ("--json",)):
+            shown = (await cli(noun, "show", id, *options)).text
+            assert ("**********" in shown, "tulip4417" in shown) == (True, False)

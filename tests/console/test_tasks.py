@@ -3,9 +3,11 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel, SecretBytes, SecretStr, field_validator
 
 from casework import Actor, Approval, Invalid
 from casework.console import amendments
+from casework.tasks import amending
 
 from support import until
 
@@ -183,3 +185,57 @@ async def test_an_input_gate_asks_for_each_property_and_stays_open_after_a_bad_a
         )
         assert "Answered by alice" in page.text
         assert await run.result() == {"code": "007", "days": 3, "way": "post"}
+
+
+class Login(BaseModel):
+    user: str
+    password: SecretStr
+    key: SecretBytes
+
+    @field_validator("user")
+    @classmethod
+    def not_root(cls, user):
+        if user == "root":
+            raise ValueError("root may not log in")
+        return user
+
+
+@pytest.mark.parametrize(
+    ("query", "edits", "password"),
+    [
+        ({}, {"field-0": "bob"}, "tulip4417"),
+        ({}, {"field-0": "bob", "field-1": "rose"}, "rose"),
+        ({"json": 1}, {"proposal": '{"user": "bob", "password": "**********"}'}, "tulip4417"),
+    ],
+)
+async def test_a_secret_is_masked_and_changes_only_if_it_is_typed_over(
+    app, alice, query, edits, password
+):
+    @app.workflow
+    async def ask(ctx) -> Login:
+        login = Login(user="ann", password="tulip4417", key=b"k3y-9")
+        return (await ctx.ask("Log in?", proposal=login)).proposal
+
+    async with app.worker():
+        run = await app.start(ask)
+        [task] = await until(app.tasks.list)
+        pages = [await alice.open(f"/tasks/{task.id}", **query)]
+        pages.append(await alice.press(pages[0], "approve", **edits))
+        assert await run.result() == Login(user="bob", password=password, key=b"k3y-9")
+    pages.append(await alice.open(f"/runs/{run.id}"))
+    assert not [page for page in pages if "tulip4417" in page.text or "k3y-9" in page.text]
+
+
+async def test_a_task_that_is_open_again_says_why(app, alice, monkeypatch):
+    monkeypatch.setattr(amending, "_at_hand", lambda proposal: {})
+
+    @app.workflow
+    async def ask(ctx):
+        await ctx.ask("Log in?", proposal=Login(user="ann", password="x1", key=b"k"))
+
+    async with app.worker():
+        await app.start(ask)
+        [task] = await until(app.tasks.list)
+        await alice.press(await alice.open(f"/tasks/{task.id}"), "approve", **{"field-0": "root"})
+        await until(app.tasks.list)
+    assert "root may not log in" in (await alice.open(f"/tasks/{task.id}")).text

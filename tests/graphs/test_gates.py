@@ -5,8 +5,9 @@ from pydantic import BaseModel, SecretStr, field_validator
 
 from casework import Actor, Excluded, Invalid
 from casework.codec import values
+from casework.db.schema import MIGRATIONS
 
-from support import PATIENCE, until
+from support import PATIENCE, is_postgres, sql, until
 from support.graphs import BOB, graph
 
 SAM = Actor("sam", roles=["finance"])
@@ -82,3 +83,21 @@ async def test_a_model_is_amended_as_a_model_and_keeps_its_secret(app, bank, reb
 
 async def two_tasks(app):
     return await app.tasks.backlog() == 2
+
+
+async def test_migrating_protects_an_approval_that_was_already_waiting(app, db, bank):
+    run = await bank.start(graph({"a": {"approval": {"exclude": ["eve"]}}}), 140, by="sam")
+    task = await bank.question(run)
+    other = await app.tasks.open("Pay?", proposal=1)
+    as_it_was = '{"roles": [], "exclude": ["eve"], "escalate_to": []}'
+    sql(db, "UPDATE tasks SET amendable = 1, audience = ?", as_it_was)
+    await app.tasks.claim(task.id, SAM)
+    for name in ("amendable", "starters.postgres" if is_postgres(db) else "starters.sqlite"):
+        for statement in (MIGRATIONS / "0002" / f"{name}.sql").read_text("utf-8").split(";"):
+            if "UPDATE tasks" in statement:
+                sql(db, statement)
+    task, other = await app.tasks.get(task.id), await app.tasks.get(other.id)
+    assert (task.exclude, task.amendable, task.holder) == (("eve", "sam"), False, None)
+    assert (other.exclude, other.amendable) == (("eve",), True)
+    await bank.decide(run)
+    assert await run.result(PATIENCE) == 140

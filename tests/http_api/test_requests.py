@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 from fastapi import FastAPI
+from pydantic import SecretStr
 
 from casework import Actor, App, Invalid, current_call
 from casework.http import asgi, health, limits
@@ -289,3 +290,20 @@ async def test_a_stream_stops_when_its_token_is_revoked(lone_app, lone_api, monk
     await lone_app.tokens.revoke((await lone_app.tokens.list())[0].id)
     async with lone_app.worker():
         assert server_sent(await following) == []
+
+
+async def test_a_secret_is_masked_and_survives_an_amendment_that_sends_its_mask_back(app, api):
+    @app.workflow
+    async def ask(ctx, pin: SecretStr) -> bool:
+        decision = await ctx.ask("Pay?", proposal={"pin": pin, "amount": Decimal("9.10"), "n": 1})
+        return decision.proposal == {"pin": pin, "amount": Decimal("9.10"), "n": 2}
+
+    async with app.worker():
+        run = answer(await api.post("/v1/runs", json={"workflow": "ask", "input": "tulip"}), 201)
+        [task] = await until(app.tasks.list)
+        shown = answer(await api.get(f"/v1/tasks/{task.id}"))["proposal"]
+        verdict = {"approved": True, "amendment": shown | {"n": 2}}
+        decided = await api.post(f"/v1/tasks/{task.id}/decision", json=verdict)
+        assert answer(await api.get(f"/v1/runs/{run['id']}?wait=20"))["result"] is True
+    for reply in (decided, await api.get(f"/v1/runs/{run['id']}/history")):
+        assert ("**********" in reply.text, "tulip" in reply.text) == (True, False)

@@ -20,6 +20,7 @@ from pydantic import (
 
 from casework import Invalid, codec
 from casework.codec import values
+from casework.engine.data_requests import AskRequest
 from casework.tasks import amending
 
 from support import PATIENCE, reaches, until
@@ -335,3 +336,24 @@ async def test_a_replay_asks_no_validator_about_an_amendment(app):
         most[0] = 10
         await app.tasks.decide(second.id, ALICE, approved=True)
         assert await run.result(PATIENCE) == 90
+
+
+async def test_an_amendment_that_format_1_recorded_replays_as_it_was_taken(app, monkeypatch):
+    @app.workflow
+    async def asker(ctx):
+        decision = await ctx.ask("Pay?", proposal=payment())
+        await ctx.ask("Sure?")
+        return decision.proposal.currency
+
+    with monkeypatch.context() as format_1:
+        format_1.setattr(amending, "outcome", lambda row, amendment, approved: amendment.tree)
+        format_1.delattr(AskRequest, "vet")
+        async with app.worker():
+            run = await app.start(asker)
+            task = await task_of(app, run)
+            whole = {"amount": 8, "payee": {"name": "Acme"}}
+            await app.tasks.decide(task.id, ALICE, approved=True, amendment=whole)
+            [second] = await until(app.tasks.list)
+    await app.tasks.decide(second.id, ALICE, approved=True)
+    async with app.worker():
+        assert await run.result(PATIENCE) == "EUR"

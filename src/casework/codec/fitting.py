@@ -1,6 +1,6 @@
 """Checking a value against a type whose code may be in another process."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -11,7 +11,7 @@ from casework.codec.encoding import encode
 from casework.codec.shapes import Shape
 from casework.errors import Invalid
 
-_shape_of = lru_cache(maxsize=256)(Shape)
+_shape_of: Callable[[Any], Shape] = lru_cache(maxsize=256)(Shape)
 
 
 def shape_like(value: Any) -> Shape:

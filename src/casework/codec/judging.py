@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError
@@ -28,7 +29,9 @@ def judge(stored: Any, patched: Any, shape: Shape, classes: dict[str, type], wha
         new = _checked(rules.checker(shape.annotation), _descend(old, new), Trial(_build))
     except Refused as refusal:
         cause = refusal.explain(what)
-        raise Invalid(secrets.hidden(str(cause), stored, patched), path=cause.path) from None
+        raise Invalid(
+            secrets.hidden(str(cause), stored, patched), path="".join(reversed(refusal.path))
+        ) from None
     tree = encode(new, None, what)
     rebuild(tree, shape, classes, what, loose=False)  # as every replay will have to
     return tree
@@ -147,7 +150,8 @@ def _is_worked_out(cls: Any, name: str) -> bool:
 def _judge_object(old: Any, new: Any, left_out: Any = ()) -> None:
     """Gives the edited fields of `new` their types, and refuses it if its class would."""
     cls: Any = type(new)
-    before, data = _state(old) if old is not None else {}, {}
+    before = _state(old) if old is not None else {}
+    data: State = {}
     validators = rules.rules_of(cls).fields
     edited = set()
     for name, value in _state(new).items():
@@ -287,7 +291,8 @@ class _Derivation:
 
     def run(self, instance: Any) -> Any:
         """Each validator sees the values as they were typed, whatever another made of them."""
-        state, made = _state(instance), {}
+        state = _state(instance)
+        made: State = {}
         for hook in self.steps():
             _with(instance, copy.deepcopy(state))
             answer = hook(instance)
@@ -317,9 +322,9 @@ class _Derivation:
                 self.initialise(instance)
             return _state(instance)
 
-        yield from (lambda each, hook=hook: parse(hook, each) for hook in self.rules.before)  # type: ignore[misc]
+        yield from (partial(parse, hook) for hook in self.rules.before)
         yield initialise
-        yield from (lambda each, hook=hook: finish(hook, each) for hook in self.rules.after)  # type: ignore[misc]
+        yield from (partial(finish, hook) for hook in self.rules.after)
 
 
 def _raise(refusal: Refused) -> None:

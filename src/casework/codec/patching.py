@@ -243,7 +243,7 @@ def _has_mask(tree: Any) -> bool:
 
 def _like(old: Any, new: Any) -> Any:
     """Text or a number as the type that it replaces, if it can be one: money stays a `Decimal`."""
-    kind = type(plain(old, "the value"))
+    kind: Any = type(plain(old, "the value"))
     if isinstance(new, str) or (kind is Decimal and type(new) in (int, float)):
         with suppress(ValueError):
             return encode(_reader(kind).validate_json(dump(str(new))), None, "the value")

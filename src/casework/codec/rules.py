@@ -94,7 +94,7 @@ class Rules:
             self.fields[name] = _validator(member["schema"], definitions, config)
 
 
-rules_of = lru_cache(maxsize=256)(Rules)
+rules_of: Callable[[Any], Rules] = lru_cache(maxsize=256)(Rules)
 
 
 def checker(annotation: Any) -> SchemaValidator:
