@@ -5,8 +5,16 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel, SecretStr
-from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, RunContext, Tool, ToolFailed
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+    Tool,
+    ToolFailed,
+)
 
 from casework import Actor, Approval, Excluded, Invalid, Limits, RunFailed, WrongRole
 from casework.integrations.pydantic_ai import Durable
@@ -221,7 +229,7 @@ async def test_an_approver_amends_the_arguments_of_a_tool_that_takes_one_model(a
     async with app.worker():
         run = await app.start("chat")
         [task] = await until(app.tasks.list)
-        assert task.proposal == {"claim": {"order": "A", "amount": "19.90"}}
+        assert task.proposal == {"claim": {"order": "A", "amount": Decimal("19.90")}}
         less = {"order": "A", "amount": "9.90"}
         await app.tasks.decide(task.id, FIONA, approved=True, amendment={"claim": less})
         assert await run.result(timeout=PATIENCE) == [["success", less]]
@@ -244,3 +252,57 @@ async def test_an_amendment_changes_no_argument_that_the_approver_left_alone(app
         amendment = {**task.proposal, "note": "broken"}
         await app.tasks.decide(task.id, FIONA, approved=True, amendment=amendment)
         assert await run.result(timeout=PATIENCE) == [["success", [500, "4242", "broken"]]]
+
+
+Cents = Annotated[int, Field(gt=0), AfterValidator(lambda euros: euros * 100)]
+
+
+async def test_a_tool_gets_what_the_approver_typed_and_its_validators_only_judge(app, monkeypatch):
+    force_rebuilds(monkeypatch)
+
+    class Card(BaseModel):
+        number: SecretStr
+        limit: Cents
+        name: str
+
+    def refund(amount: Cents, card: Card, currency: str = "EUR", days: int = Field(1, lt=9)):
+        return [amount, currency, card.number.get_secret_value(), card.limit, card.name]
+
+    card = {"number": "4242", "limit": 9, "name": "Ann"}
+    model = script([("refund", {"amount": 5, "card": card, "currency": "JPY"})])
+    serve(app, model, Tool(refund, requires_approval=True))
+
+    async def refusal():
+        return (await app.tasks.get(task.id)).refusal
+
+    async with app.worker():
+        run = await app.start("chat")
+        [task] = await until(app.tasks.list)
+        assert "4242" not in repr(task.proposal)
+        refused = [({"amount": 0}, "greater than 0"), ({"days": 9}, "less"), ({"sum": 1}, "'sum'")]
+        for amendment, cause in refused:
+            await app.tasks.decide(task.id, FIONA, approved=True, amendment=amendment)
+            assert cause in await until(refusal)
+        amendment = {"amount": 400, "card": {"name": "Bo", "number": "**********"}}
+        await app.tasks.decide(task.id, FIONA, approved=True, amendment=amendment)
+        assert await run.result(timeout=PATIENCE) == [["success", [400, "JPY", "4242", 900, "Bo"]]]
+
+
+async def test_a_tools_args_validator_sees_the_amended_arguments(app):
+    paid = []
+
+    def refund(amount: int) -> None:
+        paid.append(amount)
+
+    def within_budget(ctx, amount):
+        if amount > 100:
+            raise ModelRetry("over budget")
+
+    tool = Tool(refund, requires_approval=True, args_validator=within_budget)
+    serve(app, refunds(5), tool)
+    async with app.worker():
+        run = await app.start("chat")
+        [task] = await until(app.tasks.list)
+        await app.tasks.decide(task.id, FIONA, approved=True, amendment={"amount": 900})
+        assert "over budget" in repr(await run.result(timeout=PATIENCE))
+    assert paid == []

@@ -68,10 +68,20 @@ def outcome(row: TaskRow, amendment: codec.Snapshot | None, *, approved: bool) -
         fitting.fit_untrusted(tree, content["answer"]["schema"], what)
     elif amendment is not None:
         _require_amendable(row, content)
-        tree, what = _amended(tree, amendment, content["type"]), WHAT
+        given = amendment.tree
+        if content.get("arguments"):
+            given = with_other_arguments(tree, given)
+        tree, what = _amended(tree, given, amendment.classes, content["type"]), WHAT
     if approved and content.get("output"):
         fitting.fit_untrusted(tree, content["output"], what)
     return tree
+
+
+def with_other_arguments(proposal: dict[str, Any], amendment: Any) -> Any:
+    """A call's arguments are patched as fields are: one that is left out keeps its value."""
+    if type(amendment) is not dict or "$" in amendment:
+        raise Invalid(f"{WHAT} must be a mapping of the arguments to change")
+    return proposal | amendment
 
 
 def _require_amendable(row: TaskRow, content: dict[str, Any]) -> None:
@@ -87,10 +97,10 @@ def _at_hand(proposal: Any) -> dict[str, Any]:
     return {name: cls for name in labels(proposal) if (cls := _seen.get(name))} | loaded(proposal)
 
 
-def _amended(proposal: Any, amendment: codec.Snapshot, described: dict[str, Any]) -> Any:
+def _amended(proposal: Any, given: Any, classes: dict[str, Any], described: dict[str, Any]) -> Any:
     if (found := _at_hand(proposal)).keys() == {*labels(proposal)}:
-        return amend(proposal, amendment.tree, amendment.classes | found)
-    tree = patching.patch(proposal, amendment.tree, described.get("namings", {}), WHAT)
+        return amend(proposal, given, classes | found)
+    tree = patching.patch(proposal, given, described.get("namings", {}), WHAT)
     if not described["schema"] and type(codec.plain(proposal, WHAT)) in (dict, list):
         shape_of(proposal, {}).conform(codec.plain(tree, WHAT), WHAT)
     return fitting.fit_schema(tree, described["schema"], WHAT, unlike=proposal)

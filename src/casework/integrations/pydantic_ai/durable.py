@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import datetime
 from decimal import Decimal
 from itertools import product
@@ -24,7 +25,6 @@ from pydantic_ai import (
     TextPartDelta,
     ThinkingPart,
     ThinkingPartDelta,
-    ToolApproved,
     ToolCallPart,
     ToolDefinition,
     ToolDenied,
@@ -50,15 +50,19 @@ from casework.app import App
 from casework.clock import Duration, from_duration, to_datetime
 from casework.engine import running
 from casework.engine.context import Context
+from casework.engine.data_requests import AskRequest
 from casework.engine.labels import labelled
 from casework.engine.loop import INLINE, running_run_loop
 from casework.errors import Denied, Invalid, NotFound
+from casework.integrations.pydantic_ai import approvals
+from casework.integrations.pydantic_ai.approvals import ValidatedCall
 from casework.integrations.pydantic_ai.steps import Operation, Steps, this_run
 from casework.journal.entries import CallKind
 from casework.names import check_count, check_names
-from casework.tasks.records import Decision
 
 _MAX_RETRIES = 1_000_000
+# Of the agent that is running, by their ids.
+_calls: ContextVar[dict[str, ValidatedCall]] = ContextVar("tool_calls")
 
 
 class Durable(BaseDurabilityCapability[Any]):
@@ -153,7 +157,12 @@ class Durable(BaseDurabilityCapability[Any]):
             Agent.using_thread_executor(INLINE),
             replay_scope(is_replaying=lambda: run.replaying or run.dropped),
         ):
-            return await super().wrap_run(ctx, handler=handler)
+            outer = _calls.get({})
+            _calls.set({})
+            try:
+                return await super().wrap_run(ctx, handler=handler)
+            finally:
+                _calls.set(outer)
 
     # Tools
 
@@ -194,6 +203,31 @@ class Durable(BaseDurabilityCapability[Any]):
             toolset.apply(leaves.append)
         return [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
 
+    async def after_tool_validate(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: ValidatedToolArgs,
+    ) -> ValidatedToolArgs:
+        """An amendment comes in here, where no validator can rewrite it any more."""
+        if not self.in_durable_context:
+            return args
+        calls, call_id = _calls.get({}), call.tool_call_id
+        if ctx.tool_call_approved and call_id in calls and calls[call_id].changes:
+            return await calls[call_id].amended(ctx, args)
+        tool = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(tool_def.name)
+        # Wrappers rename a tool and hide its function, but keep its validator.
+        functions = (
+            each.function
+            for toolset in self._function_toolsets()
+            for each in toolset.tools.values()
+            if tool and each.function_schema.validator is tool.args_validator
+        )
+        calls[call_id] = ValidatedCall(dict(args), tool, next(functions, None))
+        return args
+
     async def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
@@ -225,16 +259,21 @@ class Durable(BaseDurabilityCapability[Any]):
         run, call_id = this_run(), call.tool_call_id
         sent = call.args_as_dict()
         proposal = requests.validated_args.get(call_id, sent)
-        decision = await Context(run).ask(
+        validated = _calls.get().setdefault(call_id, ValidatedCall())
+        draft = approvals.ToolApproval(
             f"May the agent {self.name} call {call.tool_name}?",
+            proposal,
+            validated,
             kind="tool_approval",
-            proposal=proposal,
             evidence=requests.metadata.get(call_id),
             roles=self._approvers,
             exclude=[*filter(None, [run.started_by]), *run.ledger.earlier_starters],
             due=self._approve_within,
         )
-        results.approvals[call_id] = _verdict(decision, proposal, sent)
+        decision = await run.call(AskRequest(draft))
+        if isinstance(decision.proposal, approvals.Changes):
+            validated.changes = decision.proposal
+        results.approvals[call_id] = approvals.answer(decision, proposal, sent)
         if decision.by:
             results.answered_by[call_id] = decision.by
 
@@ -283,23 +322,6 @@ class Durable(BaseDurabilityCapability[Any]):
             await self._listener(ctx, passing)
         async for _ in passing:
             pass
-
-
-def _verdict(
-    decision: Decision[Any], proposal: dict[str, Any], sent: dict[str, Any]
-) -> ToolApproved | ToolDenied:
-    if decision.approved and not decision.amended:
-        return ToolApproved()
-    if decision.approved:
-        # All are validated again. What was left alone must not pass through a validator twice.
-        arguments = {
-            name: sent[name] if name in sent and value == proposal.get(name) else value
-            for name, value in decision.proposal.items()
-        }
-        return ToolApproved(override_args=arguments)
-    if decision.expired:
-        return ToolDenied("Nobody approved this call in time.")
-    return ToolDenied(f"{decision.by} denied this call: {decision.reason or 'no reason given'}")
 
 
 def _chunk(event: AgentStreamEvent) -> dict[str, str] | None:
