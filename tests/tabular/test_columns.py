@@ -78,6 +78,7 @@ def test_a_blank_name_passes_a_column_over(items, workbook):
         ("A,1\n", "id,fee", "in --columns, there is no column 'amount'"),
         ("amount,id\n1,2\n", "id,amount", "row 1: it looks like a header"),
         ("June\n\nA,1\n", "id,amount", "row 1: it looks like a title"),
+        ("June,\n,\nA,1\n", "id,amount", "row 1: it looks like a title"),
         ("\n", "id,amount", "is empty"),
     ],
 )

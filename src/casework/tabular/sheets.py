@@ -122,7 +122,9 @@ class Sheet:
             if sum(map(Header(cells).mentions, needed)) >= min(2, len(needed)):
                 raise self.file.problem(number, "it looks like a header: drop --columns")
         widest = max(top, key=lambda record: len(record.cells))
-        if len(top[0].cells) < len(widest.cells) and not any(top[0].cells[1:]):
+        # A spreadsheet pads a title with empty cells, and then the rows below it tell.
+        padded = len(top) > 1 and all(any(record.cells[1:]) for record in top[1:][-3:])
+        if (padded or len(top[0].cells) < len(widest.cells)) and not any(top[0].cells[1:]):
             problem = "it looks like a title: remove it, or put a header below it"
             raise self.file.problem(top[0].number, problem)
         # A workbook's rows end at their last value.
