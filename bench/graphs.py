@@ -7,7 +7,7 @@ import asyncio
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
 from stores import KINDS, fresh_stores
 
@@ -25,11 +25,13 @@ def chain(size: int, round: int) -> str:
     return f"name: chain\nnodes:\n{nodes}edges:\n{edges}"
 
 
-async def timed(work: Awaitable[object], expected: object) -> float:
-    began = time.perf_counter()
+async def timed(
+    work: Awaitable[object], expected: object, clock: Callable[[], float] = time.perf_counter
+) -> float:
+    began = clock()
     if await work != expected:
         raise RuntimeError("the benchmark got a wrong result")
-    return time.perf_counter() - began
+    return clock() - began
 
 
 async def measure(url: str, size: int, round: int) -> dict[str, float]:
@@ -57,7 +59,7 @@ async def measure(url: str, size: int, round: int) -> dict[str, float]:
     async with app, app.worker():
         await app.graphs.deploy({"name": "fan_out", "nodes": {"each": each}})
         await run("fan_out", [0])  # for imports and connections
-        seconds = {"validate a chain": await timed(app.graphs.validate(text), [])}
+        seconds = {"validate, CPU": await timed(app.graphs.validate(text), [], time.process_time)}
         await app.graphs.deploy(text)
         return seconds | {
             "graph chain": await timed(run("chain", 0), size),
