@@ -1,24 +1,27 @@
-"""`app.batches`."""
+"""`app.batches`: starts one run for each item of a stream, a limited number at a time."""
 
 import asyncio
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
+from heapq import nsmallest
 from typing import Any, TypeVar
 
 from casework.batches import store
-from casework.batches.reasons import Reasons
 from casework.batches.records import BatchReport
-from casework.batches.store import Refusal
+from casework.batches.store import MAX_LISTED, Refusal
 from casework.batches.window import Window
+from casework.codec.urls import masked
 from casework.engine.registry import Registry
 from casework.errors import CaseworkError, Invalid
-from casework.names import check_count, check_name
+from casework.names import check_count, check_name, storable
 from casework.runs.starting import Launch, Start
 from casework.session import Direct, Scope
 
 T = TypeVar("T")
 
 _MAX_IN_ONE_COMMIT = 100
+_NOT_STORED = "the reason is not stored: run the batch again to see it"
 
 
 class Batches:
@@ -97,7 +100,7 @@ class Batches:
         place: Callable[[T], str] | None = None,
         progress: Callable[[int], None] = lambda _: None,
     ) -> BatchReport:
-        """The command line's way in, where an item is a file's row and not yet an input."""
+        """As `run`, for the command line: `input` converts a file's row, and `place` names it."""
         (workflow, launch), database = await self._resolve(workflow), self._session.database
         check_name(batch_id, "the batch id")
         check_count(concurrency, "concurrency", 1, 10_000)
@@ -105,7 +108,7 @@ class Batches:
             items, Iterable | AsyncIterable
         ):
             raise Invalid(f"items must be a list or a stream of items, not {type(items).__name__}")
-        reading = await self._session.change(
+        scan = await self._session.change(
             lambda tx, scope: store.begin(tx, scope, batch_id, workflow)
         )
 
@@ -114,19 +117,19 @@ class Batches:
             made = _entry(self._session.scope(), launch, item, name, key, input)
             return reasons.withhold(made) if isinstance(made, Refusal) else made
 
-        reasons = Reasons()
-        intake, window = _Intake(items, entry, concurrency), Window(self._session, reading)
+        reasons = _Reasons()
+        stream, window = _ReadAhead(items, entry, concurrency), Window(self._session, scan)
         try:
-            with database.listening(window.heard):
-                while entries := await intake.take(concurrency - len(window.runs)):
-                    admit = partial(store.admit, reading=reading, entries=entries)
+            with database.listening(window.on_notification):
+                while entries := await stream.take(concurrency - len(window.runs)):
+                    admit = partial(store.admit, scan=scan, entries=entries)
                     window.runs |= await database.write(admit)
                     await window.shrink_to(concurrency - 1)
-                    progress(intake.taken - len(window.runs))
-                await database.write(lambda tx: store.finish(tx, reading))
-                await window.settle()
+                    progress(stream.taken - len(window.runs))
+                await database.write(lambda tx: store.finish(tx, scan))
+                await window.wait_until_idle()
         finally:
-            intake.close()
+            stream.close()
         return reasons.added_to(await self.report(batch_id))
 
 
@@ -147,8 +150,29 @@ def _entry(
         return Refusal(name, f"{type(error).__name__}: {error}")
 
 
-class _Intake:
-    """Reads a little ahead in a task of its own, so that a slow stream holds no item back."""
+class _Reasons:
+    """Keeps in memory why items were invalid, for the caller's report.
+
+    A reason can quote its item, and erasure could not find it in the store, since it has no run.
+    """
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, str] = {}
+
+    def withhold(self, refusal: Refusal) -> Refusal:
+        """Notes its reason, and returns what may be stored."""
+        self._by_name.setdefault(refusal.name, storable(masked(refusal.reason)))
+        if len(self._by_name) > 2 * MAX_LISTED:  # a report lists the first names only
+            self._by_name = dict(nsmallest(MAX_LISTED, self._by_name.items()))
+        return refusal._replace(reason=_NOT_STORED)
+
+    def added_to(self, report: BatchReport) -> BatchReport:
+        invalid = {name: self._by_name.get(name, stored) for name, stored in report.invalid.items()}
+        return replace(report, invalid=invalid)
+
+
+class _ReadAhead:
+    """Reads the stream in its own task, so that items can start while the next is awaited."""
 
     def __init__(
         self,
@@ -182,7 +206,7 @@ class _Intake:
         await self._queue.put(None)
 
     async def take(self, most: int) -> list[Start | Refusal]:
-        """Nothing at the stream's end. If it broke, raises once all before that were taken."""
+        """Empty at the stream's end. The stream's error is raised after the items before it."""
         entries: list[Start | Refusal] = []
         while not self._ended and len(entries) < most and not (entries and self._queue.empty()):
             if (entry := await self._queue.get()) is None:

@@ -1,4 +1,4 @@
-"""Batches as users see them."""
+"""The report on a batch, as the API returns it."""
 
 from dataclasses import dataclass
 from decimal import Decimal

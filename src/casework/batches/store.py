@@ -19,12 +19,12 @@ MAX_LISTED = 1000
 
 _ITEMS = Table.of("batch_items", "tenant batch_id key place run_id", key=3)
 _HALTED = (RunStatus.PAUSED, RunStatus.NEEDS_REPAIR)
-_TROUBLED = {RunStatus.FAILED, RunStatus.CANCELLED, *_HALTED}
+_NEEDS_ATTENTION = {RunStatus.FAILED, RunStatus.CANCELLED, *_HALTED}
 _PAGE = 500
 
 
-class Reading(NamedTuple):
-    """One pass over a batch's stream."""
+class Scan(NamedTuple):
+    """One pass over a batch's stream, numbered from 1. The tables call it a reading."""
 
     tenant: str
     batch_id: str
@@ -44,7 +44,7 @@ class Item(NamedTuple):
     run: RunRow | None
 
 
-def begin(tx: Transaction, scope: Scope, batch_id: str, workflow: str) -> Reading:
+def begin(tx: Transaction, scope: Scope, batch_id: str, workflow: str) -> Scan:
     [(known, number)] = tx.all(
         "INSERT INTO batches (tenant, id, workflow, created_at, readings, items)"
         " VALUES (?, ?, ?, ?, 1, 0) ON CONFLICT (tenant, id)"
@@ -54,13 +54,13 @@ def begin(tx: Transaction, scope: Scope, batch_id: str, workflow: str) -> Readin
     if known != workflow:
         problem = f"batch {batch_id!r} runs {known}, not {workflow}: give this one another id"
         raise Conflict(problem, batch_id=batch_id, workflow=known)
-    return Reading(scope.tenant, batch_id, number)
+    return Scan(scope.tenant, batch_id, number)
 
 
-def admit(tx: Transaction, reading: Reading, entries: Sequence[Start | Refusal]) -> set[str]:
+def admit(tx: Transaction, scan: Scan, entries: Sequence[Start | Refusal]) -> set[str]:
     """Starts the items that have no run yet, and returns the runs of all that have one."""
-    batch = reading.tenant, reading.batch_id
-    # The batch's lock keeps places in the stream's order, however many read it at once.
+    batch = scan.tenant, scan.batch_id
+    # The lock keeps items numbered in the stream's order when several scans run at once.
     [(count,)] = tx.all("SELECT items FROM batches WHERE tenant = ? AND id = ? FOR UPDATE", *batch)
     starts = [entry for entry in entries if isinstance(entry, Start)]
     refusals = [entry for entry in entries if isinstance(entry, Refusal)]
@@ -83,20 +83,20 @@ def admit(tx: Transaction, reading: Reading, entries: Sequence[Start | Refusal])
             " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, batch_id, kind, name)"
             " DO UPDATE SET reading = excluded.reading, reason = excluded.reason"
             " WHERE batch_refusals.reading < excluded.reading",
-            *(*batch, kind, name, reading.number, storable(reason)),
+            *(*batch, kind, name, scan.number, storable(reason)),
         )
     return runs
 
 
-def finish(tx: Transaction, reading: Reading) -> None:
-    """What was refused earlier, and is no longer in the stream, has been put right."""
-    tx.all("SELECT 1 FROM batches WHERE tenant = ? AND id = ? FOR UPDATE", *reading[:2])
+def finish(tx: Transaction, scan: Scan) -> None:
+    """Deletes the refusals of earlier scans: this scan did not repeat them."""
+    tx.all("SELECT 1 FROM batches WHERE tenant = ? AND id = ? FOR UPDATE", *scan[:2])
     sql = "DELETE FROM batch_refusals WHERE tenant = ? AND batch_id = ? AND reading < ?"
-    tx.execute(sql, *reading)
+    tx.execute(sql, *scan)
 
 
 def runs_by_id(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, RunRow]:
-    """Each run as what it has become by restarting."""
+    """A run that has restarted is replaced by its latest successor."""
     found = tx.fetch(rows.WHOLE, [(tenant, run_id) for run_id in ids])
     return {row.id: rows.latest(tx, row) for row in map(rows.from_columns, found)}
 
@@ -130,7 +130,7 @@ def report(tx: Transaction, tenant: str, batch_id: str) -> BatchReport:
                 continue
             counts[run.status] += 1
             spent += Decimal(run.spent)
-            if run.status in _TROUBLED or run.flag or run.id in held_up:
+            if run.status in _NEEDS_ATTENTION or run.flag or run.id in held_up:
                 troubled += 1
                 if troubled <= MAX_LISTED:
                     attention.append(key)

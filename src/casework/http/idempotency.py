@@ -22,7 +22,7 @@ from casework.inbox.content import Malformed
 from casework.inbox.once import Progress, once
 from casework.inbox.records import ClaimState
 from casework.inbox.replies import Saved
-from casework.inbox.store import Key, Ticket
+from casework.inbox.store import Attempt, Key
 from casework.session import Direct
 
 _KEEP_FOR = 24 * 3600 * SECOND
@@ -76,7 +76,7 @@ async def answer(
     call: Caller, key: str, route: Callable[[], Awaitable[Any]], presenter: Presenter
 ) -> Response:
     session, returned, answered = call.app._session, list[Any](), False
-    ticket = Ticket(
+    attempt = Attempt(
         Key(call.token.tenant, _scope_of(call.by), key),
         await _digest(call.request, opaque=presenter.opaque_body),
         session.clock() + _KEEP_FOR,
@@ -96,7 +96,7 @@ async def answer(
         final = value.final if isinstance(value, Answer) else True
         return progress(value) if final and not answered else None
 
-    state, entry = await once(session, ticket, work, reading)
+    state, entry = await once(session, attempt, work, reading)
     if state is ClaimState.CONFLICT:
         return problem(422, "this Idempotency-Key was used for another request", error="Conflict")
     if state is ClaimState.IN_FLIGHT:

@@ -60,7 +60,7 @@ def problem(
 async def _of_library(_: Request, error: CaseworkError) -> Response:
     if isinstance(error, Unavailable):
         facts = {"may_have_committed": error.may_have_committed}
-        return problem(503, store.excuse(error), error="Unavailable", facts=facts)
+        return problem(503, store.public_message(error), error="Unavailable", facts=facts)
     lineage = type(error).__mro__
     name = next(cls.__name__ for cls in lineage if cls.__module__ == errors.__name__)
     if status := next((_STATUSES[cls] for cls in lineage if cls in _STATUSES), None):

@@ -1,1 +1,1 @@
-"""The record of accepted requests, which every door shares, and the doors that need no server."""
+"""Deduplicates incoming requests: idempotency keys, webhooks and Trust Task documents."""

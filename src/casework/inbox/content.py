@@ -1,4 +1,4 @@
-"""JSON that strangers send: reading it strictly, and telling whether two requests are the same."""
+"""Parses untrusted JSON strictly, and digests it so that a repeated request is recognised."""
 
 import hashlib
 import math
@@ -18,7 +18,7 @@ class Malformed(Invalid):
 
 
 class _LongInteger(Invalid):
-    """RFC 8785 has no form for it."""
+    """An integer beyond 2**53 - 1, which RFC 8785 cannot write."""
 
 
 def parse(text: bytes | str, what: str, *, exact: bool = False) -> Any:
@@ -81,7 +81,7 @@ def canonical(value: Any, what: str) -> bytes:
 
 
 def digest(value: Any, what: str) -> str:
-    """Of the RFC 8785 form, or for content with an integer that this would round, an exact one."""
+    """SHA-256 of the RFC 8785 form. Integers too long for that form are first written as text."""
     try:
         form = canonical(value, what)
     except _LongInteger:
@@ -102,7 +102,7 @@ def _spelled_out(value: Any) -> Any:
 
 @contextmanager
 def read_by_user_code(what: str) -> Iterator[None]:
-    """A `case=` function or a validator that trips over a stranger's input has refused it."""
+    """Turns the errors of a `case=` function or a validator on untrusted input into `Invalid`."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

@@ -104,7 +104,7 @@ class Document:
             raise Refusal(Code.WRONG_RECIPIENT, "the document is addressed to somebody else")
 
     def author(self, sender: str | None, now: int) -> str:
-        """Who asks: the sender whom the transport vouches for, or else the proof's signer."""
+        """The sender that the transport authenticated, or else the signer of the proof."""
         if sender is not None and self.issuer not in (None, sender):
             raise Refusal(Code.IDENTITY_MISMATCH, "the issuer is not who sent the document")
         if "proof" not in self.members:

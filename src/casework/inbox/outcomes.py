@@ -1,4 +1,4 @@
-"""What the end of a run makes of the entry that waits for it."""
+"""Builds the response to a Trust Task document from the end of the run that it started."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""`app.inbox`."""
+"""`app.inbox`: claims of request ids, Trust Task documents, and the registration of webhooks."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -15,7 +15,7 @@ from casework.errors import CaseworkError, Conflict, Invalid
 from casework.inbox import content as contents
 from casework.inbox import expiry, store
 from casework.inbox.records import Claim, ClaimState, Reply
-from casework.inbox.store import Key, Ticket
+from casework.inbox.store import Attempt, Key
 from casework.inbox.trust_tasks import Sender, TrustTasks
 from casework.inbox.webhooks import Endpoint
 from casework.names import Keys, check_name, check_optional_name
@@ -50,7 +50,7 @@ class Inbox:
         Args:
             id: The sender's id for the request.
             content: What was asked, as JSON data. Only a digest of it is stored.
-            scope: The door or queue that the id belongs to.
+            scope: The endpoint or queue that the id belongs to.
             keep_for: How long the id is remembered. It should cover all the time in which the
                 request could come again.
             at: The time to go by, in place of the app's clock.
@@ -64,7 +64,7 @@ class Inbox:
         """
         acting = self._session.scope()
         now = acting.now if at is None else from_datetime(at, "at")
-        ticket = Ticket(
+        attempt = Attempt(
             Key(acting.tenant, check_name(scope, "the scope"), check_name(id, "the id")),
             contents.digest(content, "the content"),
             now + from_duration(keep_for, "keep_for", allow_zero=False),
@@ -72,14 +72,16 @@ class Inbox:
         quotes: list[Quote] = [("run", acting.caller)] if acting.caller else []
 
         def work(tx: Transaction) -> store.Entry:
-            return store.look(tx, ticket.key, now) or store.put(tx, ticket, store.IN_FLIGHT, quotes)
+            return store.lock_entry(tx, attempt.key, now) or store.put(
+                tx, attempt, store.IN_FLIGHT, quotes
+            )
 
         with store.failing_closed():
             entry = await self._session.database.write(work)
-            if entry.holder == ticket.holder:
-                holding = _Holding(self._session, ticket, now - acting.now)
-                return Claim(id, scope, ClaimState.FRESH, _holding=holding)
-            if (state := entry.means(ticket.digest)) is not ClaimState.DUPLICATE:
+            if entry.holder == attempt.holder:
+                handle = _ClaimHandle(self._session, attempt, now - acting.now)
+                return Claim(id, scope, ClaimState.FRESH, _handle=handle)
+            if (state := entry.state_for(attempt.digest)) is not ClaimState.DUPLICATE:
                 return Claim(id, scope, state)
             return Claim(id, scope, state, response=entry.saved, erased=entry.state == store.ERASED)
 
@@ -96,7 +98,7 @@ class Inbox:
             Whether it was in flight, and is now free. A completed claim is never released.
 
         Raises:
-            Invalid: The scope is that of a built-in door, which frees its own ids.
+            Invalid: The scope is one of casework's own, which free their ids themselves.
             Unavailable: The store cannot be used.
         """
         key = Key(self._session.tenant(), check_name(scope, "the scope"), check_name(id, "the id"))
@@ -162,31 +164,35 @@ class Inbox:
 
 
 @dataclass(frozen=True)
-class _Holding:
+class _ClaimHandle:
     session: Direct
-    ticket: Ticket
-    #: How far the claim's `at` was from the clock. Its own time runs on from there.
+    attempt: Attempt
+    #: The claim's `at` minus the clock's time, which later calls add to the clock.
     offset: int
 
     async def complete(self, response: Any, at: datetime | None) -> bool | None:
-        ticket, saved, now = self.ticket, codec.store(response, None, "the response"), self._now(at)
+        attempt, saved, now = (
+            self.attempt,
+            codec.store(response, None, "the response"),
+            self._now(at),
+        )
         try:
             return await self.session.database.write(
-                lambda tx: store.complete(tx, ticket, now, saved)
+                lambda tx: store.complete(tx, attempt, now, saved)
             )
-        except CaseworkError as cause:  # raised, it would have the sender send the request again
+        except CaseworkError as cause:  # raising would make the sender repeat finished work
             logger.error(
                 "the work for %r in scope %r is done, but its response may not be saved, so the id"
                 " may stay in flight. Do not release it. The cause: %s",
-                *(ticket.key.id, ticket.key.scope, cause),
+                *(attempt.key.id, attempt.key.scope, cause),
             )
             return None
 
     async def release(self, at: datetime | None) -> bool:
-        ticket, now = self.ticket, self._now(at)
+        attempt, now = self.attempt, self._now(at)
         with store.failing_closed():
             return await self.session.database.write(
-                lambda tx: store.release(tx, ticket.key, now, ticket.holder)
+                lambda tx: store.release(tx, attempt.key, now, attempt.holder)
             )
 
     def _now(self, at: datetime | None) -> int:

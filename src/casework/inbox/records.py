@@ -1,4 +1,4 @@
-"""Claims and replies as users see them."""
+"""Claims and replies, as the API returns them."""
 
 import logging
 from dataclasses import dataclass, field
@@ -25,8 +25,8 @@ class ClaimState(StrEnum):
     CONFLICT = "conflict"
 
 
-class Holding(Protocol):
-    """The entry that a fresh claim made."""
+class ClaimHandle(Protocol):
+    """Completes or releases the entry of a fresh claim."""
 
     async def complete(self, response: Any, at: datetime | None) -> bool | None:
         """`None` if the store could not be used."""
@@ -51,7 +51,7 @@ class Claim:
     state: ClaimState
     response: Any = field(default=None, repr=False)
     erased: bool = False
-    _holding: Holding | None = field(default=None, repr=False)
+    _handle: ClaimHandle | None = field(default=None, repr=False)
     _work_is_done: bool = field(default=False, repr=False)
 
     async def complete(self, response: Any = None, *, at: datetime | None = None) -> bool:
@@ -70,12 +70,12 @@ class Claim:
         Raises:
             Invalid: The response cannot be stored.
         """
-        if self._holding is None:
+        if self._handle is None:
             return False
         object.__setattr__(self, "_work_is_done", True)
-        saved = await self._holding.complete(response, at)
+        saved = await self._handle.complete(response, at)
         if saved is not None:
-            object.__setattr__(self, "_holding", None)
+            object.__setattr__(self, "_handle", None)
         return bool(saved)
 
     async def release(self, *, at: datetime | None = None) -> bool:
@@ -93,12 +93,12 @@ class Claim:
         """
         if self._work_is_done:
             return False
-        acted = self._holding is not None and await self._holding.release(at)
-        object.__setattr__(self, "_holding", None)
+        acted = self._handle is not None and await self._handle.release(at)
+        object.__setattr__(self, "_handle", None)
         return acted
 
     def __del__(self) -> None:
-        if self._holding is not None and not self._work_is_done:
+        if self._handle is not None and not self._work_is_done:
             logger.warning(
                 "the claim of %r in scope %r was neither completed nor released:"
                 " it blocks that id until it expires, or `app.inbox.release` frees it",

@@ -97,7 +97,7 @@ def saved(reply: Reply) -> bytes:
 
 @dataclass(frozen=True)
 class Saved:
-    """A door's response as the inbox keeps it: the body as text, so that it repeats to the byte."""
+    """A stored response. Its body is kept as text, so that a duplicate gets the same bytes."""
 
     status: int
     body: str

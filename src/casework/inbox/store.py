@@ -1,7 +1,6 @@
-"""The entries of the inbox.
+"""The `inbox` table: one entry for each request id that has been claimed.
 
-Whoever looks at an id in order to claim it holds that id's lock. Runs are locked after it, and
-an entry's row last, as an erasure does.
+Locks are taken in the same order as by erasure: the id, then runs, then the entry's row.
 """
 
 import logging
@@ -44,8 +43,8 @@ class Key(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ticket:
-    """What one attempt at a request asks of the inbox."""
+class Attempt:
+    """One attempt at a request. `holder` is random, and tells its entry from another attempt's."""
 
     key: Key
     digest: str
@@ -76,7 +75,7 @@ class Entry:
             return None
         return codec.load(self.response, self.name)
 
-    def means(self, digest: str) -> ClaimState:
+    def state_for(self, digest: str) -> ClaimState:
         """An erased entry has no digest left to compare, and its work is never done again."""
         if self.digest not in (None, digest):
             return ClaimState.CONFLICT
@@ -84,16 +83,16 @@ class Entry:
 
 
 class _Unrecorded(Unavailable):
-    """Its cause has been logged, unless it is damage."""
+    """The request could not be recorded. The cause is logged already, unless it is `Corrupt`."""
 
 
 class _Unreadable(Corrupt, _Unrecorded):
-    """Damage names its row, and still tells a sender no more than to try again."""
+    """Has the damaged `row` for the caller, and a message that only says to try again."""
 
 
 @contextmanager
 def failing_closed() -> Iterator[None]:
-    """Around work on the record alone."""
+    """Turns any error into `Unavailable`. For code that touches only the inbox."""
     try:
         yield
     except CaseworkError as error:
@@ -101,7 +100,7 @@ def failing_closed() -> Iterator[None]:
 
 
 def unavailable(cause: CaseworkError) -> Unavailable:
-    """The store's own words go to the log, and not to the caller."""
+    """Logs the database's error, and returns one that reveals nothing to the sender."""
     if isinstance(cause, _Unrecorded):
         return cause
     if isinstance(cause, Corrupt):
@@ -111,8 +110,8 @@ def unavailable(cause: CaseworkError) -> Unavailable:
     return _Unrecorded(_TRY_AGAIN, may_have_committed=unsure)
 
 
-def excuse(cause: CaseworkError) -> str:
-    """For a door, whose sender sees no `row`: what to say, once the cause is in the log."""
+def public_message(cause: CaseworkError) -> str:
+    """Logs the cause, and returns the text for a remote sender."""
     if isinstance(cause, Corrupt):
         logger.error("a request was refused, since %s is unreadable", cause.row)
     return str(unavailable(cause))
@@ -129,10 +128,10 @@ def _read(columns: Row) -> Entry:
     return entry
 
 
-def look(tx: Transaction, key: Key, now: int, new_run: str | None = None) -> Entry | None:
+def lock_entry(tx: Transaction, key: Key, now: int, new_run: str | None = None) -> Entry | None:
     """The live entry, with the id locked until the transaction ends.
 
-    The entry of a run that failed having changed nothing gives way only to a `new_run`.
+    If the entry's run failed without changing anything, `new_run` may replace it.
     """
     tx.lock_names([key.lock])
     columns = tx.one(f"SELECT {_COLUMNS} FROM inbox WHERE {_KEY}", *key)
@@ -170,15 +169,15 @@ def _conclude(tx: Transaction, entry: Entry, outcome: outcomes.Outcome) -> Entry
 
 def put(
     tx: Transaction,
-    ticket: Ticket,
+    attempt: Attempt,
     state: str,
     quotes: Iterable[Quote] = (),
     response: bytes | None = None,
     run_id: str | None = None,
 ) -> Entry:
-    """Makes the ticket's entry or moves it on, after a `look` that found nobody else's."""
-    digest = None if state == ERASED else ticket.digest
-    entry = Entry(ticket.key, ticket.holder, state, digest, response, run_id, ticket.expires_at)
+    """Inserts or updates the attempt's entry. Call `lock_entry` first, to see that it may."""
+    digest = None if state == ERASED else attempt.digest
+    entry = Entry(attempt.key, attempt.holder, state, digest, response, run_id, attempt.expires_at)
     tx.execute(
         f"INSERT INTO inbox ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (tenant, scope, id) DO UPDATE SET expires_at = excluded.expires_at,"
@@ -186,9 +185,9 @@ def put(
         " state = CASE inbox.state WHEN 'erased' THEN 'erased' ELSE excluded.state END,"
         " digest = CASE inbox.state WHEN 'erased' THEN NULL ELSE excluded.digest END,"
         " response = CASE inbox.state WHEN 'erased' THEN NULL ELSE excluded.response END",
-        *(*ticket.key, ticket.holder, state, digest, response, run_id, ticket.expires_at),
+        *(*attempt.key, attempt.holder, state, digest, response, run_id, attempt.expires_at),
     )
-    _quote(tx, ticket.key, quotes)
+    _quote(tx, attempt.key, quotes)
     return entry
 
 
@@ -201,19 +200,19 @@ def _quote(tx: Transaction, key: Key, quotes: Iterable[Quote]) -> None:
         )
 
 
-def complete(tx: Transaction, ticket: Ticket, now: int, response: bytes) -> bool:
+def complete(tx: Transaction, attempt: Attempt, now: int, response: bytes) -> bool:
     """True also if an earlier try has saved a response, and its commit went unanswered."""
-    entry = look(tx, ticket.key, now)
-    if entry is None or entry.holder != ticket.holder:
+    entry = lock_entry(tx, attempt.key, now)
+    if entry is None or entry.holder != attempt.holder:
         return False
     if entry.state == IN_FLIGHT:
-        put(tx, ticket, COMPLETED, response=response)
+        put(tx, attempt, COMPLETED, response=response)
     return entry.state != ERASED
 
 
 def release(tx: Transaction, key: Key, now: int, holder: str | None = None) -> bool:
     """Removes an entry in flight: that of the `holder`, or without one, anybody's."""
-    entry = look(tx, key, now)
+    entry = lock_entry(tx, key, now)
     if entry is None or entry.state != IN_FLIGHT or holder not in (None, entry.holder):
         return False
     _remove(tx, key, entry.holder)
@@ -226,10 +225,10 @@ def _remove(tx: Transaction, key: Key, holder: str) -> None:
 
 
 def probe(tx: Transaction) -> None:
-    """A write that reaches the disk and leaves no row. An idle one would be skipped."""
-    ticket = Ticket(Key("casework", "health", os.urandom(16).hex()), "0" * 64, 0)
-    put(tx, ticket, IN_FLIGHT)
-    _remove(tx, ticket.key, ticket.holder)
+    """For health checks. It inserts and deletes a row, since an empty commit writes nothing."""
+    attempt = Attempt(Key("casework", "health", os.urandom(16).hex()), "0" * 64, 0)
+    put(tx, attempt, IN_FLIGHT)
+    _remove(tx, attempt.key, attempt.holder)
 
 
 def sweep(
@@ -247,7 +246,7 @@ def sweep(
     tx.lock_names(key.lock for key in keys)
     for key in keys:
         try:
-            removed += look(tx, key, now) is None
+            removed += lock_entry(tx, key, now) is None
         except Corrupt as damage:
             logger.error("the sweep cannot read %s, of tenant %r", damage.row, key.tenant)
     return Portion(removed, found[-1][:2] if len(found) == _SWEEP_BATCH else None)

@@ -1,4 +1,4 @@
-"""The pipeline for a Trust Task document, the same at every door."""
+"""Accepts a Trust Task document, for the library and for HTTP: checks it and starts its run."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from casework.inbox.documents import Document
 from casework.inbox.once import Progress, once
 from casework.inbox.records import ClaimState, Reply
 from casework.inbox.replies import Code, Envelope, Refusal, Saved
-from casework.inbox.store import Entry, Key, Ticket
+from casework.inbox.store import Attempt, Entry, Key
 from casework.runs import starting
 from casework.runs.part import Looking
 from casework.session import Direct, Scope
@@ -32,7 +32,7 @@ _KEEP_FOR = 11 * 60 * SECOND
 
 @dataclass(frozen=True)
 class Sender:
-    """Whom the transport vouches for, and whether it knows them to be permitted."""
+    """The sender that the transport authenticated. `permitted` is `None` if it did not check."""
 
     name: str | None
     permitted: bool | None = None
@@ -55,7 +55,7 @@ class TrustTasks:
         except Refusal as refused:
             refusal = refused
         except (Unavailable, Corrupt) as error:
-            refusal = Refusal(Code.UNAVAILABLE, store.excuse(error))
+            refusal = Refusal(Code.UNAVAILABLE, store.public_message(error))
         except CaseworkError as error:
             logger.error("a Trust Task document cannot be handled: %s", error)
             refusal = Refusal(Code.INTERNAL_ERROR, "the recipient is set up wrongly")
@@ -76,14 +76,14 @@ class TrustTasks:
         # Another server's clock may go on accepting the document a little longer.
         end = max(document.accepted_until + documents.SKEW, scope.now + _KEEP_FOR)
         start = starting.Start(scope, launch, by=author)
-        ticket = Ticket(Key(scope.tenant, _SCOPE, document.id), document.digest, end, start.id)
+        attempt = Attempt(Key(scope.tenant, _SCOPE, document.id), document.digest, end, start.id)
         envelope = codec.dump(vars(Envelope.answering(document.members, self.identity)))
 
         async def begin(session: Direct) -> None:
             await session.database.write(lambda tx: starting.start_one(tx, start))
 
         started = Progress(envelope, [("run", start.id)], start.id)
-        state, entry = await once(self.session, ticket, begin, lambda *_: started)
+        state, entry = await once(self.session, attempt, begin, lambda *_: started)
         if state is ClaimState.CONFLICT:
             raise Refusal(Code.ID_CONFLICT, "another document has been accepted under this id")
         if state is not ClaimState.FRESH and entry is not None:
@@ -91,7 +91,7 @@ class TrustTasks:
         with suppress(CaseworkError):  # however the run ends, the entry says what to answer
             await self.runs.result(start.id, timeout=wait / SECOND)
         return await self.session.change(
-            lambda tx, later: _first_reply(tx, ticket, start.id, envelope, later.now)
+            lambda tx, later: _first_reply(tx, attempt, start.id, envelope, later.now)
         )
 
     async def _check_permission(self, author: str, sender: Sender) -> None:
@@ -105,16 +105,18 @@ class TrustTasks:
             raise Refusal(Code.PERMISSION_DENIED, "the sender has no token with the scope start")
 
 
-def _first_reply(tx: Transaction, ticket: Ticket, run_id: str, envelope: bytes, now: int) -> Reply:
-    tx.lock_names([ticket.key.lock])
-    outcome = outcomes.of(tx, ticket.key.tenant, run_id, envelope, "a response")
+def _first_reply(
+    tx: Transaction, attempt: Attempt, run_id: str, envelope: bytes, now: int
+) -> Reply:
+    tx.lock_names([attempt.key.lock])
+    outcome = outcomes.of(tx, attempt.key.tenant, run_id, envelope, "a response")
     if outcome is None:
         return Reply(202, None, run_id)
-    # After a harmless failure the entry stays in flight, for whichever comes first: an operator's
-    # retry, of which the sender's repeat is a duplicate, or that repeat, which rules out a retry.
+    # If the run failed without changing anything, the entry stays in flight. Then either an
+    # operator retries the run, or the sender's repeat starts a new one, but never both.
     if not outcome.changed_nothing:
-        entry = store.look(tx, ticket.key, now)
-        if entry is not None and entry.holder == ticket.holder:
+        entry = store.lock_entry(tx, attempt.key, now)
+        if entry is not None and entry.holder == attempt.holder:
             return _reply(entry)
     return _saved_reply(outcome.response, run_id, "a response")
 

@@ -1,4 +1,4 @@
-"""What `app.inbox.webhook` records about an endpoint."""
+"""The settings of a webhook endpoint, as `app.inbox.webhook` checks and keeps them."""
 
 import base64
 import re

@@ -21,7 +21,7 @@ from casework.http.routing import Routes
 from casework.inbox import content
 from casework.inbox.once import Progress, once
 from casework.inbox.records import ClaimState
-from casework.inbox.store import Key, Ticket
+from casework.inbox.store import Attempt, Key
 from casework.inbox.webhooks import SOURCE, Endpoint
 from casework.names import check_name
 from casework.session import Direct
@@ -68,8 +68,8 @@ async def receive(request: Request, name: str) -> Outcome:
         quote: Quote = ("event", event_name(source, event_id))
         return Progress(codec.dump(str(delivery)), [quote])
 
-    ticket = Ticket(Key(endpoint.tenant, f"casework:{source}", event_id), digest, now + _KEEP_FOR)
-    state, _ = await once(app.for_tenant(endpoint.tenant)._session, ticket, send, reading)
+    attempt = Attempt(Key(endpoint.tenant, f"casework:{source}", event_id), digest, now + _KEEP_FOR)
+    state, _ = await once(app.for_tenant(endpoint.tenant)._session, attempt, send, reading)
     if state is ClaimState.CONFLICT:
         raise Conflict("another body has been accepted under this webhook-id", id=event_id)
     return Outcome(source, event_id, sent[0] if sent else Delivery.DUPLICATE)
