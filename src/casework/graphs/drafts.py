@@ -1,4 +1,4 @@
-"""Drafts. Each change names the generation that was read."""
+"""The table of drafts. A change must give the generation that it read, or it conflicts."""
 
 from casework.clock import to_datetime
 from casework.db import Table, Transaction

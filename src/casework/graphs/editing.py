@@ -1,4 +1,4 @@
-"""Changing one live run's graph. The edit is a note in its journal, which a replay meets again."""
+"""Edits the graph of a live run. The edit is journaled, so a replay applies it too."""
 
 import asyncio
 from typing import Any, NamedTuple
@@ -13,10 +13,9 @@ from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
 from casework.graphs import plans, publishing, reading, setups, values
 from casework.graphs.launching import Needs
 from casework.graphs.plans import Plan
-from casework.graphs.problems import refusal
 from casework.graphs.progress import Progress
-from casework.graphs.publishing import Callees, Publisher, Ready
-from casework.graphs.reading import Document
+from casework.graphs.publishing import Callees, Prepared, Publisher
+from casework.graphs.reading import Document, refusal
 from casework.journal import mailbox, rows
 from casework.journal.entries import MUTATING, Entry, Kind
 from casework.journal.rows import RunRow
@@ -68,19 +67,19 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
 
     if isinstance(seen := await session.query(read), int):
         return seen
-    whole = source.standing_for(_changed(seen.plan, changes))
-    [ready] = await publisher.prepare([whole], _callees(seen), seen.plan)
-    _refuse_new_entries(seen.plan, ready.plan, changes)
+    whole = source.embedded_in(_changed(seen.plan, changes))
+    [prepared] = await publisher.prepare([whole], _callees(seen), seen.plan)
+    _refuse_new_entries(seen.plan, prepared.plan, changes)
 
     def write(tx: Transaction, scope: Scope) -> tuple[int, Needs | None]:
         row = rows.lock(tx, tenant, edit.run_id)
         if isinstance(progress := _editable(tx, row, edit, fingerprint), int):
             return progress, None
-        _hold_to_ceiling(progress, ready, publisher.registry)
-        return progress.revision + 1, _post(tx, scope, row, progress, ready, edit, fingerprint)
+        _check_ceiling(progress, prepared, publisher.registry)
+        return progress.revision + 1, _post(tx, scope, row, progress, prepared, edit, fingerprint)
 
     if publisher.registry:  # a worker of this app may meet the run's new queue at once
-        _needs(seen, ready).serve(publisher.registry)
+        _needs(seen, prepared).serve(publisher.registry)
     revision, needs = await session.change(write)
     if needs and publisher.registry:
         needs.serve(publisher.registry)
@@ -88,7 +87,7 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
 
 
 def _editable(tx: Transaction, row: RunRow, edit: Edit, fingerprint: str) -> Progress | int:
-    """The run's progress, or the revision that this very edit has made already."""
+    """The run's progress, or for a repeated edit, the revision that it made."""
     progress = Progress(tx, row)
     for facts, earlier in progress.edits:
         if edit.id is not None and facts["edit"] == edit.id:
@@ -133,10 +132,10 @@ def _changed(plan: Plan, changes: _Changes) -> dict[str, Any]:
 
 
 def _callees(progress: Progress) -> Callees:
-    """What a name has meant in a run, it goes on meaning."""
+    """The graphs that the run calls already. An edit keeps their pinned revisions."""
     plan = progress.plan
     return {
-        publishing.wanted_by(node): plans.closure(pin, progress.contents.__getitem__)
+        publishing.reference_of(node): plans.closure(pin, progress.contents.__getitem__)
         if (pin := plan.pins.get(node.id))
         else None
         for node in plan.order
@@ -145,7 +144,7 @@ def _callees(progress: Progress) -> Callees:
 
 
 def _refuse_new_entries(old: Plan, new: Plan, changes: _Changes) -> None:
-    """Removing the gate before a payment must not start the payment by the way."""
+    """Removing the gate before a payment must not make the payment an entry, and start it."""
     for node in new.order if changes.entries is None else ():
         if not node.incoming and node.id in old.nodes and old.nodes[node.id].incoming:
             raise Invalid(
@@ -154,14 +153,14 @@ def _refuse_new_entries(old: Plan, new: Plan, changes: _Changes) -> None:
             )
 
 
-def _hold_to_ceiling(progress: Progress, ready: Ready, registry: Registry | None) -> None:
-    """Where handlers are not at hand, the engine still denies each call above the ceiling."""
+def _check_ceiling(progress: Progress, prepared: Prepared, registry: Registry | None) -> None:
+    """An early check. Without a registry, the engine denies such a call when it is made."""
     ceiling = progress.ledger.terms.ceiling
     old = progress.plan.nodes
-    changed = [n for n in ready.plan.order if n.id not in old or old[n.id].work != n.work]
+    changed = [n for n in prepared.plan.order if n.id not in old or old[n.id].work != n.work]
     names = {node.work["task"] for node in changed if "task" in node.work}
-    for pin in filter(None, (ready.plan.pins.get(node.id) for node in changed)):
-        names.update(setups.needs_of(plans.closure(pin, ready.contents.__getitem__)).tasks)
+    for pin in filter(None, (prepared.plan.pins.get(node.id) for node in changed)):
+        names.update(setups.needs_of(plans.closure(pin, prepared.contents.__getitem__)).tasks)
     for name in sorted(names):
         mutates = registry and name in registry.calls and registry.calls[name].kind in MUTATING
         if ceiling == "none" or (ceiling == "read_only" and mutates):
@@ -184,13 +183,13 @@ def _touched(old: Plan, new: Plan) -> list[str]:
 
 
 def _withdrawn(progress: Progress, new: Plan) -> list[str]:
-    """The nodes that are to go by the new graph. Raises where the edit could not take effect."""
+    """The nodes whose state the edit resets. Raises `Conflict` if one has got too far for that."""
     old = progress.plan
     touched = [old.nodes[id] for id in _touched(old, new)]
     failed = [node for node in touched if progress.has_failed(node)]
     refused = {
         "the edit touches work that has started and not finished": [
-            node.id for node in touched if progress.is_at_work(node)
+            node.id for node in touched if progress.is_in_progress(node)
         ],
         # A retry of the run would make its old call again, whatever the edit put before it.
         "a node that has failed does not run again, so remove it and add another": [
@@ -207,8 +206,8 @@ def _withdrawn(progress: Progress, new: Plan) -> list[str]:
     return unfinished + [node.id for node in failed if node.id not in new.nodes]
 
 
-def _needs(progress: Progress, ready: Ready) -> Needs:
-    return Needs.of_all([setups.needs_of(ready.contents), *progress.used])
+def _needs(progress: Progress, prepared: Prepared) -> Needs:
+    return Needs.of_all([setups.needs_of(prepared.contents), *progress.used])
 
 
 def _post(
@@ -216,18 +215,20 @@ def _post(
     scope: Scope,
     row: RunRow,
     progress: Progress,
-    ready: Ready,
+    prepared: Prepared,
     edit: Edit,
     fingerprint: str,
 ) -> Needs:
-    withdrawn = _withdrawn(progress, ready.plan)
-    needs = _needs(progress, ready)
+    withdrawn = _withdrawn(progress, prepared.plan)
+    needs = _needs(progress, prepared)
     note = {
         "reason": edit.account.reason,
         "fingerprint": fingerprint,
-        "digest": ready.plan.digest,
-        "contents": {d: text for d, text in ready.contents.items() if d not in progress.contents},
-        "titles": plans.titles_of(ready.source.data),
+        "digest": prepared.plan.digest,
+        "contents": {
+            d: text for d, text in prepared.contents.items() if d not in progress.contents
+        },
+        "titles": plans.titles_of(prepared.source.data),
         "withdrawn": withdrawn,
         "needs": needs,
     }
@@ -235,7 +236,7 @@ def _post(
     row.queue = needs.queue
     facts = {"by": edit.account.by, "edit": edit.id, "revision": progress.revision + 1}
     mailbox.post(tx, row, Entry(Kind.NOTED, scope.now, None, facts, codec.dump(note, "the edit")))
-    # At once, so that nobody decides what the run will no longer hear.
+    # In this transaction, so that nobody decides a task whose node is gone.
     asked = (call.made.facts.get("task") for id in withdrawn for call in progress.open_calls(id))
     tasks.cancel_all(tx, scope, list(filter(None, asked)), edit.account.by)
     return needs

@@ -1,4 +1,4 @@
-"""Comparing revisions, and carrying them to another store."""
+"""Compares, exports and imports revisions."""
 
 import asyncio
 import copy
@@ -12,8 +12,7 @@ from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.errors import Conflict, Invalid
 from casework.graphs import plans, reading, revisions, values
-from casework.graphs.problems import Place, refusal, spell
-from casework.graphs.reading import Document
+from casework.graphs.reading import Document, Place, format_place, refusal
 from casework.graphs.records import Difference, Graph, Revision
 from casework.graphs.validation import Validation
 from casework.names import check_count
@@ -40,11 +39,11 @@ def _differences(old: Any, new: Any, place: Place) -> Iterator[Difference]:
         for key in sorted(old.keys() | new.keys()):
             yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), (*place, key))
     elif old is _ABSENT:
-        yield Difference("added", spell(place), None, new)
+        yield Difference("added", format_place(place), None, new)
     elif new is _ABSENT:
-        yield Difference("removed", spell(place), old, None)
+        yield Difference("removed", format_place(place), old, None)
     elif not values.same(old, new):
-        yield Difference("changed", spell(place), old, new)
+        yield Difference("changed", format_place(place), old, new)
 
 
 class _Revision(msgspec.Struct):

@@ -1,4 +1,4 @@
-"""CEL conditions and transforms: what they read, and where it is safe to evaluate them."""
+"""Checks CEL expressions, and converts the values that they read and give."""
 
 import json
 import re
@@ -61,7 +61,7 @@ def fault(text: str, *, condition: bool) -> str | None:
     return None
 
 
-class Question:
+class Evaluation:
     """An expression with the part of the variables that it reads.
 
     CEL sees a model as a map. A map in the result that equals one becomes that model again. Where
@@ -79,7 +79,7 @@ class Question:
         # The longest first, so that a shorter path replaces what it covers.
         for path, mentions in sorted(Counter(expression.paths).items(), key=lambda p: -len(p[0])):
             weight += mentions * self._copy(path, variables, self.read)
-        #: Whether it is quick, and gives the same in every process.
+        #: Whether it is quick and deterministic enough to evaluate in the workflow.
         self.inline = expression.predictable and weight <= _MAX_INLINE_WEIGHT
 
     def _copy(self, path: Path, source: Mapping[str, Tree], target: dict[str, Any]) -> int:
@@ -110,7 +110,7 @@ class Question:
         return tree | {"v": fields | {_NUMBER: len(self._models) - 1} if self._numbered else fields}
 
     def _for_cel(self, value: Any) -> tuple[Any, int]:
-        """With its size. Refuses what the library would change without a word."""
+        """Also returns its size. Refuses values that the CEL library would silently change."""
         size = 1
         if isinstance(value, dict):
             pairs, size = self._for_cel([*value, *value.values()])
@@ -131,7 +131,7 @@ class Question:
         return value, size
 
     def with_models(self, result: Any) -> Tree:
-        """Raises `LookAlikes` if a map in the result could be one of several models."""
+        """Raises `AmbiguousModel` if a map in the result could be one of several models."""
         return trees.of(self._restored(result) if self._exact else result, "its result")
 
     def with_secrets(self, part: Any) -> Any:
@@ -156,22 +156,22 @@ class Question:
         if self._numbered:
             found = [self._models[part[_NUMBER]]] if _NUMBER in part else []
         else:
-            found = self._by_looks.get(_looks(part), [])
+            found = self._by_json.get(_json_key(part), [])
         if any(other != found[0] for other in found):
-            raise LookAlikes
+            raise AmbiguousModel
         if found:
             return codec.Encoded(found[0])
         return {key: self._restored(item) for key, item in part.items()}
 
     @cached_property
-    def _by_looks(self) -> dict[str, list[Tree]]:
+    def _by_json(self) -> dict[str, list[Tree]]:
         found: dict[str, list[Tree]] = {}
         for model in self._models:
-            found.setdefault(_looks(_as_json(model)), []).append(model)
+            found.setdefault(_json_key(_as_json(model)), []).append(model)
         return found
 
 
-class LookAlikes(Exception):
+class AmbiguousModel(Exception):
     pass
 
 
@@ -179,5 +179,5 @@ def _as_json(tree: Tree) -> Any:
     return values.as_json(trees.plain(tree))
 
 
-def _looks(data: Any) -> str:
+def _json_key(data: Any) -> str:
     return json.dumps(data, sort_keys=True, default=repr)

@@ -1,7 +1,7 @@
-"""The tasks that a graph's gates open.
+"""The tasks for people that approval and input nodes open.
 
-A gate is known by its value without classes, and by the people that its document names. All that
-these add is outside its identity, so runs that began without it go on.
+A gate's call is identified by its plain value and the people that the document names. Starters,
+classes and schemas are left out of that identity, so that runs recorded without them still replay.
 """
 
 from typing import Any

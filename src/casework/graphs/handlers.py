@@ -1,4 +1,4 @@
-"""How a task calls its handler: with which options, and which arguments."""
+"""Turns a task node and its incoming value into a call of its step, effect or operation."""
 
 import copy
 import inspect

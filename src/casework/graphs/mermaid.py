@@ -1,10 +1,24 @@
-"""A diagram as a Mermaid flowchart."""
+"""Writes nodes and edges as a Mermaid flowchart."""
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from casework.graphs.records import Diagram, GraphEdge
+
+class Box(NamedTuple):
+    id: str
+    kind: str
+    label: str
+    detail: str | None
+    state: str | None
+
+
+class Arrow(NamedTuple):
+    source: str
+    target: str
+    when: bool | str | None
+    back: bool
+
 
 _BRACKETS = {
     "task": ("[", "]"),
@@ -27,24 +41,22 @@ _STYLES = {
 }
 
 
-def flowchart(diagram: "Diagram") -> str:
+def flowchart(nodes: Sequence[Box], edges: Sequence[Arrow]) -> str:
     # Numbered, because an id such as `end` is one of Mermaid's own words.
-    names = {node.id: f"n{number}" for number, node in enumerate(diagram.nodes)}
+    names = {node.id: f"n{number}" for number, node in enumerate(nodes)}
     lines = []
-    for node in diagram.nodes:
+    for node in nodes:
         left, right = _BRACKETS[node.kind]
-        text = "<br>".join(
-            map(_text, filter(None, [node.title or node.id, node.detail, node.state]))
-        )
+        text = "<br>".join(map(_text, filter(None, [node.label, node.detail, node.state])))
         style = f":::{node.state}" if node.state in _STYLES else ""
         lines.append(f'{names[node.id]}{left}"{text}"{right}{style}')
-    lines += [f"{names[edge.source]} {_arrow(edge)} {names[edge.target]}" for edge in diagram.edges]
-    used = {node.state for node in diagram.nodes}
+    lines += [f"{names[edge.source]} {_arrow(edge)} {names[edge.target]}" for edge in edges]
+    used = {node.state for node in nodes}
     lines += [f"classDef {state} {style}" for state, style in _STYLES.items() if state in used]
     return "\n    ".join(["flowchart TD", *lines])
 
 
-def _arrow(edge: "GraphEdge") -> str:
+def _arrow(edge: Arrow) -> str:
     if edge.back:
         return '-.->|"again"|'
     if edge.when is None:
@@ -53,5 +65,5 @@ def _arrow(edge: "GraphEdge") -> str:
 
 
 def _text(text: str) -> str:
-    """All else is written as an entity, so that no text can act as markup."""
+    """Escapes all but a few safe characters, so that no text can act as markup."""
     return re.sub(r"[^\w .,=+()/'-]", lambda match: f"#{ord(match[0])};", " ".join(text.split()))

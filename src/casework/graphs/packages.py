@@ -1,10 +1,10 @@
-"""Graphs that are drafted and published together, under one generation."""
+"""Packages: several graphs that are drafted and published together."""
 
 from casework import codec
 from casework.db import Transaction
 from casework.errors import Conflict, NotFound
 from casework.graphs import drafts, publishing, revisions
-from casework.graphs.publishing import Ready
+from casework.graphs.publishing import Prepared
 from casework.graphs.records import Package
 from casework.session import Scope
 
@@ -37,7 +37,7 @@ def _lock(tx: Transaction, scope: Scope, name: str) -> None:
     tx.lock_names([f"package\0{scope.tenant}\0{name}"])
 
 
-def _advance(tx: Transaction, scope: Scope, package: Package, also: list[Ready]) -> int:
+def _advance(tx: Transaction, scope: Scope, package: Package, also: list[Prepared]) -> int:
     """Removes its drafts, and returns its new generation."""
     names = [*(draft.name for draft in package.drafts), *(each.plan.name for each in also)]
     revisions.lock(tx, scope.tenant, names)
@@ -52,14 +52,19 @@ def _advance(tx: Transaction, scope: Scope, package: Package, also: list[Ready])
 
 
 def apply(
-    tx: Transaction, scope: Scope, name: str, generation: int | None, ready: list[Ready], by: str
+    tx: Transaction,
+    scope: Scope,
+    name: str,
+    generation: int | None,
+    prepared: list[Prepared],
+    by: str,
 ) -> Package:
     _lock(tx, scope, name)
     package = _find(tx, scope, name) or Package(name, 0, (), {})
     if generation != package.generation and (generation or package.drafts):
         raise revisions.stale(f"the package {name}", generation, package.generation)
-    new = _advance(tx, scope, package, ready)
-    for each in ready:
+    new = _advance(tx, scope, package, prepared)
+    for each in prepared:
         drafts.create(tx, scope, each.plan.name, each.source.text, by, generation=new, package=name)
     return get(tx, scope, name)
 
@@ -69,15 +74,15 @@ def publish(
     scope: Scope,
     name: str,
     generation: int,
-    ready: list[Ready],
+    prepared: list[Prepared],
     by: str,
     activate: bool,
 ) -> Package:
     _lock(tx, scope, name)
-    _advance(tx, scope, pending(tx, scope, name, generation), ready)
-    for each in ready:
+    _advance(tx, scope, pending(tx, scope, name, generation), prepared)
+    for each in prepared:
         publishing.publish(tx, scope, each, by, activate, package=name)
-    digests = codec.dump({each.plan.name: each.plan.digest for each in ready}).decode()
+    digests = codec.dump({each.plan.name: each.plan.digest for each in prepared}).decode()
     sql = "UPDATE graph_packages SET digests = ? WHERE tenant = ? AND name = ?"
     tx.execute(sql, digests, scope.tenant, name)
     return get(tx, scope, name)

@@ -1,4 +1,4 @@
-"""`app.graphs`."""
+"""`app.graphs`: checks its arguments, and calls the module for each subject."""
 
 import builtins
 import copy

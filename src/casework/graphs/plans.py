@@ -1,4 +1,4 @@
-"""A valid graph in its canonical form, ready to run."""
+"""A plan is a valid graph, ready to run. Its content is its canonical JSON, with a digest."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ def digest_of(content: str) -> str:
 
 
 def content_of(document: Mapping[str, Any], pins: Mapping[str, str]) -> str:
-    """What a valid document does. `pins` has the digest of the graph that each node calls."""
+    """Canonical JSON, without titles. `pins` has the digest of the graph that each node calls."""
     graph = _bare(document, "input", "output")
     graph["nodes"] = {id: _bare_node(spec) for id, spec in document["nodes"].items()}
     edges = (_bare(edge) for edge in document.get("edges", ()))

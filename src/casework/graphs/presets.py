@@ -1,4 +1,4 @@
-"""Presets: configuration and limits for one revision."""
+"""Presets: a named configuration and limits with which to start one revision."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -11,7 +11,7 @@ from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.errors import Invalid, NotFound
 from casework.graphs import reading, revisions, secrets
-from casework.graphs.problems import spell
+from casework.graphs.reading import format_place
 from casework.graphs.records import Preset
 from casework.paging import Page, make_page, start_after
 from casework.runs.limits import Limits, check_limits
@@ -28,7 +28,7 @@ def content(config: Mapping[str, Any] | None, limits: Limits | None) -> dict[str
         raise Invalid(f"config must be a mapping, not {type(config).__name__}")
     data = reading.as_data(config or {})
     if places := list(secrets.in_data(data, ("config",))):
-        raise Invalid(f"{', '.join(map(spell, places[:5]))}: {secrets.ADVICE}")
+        raise Invalid(f"{', '.join(map(format_place, places[:5]))}: {secrets.ADVICE}")
     given = asdict(check_limits(limits) or Limits())
     return {"config": data, "limits": {k: _as_json(v) for k, v in given.items() if v is not None}}
 

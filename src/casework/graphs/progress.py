@@ -1,4 +1,4 @@
-"""How far a graph's run has come, read from its journal without running any code."""
+"""Reads the state of each node of a run from its journal, without running any code."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -49,7 +49,7 @@ class Progress:
         self.contents, self.plan = dict(self.setup.contents), self.setup.plan
         self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.closing = False
-        #: What the work so far has needed, and so a replay needs.
+        #: The handlers that have been called so far. A replay needs them, even after an edit.
         self.used: list[launching.Needs] = []
         self.exhaustion: dict[str, Any] | None = None
         #: Every call of each node, in all rounds.
@@ -59,7 +59,7 @@ class Progress:
         self._members: dict[str, dict[str, CallState]] = defaultdict(dict)
         self._choices: dict[str, dict[Any, bool]] = defaultdict(dict)
         self._inherited: dict[str, NodeState] = {}
-        self._blamed: str | None = None
+        self._failed_node: str | None = None
         if resume := self.setup.resume:
             self._inherit(resume)
         for entry in records:
@@ -94,7 +94,7 @@ class Progress:
             self._own = {id: call for id, call in self._own.items() if call.id not in again}
         elif entry.kind is Kind.ENDED and self._row.status is RunStatus.FAILED:
             attributes = codec.parse(entry.body, f"run {self._row.id}").get("attributes", {})
-            self._blamed = attributes.get("node")
+            self._failed_node = attributes.get("node")
 
     def _read_call(self, call: CallState) -> None:
         text = call.made.facts.get("label", "")
@@ -119,7 +119,7 @@ class Progress:
             if grounds.get("again"):
                 self._forget(self.plan.nodes[id].body)
             elif "again" in grounds and grounds["choice"] and not self.plan.nodes[id].reports:
-                self.closing, self._blamed = True, id
+                self.closing, self._failed_node = True, id
 
     # One node
 
@@ -139,8 +139,8 @@ class Progress:
         state = _STATES[call.status] if call else self._inherited.get(id)
         return state in _FINISHED
 
-    def is_at_work(self, node: Node) -> bool:
-        """Started and unfinished. A gate, or a call that waits for leave to start, is not."""
+    def is_in_progress(self, node: Node) -> bool:
+        """Started and unfinished. A gate, or a call that waits for approval or a lock, is not."""
         state = self._recorded_state(node)
         if state in (*_FINISHED, None):
             return False
@@ -174,7 +174,7 @@ class Progress:
         for id in TopologicalSorter(self.plan.awaits).static_order():
             node = self.plan.nodes[id]
             settled = all(states[other] in _SETTLED for other in self.plan.awaits[id])
-            state = NodeState.FAILED if node.id == self._blamed else self._recorded_state(node)
+            state = NodeState.FAILED if node.id == self._failed_node else self._recorded_state(node)
             if state is None and settled and node.incoming and all(map(is_untaken, node.incoming)):
                 state = NodeState.SKIPPED
             states[node.id] = state or NodeState.PENDING

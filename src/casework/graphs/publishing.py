@@ -1,4 +1,4 @@
-"""From documents to revisions. The slow checks come first, outside any transaction."""
+"""Validates documents together, resolves the names in them, and stores them as revisions."""
 
 import asyncio
 from collections.abc import Container, Iterable
@@ -12,23 +12,23 @@ from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.errors import Invalid, NotFound
-from casework.graphs import drafts, meetings, plans, reading, revisions, validation
+from casework.graphs import drafts, missing_joins, plans, reading, revisions, validation
 from casework.graphs.plans import Plan
-from casework.graphs.problems import Place, refusal
-from casework.graphs.reading import Document, Source
+from casework.graphs.reading import Document, Place, Source, refusal
 from casework.graphs.records import Problem, Revision
 from casework.graphs.topology import Node
 from casework.graphs.validation import Validation
 from casework.session import Direct, Scope
 
 #: A graph as a node names it: with a revision's number, or without.
-Wanted = tuple[str, int | None]
-#: The contents of each, its own first. Empty if it cannot be called, and `None` if it is no graph.
-Callees = dict[Wanted, dict[str, str] | None]
+Reference = tuple[str, int | None]
+#: The contents of each graph and of those that it calls, its own first. Empty if it is archived or
+#: lacks the revision, and `None` if the name is not a graph's.
+Callees = dict[Reference, dict[str, str] | None]
 
 
 @dataclass
-class Ready:
+class Prepared:
     """A valid document. `contents` has its own and all that it pins, by digest."""
 
     source: Source
@@ -36,7 +36,7 @@ class Ready:
     contents: dict[str, str]
 
 
-def wanted_by(node: Node) -> Wanted:
+def reference_of(node: Node) -> Reference:
     number = node.work.get("revision")
     return node.work["call"], number and int(number)
 
@@ -46,7 +46,7 @@ def _place(node: Node, key: str) -> Place:
 
 
 class Publisher:
-    """Without a registry, the names of handlers and Python workflows are taken on trust."""
+    """Without a registry, the names of handlers and Python workflows are not checked."""
 
     def __init__(self, session: Direct, registry: Registry | None, *, store: bool = True) -> None:
         self._session, self.registry, self._store = session, registry, store
@@ -75,7 +75,7 @@ class Publisher:
         documents: Iterable[Document | Source],
         kept: Callees | None = None,
         edited: Plan | None = None,
-    ) -> list[Ready]:
+    ) -> list[Prepared]:
         """Callees come before their callers.
 
         For an edit to a live run, `kept` has contents to pin in place of today's, and `edited` is
@@ -83,7 +83,7 @@ class Publisher:
         """
         self._session.tenant()
         checked, problems = await asyncio.to_thread(_check_each, documents)
-        wanted = {wanted_by(node) for each in checked for node in each.calls} - set(kept or ())
+        wanted = {reference_of(node) for each in checked for node in each.calls} - set(kept or ())
         names = {validation.name_of(each.source) for each in checked}
         wanted -= {(name, None) for name in names}
         # A document that calls nothing else can be checked where there is no database.
@@ -93,12 +93,12 @@ class Publisher:
             else {}
         )
         linker = _Linker(checked, {**stored, **(kept or {})}, self.registry, edited)
-        ready = await asyncio.to_thread(linker.link)
+        prepared = await asyncio.to_thread(linker.link)
         for each in checked:
             problems += sorted(each.source.problems, key=lambda problem: problem.line or 0)
         if problems:
             raise refusal(problems)
-        return ready
+        return prepared
 
 
 def _check_each(documents: Iterable[Document | Source]) -> tuple[list[Validation], list[Problem]]:
@@ -115,7 +115,7 @@ def _check_each(documents: Iterable[Document | Source]) -> tuple[list[Validation
     return checked, unreadable
 
 
-def _callees(tx: Transaction, scope: Scope, wanted: set[Wanted]) -> Callees:
+def _callees(tx: Transaction, scope: Scope, wanted: set[Reference]) -> Callees:
     found: Callees = {}
     for name, number in wanted:
         if (graph := revisions.find(tx, scope, name)) and graph.latest:
@@ -128,7 +128,7 @@ def _callees(tx: Transaction, scope: Scope, wanted: set[Wanted]) -> Callees:
 
 
 class _Linker:
-    """Gives each name in some documents its meaning: a handler, a workflow or a graph."""
+    """Resolves each name in the documents to a handler, a workflow or a graph."""
 
     def __init__(
         self,
@@ -141,7 +141,7 @@ class _Linker:
         self._checked, self._callees, self._registry = checked, callees, registry
         self._siblings: dict[str, Validation] = {}
 
-    def link(self) -> list[Ready]:
+    def link(self) -> list[Prepared]:
         for each in self._checked:
             name = validation.name_of(each.source)
             if name in self._siblings:
@@ -150,7 +150,7 @@ class _Linker:
                 each.source.report("name_taken", ("name",), "a Python workflow has this name")
             elif name is not None:
                 self._siblings[name] = each
-        return [ready for each in self._callees_first() if (ready := self._link(each))]
+        return [prepared for each in self._callees_first() if (prepared := self._link(each))]
 
     def _sibling(self, node: Node) -> Validation | None:
         return None if "revision" in node.work else self._siblings.get(node.work["call"])
@@ -167,7 +167,7 @@ class _Linker:
             cycle[0].source.report("call_cycle", _place(node, "call"), problem)
             return self._checked
 
-    def _link(self, each: Validation) -> Ready | None:
+    def _link(self, each: Validation) -> Prepared | None:
         for node in each.tasks:
             self._check_task(each, node)
         contents: dict[str, str] = {}
@@ -179,7 +179,7 @@ class _Linker:
             elif self._sibling(node):
                 complete = False
         each.check_fit({id: plans.plan_of(contents[pin]).document for id, pin in pins.items()})
-        each.check_meetings(self._gives_nothing, self._known_meetings())
+        each.check_joins(self._returns_none, self._joins_missing_before())
         if each.source.problems or not complete:
             return None
         plan = plans.plan_of(plans.content_of(each.source.data, pins))
@@ -187,15 +187,15 @@ class _Linker:
         if sum(len(content.encode()) for content in contents.values()) > reading.MAX_BYTES:
             each.source.report("too_large", (), "with the graphs that it calls, it is past 8 MiB")
         self._callees[plan.name, None] = contents
-        return Ready(each.source, plan, contents)
+        return Prepared(each.source, plan, contents)
 
-    def _known_meetings(self) -> Container[str]:
+    def _joins_missing_before(self) -> Container[str]:
         if (plan := self._edited) is None:
             return ()
         defaults = plan.document.get("config", {}).get("defaults", {})
-        return meetings.find(plan, defaults, self._gives_nothing)
+        return missing_joins.find(plan, defaults, self._returns_none)
 
-    def _gives_nothing(self, node: Node) -> bool:
+    def _returns_none(self, node: Node) -> bool:
         """Whether its function is annotated to return `None`."""
         registry, name = self._registry, node.spec.get(str(node.kind))
         if registry and node.kind == "task" and name in registry.calls:
@@ -217,7 +217,7 @@ class _Linker:
             each.source.report("wrapped_handler", _place(node, "task"), problem)
 
     def _callee(self, each: Validation, node: Node) -> dict[str, str] | None:
-        name, number = wanted = wanted_by(node)
+        name, number = wanted = reference_of(node)
         found = self._callees.get(wanted)
         if found or self._sibling(node):
             return found
@@ -236,22 +236,24 @@ class _Linker:
 def publish(
     tx: Transaction,
     scope: Scope,
-    ready: Ready,
+    prepared: Prepared,
     by: str,
     activate: bool,
     draft: tuple[str, int] | None = None,
     package: str | None = None,
 ) -> Revision:
-    name, digest = ready.plan.name, ready.plan.digest
+    name, digest = prepared.plan.name, prepared.plan.digest
     revisions.lock(tx, scope.tenant, [name])
     if draft:
         drafts.discard(tx, scope, *draft)
     graph = revisions.unless_archived(revisions.ensure(tx, scope, name), "publish")
     number = (graph.latest or 0) + 1
-    record = Revision(name, number, digest, ready.source.text, package, by, to_datetime(scope.now))
-    revisions.store_contents(tx, scope, {digest: ready.plan.content})
+    record = Revision(
+        name, number, digest, prepared.source.text, package, by, to_datetime(scope.now)
+    )
+    revisions.store_contents(tx, scope, {digest: prepared.plan.content})
     revisions.add(
-        tx, scope, revisions.Stored(record, plans.titles_of(ready.source.data)), "published"
+        tx, scope, revisions.Stored(record, plans.titles_of(prepared.source.data)), "published"
     )
     if activate:
         revisions.activate(tx, scope, name, number, graph.active, by)

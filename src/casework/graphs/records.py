@@ -1,4 +1,4 @@
-"""Graphs, their drafts and their runs as users see them."""
+"""Graphs, drafts, revisions and diagrams, as the API returns them."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -256,7 +256,10 @@ class Diagram:
         Returns:
             The text of a Mermaid flowchart.
         """
-        return mermaid.flowchart(self)
+        return mermaid.flowchart(
+            [mermaid.Box(n.id, n.kind, n.title or n.id, n.detail, n.state) for n in self.nodes],
+            [mermaid.Arrow(e.source, e.target, e.when, e.back) for e in self.edges],
+        )
 
 
 @dataclass(frozen=True)

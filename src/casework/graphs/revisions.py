@@ -1,4 +1,4 @@
-"""A named graph: its revisions, which one is active, and its log. Changes hold the name's lock."""
+"""The tables of graphs, their revisions and their logs. A change locks the graph's name."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple

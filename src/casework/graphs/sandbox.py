@@ -1,4 +1,4 @@
-"""The process in which expressions that could run away are evaluated, one at a time."""
+"""Evaluates expressions that may be slow or large in a subprocess, one at a time."""
 
 import atexit
 import os

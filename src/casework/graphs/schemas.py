@@ -1,4 +1,4 @@
-"""The JSON Schemas that a graph declares: whether they are sound, and what fits them."""
+"""Checks the JSON Schemas that a graph declares, and values against them."""
 
 import json
 from functools import lru_cache
@@ -82,7 +82,7 @@ def _expands_too_far(parts: dict[int, Schema], targets: dict[str, Any]) -> bool:
         if not isinstance(schema, dict) or depth > 64:
             return _MAX_EXPANDED if depth > 64 else 1
         if id(schema) not in sizes:
-            sizes[id(schema)] = _MAX_EXPANDED  # for a circle to find
+            sizes[id(schema)] = _MAX_EXPANDED  # so that a cycle counts as too large
             same_value = {key: schema[key] for key in _IN_PLACE if key in schema}
             inner = [*DRAFT202012.subresources_of(same_value), targets.get(schema.get("$ref", ""))]
             sizes[id(schema)] = sum(size(part, depth + 1) for part in inner)
@@ -118,7 +118,7 @@ def _at(error: Any) -> str:
 
 
 def clash(given: Any, wanted: Any) -> str | None:
-    """Why no value fits both schemas, where that is plain to see. `None` proves nothing."""
+    """Why no value fits both schemas, in simple cases. `None` does not mean that one does."""
     return _clash(given, wanted, "", set())
 
 

@@ -1,11 +1,11 @@
-"""Finds values in fields that are named like secrets. Documents are shown, copied and exported."""
+"""Finds values in fields that are named like secrets, which a document must not hold."""
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from casework.graphs.problems import Place
+from casework.graphs.reading import Place
 
 ADVICE = "this looks like a secret: let the handler read it from its environment"
 

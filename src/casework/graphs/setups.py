@@ -1,4 +1,4 @@
-"""What a graph's run is started with. It holds the graph, so the journal needs no other table."""
+"""The input of a graph's run. It holds the graph itself, so a replay needs only the journal."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,7 +25,7 @@ class Setup:
     revision: int | None = None
     preset: str | None = None
     preset_generation: int | None = None
-    #: For a run that continues another: where that one stood, and how far this one may go.
+    #: For a run that continues another: that run's last state, and how many more passes to make.
     resume: dict[str, Tree] | None = None
     #: False for a run that began when edges dropped classes, and CEL took a `Decimal` as a double.
     exact: bool = True

@@ -1,4 +1,4 @@
-"""Starting a graph's run: from a revision or a preset, or where an exhausted run left off."""
+"""Prepares a graph's run: from a revision or a preset, or to continue an exhausted loop."""
 
 from dataclasses import replace
 from typing import Any
@@ -22,7 +22,7 @@ from casework.session import Scope
 def chosen(
     tx: Transaction, scope: Scope, name: str, number: int | None, preset_name: str | None
 ) -> tuple[Setup, Limits | None]:
-    """A setup that lacks only its input."""
+    """The setup of a run, still without its input, and the preset's limits."""
     if number and preset_name:
         raise Invalid("a preset names its own revision: give one of the two")
     graph = revisions.graph(tx, scope, name)
@@ -42,7 +42,7 @@ def chosen(
 def continuation(
     tx: Transaction, scope: Scope, registry: Registry, run_id: str, passes: int, by: str | None
 ) -> tuple[Launch, dict[str, Any]]:
-    """The successor, and the options of its start. Its key makes it the only one."""
+    """The run that continues an exhausted one, and its options. Its key allows only one."""
     row, account = rows.get(tx, scope.tenant, run_id), Account.of(by, None)
     past = progress.Progress(tx, row)
     if row.status is not RunStatus.FAILED or past.exhaustion is None or row.cancel:

@@ -10,8 +10,7 @@ from typing import Any
 
 from jsonschema_rs import Draft202012Validator, ValidationError
 
-from casework.graphs.problems import Place
-from casework.graphs.reading import Source
+from casework.graphs.reading import Place, Source
 from casework.graphs.topology import KINDS, kind_of
 
 FORMAT: dict[str, Any] = json.loads(
@@ -106,7 +105,7 @@ def _message(error: ValidationError, schema: Any) -> str:
 
 
 def check_node(source: Source, id: str, spec: Any) -> dict[str, Any]:
-    """The part of a node that is sound. A node that has lost its kind has nothing."""
+    """The node's valid keys. Empty if the key that gives its kind is missing or invalid."""
     place = ("nodes", id)
     check(source, "id", id, place)
     kind = kind_of(spec) if isinstance(spec, dict) else None

@@ -51,7 +51,7 @@ class Node:
 
     @property
     def reports(self) -> bool:
-        """Whether a repeat goes on at its bound, in place of failing."""
+        """Whether a repeat reports that it has reached `max`, instead of failing the run."""
         return bool(self.spec["repeat"].get("exhausted") == "continue")
 
     @property
@@ -83,7 +83,7 @@ class Topology:
         self.rank = {node.id: rank for rank, node in enumerate(self.order)}
         #: The exits, unless the document lists its own.
         self.ends = [node.id for node in self.order if not node.outgoing]
-        #: Why a repeat's loop is not one, by its id.
+        #: What is wrong with a repeat's loop, by the repeat's id.
         self.faults: dict[str, str] = {}
         self._steps_left = MAX_LOOP_DEPTH * (len(self.nodes) + len(self.edges))
         for node in self.order:

@@ -1,4 +1,4 @@
-"""What flows along edges: values as the codec stores them, which name each model's class.
+"""The values on a graph's edges. They are kept as trees: the codec's JSON, with class names.
 
 A list or a map of trees is a tree, so joins and fan-outs need no classes. A model is rebuilt only
 for a handler whose annotation names its class, and no validator runs for that.

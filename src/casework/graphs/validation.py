@@ -1,18 +1,17 @@
-"""Finds all that is wrong with one document."""
+"""Finds every problem of one document: its structure, edges, loops, expressions and schemas."""
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from casework.errors import Invalid
-from casework.graphs import expressions, meetings, schemas, secrets, structure
-from casework.graphs.problems import Place
-from casework.graphs.reading import Source
+from casework.graphs import expressions, missing_joins, schemas, secrets, structure
+from casework.graphs.reading import Place, Source
 from casework.graphs.topology import Edge, Node, Topology
 from casework.names import check_name
 
-#: Past so many problems, no more are offered corrections: each one searches all names.
+#: After this many problems, "did you mean" is left out, since each one searches all names.
 _MAX_SUGGESTIONS = 50
-_PASSING_ON = ("branch", "approval")
+_PASS_THROUGH = ("branch", "approval")
 _IMPLIED = {"join": {"type": "object"}, "fan_out": {"type": "array"}}
 
 
@@ -29,7 +28,7 @@ def name_of(source: Source) -> str | None:
 
 
 class Validation:
-    """Checks what is sound of a faulty document too, so that one fault does not hide another."""
+    """Goes on with the valid parts of a faulty document, so that no problem hides another."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -186,7 +185,7 @@ class Validation:
             elif not (earlier[node.id] & bits[id] or {*node.loops} & {*topology.nodes[id].loops}):
                 self._report("not_earlier", place, f"{id} does not come before {node.id}")
 
-    def _sound(self, holder: Mapping[str, Any], key: str, place: Place) -> Any:
+    def _valid_schema(self, holder: Mapping[str, Any], key: str, place: Place) -> Any:
         if key in holder and (fault := schemas.fault(holder[key])):
             self._report(fault[0], (*place, key), fault[1])
             return None
@@ -194,44 +193,46 @@ class Validation:
 
     def _check_schemas(self) -> None:
         config = self._graph.get("config", {})
-        schema = self._sound(config, "schema", ("config",))
+        schema = self._valid_schema(config, "schema", ("config",))
         if misfit := schemas.misfit(schema, config.get("defaults", {}), partial=True):
             self._report("schema_mismatch", ("config", "defaults"), f"it {misfit}")
-        self._input = self._sound(self._graph, "input", ())
-        self._output = self._sound(self._graph, "output", ())
-        self._takes: dict[str, Any] = {}
-        self._gives: dict[str, Any] = {}
+        self._input = self._valid_schema(self._graph, "input", ())
+        self._output = self._valid_schema(self._graph, "output", ())
+        self._inputs: dict[str, Any] = {}
+        self._outputs: dict[str, Any] = {}
         for id, node in self.topology.nodes.items():
             if node.kind == "input":
-                self._gives[id] = self._sound(node.spec["input"], "schema", ("nodes", id, "input"))
+                self._outputs[id] = self._valid_schema(
+                    node.spec["input"], "schema", ("nodes", id, "input")
+                )
             else:
-                self._takes[id] = self._sound(node.spec, "input", ("nodes", id))
-                self._gives[id] = self._sound(node.spec, "output", ("nodes", id))
+                self._inputs[id] = self._valid_schema(node.spec, "input", ("nodes", id))
+                self._outputs[id] = self._valid_schema(node.spec, "output", ("nodes", id))
 
     def check_fit(self, callees: Mapping[str, Mapping[str, Any]]) -> None:
         """`callees` has the document of the graph that a node calls, whose schemas count too."""
         for node in self.topology.order:
             callee = callees.get(node.id, {}) if node.kind == "call" else {}
-            takes = self._takes.get(node.id) or callee.get("input")
+            takes = self._inputs.get(node.id) or callee.get("input")
             if node.kind == "fan_out" and "over" not in node.work:
                 takes = takes or {"type": "array"}
             arriving = self._arriving(node)
             for place, schema in arriving:
                 self._compare(schema, takes, place, f"the input of {node.id}")
             gives = callee.get("output") or _IMPLIED.get(str(node.kind))
-            if node.kind in _PASSING_ON:
+            if node.kind in _PASS_THROUGH:
                 gives = takes or (arriving[0][1] if len(arriving) == 1 else None)
-            declared = self._gives[node.id]
+            declared = self._outputs[node.id]
             self._compare(gives, declared, ("nodes", node.id, "output"), "its output")
-            self._gives[node.id] = declared or gives
+            self._outputs[node.id] = declared or gives
         exits = self._graph.get("exits") or self.topology.ends
         if len(exits) == 1 and not self._broken_edges:
-            self._compare(self._gives.get(exits[0]), self._output, ("output",), "the output")
+            self._compare(self._outputs.get(exits[0]), self._output, ("output",), "the output")
 
-    def check_meetings(self, gives_nothing: Callable[[Node], bool], known: Container[str]) -> None:
+    def check_joins(self, returns_none: Callable[[Node], bool], known: Container[str]) -> None:
         """`known` has the nodes at which a live run's graph had this problem before an edit."""
         defaults = self._graph.get("config", {}).get("defaults", {})
-        for id, (one, other) in meetings.find(self.topology, defaults, gives_nothing).items():
+        for id, (one, other) in missing_joins.find(self.topology, defaults, returns_none).items():
             if id not in known:
                 remedy = f"lead them to a join before {id}"
                 if one.source == other.source:
@@ -248,7 +249,7 @@ class Validation:
         if not node.incoming:
             return [] if self._broken_edges else [(("nodes", node.id), self._input)]
         return [
-            (("edges", edge.number), None if edge.transform else self._gives[edge.source])
+            (("edges", edge.number), None if edge.transform else self._outputs[edge.source])
             for edge in node.incoming
         ]
 

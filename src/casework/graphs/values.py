@@ -1,4 +1,4 @@
-"""What flows along edges: values without their classes, which schemas and CEL see as JSON."""
+"""Helpers for plain data: its JSON form, strict equality, digests and merging."""
 
 import re
 from decimal import Decimal

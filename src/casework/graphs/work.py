@@ -1,4 +1,4 @@
-"""What nodes do in a run. Each of these is one call, or several, on the engine."""
+"""The engine calls that nodes make: tasks, child runs, fan-outs, gates and expressions."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -13,7 +13,7 @@ from casework.engine.requests import ChildRequest, Outcome, Request
 from casework.errors import InDoubt, Invalid, NodeFailed
 from casework.graphs import cel_process, expressions, gates, marks, plans, sandbox, trees, values
 from casework.graphs.cel_process import ExpressionError
-from casework.graphs.expressions import Question
+from casework.graphs.expressions import Evaluation
 from casework.graphs.handlers import Handler
 from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
@@ -69,7 +69,7 @@ class Work:
         self._began_exact = setup.exact
 
     def is_exact(self, label: str) -> bool:
-        """A run that began without exact values has them in each visit that is yet to begin."""
+        """Whether a node keeps classes and decimals. In older runs, only nodes not yet begun do."""
         return self._began_exact or self._ctx.patched(f"exact values at {label.partition('[')[0]}")
 
     async def mark(self, name: str, label: str | None = None, **arguments: Tree) -> None:
@@ -93,11 +93,11 @@ class Work:
     ) -> Tree:
         variables = {**self._variables, "value": value}
         try:
-            question = Question(text, variables, exact=self.is_exact(label))
-            result = await self._answer(label, text, question)
-            with suppress(expressions.LookAlikes):
-                return question.with_models(result)
-            numbered = Question(text, variables, exact=True, numbered=True)
+            evaluation = Evaluation(text, variables, exact=self.is_exact(label))
+            result = await self._answer(label, text, evaluation)
+            with suppress(expressions.AmbiguousModel):
+                return evaluation.with_models(result)
+            numbered = Evaluation(text, variables, exact=True, numbered=True)
             tree = numbered.with_models(await self._answer(label, text, numbered))
             if values.as_json(trees.plain(tree)) != result:
                 raise ExpressionError(
@@ -108,12 +108,12 @@ class Work:
             raise failure(node.id, f"`{text:.200}` failed: {error}", edge) from None
         return tree
 
-    async def _answer(self, label: str, text: str, question: Question) -> Any:
-        """On the spot if that is quick and gives the same in every process; else journaled."""
-        if question.inline:
-            return cel_process.evaluate(text, question.read)
+    async def _answer(self, label: str, text: str, evaluation: Evaluation) -> Any:
+        """Inline if that is quick and deterministic. Otherwise in the sandbox, and journaled."""
+        if evaluation.inline:
+            return cel_process.evaluate(text, evaluation.read)
         with labelled(f"{label}:expression"):
-            answer = await self._instance.call(_sandboxed(text, question))
+            answer = await self._instance.call(_sandboxed(text, evaluation))
         answer = values.plain(answer, "its result")
         if "error" in answer:
             raise ExpressionError(answer["error"])
@@ -132,7 +132,7 @@ class Work:
 
     async def perform(self, node: Node, label: str, pin: str | None, value: Tree) -> Tree:
         if plans.needs_of_node(node, pin).unmet(self._instance.registry):
-            # Only a replay comes here, and an edit further on withdraws this node.
+            # This is a replay, and a later edit in the journal will remove this node.
             await asyncio.get_running_loop().create_future()
         request: Request | None = None
         try:
@@ -228,14 +228,14 @@ class Work:
         return trees.of(decision.proposal, f"the output of {node.id}")
 
 
-def _sandboxed(text: str, question: Question) -> DataRequest:
+def _sandboxed(text: str, evaluation: Evaluation) -> DataRequest:
     answer: dict[str, Any] = {}
 
     async def evaluate(_: Direct) -> None:
-        given = await asyncio.to_thread(sandbox.evaluate, text, question.read)
-        answer.update(question.with_secrets(given))
+        given = await asyncio.to_thread(sandbox.evaluate, text, evaluation.read)
+        answer.update(evaluation.with_secrets(given))
 
-    identity = {"expression": text, "reads": values.digest(question.read)}
+    identity = {"expression": text, "reads": values.digest(evaluation.read)}
     return DataRequest(
         Operation(marks.EXPRESSION, identity, codec.ANY, lambda tx, scope: answer, prepare=evaluate)
     )
@@ -248,7 +248,7 @@ async def _each(
     results: list[Any] = [None] * count
     remaining = iter(range(count))
 
-    async def lane() -> None:
+    async def run_members() -> None:
         for index in remaining:
             try:
                 results[index] = await perform(index)
@@ -260,7 +260,7 @@ async def _each(
     try:
         async with asyncio.TaskGroup() as group:
             for _ in range(min(at_once, count)):
-                group.create_task(lane())
+                group.create_task(run_members())
     except ExceptionGroup as errors:
         first = errors.exceptions[0]
         raise first from first.__cause__

@@ -1,10 +1,10 @@
 """Finds two edges that can both be taken, and bring different values to a node that is no join.
 
-Each value has an origin, which branches, approvals and repeats pass on. Each node has some ways to
-reach it, a way being the set of conditions that hold along it. Two ways can be taken together if
-some values, tried from the conditions' own literals, make all their conditions hold.
+Each value is traced to its origin, the node that made it: branches, approvals and repeats only pass
+it on. A route to a node is the set of conditions that must hold to reach it. Two routes can both be
+taken if some values, tried from the conditions' literals, make all their conditions hold.
 
-The search is bounded, and what it cannot show is left to the check that a run makes.
+The search is bounded. What it misses is caught when the values meet in a run.
 """
 
 import copy
@@ -18,14 +18,14 @@ from casework.graphs import cel_process, expressions
 from casework.graphs.expressions import Path
 from casework.graphs.topology import Edge, Node, Topology
 
-_MAX_WAYS = 8
+_MAX_ROUTES = 8
 _MAX_PAIRS_A_NODE = 1000
 _MAX_TRIALS, _MAX_TRIALS_A_PAIR = 10_000, 1000
 _LITERAL = re.compile(r"""  "([^"\\]*)" | '([^'\\]*)' | (?<![\w.])(\d{1,15}(?:\.\d+)?) """, re.X)
 
 Origin = Hashable
 #: A bit for each condition that holds, and the next bit for each that does not.
-Way = int
+Route = int
 
 
 class _Transformed(NamedTuple):
@@ -39,12 +39,12 @@ class _Condition(NamedTuple):
 
 
 def find(
-    topology: Topology, config: Mapping[str, Any], gives_nothing: Callable[[Node], bool]
+    topology: Topology, config: Mapping[str, Any], returns_none: Callable[[Node], bool]
 ) -> dict[str, tuple[Edge, Edge]]:
     """One such pair for each node that has any. `config` has the graph's defaults."""
     if all(len(node.incoming) < 2 for node in topology.order):
         return {}
-    search, found = _Search(config, gives_nothing), {}
+    search, found = _Search(config, returns_none), {}
     for node in topology.order:
         search.add(node)
         if pair := search.clash(node):
@@ -53,32 +53,34 @@ def find(
 
 
 class _Search:
-    def __init__(self, config: Mapping[str, Any], gives_nothing: Callable[[Node], bool]) -> None:
-        self._config, self._gives_nothing = config, gives_nothing
+    def __init__(self, config: Mapping[str, Any], returns_none: Callable[[Node], bool]) -> None:
+        self._config, self._returns_none = config, returns_none
         self._outputs: dict[str, Origin] = {}
-        self._brings: dict[Edge, Origin] = {}
-        self._ways: dict[Edge, list[Way]] = {}
+        self._origins: dict[Edge, Origin] = {}
+        self._routes: dict[Edge, list[Route]] = {}
         self._conditions: list[_Condition] = []
         self._numbers: dict[_Condition, int] = {}
-        self._holding: Way = 0
+        self._true_bits: Route = 0
         self._trials_left = _MAX_TRIALS
-        self._shown: dict[Way, bool] = {}
+        self._satisfiable: dict[Route, bool] = {}
 
     def add(self, node: Node) -> None:
-        arriving = {self._brings[edge] for edge in node.incoming} or {"input"}
+        arriving = {self._origins[edge] for edge in node.incoming} or {"input"}
         given = arriving.pop() if len(arriving) == 1 and not node.starts_loop else (node.id, "in")
         self._outputs[node.id] = output = self._output(node, given)
-        reaching = (way for edge in node.incoming for way in self._ways[edge])
-        ways = [*islice(dict.fromkeys(reaching), _MAX_WAYS)] if node.incoming else [0]
+        reaching = (route for edge in node.incoming for route in self._routes[edge])
+        routes = [*islice(dict.fromkeys(reaching), _MAX_ROUTES)] if node.incoming else [0]
         for edge in node.outgoing:
             bit = 0
             if isinstance(edge.when, str):
                 bit = self._bit(edge.when, output)
             elif edge.when is not None and node.kind == "branch":
                 bit = self._bit(node.spec["branch"], output) << (not edge.when)
-            known = ways if node.kind else []
-            self._ways[edge] = [way | bit for way in known if not self._contradicts(way | bit)]
-            self._brings[edge] = self._transformed(edge.transform, output)
+            known = routes if node.kind else []
+            self._routes[edge] = [
+                route | bit for route in known if not self._contradicts(route | bit)
+            ]
+            self._origins[edge] = self._transformed(edge.transform, output)
 
     def _output(self, node: Node, given: Origin) -> Origin:
         if (
@@ -87,7 +89,7 @@ class _Search:
             or (node.kind == "approval" and not node.spec["approval"].get("amendable"))
         ):
             return given
-        return _Transformed("null", None) if self._gives_nothing(node) else (node.id, "out")
+        return _Transformed("null", None) if self._returns_none(node) else (node.id, "out")
 
     def _transformed(self, text: str | None, origin: Origin) -> Origin:
         if text is None:
@@ -104,16 +106,16 @@ class _Search:
             return self._outputs.get(path[1], (path[1], "out")), path[2:]
         return origin if path[0] == "value" else path[0], path[1:]
 
-    def _bit(self, text: str, origin: Origin) -> Way:
+    def _bit(self, text: str, origin: Origin) -> Route:
         condition = _Condition(text.strip(), origin)
         if condition not in self._numbers:
             self._numbers[condition] = len(self._conditions)
-            self._holding |= 1 << 2 * len(self._conditions)
+            self._true_bits |= 1 << 2 * len(self._conditions)
             self._conditions.append(condition)
         return 1 << 2 * self._numbers[condition]
 
-    def _contradicts(self, way: Way) -> bool:
-        return bool(way & (way >> 1) & self._holding)
+    def _contradicts(self, route: Route) -> bool:
+        return bool(route & (route >> 1) & self._true_bits)
 
     def clash(self, node: Node) -> tuple[Edge, Edge] | None:
         """A join takes one value from each member, so only edges from one member must agree."""
@@ -121,31 +123,31 @@ class _Search:
         for edge in node.incoming if node.kind else ():
             groups.setdefault(edge.source if node.kind == "join" else None, []).append(edge)
         for edges in groups.values():
-            ways: dict[Origin, list[tuple[Edge, Way]]] = {}
+            routes: dict[Origin, list[tuple[Edge, Route]]] = {}
             for edge in edges:
-                for way in self._ways[edge]:
-                    ways.setdefault(self._brings[edge], []).append((edge, way))
-            pairs = chain.from_iterable(starmap(product, combinations(ways.values(), 2)))
-            for (one, way), (other, other_way) in islice(pairs, _MAX_PAIRS_A_NODE):
-                if self._both(way, other_way):
+                for route in self._routes[edge]:
+                    routes.setdefault(self._origins[edge], []).append((edge, route))
+            pairs = chain.from_iterable(starmap(product, combinations(routes.values(), 2)))
+            for (one, route), (other, other_route) in islice(pairs, _MAX_PAIRS_A_NODE):
+                if self._can_take_both(route, other_route):
                     return one, other
         return None
 
-    def _both(self, one: Way, other: Way) -> bool:
+    def _can_take_both(self, one: Route, other: Route) -> bool:
         if self._contradicts(one | other):
             return False
-        if one | other in (one, other):  # whenever the narrower way is taken, so is the other
+        if one | other in (one, other):  # whenever the narrower route is taken, so is the other
             return True
         if not self._trials_left:
             return False
-        if (differing := one ^ other) not in self._shown:
-            self._shown[differing] = self._can_hold(differing)
-        return self._shown[differing]
+        if (differing := one ^ other) not in self._satisfiable:
+            self._satisfiable[differing] = self._can_hold(differing)
+        return self._satisfiable[differing]
 
-    def _can_hold(self, way: Way) -> bool:
-        if way.bit_count() > 16:
+    def _can_hold(self, route: Route) -> bool:
+        if route.bit_count() > 16:
             return False
-        wanted = [(self._conditions[bit // 2], bit % 2 == 0) for bit in _bits(way)]
+        wanted = [(self._conditions[bit // 2], bit % 2 == 0) for bit in _bits(route)]
         unknowns: dict[tuple[Origin, Path], list[Any]] = {}
         for (text, origin), _ in wanted:
             expression = expressions.parse(text)
@@ -181,10 +183,10 @@ class _Search:
         return None
 
 
-def _bits(way: Way) -> Iterator[int]:
-    while way:
-        yield (highest := way.bit_length() - 1)
-        way ^= 1 << highest
+def _bits(route: Route) -> Iterator[int]:
+    while route:
+        yield (highest := route.bit_length() - 1)
+        route ^= 1 << highest
 
 
 def _candidates(text: str) -> list[tuple[type, Any]]:
