@@ -119,6 +119,26 @@ async def test_a_class_may_gain_a_field_with_a_factory_under_a_live_run(shop):
     assert len(shop.keys) == 3
 
 
+async def test_a_field_that_was_gained_may_be_proposed_and_passed_on(app, db, rebuilt, shop):
+    def release(**drawn):
+        app, order_class = App(db, clock=shop.clock), shop.make(**drawn)
+
+        @app.effect
+        async def reserve(order: order_class) -> None: ...
+
+        @app.workflow
+        async def fulfil(ctx, order: order_class) -> None:
+            await reserve((await ctx.ask("Ship?", proposal=order)).proposal)
+
+        return app
+
+    async with release() as old:
+        run = await old.start("fulfil", {"number": "A-1"})
+    async with release(id=(UUID, uuid4)) as new, new.worker():
+        await new.tasks.decide((await task_of(new, run)).id, ALICE, approved=True)
+        assert await new.runs.result(run.id, timeout=PATIENCE) is None
+
+
 @pytest.mark.parametrize("is_old", [False, True], ids=["format 2", "format 1"])
 async def test_another_value_in_such_a_field_is_still_a_divergence(shop, as_format_1, is_old):
     def backdate(order):

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from casework.codec import factories, secrets, shapes
-from casework.codec.encoding import FACTORIES, encode_with_classes
+from casework.codec.encoding import FACTORIES, Filled, encode_with_classes
 from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_name
 from casework.errors import Corrupt, Invalid
 
@@ -76,13 +76,15 @@ def adopt(tree: Any, shape: Shape, what: str) -> Any:
 class Snapshot:
     """A value as it is now. Nothing done to the value or to a copy changes later copies."""
 
-    __slots__ = ("classes", "tree")
+    __slots__ = ("_filled", "classes", "tree")
 
     def __init__(self, value: Any, what: str) -> None:
-        self.tree, self.classes = encode_with_classes(value, what)
+        self.tree, self.classes, self._filled = encode_with_classes(value, what)
 
     def copy(self) -> Any:
-        return _Decoder("a copy", loose=False, classes=self.classes).run(self.tree, ANY)
+        decoder = _Decoder("a copy", loose=False, classes=self.classes)
+        decoder.filled = self._filled
+        return decoder.run(self.tree, ANY)
 
 
 def _moment(cls: type[datetime] | type[time], content: list[Any]) -> datetime | time:
@@ -115,7 +117,7 @@ def _hashable(value: Any) -> Any:
 
 
 class _Decoder:
-    __slots__ = ("bare", "classes", "loose", "reveal", "row")
+    __slots__ = ("bare", "classes", "filled", "loose", "reveal", "row")
 
     def __init__(
         self,
@@ -129,6 +131,7 @@ class _Decoder:
         self.bare = bare  # whether only the built-in containers are wanted
         self.reveal = reveal
         self.classes = classes or {}
+        self.filled: Filled = {}
         self.row = row
         self.loose = loose
 
@@ -225,7 +228,7 @@ class _Decoder:
         return {name: strict.value(item, shape.private(cls, name)) for name, item in stored.items()}
 
     def build(self, cls: Any, values: dict[str, Any], tree: dict[str, Any], shape: Shape) -> Any:
-        state, filled = {}, {}
+        state, filled = {}, {name: values[name] for name in self.filled.get(id(tree), ())}
         for name, default in fields(cls).items():
             if name in values:
                 state[name] = values[name]

@@ -25,6 +25,9 @@ from casework.errors import Invalid
 MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 200
 
+#: By the id of an object's tree: its fields that no digest may depend on.
+Filled = dict[int, list[str]]
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _to_text = msgspec.json.Encoder().encode
 _to_sorted_text = msgspec.json.Encoder(order="sorted").encode
@@ -71,11 +74,11 @@ def canonical(value: Any, shape: Shape, what: str) -> Any:
     return _Encoder(what, canonical=True).run(value, shape)
 
 
-def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, Any]]:
-    """The tree, and the classes met in it, for a copy that never leaves this process."""
+def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, Any], Filled]:
+    """The tree, and what else a copy needs that never leaves this process."""
     encoder = _Encoder(what)
     encoder.stays = True
-    return encoder.run(value, ANY), encoder.classes
+    return encoder.run(value, ANY), encoder.classes, encoder.filled
 
 
 def digest(tree: Any) -> str:
@@ -138,7 +141,7 @@ _LEAVES: dict[type, tuple[str, Callable[[Any], Any]]] = {
 
 
 class _Encoder:
-    __slots__ = ("canonical", "checked", "classes", "size", "stays", "what")
+    __slots__ = ("canonical", "checked", "classes", "filled", "size", "stays", "what")
 
     def __init__(self, what: str, *, checked: bool = False, canonical: bool = False) -> None:
         self.what = what
@@ -146,6 +149,7 @@ class _Encoder:
         self.canonical = canonical
         self.size = 0  # a lower bound, to stop early on a value that shares its parts
         self.classes: dict[str, Any] = {}
+        self.filled: Filled = {}
         self.stays = False  # in this process, where `classes` goes with the tree
 
     def run(self, value: Any, shape: Shape) -> Any:
@@ -354,6 +358,8 @@ class _Encoder:
     def private_state(self, tree: dict[str, Any], value: Any, shape: Shape, depth: int) -> None:
         """Keeps what an object holds beside its fields, or refuses the object."""
         cls: Any = type(value)
+        if self.stays and (names := factories.still_filled(value)):
+            self.filled[id(tree)] = names
         known = tree["v"] if tree["$"] == "object" else {}
         if bases := [b.__name__ for b in cls.__mro__[1:] if family(b) == "object" and fields(b)]:
             tree["bases"] = bases

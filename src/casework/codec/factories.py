@@ -45,9 +45,14 @@ def note_defaults(digest: Callable[[], object]) -> None:
     _under(note, digest)
 
 
+def still_filled(owner: Any) -> list[str]:
+    """The fields that were noted, and have not been set since."""
+    noted = _filled.get(id(owner), {})
+    return [name for name, item in noted.items() if item is getattr(owner, name, None)]
+
+
 def leaves_out(owner: Any, name: str, is_the_default: Callable[[], bool]) -> bool:
-    filled = _filled.get(id(owner), {})
-    if name in filled and filled[name] is getattr(owner, name):
+    if name in still_filled(owner):
         return True
     rule = _rule.get()
     return rule is not None and rule(owner, name, is_the_default)
