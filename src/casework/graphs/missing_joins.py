@@ -11,7 +11,7 @@ import copy
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, combinations, islice, product, starmap
+from itertools import combinations, islice, product
 from typing import Any, NamedTuple
 
 from casework.graphs import cel_process, expressions
@@ -127,7 +127,7 @@ class _Search:
             for edge in edges:
                 for route in self._routes[edge]:
                     routes.setdefault(self._origins[edge], []).append((edge, route))
-            pairs = chain.from_iterable(starmap(product, combinations(routes.values(), 2)))
+            pairs = (pair for a, b in combinations(routes.values(), 2) for pair in product(a, b))
             for (one, route), (other, other_route) in islice(pairs, _MAX_PAIRS_A_NODE):
                 if self._can_take_both(route, other_route):
                     return one, other

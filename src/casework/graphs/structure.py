@@ -85,7 +85,8 @@ def _message(error: ValidationError, schema: Any) -> str:
             return error.message.replace('"', "'")
         case "dependentRequired":
             missing = error.kind.as_dict()["property"]
-            given = (key for key in error.instance if missing in rule.get(key, ()))  # type: ignore[union-attr]
+            instance: Any = error.instance
+            given = (key for key in instance if missing in rule.get(key, ()))
             return f"{missing!r} is required with {' and '.join(given)}"
         case "pattern" | "oneOf":
             return str(schema.get("description", "Must not be blank.")).rstrip(".").lower()

@@ -111,7 +111,8 @@ def _alias(cls: type, name: str) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def _parts(shape: codec.Shape) -> tuple[tuple[type, ...], codec.Shape]:
     """The classes with fields that the value may have, and the shape of a container's contents."""
-    classes, contents = [], []
+    classes: list[type] = []
+    contents: list[Any] = []
     for option in _options(shape.annotation):
         cls = typing.get_origin(option) or option
         if isinstance(cls, type) and shapes.family(cls) == "object":
