@@ -290,11 +290,12 @@ class _YamlReader:
     def _mapping(self, place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}
         for event in self._inside():
+            line = event.start_mark.line + 1
             if not isinstance(event, events.ScalarEvent):
                 self._refuse(
                     "syntax", "a key must be text: quote an expression with { in it", event
                 )
-            inner, line = (*place, event.value), event.start_mark.line + 1
+            inner = (*place, event.value)
             if event.value in own:
                 message = f"this key is also on line {self.lines[inner]}"
                 self.problems.append(
