@@ -63,7 +63,6 @@ from .memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from .paging import Page
 from .runs.limits import Limits
 from .runs.locks import Shared
-from .runs.part import RunHandle
 from .runs.records import (
     Attempt,
     Call,
@@ -75,6 +74,7 @@ from .runs.records import (
     Run,
     VersionInUse,
 )
+from .runs.service import RunHandle
 from .tasks.records import (
     Actor,
     Decision,

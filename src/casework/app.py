@@ -8,10 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
-from casework.batches.part import Batches
+from casework.batches.service import Batches
 from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock, to_datetime
 from casework.db import Database, Transaction
-from casework.deadlines.part import Deadlines
+from casework.deadlines.service import Deadlines
 from casework.decorators import Decorators
 from casework.engine import checking, running
 from casework.engine.checking import CheckReport
@@ -19,30 +19,30 @@ from casework.engine.context import Context
 from casework.engine.loop import running_run_loop
 from casework.engine.registry import Registry
 from casework.engine.worker import Chore, Worker
-from casework.erasure.parts import Cases, Erasures, Events, Runs, erase_subject
 from casework.erasure.records import Erasure
+from casework.erasure.service import Cases, Erasures, Events, Runs, erase_subject
 from casework.errors import Invalid
 from casework.extras import needs
-from casework.feed.part import Feed
+from casework.feed.service import Feed
 from casework.graphs import launching
 from casework.memory.meaning import Embed
-from casework.memory.part import Memories
+from casework.memory.service import Memories
 from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
 from casework.runs.orders import Account
-from casework.runs.part import RunHandle
 from casework.runs.results import Results
 from casework.runs.schedules import Schedule
+from casework.runs.service import RunHandle
 from casework.runs.starting import Launch, StartOptions
 from casework.session import Direct
-from casework.tasks.part import Tasks
+from casework.tasks.service import Tasks
 
 if TYPE_CHECKING:
-    from casework.graphs.part import Graphs
-    from casework.inbox.part import Inbox
-    from casework.tokens.part import Tokens
-    from casework.upkeep.part import Upkeep
+    from casework.graphs.service import Graphs
+    from casework.inbox.service import Inbox
+    from casework.tokens.service import Tokens
+    from casework.upkeep.service import Upkeep
 
 T = TypeVar("T")
 Given = TypeVar("Given")
@@ -185,24 +185,24 @@ class App(Decorators):
     @property
     def graphs(self) -> "Graphs":
         with needs("graphs", "working with graphs"):
-            from casework.graphs.part import Graphs
+            from casework.graphs.service import Graphs
         return Graphs(self._session, self._registry, self._launch)
 
     @property
     def inbox(self) -> "Inbox":
-        from casework.inbox.part import Inbox
+        from casework.inbox.service import Inbox
 
         return Inbox(self._session, self._registry, self.runs, self._core.identity)
 
     @property
     def tokens(self) -> "Tokens":
-        from casework.tokens.part import Tokens
+        from casework.tokens.service import Tokens
 
         return Tokens(self._session)
 
     @property
     def db(self) -> "Upkeep":
-        from casework.upkeep.part import Upkeep
+        from casework.upkeep.service import Upkeep
 
         return Upkeep(self._session)
 

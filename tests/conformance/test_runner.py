@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from casework import App, Invalid
-from casework.cases.part import Cases
+from casework.cases.service import Cases
 from casework.cli import main
 from casework.db.schema import FORMAT
 from casework.testing import conformance

@@ -4,7 +4,7 @@ import pytest
 from fastapi import FastAPI
 
 from casework import Actor, Unavailable
-from casework.tasks.part import Tasks
+from casework.tasks.service import Tasks
 
 from support import reaches
 from support.browsing import Browser, add_payments, logged_in

@@ -21,7 +21,7 @@ def test_an_integration_without_its_extra_says_what_to_install(monkeypatch, extr
 
 
 async def test_allowing_an_assistant_a_graph_without_that_extra_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "casework.graphs.part", None)
+    monkeypatch.setitem(sys.modules, "casework.graphs.service", None)
     tools = Tools(App(), allow=["quick"], purpose="care", max_sensitivity="public", by="sam")
     with pytest.raises(Invalid, match=r"no workflow 'quick'.*pip install 'casework\[graphs\]'"):
         await tools.list_workflows()

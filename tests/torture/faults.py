@@ -16,7 +16,9 @@ from torture import bank, shop
 
 # Workers are forked from a process that has done the importing, so a restart takes milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["torture.shop", "casework.db.postgres", "casework.graphs.part"])
+PROCESSES.set_forkserver_preload(
+    ["torture.shop", "casework.db.postgres", "casework.graphs.service"]
+)
 
 _WORKERS = 3
 _FULL_AT_BYTES = 16_384

@@ -13,7 +13,7 @@ from casework.errors import Invalid
 from casework.graphs.records import Problem
 
 if TYPE_CHECKING:
-    from casework.graphs.part import Graphs
+    from casework.graphs.service import Graphs
 
 GraphName = Annotated[str, typer.Argument(metavar="GRAPH", help="The graph's name.")]
 Number = Annotated[

@@ -10,7 +10,7 @@ from casework.cli.commands import Invocation, command
 from casework.cli.graph_options import GraphName, Handlers, graphs_of, reporting
 from casework.cli.options import By, Reason, RunId
 from casework.codec import values
-from casework.runs.part import RunHandle
+from casework.runs.service import RunHandle
 
 
 async def edit(

@@ -13,8 +13,8 @@ from casework.cli.erasure import Subject
 from casework.cli.groups import group
 from casework.cli.output import inline, note
 from casework.erasure.records import Erased
-from casework.memory.part import Memories
 from casework.memory.records import Memory
+from casework.memory.service import Memories
 from casework.memory.words import DEFAULT_LANGUAGE, Language
 
 commands = group("memory", "Write, find and forget what agents remember.")

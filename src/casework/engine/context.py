@@ -10,24 +10,24 @@ from uuid import UUID
 
 from casework import codec
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
-from casework.deadlines.part import Deadlines, check_deadline
 from casework.deadlines.records import Deadline
+from casework.deadlines.service import Deadlines, check_deadline
 from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
 from casework.engine.instance import Instance, Restarting
 from casework.engine.loop import running_run_loop
 from casework.engine.requests import ChildRequest, GraphRequest, TimerRequest, WaitRequest
-from casework.erasure.parts import RunCases
+from casework.erasure.service import RunCases
 from casework.errors import Invalid
-from casework.events.part import Events
 from casework.events.records import Event
-from casework.memory.part import Memories
+from casework.events.service import Events
+from casework.memory.service import Memories
 from casework.names import Keys, check_choice, check_keys, check_name
 from casework.runs.history import RECORD
 from casework.runs.limits import Limits, check_limits
 from casework.session import Operation
 from casework.tasks.drafts import Draft, TaskOptions
-from casework.tasks.part import Tasks
 from casework.tasks.records import Decision
+from casework.tasks.service import Tasks
 
 T = TypeVar("T")
 Given = TypeVar("Given")

@@ -7,17 +7,17 @@ from functools import partial
 
 from casework.clock import SECOND, Clock
 from casework.db import Database, Transaction
-from casework.deadlines.part import Deadlines
 from casework.deadlines.records import DeadlineSweep
+from casework.deadlines.service import Deadlines
 from casework.engine.registry import Registry
 from casework.erasure import receipts
 from casework.errors import CaseworkError, Unavailable
-from casework.memory.part import Memories
 from casework.memory.records import MemorySweep
+from casework.memory.service import Memories
 from casework.runs import copies, exclusives, locks, schedules
 from casework.session import Direct
-from casework.tasks.part import Tasks
 from casework.tasks.records import TaskSweep
+from casework.tasks.service import Tasks
 
 logger = logging.getLogger("casework.worker")
 

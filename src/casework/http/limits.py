@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from casework.http.problems import problem
-from casework.tokens.part import SECRET
+from casework.tokens.service import SECRET
 
 
 class Limits:

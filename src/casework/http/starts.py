@@ -12,8 +12,8 @@ from casework.http.callers import Answer, Caller
 from casework.inbox.content import read_by_user_code
 from casework.journal import rows
 from casework.runs import listing
-from casework.runs.part import RunHandle
 from casework.runs.records import Run
+from casework.runs.service import RunHandle
 from casework.runs.starting import Started
 from casework.session import Scope
 

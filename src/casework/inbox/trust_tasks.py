@@ -18,7 +18,7 @@ from casework.inbox.records import ClaimState, Reply
 from casework.inbox.replies import Code, Envelope, Refusal, Saved
 from casework.inbox.store import Attempt, Entry, Key
 from casework.runs import starting
-from casework.runs.part import Looking
+from casework.runs.service import Looking
 from casework.session import Direct, Scope
 from casework.tokens.records import TokenScope
 from casework.tokens.store import is_permitted

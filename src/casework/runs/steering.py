@@ -25,11 +25,11 @@ from casework.runs import (
     versions,
 )
 from casework.runs.orders import Account, Order
-from casework.runs.part import Looking
 from casework.runs.records import Grant, Run
+from casework.runs.service import Looking
 from casework.session import Scope
-from casework.tasks.part import check_actor
 from casework.tasks.records import Actor
+from casework.tasks.service import check_actor
 
 
 class Runs(Looking):

@@ -13,8 +13,8 @@ from casework.clock import SECOND, to_datetime
 from casework.db import Transaction
 from casework.erasure.responses import Quote, event_name
 from casework.errors import Conflict
-from casework.events.part import Events
 from casework.events.records import Delivery
+from casework.events.service import Events
 from casework.http.callers import served_app
 from casework.http.routes.events import Outcome
 from casework.http.routing import Routes

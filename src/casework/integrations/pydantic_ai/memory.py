@@ -8,7 +8,7 @@ from casework.clock import Duration, from_duration
 from casework.engine.loop import running_run_loop
 from casework.errors import Forgotten, Invalid
 from casework.integrations.notebook import Notebook
-from casework.memory.part import Memories
+from casework.memory.service import Memories
 from casework.names import check_name
 from casework.session import Direct
 

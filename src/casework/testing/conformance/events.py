@@ -5,7 +5,7 @@ from typing import Any
 
 from casework.app import App
 from casework.engine.context import Context
-from casework.runs.part import RunHandle
+from casework.runs.service import RunHandle
 from casework.testing.conformance.checks import Subject, require, same
 from casework.testing.conformance.lab import RACERS, ROUNDS, Lab, together
 

@@ -16,7 +16,7 @@ from casework.app import App
 from casework.db import Database
 from casework.engine.worker import Worker
 from casework.errors import Invalid
-from casework.runs.part import RunHandle
+from casework.runs.service import RunHandle
 
 T = TypeVar("T")
 

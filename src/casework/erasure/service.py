@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from casework import codec
 from casework.cases import links
-from casework.cases import part as cases_part
+from casework.cases import service as cases_service
 from casework.cases import store as cases
 from casework.cases.importing import LogImport
 from casework.db import Transaction
@@ -16,11 +16,11 @@ from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure, Hold
 from casework.errors import CaseworkError, Invalid
 from casework.events import matching
-from casework.events import part as events_part
+from casework.events import service as events_service
 from casework.journal import rows
 from casework.names import check_name
 from casework.paging import Page, check_limit
-from casework.runs import part as runs_part
+from casework.runs import service as runs_service
 from casework.runs import steering
 from casework.runs.orders import Account
 from casework.runs.results import Results
@@ -122,7 +122,7 @@ class Runs(steering.Runs, _Holdable):
     _kind, _lock = "run", rows.lock
 
     def __init__(
-        self, session: Direct, annotations: runs_part.Annotations, waiting: Results
+        self, session: Direct, annotations: runs_service.Annotations, waiting: Results
     ) -> None:
         super().__init__(session, annotations, waiting)
         self._direct = session
@@ -162,8 +162,8 @@ class Runs(steering.Runs, _Holdable):
         return await _preview(self._direct, _run_tree(id))
 
 
-class RunCases(cases_part.Cases):
-    __doc__ = cases_part.Cases.__doc__
+class RunCases(cases_service.Cases):
+    __doc__ = cases_service.Cases.__doc__
 
     async def erase_attachment(
         self, id: str, digest: str, *, by: str | None = None, reason: str | None = None
@@ -206,7 +206,7 @@ class RunCases(cases_part.Cases):
 
 
 class Cases(RunCases, LogImport, _Holdable):
-    __doc__ = cases_part.Cases.__doc__
+    __doc__ = cases_service.Cases.__doc__
     _kind, _lock = "case", cases.lock
 
     def __init__(self, session: Direct) -> None:
@@ -238,8 +238,8 @@ class Cases(RunCases, LogImport, _Holdable):
         return await _erase(self._direct, Account.of(by, reason), gather)
 
 
-class Events(events_part.Events):
-    __doc__ = events_part.Events.__doc__
+class Events(events_service.Events):
+    __doc__ = events_service.Events.__doc__
 
     def __init__(self, session: Direct) -> None:
         super().__init__(session)

@@ -19,7 +19,7 @@ from casework.inbox.store import Attempt, Key
 from casework.inbox.trust_tasks import Sender, TrustTasks
 from casework.inbox.webhooks import Endpoint
 from casework.names import Keys, check_name, check_optional_name
-from casework.runs.part import Looking
+from casework.runs.service import Looking
 from casework.session import Direct
 
 logger = logging.getLogger("casework.inbox")

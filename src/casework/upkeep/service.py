@@ -13,7 +13,7 @@ from casework.clock import Duration, from_duration
 from casework.db import Database, raw
 from casework.db.database import ADDRESS
 from casework.db.raw import Access, RawStore
-from casework.erasure.parts import check_switches
+from casework.erasure.service import check_switches
 from casework.errors import Invalid
 from casework.names import check_optional_name
 from casework.runs import copies

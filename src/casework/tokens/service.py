@@ -12,8 +12,8 @@ from casework.errors import Invalid
 from casework.names import check_choice, check_name, check_names
 from casework.paging import Page, check_limit
 from casework.session import Direct, Scope
-from casework.tasks.part import check_actor
 from casework.tasks.records import Actor
+from casework.tasks.service import check_actor
 from casework.tokens import store
 from casework.tokens.records import Token, TokenScope
 

@@ -11,9 +11,9 @@ from casework import codec
 from casework.clock import Duration, check_when, from_duration
 from casework.db import Transaction
 from casework.erasure import expiry, holds, receipts
-from casework.erasure.parts import check_hold, check_switches
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure
+from casework.erasure.service import check_hold, check_switches
 from casework.errors import Invalid
 from casework.memory import indexing, lineage, recall, references, rows, words, writing
 from casework.memory.comparing import Comparison

@@ -40,7 +40,7 @@ from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
 from casework.runs.limits import Limits
 from casework.runs.orders import Account
-from casework.runs.part import RunHandle
+from casework.runs.service import RunHandle
 from casework.runs.starting import StartOptions
 from casework.session import Direct, Scope
 
