@@ -3,7 +3,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID, uuid4
 
 import pytest
@@ -120,6 +120,19 @@ class Amounts(RootModel[list[Decimal]]):
     pass
 
 
+class Card(BaseModel):
+    number: str
+
+
+class Order(BaseModel):
+    paid_by: Card | SepaPayee
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+
+
 class Login(BaseModel):
     user: str
     password: SecretStr
@@ -162,6 +175,8 @@ TAKEN = [
         Box[Payee](label="a", items=[ACME, Payee("New")]),
     ),
     ([REFUND], [as_json(REFUND) | {"note": "x"}], [refund(note="x")]),
+    (Order(paid_by=Card(number="1")), {"paid_by": as_json(ACME)}, Order(paid_by=ACME)),
+    ({"span": Span(1, 2), "n": 1}, {"span": [1, 2], "n": 2}, {"span": Span(1, 2), "n": 2}),
     (Amounts([1]), ["2.50"], Amounts(["2.50"])),
     ({"a": Decimal(1), "b": 2}, {"a": "1.10"}, {"a": Decimal("1.10")}),
     ({"r": REFUND}, {"r": {"cents": 7}}, {"r": refund(cents=7)}),
@@ -174,6 +189,7 @@ REFUSED = [
     (payment(), {"amount": "a lot"}, "amount"),
     (REFUND, {"cents": 0}, "greater than 0|minimum of 0"),
     (REFUND, {"note": "no!"}, "no shouting"),
+    (Order(paid_by=ACME), {"paid_by": {"nme": "B"}}, "nme"),
     (Line(2, 5), {"count": 3}, r"total is derived .* 15"),
     (Line(2, 5), {"total": 3}, r"total is derived .* 10"),
     (Invoice(net=5), {"net": 6}, r"gross is derived .* 12"),

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from casework.codec import secrets, values
 from casework.codec.decoding import plain, revealed
 from casework.codec.encoding import Refused, digest, dump, encode
-from casework.codec.shapes import is_model, short_name
+from casework.codec.shapes import Shape, family, is_model, short_name
 
 # What JSON can only give as text.
 _SPELLED = frozenset({"decimal", "uuid", "date", "datetime", "time", "timedelta", "bytes"})
@@ -23,6 +23,8 @@ class Naming(TypedDict):
 
     aliases: dict[str, str]
     extra: bool
+    #: The fields that may hold one of several classes.
+    unions: list[str]
 
 
 def naming(cls: Any) -> Naming:
@@ -35,7 +37,19 @@ def naming(cls: Any) -> Naming:
         )
         if isinstance(alias, str)
     }
-    return {"aliases": aliases, "extra": is_model(cls) and cls.model_config.get("extra") == "allow"}
+    members = Shape(cls).members(cls) if family(cls) == "object" else {}
+    return {
+        "aliases": aliases,
+        "extra": is_model(cls) and cls.model_config.get("extra") == "allow",
+        "unions": [
+            name
+            for name, shape in members.items()
+            if sum(family(each) == "object" for each in shape.classes) > 1
+        ],
+    }
+
+
+_UNKNOWN: Naming = {"aliases": {}, "extra": False, "unions": []}
 
 
 def by_field(given: Mapping[Any, Any], names: Any, known: Naming, owner: str) -> dict[str, Any]:
@@ -116,7 +130,7 @@ class _Patcher:
             return self.secret(old, new)
         was, now = _tag(old), _tag(new)
         if now == "object":  # a whole instance
-            fields = old["v"] if was == "object" else {}
+            fields = self.origins(old, new["v"]) if was == "object" else {}
             return {**new, "v": self.keyed(fields, new["v"])}
         if was == "object" and [*old["v"]] == ["root"] and not (now == "mapping" and "root" in new):
             return self.fields(old, {"root": new}, in_list=False)
@@ -164,17 +178,36 @@ class _Patcher:
 
     def fields(self, old: dict[str, Any], new: dict[str, Any], *, in_list: bool) -> Any:
         stored = old["v"]
-        known = self.namings.get(old["class"], {"aliases": {}, "extra": False})
-        if in_list and not stored.keys() <= {known["aliases"].get(key, key) for key in new} | {
-            *new
-        }:
+        known = self.namings.get(old["class"], _UNKNOWN)
+        if in_list and not stored.keys() <= self.named(old, new):
             return self.keyed(stored, new)  # a new item, which inherits nothing from its place
-        given = self.keyed(stored, by_field(new, stored, known, short_name(old["class"])))
+        given = by_field(new, stored, known, short_name(old["class"]))
+        given = self.keyed(self.origins(old, given), given)
         tree = {**old, "v": stored | given}
         edited = {name for name in given if name in stored and not same(stored[name], given[name])}
         if unset := [name for name in tree.pop("unset", ()) if name not in edited]:
             tree["unset"] = unset
         return tree
+
+    def origins(self, old: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """The stored fields, but for those that are given another member of their union."""
+        unions = self.namings.get(old["class"], _UNKNOWN)["unions"]
+        return {
+            name: item
+            for name, item in old["v"].items()
+            if not (name in unions and self.is_other(item, given.get(name)))
+        }
+
+    def named(self, old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+        aliases = self.namings.get(old["class"], _UNKNOWN)["aliases"]
+        return {key if key in old["v"] else aliases.get(key, key) for key in new}
+
+    def is_other(self, old: Any, new: Any) -> bool:
+        """Whether the mapping has keys that the stored object's class has not."""
+        are_alike = (_tag(old), _tag(new)) == ("object", "mapping")
+        if not are_alike or self.namings.get(old["class"], _UNKNOWN)["extra"]:
+            return False
+        return not self.named(old, new) <= old["v"].keys()
 
     def keyed(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         return {key: self.at(f".{key}", old.get(key, _ABSENT), item) for key, item in new.items()}
@@ -194,7 +227,7 @@ class _Patcher:
         for key, item in listed(new):
             kept, before = stored.get(name(key), (key, _ABSENT))
             merged += [kept, self.at(f"[{name(key):.80}]", before, item)]
-        return {"$": "dict", "v": merged}
+        return {**(old if _tag(old) == "dict" else {}), "$": "dict", "v": merged}
 
     def items(self, old: list[Any], new: list[Any]) -> list[Any]:
         """A new item stands for the stored one that it looks like, else for that in its place."""
