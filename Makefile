@@ -37,10 +37,11 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(BIN)/python bench/compare.py
 
-# Builds the manual into site/, and fails on a broken link.
+# Builds the manual into site/, and fails on a broken link or an example that does not run.
 docs: $(VENV)/.docs
 	$(BIN)/python tests/support/cli_reference.py
 	$(BIN)/zensical build --clean --strict
+	$(PYTEST) tests/docs/test_examples_in_docs.py
 
 surface: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python -m support.surface
@@ -53,8 +54,9 @@ $(VENV)/.core: pyproject.toml
 	$(INSTALL) -e .
 	touch $@
 
+# Every extra and test library that has a build for this machine. Tests skip without the others.
 $(VENV)/.test: $(VENV)/.core requirements-dev.txt
-	$(INSTALL) -e '.[postgres,graphs,server,pydantic-ai,langgraph,mcp]' -r requirements-dev.txt
+	PYTHONPATH=tests $(BIN)/python -m support.libraries
 	touch $@
 
 # Without the other extras, whose libraries may not yet be built for the newest Python.

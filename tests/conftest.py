@@ -9,7 +9,7 @@ import pytest
 
 from casework import App
 
-from support import ROOT, Clock, connect, is_postgres, postgres
+from support import ROOT, Clock, connect, is_postgres, libraries, postgres
 from support.cleaner import Cleaner
 from support.plans import costs  # noqa: F401
 
@@ -26,6 +26,24 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # or every later collection would go through all that the tests import
+
+
+def skipped_if_a_library_is_missing(report):
+    if report.failed and not os.environ.get("CASEWORK_NO_SKIPS"):
+        shown = "\n".join([report.longreprtext, report.capstderr, report.caplog])
+        if lack := libraries.lack_shown_by(shown):
+            report.outcome, report.longrepr = "skipped", (report.fspath, 1, f"Skipped: {lack}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return skipped_if_a_library_is_missing((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return skipped_if_a_library_is_missing((yield))
 
 
 def unavailable(what):
