@@ -56,10 +56,17 @@ _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte
 
 
 class MemoryStore(BaseStore):
-    """A store whose items have versions, expire, can be held, and are erased for good.
+    """A LangGraph store whose items have versions, expire, can be held, and are erased for good.
 
-    `subject` says whom a namespace is about; by default it is the labels joined with dots.
-    Stores with different purposes do not see each other's items.
+    Args:
+        app: The app whose memory keeps the items.
+        subject: Says whom a namespace is about. By default it joins the labels with dots.
+        purpose: Stores with different purposes do not see each other's items.
+        sensitivity: The `Sensitivity` of all that it writes.
+        ttl: LangGraph's `default_ttl` and `refresh_on_read`.
+
+    Raises:
+        Invalid: An argument is malformed.
     """
 
     supports_ttl = True
@@ -83,7 +90,15 @@ class MemoryStore(BaseStore):
         self.ttl_config = ttl
 
     async def memory(self, namespace: tuple[str, ...], key: str) -> Memory | None:
-        """The memory behind an item. With its id, `app.memory` holds it and reads its versions."""
+        """Finds the memory behind an item, so that `app.memory` can hold it or read its versions.
+
+        Args:
+            namespace: The item's namespace.
+            key: Its key.
+
+        Returns:
+            The memory, or `None` if there is no such item.
+        """
         _check(GetOp(namespace, key))
         place = self._place(namespace, key)
         filed = await self._app._session.query(partial(filing.find, place=place))

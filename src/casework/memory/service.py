@@ -84,10 +84,32 @@ class Memories:
         by: str | None = None,
         at: datetime | None = None,
     ) -> Memory:
-        """Writes a new memory, or the next version of `id`.
+        """Writes a new memory, or the next version of one.
 
         It is stored at most as trusted, and at least as sensitive, as each of its sources.
-        `keep_for` is a window that `touch` extends; `expires_at` is an end that nothing moves.
+
+        Args:
+            content: Any JSON value.
+            subject: Whom or what it is about, such as `"customer:42"`.
+            purpose: What it is kept for, such as `"support"`.
+            id: The memory to add a version to, or the id for a new one. Ids outlive erasure, so
+                keep personal data out of them.
+            trust: A `Trust`.
+            sensitivity: A `Sensitivity`.
+            derived_from: Its sources, of the same subject: memories, or `(id, version, digest)`.
+            provenance: Where it came from, as any JSON value.
+            expires_at: An end that nothing moves, as an instant or a duration.
+            keep_for: A window that starts now, and anew at each `touch`.
+            by: Who wrote it.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The version that was written.
+
+        Raises:
+            NotFound: A source does not exist.
+            Forgotten: The id or a source has expired or been erased.
+            Conflict: The id has another subject or purpose.
         """
         tree = codec.encode(content, None, "the content")
         note = writing.Note(
@@ -255,11 +277,26 @@ class Memories:
         return await self._hand_out(_reading("get", id, look, at, version=version))
 
     async def derivatives(self, id: str, *, at: datetime | None = None) -> list[Memory]:
-        """The memories whose current version was derived directly from any version of this one."""
+        """Finds what was made from a memory.
+
+        Args:
+            id: The memory's id.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            The memories whose current version was derived directly from any version of it.
+        """
         return await self._hand_out(_reading("derivatives", id, lineage.derivatives, at))
 
     async def ids(self, subject: str) -> list[str]:
-        """All of a subject's ids, under every purpose, expired ones that are still stored too."""
+        """Lists all that is stored about a subject.
+
+        Args:
+            subject: Whom or what they are about.
+
+        Returns:
+            The ids under every purpose, also of expired memories that are still stored.
+        """
         check_name(subject, "the subject")
         return await self._session.read(
             Operation(
@@ -271,13 +308,30 @@ class Memories:
         )
 
     async def lineage(self, id: str) -> list[Derivation]:
-        """The links that lead to this memory and away from it, through forgotten ones too."""
+        """Traces where a memory came from, and what was made from it.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            The links that lead to it and away from it, through forgotten memories too.
+
+        Raises:
+            NotFound: There is no such memory.
+        """
         return await self._session.read(
             _on_memory("lineage", id, lambda tx, scope: lineage.describe(tx, scope.tenant, id))
         )
 
     async def readers(self, id: str) -> list[str]:
-        """The runs that wrote or read any version, through `ctx` or inside a call."""
+        """Finds the runs that may hold a copy of a memory.
+
+        Args:
+            id: The memory's id.
+
+        Returns:
+            The ids of those that wrote or read any version, through `ctx` or inside a call.
+        """
 
         def work(tx: Transaction, scope: Scope) -> list[str]:
             return sorted({run_id for _, run_id, _ in references.readers(tx, scope.tenant, [id])})
@@ -285,7 +339,15 @@ class Memories:
         return await self._session.read(_on_memory("readers", id, work))
 
     async def touch(self, ids: Iterable[str], *, at: datetime | None = None) -> int:
-        """Starts these memories' windows anew, and returns how many of them now end later."""
+        """Starts the `keep_for` windows of some memories anew.
+
+        Args:
+            ids: Their ids.
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            How many of them now end later.
+        """
         listed = list(check_names(ids, "ids"))
         work = partial(writing.touch, ids=listed)
         return await self._session.write(
@@ -293,7 +355,19 @@ class Memories:
         )
 
     async def preview(self, id: str, *, cascade: bool = False, runs: bool = False) -> Erased:
-        """What `forget` would erase now. Raises `OnHold` as it would."""
+        """Shows what `forget` would erase now, and changes nothing.
+
+        Args:
+            id: The memory's id.
+            cascade: Also erases all that was derived from it, to any depth.
+            runs: Also erases the payloads of the runs that wrote or read what goes.
+
+        Returns:
+            The ids of all that would lose its content.
+
+        Raises:
+            OnHold: A legal hold would block the erasure.
+        """
         check_switches(cascade=cascade, runs=runs)
 
         def work(tx: Transaction, scope: Scope) -> Erased:
@@ -314,9 +388,21 @@ class Memories:
         by: str | None = None,
         reason: str | None = None,
     ) -> Erasure:
-        """Erases every version, for good. With `cascade`, also all that absorbed any of them.
+        """Erases every version of a memory, for good.
 
-        With `runs`, also the payloads of the runs that wrote or read them, which must have ended.
+        Args:
+            id: The memory's id.
+            cascade: Also erases all that was derived from it, to any depth.
+            runs: Also erases the payloads of the runs that wrote or read what goes.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
         check_switches(cascade=cascade)
         identity = {"id": check_name(id, "the memory's id"), "cascade": cascade}
@@ -326,7 +412,21 @@ class Memories:
     async def forget_subject(
         self, subject: str, *, runs: bool = False, by: str | None = None, reason: str | None = None
     ) -> Erasure:
-        """Erases all of a subject's memories, under every purpose."""
+        """Erases all of a subject's memories, under every purpose.
+
+        Args:
+            subject: Whom or what they are about.
+            runs: Also erases the payloads of the runs that wrote or read what goes.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
+        """
         identity = {"about": codec.digest(check_name(subject, "the subject"))}
         gather = partial(Plan.add_memories_of, subject=subject)
         return await self._erase(
@@ -354,13 +454,38 @@ class Memories:
         return await receipts.scrubbed(self._session, await self._session.write(operation))
 
     async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
-        """Blocks every way of erasing it. False if it was held already; that hold stands."""
+        """Places a legal hold, which blocks every way of erasing the memory.
+
+        Args:
+            id: The memory's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why it must be kept. It is required.
+
+        Returns:
+            False if it was held already. That hold stands.
+
+        Raises:
+            NotFound: There is no such memory.
+            Forgotten: It has been erased.
+        """
         return await self._change_hold("hold", id, check_hold(by, reason), holds.place)
 
     async def release_hold(
         self, id: str, *, by: str | None = None, reason: str | None = None
     ) -> bool:
-        """Whether it was held."""
+        """Lifts the memory's legal hold.
+
+        Args:
+            id: The memory's id.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            Whether it was held.
+
+        Raises:
+            NotFound: There is no such memory.
+        """
         return await self._change_hold("release_hold", id, Account.of(by, reason), holds.lift)
 
     async def _change_hold(
@@ -377,7 +502,14 @@ class Memories:
         return await self._session.write(_on_memory(name, id, work))
 
     async def sweep(self, *, at: datetime | None = None) -> MemorySweep:
-        """Forgets expired memories, but not held ones, nor those that a live run needs."""
+        """Forgets expired memories, but not held ones, nor those that a live run needs.
+
+        Args:
+            at: The instant to take as now, in place of the clock's.
+
+        Returns:
+            What this sweep did. Workers sweep by themselves.
+        """
         swept = await self._expire(at)
         if swept.forgotten and isinstance(self._session, Direct):
             await receipts.scrub(self._session.database)
