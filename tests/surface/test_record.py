@@ -5,11 +5,13 @@ import typer
 
 import casework
 
-from support import surface
-from support.surface import DOORS, FOLDER, commands, library, routes
+from support import cli_reference, surface
+from support.surface import DOORS, FOLDER, commands, library, printed, routes
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize(
+    "door", [pytest.param(door, marks=[pytest.mark.slow] * (door == "json")) for door in DOORS]
+)
 def test_what_was_released_is_still_there_and_what_is_public_is_recorded(door):
     surface.check(FOLDER / f"{door}.txt", DOORS[door]())
 
@@ -33,7 +35,7 @@ def released(tmp_path):
             return str(failure.value)
 
         (record := tmp_path / "record.txt").touch()
-        surface.extend(record, lines())
+        surface.update(record, lines(), changelog="")
         surface.check(record, lines())
         return complaint
 
@@ -68,7 +70,7 @@ def test_a_removed_flag_is_caught(released):
     top.command("verify")(verify)
     complaint = released(lambda: commands.lines(top))
     top.registered_commands[-1].callback = lambda run: None
-    assert complaint().endswith("Put them back:\n  casework verify: --deep/--no-deep")
+    assert complaint().endswith("make surface\n  casework verify: --deep/--no-deep")
 
 
 def test_a_body_field_that_becomes_required_is_caught(released):
@@ -78,10 +80,48 @@ def test_a_body_field_that_becomes_required_is_caught(released):
     description = {"components": {"schemas": {"Problem": {}}}, "paths": {"/p": {"post": operation}}}
     complaint = released(lambda: routes.lines(description))
     body["required"] = ["reason"]
-    assert complaint().endswith("Put them back:\n  POST /p: body is object")
+    assert complaint().endswith("make surface\n  POST /p: body is object")
 
 
-def test_recording_never_removes_a_line(tmp_path):
-    (record := tmp_path / "record.txt").write_text("gone\nkept\n")
-    assert surface.extend(record, ["kept", "added"]) == ["added"]
-    assert record.read_text() == "added\ngone\nkept\n"
+def test_every_command_is_run_for_the_keys_of_its_json():
+    known = {each.command_path.removeprefix("casework ") for each in cli_reference.commands()}
+    assert {command for command, _, _ in printed.stops()} == known - printed.NO_ANSWER
+
+
+def test_keys_are_recorded_at_every_depth_but_not_within_users_data():
+    answer = {"items": [{"id": 1, "result": {"theirs": 1}}], "next": None}
+    assert set(printed.keys([answer])) == {"items", "items[].id", "items[].result", "next"}
+
+
+CHANGELOG = """\
+# Changelog
+
+## Unreleased
+
+- `inbox.claim` keeps an id for longer.
+  **Upgrade:** pass `keep_for`.
+- `casework runs repair` and `POST /v1/runs/{id}/repair` ask for more. **Upgrade:** give it.
+- `runs.detach` is gone, with no word on what to do.
+
+## 0.1.0
+
+- `runs.pause` has changed. **Upgrade:** look.
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "removed"),
+    [
+        ("App.inbox.claim: keep_for=660.0", True),
+        ("casework runs repair RUN VERDICT --reason VALUE", True),
+        ("casework runs repair --json: status", True),
+        ("POST /v1/runs/{id}/repair: body is object", True),
+        ("App.runs.detach(id) -> Run, async", False),
+        ("App.runs.pause: by=None", False),
+        ("Claim.id: str", False),
+    ],
+)
+def test_a_line_is_removed_only_along_with_an_upgrade_step_that_names_it(tmp_path, line, removed):
+    (record := tmp_path / "record.txt").write_text(f"kept\n{line}\n")
+    surface.update(record, ["kept", "added"], CHANGELOG)
+    assert surface.read(record) == {"added", "kept"} | (set() if removed else {line})

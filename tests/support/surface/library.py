@@ -83,10 +83,16 @@ def _is_ours(cls):
     return isinstance(cls, type) and cls.__module__.startswith("casework.")
 
 
-def _members(path, cls):
+def own_names(cls):
     """What a base class of another library declares is that library's to change."""
     ours = [each for each in cls.__mro__ if _is_ours(each)]
     theirs = {name for each in cls.__mro__ if each not in ours for name in _declared(each)}
+    names = {name for each in ours for name in (*_declared(each), *_set_on_self(each))}
+    return sorted(name for name in names - theirs if not name.startswith("_"))
+
+
+def _members(path, cls):
+    ours = [each for each in cls.__mro__ if _is_ours(each)]
     hints = {
         name: (each, hint)
         for each in reversed(ours)
@@ -95,10 +101,7 @@ def _members(path, cls):
     for protocol, method in (("async with", "__aenter__"), ("bool()", "__bool__")):
         if any(method in vars(each) for each in ours):
             yield f"{path} defines {protocol}"
-    names = {name for each in ours for name in (*_declared(each), *_set_on_self(each))}
-    for name in sorted(names - theirs):
-        if name.startswith("_"):
-            continue
+    for name in own_names(cls):
         member = inspect.getattr_static(cls, name, _EMPTY)
         getter = getattr(member, "fget", None) or getattr(member, "func", None)
         if getter:
