@@ -9,13 +9,22 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from casework.batches.service import Batches
-from casework.clock import Clock, Duration, from_datetime, from_duration, system_clock, to_datetime
+from casework.clock import (
+    Clock,
+    Duration,
+    SimulatedClock,
+    from_datetime,
+    from_duration,
+    system_clock,
+    to_datetime,
+)
 from casework.db import Database, Transaction
 from casework.deadlines.service import Deadlines
 from casework.decorators import Decorators
 from casework.engine import checking, running
 from casework.engine.checking import CheckReport
 from casework.engine.context import Context
+from casework.engine.guard import io
 from casework.engine.loop import running_run_loop
 from casework.engine.registry import Registry
 from casework.engine.worker import Chore, Worker
@@ -105,6 +114,8 @@ class App(Decorators):
         self._core = _Core(url, system_clock, check_optional_name(identity, "the identity"))
         if clock is not None:
             self._core.clock = lambda: from_datetime(clock(), "the time from the app's clock")
+        if getattr(clock, "_is_simulated", False):  # casework's own tests, and its conformance kit
+            self._core.clock = SimulatedClock(self._core.clock)
 
     def _use(self, url: str) -> None:
         """Points the app at another database. The command line does so for `--db`."""
@@ -129,10 +140,8 @@ class App(Decorators):
 
     def _acting_tenant(self) -> str:
         if running_run_loop():
-            raise Invalid(
-                "workflow code cannot use app, which would act again in every replay:"
-                " use ctx (such as ctx.events or ctx.child), or move this into a step"
-            )
+            advice = "use ctx (such as ctx.events or ctx.child), or move this into a step"
+            raise io.refuse("uses app", advice)
         return self.tenant
 
     def _calling_run(self) -> str | None:

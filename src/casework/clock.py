@@ -24,6 +24,16 @@ def system_clock() -> int:
     return time.time_ns() // 1000
 
 
+class SimulatedClock:
+    """A test's. Its jumps stand for time that has passed, which those of other clocks do not."""
+
+    def __init__(self, read: Clock) -> None:
+        self._read = read
+
+    def __call__(self) -> int:
+        return self._read()
+
+
 def from_datetime(instant: datetime, what: str) -> int:
     if not isinstance(instant, datetime):
         raise Invalid(f"{what} must be a datetime, not {type(instant).__name__}")

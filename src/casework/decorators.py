@@ -7,7 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
-from casework.clock import LONGEST, Duration, from_duration
+from casework.clock import LONGEST, SECOND, Duration, from_duration
 from casework.engine.context import Context
 from casework.engine.definitions import (
     CallDefinition,
@@ -18,6 +18,8 @@ from casework.engine.definitions import (
     WorkflowDefinition,
     exception_classes,
 )
+from casework.engine.guard.scan import CallSite
+from casework.engine.instance import Instance
 from casework.engine.loop import running_run_loop
 from casework.engine.operations import Observation, OperationDefinition
 from casework.engine.permissions import Approval, Locks
@@ -40,6 +42,8 @@ Workflow = TypeVar(
 Check = Callable[..., Landed[Any] | NotLanded | Awaitable[Landed[Any] | NotLanded]]
 
 _MAX_RETRIES = 1_000_000
+# Providers such as Stripe may drop a key after a day.
+_USUAL_KEY_LIFE = 23 * 3600 * SECOND
 
 
 class CallDecorator(Protocol):
@@ -64,7 +68,7 @@ class OperationDecorator(Protocol):
 class EffectOptions(TypedDict, total=False):
     check: Check | None
     settle: Duration
-    idempotent: bool | Duration
+    idempotent: bool | Duration | Literal["always"]
     on_doubt: Literal["repair", "raise"]
     fails_on: Exceptions
     retry_on: Exceptions
@@ -172,7 +176,8 @@ class Decorators:
             settle: How long a request may take to show up there, 30 seconds by default. An earlier
                 `NotLanded()` does not count.
             idempotent: Whether the provider drops a repeat that has the same `current_call().key`,
-                or for how long it does.
+                or for how long it does. `True` trusts the key for 23 hours. `"always"` says that a
+                repeat is harmless for ever, as with a PUT or a DELETE.
             on_doubt: What doubt that nothing settles leads to: `"repair"` (the default) stops the
                 run for a person, and `"raise"` gives the workflow `InDoubt`.
             fails_on: Exceptions that are a final no, such as a decline. The workflow gets them.
@@ -344,7 +349,7 @@ def _effect(
     *,
     check: Check | None = None,
     settle: Duration = 30,
-    idempotent: bool | Duration = False,
+    idempotent: bool | Duration | Literal["always"] = False,
     on_doubt: Literal["repair", "raise"] = "repair",
     fails_on: Exceptions = (),
     retry_on: Exceptions = (),
@@ -360,7 +365,10 @@ def _effect(
     if timeout is None:
         raise Invalid("an effect needs a timeout: it bounds how late a request can land")
     if isinstance(idempotent, bool):
-        idempotent_for = LONGEST if idempotent else 0
+        idempotent_for = _USUAL_KEY_LIFE if idempotent else 0
+    elif isinstance(idempotent, str):
+        check_choice(idempotent, ("always",), "idempotent")
+        idempotent_for = LONGEST
     else:
         idempotent_for = from_duration(idempotent, "idempotent")
     return {
@@ -411,5 +419,32 @@ def _callable(definition: CallDefinition) -> Callable[..., Any]:
         result = await asyncio.to_thread(definition.body, *args, **kwargs)
         return await result if inspect.isawaitable(result) else result
 
-    vars(call)["_casework_name"] = definition.name
-    return call
+    decorated = call if definition.kind is CallKind.STEP else _noticing(call, definition.name)
+    vars(decorated).update(_casework_name=definition.name, __wrapped__=definition.function)
+    return decorated
+
+
+def _noticing(call: Callable[..., Coroutine[Any, Any, Any]], name: str) -> Callable[..., Any]:
+    """Has the run remember a call until it has been awaited, so that it can tell if it never is."""
+
+    async def awaited(site: CallSite, run: Instance, args: Any, kwargs: Any) -> Any:
+        try:
+            return await call(*args, **kwargs)
+        finally:
+            del run.unawaited[site]
+
+    @functools.wraps(call)
+    def notice(*args: Any, **kwargs: Any) -> Any:
+        if (loop := running_run_loop()) is None:
+            return call(*args, **kwargs)
+        caller = sys._getframe(1)
+        site = CallSite(name, caller.f_code.co_filename, caller.f_lineno)
+        loop.host.unawaited[site] = coroutine = awaited(site, loop.host, args, kwargs)
+        return coroutine
+
+    if sys.version_info >= (3, 12):
+        return inspect.markcoroutinefunction(notice)
+    marked: Any = notice
+    flags = marked.__code__.co_flags | inspect.CO_COROUTINE
+    marked.__code__ = marked.__code__.replace(co_flags=flags)
+    return notice

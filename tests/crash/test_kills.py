@@ -68,13 +68,16 @@ async def test_an_idempotent_effect_is_offered_again_at_once_with_the_same_key(
     assert first.pid != second.pid
 
 
+@pytest.mark.parametrize("workflow", ["checked", "spawning"])
 async def test_not_landed_counts_only_once_a_dead_workers_request_has_had_time_to_land(
-    app, db, world, killed_at
+    app, db, world, killed_at, workflow
 ):
-    run = await killed_at("sending", "checked")
+    run = await killed_at("sending", workflow)
     world.clock.advance(hours=1)  # the wait runs from the death, not from the attempt's start
     # PostgreSQL cannot tell death from silence, and a silent worker may still be sending.
-    wait = timedelta(seconds=SETTLE + TIMEOUT if is_postgres(db) else SETTLE)
+    # So may a process that the dead worker had started.
+    may_still_send = is_postgres(db) or workflow == "spawning"
+    wait = timedelta(seconds=SETTLE + TIMEOUT if may_still_send else SETTLE)
     settled_at = world.clock() + wait
     async with app.worker():
         await world.sees("checked")

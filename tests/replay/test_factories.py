@@ -261,3 +261,26 @@ async def test_an_event_that_was_taken_in_format_1_may_be_passed_on_day_after_da
     await app.events.send("ordered", None, {"number": "A-1"})
     await finish(app, fulfil)
     assert shop.today == date(2030, 1, 3)
+
+
+async def test_a_repaired_results_defaults_are_drawn_once(app, db, clock, rebuilt, order_class):
+    @app.effect
+    async def place() -> order_class:
+        raise RuntimeError
+
+    @app.effect
+    async def reserve(id: UUID) -> UUID:
+        return id
+
+    @app.workflow
+    async def fulfil(ctx) -> bool:
+        order = await place()
+        return await reserve(order.id) == order.id
+
+    async with app.worker(), App(db, clock=clock) as operator:
+        run = await app.start(fulfil)
+        assert isinstance(await outcome(run), NeedsRepair)
+        await operator.runs.repair(
+            run.id, "succeeded", by="ann", reason="seen", result={"number": "A-1"}
+        )
+        assert await outcome(run) is True

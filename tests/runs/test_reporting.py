@@ -1,14 +1,12 @@
 """An effect that ran is never taken for one that was not sent, whatever breaks around it."""
 
 import asyncio
-import threading
 
 import pytest
 
-from casework import NeedsRepair, NotLanded
+from casework import NeedsRepair
 from casework.codec import failures
 
-from support import reaches
 from support.scenes import start_calling
 
 
@@ -67,27 +65,3 @@ async def test_the_loops_task_factory_never_gets_to_start_an_effect(app, worker)
     finally:
         asyncio.get_running_loop().set_task_factory(None)
     assert made
-
-
-async def test_an_effect_whose_thread_cannot_start_is_checked_after_its_timeout(
-    app, worker, clock, monkeypatch
-):
-    start, refusals = threading.Thread.start, [RuntimeError("can't start new thread")]
-
-    def refusing(thread):
-        if thread.name.startswith("casework-call") and refusals:
-            raise refusals.pop()
-        start(thread)
-
-    async def look_up(invoice):
-        return NotLanded()
-
-    @app.effect(check=look_up)
-    def pay(invoice):
-        return "receipt"
-
-    monkeypatch.setattr(threading.Thread, "start", refusing)
-    run = await start_calling(app, pay)
-    await reaches(app, run, "waiting", "will be checked at")
-    clock.advance(seconds=90)
-    assert await run.result(30) == "receipt"

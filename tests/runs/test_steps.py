@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from casework import Invalid, RunFailed, TimedOut, current_call
+from casework import Invalid, NeedsRepair, RunFailed, TimedOut, current_call
 
 from support import PATIENCE, reaches
 from support.scenes import Busy, Gate, only_call, rests, scripted, start_calling
@@ -186,16 +186,15 @@ async def test_in_workflow_code_the_app_refuses_and_points_to_ctx(app, worker):
     ]
 
     @app.workflow
-    async def misuse(ctx):
-        await ctx.wait_for("go")
-        for use in uses:
-            with pytest.raises(Invalid, match="use ctx"):
-                await use(ctx)
-        return "all refused"
+    async def misuse(ctx, number):
+        await ctx.wait_for("go", {"number": str(number)})
+        await uses[number](ctx)
 
-    run = await app.start(misuse)
-    await app.events.send("go")
-    assert await run.result() == "all refused"
+    for number in range(len(uses)):
+        run = await app.start(misuse, number)
+        await app.events.send("go", {"number": str(number)})
+        with pytest.raises(NeedsRepair, match=r"uses app.*use ctx"):
+            await run.result()
 
 
 async def test_ctx_is_refused_inside_a_call(app, worker):

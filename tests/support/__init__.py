@@ -18,6 +18,8 @@ PYTHONPATH = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("
 class Clock:
     """Stands still until it is moved."""
 
+    _is_simulated = True
+
     def __init__(self):
         self.now = datetime(2030, 1, 7, 9, 0, tzinfo=UTC)
 

@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 
 from casework import Landed, NotLanded, current_call
 
@@ -35,12 +37,17 @@ def define(app, world):
         world.note("offered", invoice, current_call().key)
         return f"receipt for {invoice}" if has_landed() else await transfer(invoice)
 
+    def transfer_by_a_command(invoice: str) -> str:
+        subprocess.run([sys.executable, "-c", ""], check=True)
+        return transfer_in_a_thread(invoice)
+
     # No retries, so that a crash which used one up would show.
     options = {"retries": 0, "timeout": TIMEOUT}
     pay = app.effect(transfer, name="pay", **options)
     checked = {"check": look_up, "settle": SETTLE, **options}
     pay_checked = app.effect(transfer, name="pay_checked", **checked)
     pay_in_a_thread = app.effect(transfer_in_a_thread, name="pay_in_a_thread", **checked)
+    pay_by_a_command = app.effect(transfer_by_a_command, name="pay_by_a_command", **checked)
     pay_idempotent = app.effect(transfer_once_a_key, name="pay_again", idempotent=True, **options)
 
     @app.step
@@ -58,6 +65,7 @@ def define(app, world):
     pay_and_archive("unchecked", pay)
     pay_and_archive("checked", pay_checked)
     pay_and_archive("threaded", pay_in_a_thread)
+    pay_and_archive("spawning", pay_by_a_command)
     pay_and_archive("idempotent", pay_idempotent)
 
     @app.workflow

@@ -4,11 +4,13 @@ import asyncio
 import gzip
 import json
 import socket
+import ssl
 import struct
 import threading
 import urllib.request
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 from support import PATIENCE
 
@@ -169,3 +171,30 @@ CLIENTS = {
         *(_stripe, _boto3, _openai, _anthropic),
     )
 }
+
+
+@contextmanager
+def keeping_alive(scheme, folder):
+    """A server that keeps connections open. Yields its URL, how to trust it, and its requests."""
+    import trustme
+
+    authority, posts = trustme.CA(), []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, timeout = "HTTP/1.1", PATIENCE
+
+        def do_POST(self):
+            posts.append(self.rfile.read(int(self.headers["Content-Length"] or 0)))
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
+
+    authority.cert_pem.write_to_path(path := str(folder / "authority.pem"))
+    trust = SimpleNamespace(path=path, context=ssl.create_default_context(cafile=path))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if scheme == "https":
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            authority.issue_cert("127.0.0.1").configure_cert(context)
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.block_on_close = False
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"{scheme}://127.0.0.1:{server.server_port}", trust, posts
+        server.shutdown()

@@ -3,11 +3,15 @@
 import asyncio
 import random
 from collections import Counter, defaultdict
+from contextlib import contextmanager
 from itertools import pairwise
+
+import pytest
 
 from casework import current_call
 from casework.engine import planner, worker
 from casework.engine.execution import Execution
+from casework.engine.guard.refusals import Guard
 from casework.engine.loop import running_run_loop
 from casework.runs.turns import Overruled
 
@@ -30,6 +34,22 @@ def force_rebuilds(monkeypatch, *, one_at_a_time=True):
     keep_nothing_cached(monkeypatch)
     if one_at_a_time:
         monkeypatch.setattr(planner, "MAX_NEWS_A_TURN", 1)
+
+
+@contextmanager
+def as_format_1():
+    """Runs that begin meanwhile are checked and recorded as they were when format 1 was written."""
+    record = planner.Planner._record
+
+    def without_checks(self, entry):
+        entry.facts.pop("checks", None)
+        if entry.kind != "upgraded":
+            record(self, entry)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planner.Planner, "_record", without_checks)
+        patch.setattr(Guard, "checks_io", property(lambda _: False, lambda *_: None), raising=False)
+        yield
 
 
 def keep_nothing_cached(monkeypatch):

@@ -13,6 +13,8 @@ from support import Clock, until
 class SharedClock:
     """Stands still, for every process, until it is moved."""
 
+    _is_simulated = True
+
     def __init__(self, path):
         self._path = path
         if not path.exists():

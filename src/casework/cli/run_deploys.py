@@ -21,7 +21,8 @@ async def check(
     """Try an app's code on the live runs, before a deploy.
 
     It replays those of all tenants, makes no call and writes nothing. The exit status is 1 if one
-    would be stranded. A pipe gets the tenant, id, workflow and reason of each.
+    would be stranded, or if a workflow's new runs would be refused. A pipe gets the tenant, id,
+    workflow and reason of each stranded run.
     """
     apps.bare(cli.app._database.url, must_exist=True)  # a mistyped path would pass any code
     if cli.tenant is not None:
@@ -36,8 +37,10 @@ async def check(
             cli.out.table(rows, header=["tenant", "id", "workflow", "reason"])
         for workflow, count in sorted(report.foreign.items()):
             note(f"Not checked: {count:,} live run(s) of {workflow}, which this app does not have.")
+        for workflow, reason in sorted(report.refused.items()):
+            note(f"New runs of {workflow} would be refused: {reason}")
         note(f"{report.checked:,} live run(s) checked: {len(report.stranded):,} would be stranded.")
-    if report.stranded or (strict and report.foreign):
+    if not report or (strict and report.foreign):
         raise typer.Exit(1)
 
 

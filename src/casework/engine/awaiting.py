@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from inspect import CO_COROUTINE
 from types import FrameType
 from typing import Any
 
@@ -51,9 +51,13 @@ def maker() -> tuple[FrameType | None, bool]:
     whether the future is handed to workflow code rather than being a library's own.
     """
     frame = sys._getframe(2)
-    module, function = frame.f_globals.get("__name__", ""), frame.f_code.co_name
+    module, function = _name_of(frame)
     handed_out = function == "shield" or not module.startswith(("asyncio.", "anyio."))
     return frame if (module, function) in _AWAIT_TASKS else None, handed_out
+
+
+def _name_of(frame: FrameType) -> tuple[str, str]:
+    return frame.f_globals.get("__name__", ""), frame.f_code.co_name
 
 
 def _unfinished(future: Future) -> list[Future]:
@@ -78,8 +82,11 @@ def suspend_callbacks(future: Future) -> Callable[[], None]:
 def called_by_wait_for() -> bool:
     """For `create_task`: Python 3.11's `wait_for` makes a task where later versions make none."""
     if sys.version_info < (3, 12):
-        with suppress(ValueError):  # a shallow stack
-            return sys._getframe(4).f_code is asyncio.wait_for.__code__
+        # By name and not by depth or identity, which a monitoring library's wrappers change.
+        frame: FrameType | None = sys._getframe(2)
+        while frame and not frame.f_code.co_flags & CO_COROUTINE:
+            frame = frame.f_back
+        return frame is not None and _name_of(frame) == ("asyncio.tasks", "wait_for")
     return False
 
 

@@ -8,7 +8,9 @@ from functools import partial
 from casework import codec
 from casework.codec.urls import masked
 from casework.db import Database, Transaction
-from casework.engine import guard
+from casework.engine.context import Context
+from casework.engine.guard import io
+from casework.engine.guard.refusals import CannotReplay
 from casework.engine.loading import Loaded, load_all
 from casework.engine.registry import Registry
 from casework.engine.replica import Replica
@@ -36,20 +38,22 @@ class Stranded:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """What `app.check` found. It is true if no run is stranded.
+    """What `app.check` found. It is true if no run is stranded or would be refused.
 
     Attributes:
         checked: How many live runs were checked.
         stranded: Those that this code could not carry on.
         foreign: For each workflow that this app lacks, how many live runs it has.
+        refused: For each workflow whose new runs would be refused before their first call, why.
     """
 
     checked: int
     stranded: tuple[Stranded, ...]
     foreign: dict[str, int]
+    refused: dict[str, str]
 
     def __bool__(self) -> bool:
-        return not self.stranded
+        return not (self.stranded or self.refused)
 
 
 def _next_tenant(tx: Transaction, after: str) -> str | None:
@@ -103,7 +107,7 @@ def _load(tx: Transaction, key: tuple[str, str], registry: Registry) -> RunRow |
 def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | None]) -> None:
     """From a plain callback, since a run's loop cannot be drained inside a task."""
     try:
-        replica = Replica(loaded.row, registry, loaded.records[0])
+        replica = Replica(loaded.row, registry, loaded.records[0], strict=True)
         try:
             replica.replay(loaded.records)
             problem = replica.problem or replica.instance.misfit()
@@ -118,7 +122,7 @@ def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | Non
 async def check(
     database: Database, registry: Registry, progress: Callable[[int, int], None]
 ) -> CheckReport:
-    guard.install()
+    io.install()
     loop = asyncio.get_running_loop()
     checked, stranded, foreign = 0, [], dict[str, int]()
     keys = await database.read(_live_runs)
@@ -144,4 +148,15 @@ async def check(
         checked += 1
         if reason:
             stranded.append(Stranded(found.tenant, found.id, found.workflow, reason))
-    return CheckReport(checked, tuple(stranded), foreign)
+    return CheckReport(checked, tuple(stranded), foreign, _refused(registry))
+
+
+def _refused(registry: Registry) -> dict[str, str]:
+    refused = {}
+    for queue, workflow in registry.workflows.items():
+        try:
+            if registry.has(workflow.name) and registry.workflow(workflow.name).queue == queue:
+                workflow.must_be_watched(Context)
+        except CannotReplay as refusal:
+            refused[workflow.name] = refusal.problem
+    return refused

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from casework.clock import Duration, from_datetime, from_duration, to_datetime
 from casework.deadlines.records import Deadline
 from casework.deadlines.service import Deadlines, check_deadline
 from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
+from casework.engine.guard import refusals
 from casework.engine.instance import Instance, Restarting
 from casework.engine.loop import running_run_loop
 from casework.engine.requests import ChildRequest, GraphRequest, TimerRequest, WaitRequest
@@ -103,6 +105,17 @@ class Context:
     def patched(self, name: str) -> bool:
         """False in a run that passed this point before the change called `name` was deployed."""
         return self._instance.patched(check_name(name, "the patch's name"))
+
+    def unchecked(self) -> AbstractContextManager[None]:
+        """Lets the code in a `with` block do blocking I/O, or read the clock, without a refusal.
+
+        The block runs again in every replay, so use it only for what may happen many times and
+        decides nothing, such as sending a metric.
+
+        Returns:
+            A context manager.
+        """
+        return refusals.unchecked()
 
     async def sleep(self, duration_or_instant: Duration | datetime, /) -> None:
         """Waits without holding a worker."""

@@ -13,6 +13,7 @@ from casework import codec
 from casework.cases.store import Matter
 from casework.codec.storable import never_stored
 from casework.engine import transport
+from casework.engine.guard import scan
 from casework.engine.permissions import Approval, Locks
 from casework.engine.sites import Site
 from casework.errors import Invalid
@@ -80,6 +81,12 @@ class Definition:
         """Whether this is the other one defined again, as when a notebook's cell is run again."""
         names = {getattr(each.function, "__qualname__", None) for each in (self, other)}
         return bool(len(names) == 1 and self.site and other.site and self.site.repeats(other.site))
+
+    @cached_property
+    def package(self) -> str:
+        """The application's top package, by which its code is told from that of libraries."""
+        function = inspect.unwrap(getattr(self.function, "func", self.function))
+        return str(getattr(function, "__module__", "")).partition(".")[0]
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -274,6 +281,7 @@ class WorkflowDefinition(Definition):
     version: str | None = None
     concurrency: int | None = None
     parameter: inspect.Parameter | None = field(init=False)
+    _watched: bool | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         parameters = list(self.signature.parameters.values())
@@ -295,6 +303,12 @@ class WorkflowDefinition(Definition):
     @cached_property
     def queue(self) -> str:
         return queue_of(self.name, self.version)
+
+    def must_be_watched(self, context: type) -> bool:
+        """Reads its code, and raises `CannotReplay` if that is sure to go wrong."""
+        if self._watched is None:
+            self._watched = scan.must_be_watched(self.function, context, self.package)
+        return self._watched
 
     def launch(self, value: Any, limits: Limits | None = None) -> Launch:
         if self.is_wrapped:

@@ -12,6 +12,7 @@ from casework.clock import SECOND
 from casework.db import Database, Transaction
 from casework.engine import attempts, loading, reporting
 from casework.engine.attempts import Bench, Check, EffectAttempt, Finding, Job
+from casework.engine.guard.refusals import CannotReplay
 from casework.engine.loading import Loaded
 from casework.engine.patience import persistently
 from casework.engine.planner import Planner
@@ -35,6 +36,8 @@ from casework.runs.turns import End, Overruled, Parking, Receipt
 
 logger = logging.getLogger("casework.worker")
 
+Audit = Callable[[Replica, turns.Turn], Parking | None]
+
 
 @dataclass(frozen=True)
 class Host:
@@ -50,6 +53,9 @@ class Host:
     spawn: Callable[[Coroutine[Any, Any, None]], None]
     #: Told when a tenure ends, with a replica that is worth keeping for a moment.
     left: Callable[["Execution", Replica | None], None]
+    #: For the test harness: whether to watch all code, and what may overrule how a run is left.
+    strict: bool
+    audit: Audit | None
 
 
 class Execution:
@@ -108,7 +114,7 @@ class Execution:
     def _replay(self, loaded: Loaded) -> None:
         row, records, mail = loaded
         if self._replica is None:
-            self._replica = Replica(row, self._host.registry, records[0])
+            self._replica = Replica(row, self._host.registry, records[0], strict=self._host.strict)
         elif not self._replica.can_take(row, records):
             raise Overruled
         self._replica.replay(records)
@@ -157,6 +163,8 @@ class Execution:
             host.bench.clock(), may_start=not self._held_back, handing_back=host.stopping()
         )
         turn = plan.turn
+        if host.audit and turn.leave and (parking := host.audit(self._replica, turn)):
+            turn.leave, self._replica.problem = parking, CannotReplay(parking.problem or "")
         if plan.preparations or self._preparations:
             self._keep_preparing(plan.preparations)
         turn.moves_run = bool(turn.leave or self._must_commit or self._standing != turn.standing)
@@ -392,7 +400,13 @@ class Execution:
         self._host.left(self, self._replica)
         self._replica = self._planner = None
         self.stop_jobs(effects=False)
+        self.hand_over_effects()
         self._report_late()
+
+    def hand_over_effects(self) -> None:
+        for job in self.desk.jobs:
+            if isinstance(job, EffectAttempt):
+                self._host.bench.stragglers.add(job)
 
     def _drop_replica(self) -> None:
         if self._preparations:

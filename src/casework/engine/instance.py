@@ -2,9 +2,10 @@
 
 import asyncio
 import contextvars
+import inspect
 import logging
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import chain, islice
@@ -14,14 +15,16 @@ from typing import Any
 from casework import codec
 from casework.codec import failures
 from casework.db import Transaction
-from casework.engine import labels, requests
+from casework.engine import awaiting, labels, requests
+from casework.engine.guard import scan, watch
+from casework.engine.guard.refusals import CannotReplay, Guard
 from casework.engine.loop import RunLoop, Spinning
 from casework.engine.registry import Registry
 from casework.engine.requests import Request, TimerRequest
 from casework.engine.tasks import RunFuture, RunTask
 from casework.errors import Invalid
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import MUTATING, Entry
+from casework.journal.entries import MUTATING, Checks, Entry
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow, RunStatus
 from casework.runs import starting
@@ -41,13 +44,6 @@ Identity = tuple[str, str, str]
 Queue = OrderedDict[Request, None]
 
 
-class CannotReplay(Exception):
-    """The code and the journal do not go together. Only `detail` may quote content."""
-
-    def __init__(self, problem: str, detail: str | None = None) -> None:
-        self.problem, self.detail = problem, detail
-
-
 class Restarting(BaseException):
     """Unwinds a workflow that has called `ctx.restart`. `except Exception` lets it pass."""
 
@@ -56,7 +52,10 @@ class Restarting(BaseException):
 
 
 class Instance:
-    def __init__(self, row: RunRow, registry: Registry, start: Entry, ledger: Ledger) -> None:
+    def __init__(
+        self, row: RunRow, registry: Registry, start: Entry, ledger: Ledger, *, strict: bool
+    ) -> None:
+        """If `strict`, it is watched throughout, and no record excuses its I/O."""
         self.run_id, self.tenant, self.case_id = row.id, row.tenant, start.facts.get("case")
         self.workflow = registry.workflows[row.queue]
         self.queue, self.started_by, self.ledger = row.queue, row.started_by, ledger
@@ -64,11 +63,12 @@ class Instance:
         self._start = codec.parse(start.body, f"run {row.id}")
         self._keyed = blake2b(key=bytes.fromhex(self._start["secret"]), digest_size=40)
         seed = int.from_bytes(self.derive("tasks")[:7])
-        self.loop = RunLoop(f"run {row.id}", seed, self._arm, self)  # type: ignore[abstract]
+        self.guard = Guard(row.id, self.workflow.package)
+        self.loop = RunLoop(self.guard, seed, self._arm, self)  # type: ignore[abstract]
+        self._strict = self._watched = strict
         self.replaying = False
         #: Whether nothing that the code does from here on can have been recorded.
         self.on_new_ground = True
-        self.dropped = False
         #: Requests with no record yet, oldest first: those that run a function, and the others.
         self.unstarted_functions: Queue = OrderedDict()
         self.unstarted_others: Queue = OrderedDict()
@@ -79,8 +79,8 @@ class Instance:
         self.unwanted: list[Request] = []
         self.patches: dict[str, bool] = {}
         self.new_patches: list[str] = []
-        #: Set by code that finds it cannot go on in this process.
-        self.refusal: CannotReplay | None = None
+        #: Calls of effects that have been made and not yet awaited, by the place of each.
+        self.unawaited: dict[scan.CallSite, Coroutine[Any, Any, Any]] = {}
         self.notes: list[Entry] = []
         self.on_note: Callable[[Entry], None] | None = None
         self._unmatched: dict[Identity, Queue] = defaultdict(OrderedDict)
@@ -88,6 +88,10 @@ class Instance:
         self._main: RunTask | None = None
         self._made = 0
         self._cancelled = False
+
+    @property
+    def dropped(self) -> bool:
+        return self.guard.dropped
 
     def derive(self, *parts: object) -> bytes:
         keyed = self._keyed.copy()
@@ -153,6 +157,8 @@ class Instance:
             del self._unmatched[request.identity]
 
     def patched(self, name: str) -> bool:
+        if self.guard.refusal:
+            return self.patches.get(name, True)
         if name not in self.patches:
             self.patches[name] = self.on_new_ground
             if self.on_new_ground:
@@ -255,7 +261,9 @@ class Instance:
             return CannotReplay("the run's input no longer fits its annotation", str(misfit))
         return None
 
-    def begin(self, at: int, make_context: Callable[["Instance"], Any]) -> None:
+    def begin(self, at: int, make_context: type[Any]) -> None:
+        if self.ledger.checks is Checks.ALL:
+            self._watched |= self.workflow.must_be_watched(make_context)
         try:
             arguments = self.workflow.arguments(self._start["input"])
         except Invalid as misfit:
@@ -306,19 +314,48 @@ class Instance:
 
     def advance(self, at: int) -> None:
         self.loop.now = max(self.loop.now, at)
+        guard, checks = self.guard, self.ledger.checks
+        guard.checks_io = checks is not Checks.NONE or self.on_new_ground or self._strict
         try:
-            self.loop.drain()
-            while self._main and self._main.done() and not self.loop.tasks:
-                if not self.loop.close_generators():
-                    break
-                self.loop.drain()
+            if self._watched and checks is Checks.ALL:
+                with watch.watching(guard):
+                    self._drain()
+            else:
+                self._drain()
         except Spinning:
-            raise CannotReplay("the workflow loops without ever awaiting a call") from None
-        if self.refusal:
-            raise self.refusal
+            spins = CannotReplay("the workflow loops without ever awaiting a call")
+            guard.refusal = guard.refusal or spins
+        if guard.refusal:
+            self.unwanted.clear()  # the code gave them up on its way out; mended, it may want them
+            raise guard.refusal
 
-    def _wind_down(self, _: asyncio.Future[Any]) -> None:
+    def _drain(self) -> None:
+        self.loop.drain()
+        while self._main and self._main.done() and not self.loop.tasks:
+            if not self.loop.close_generators():
+                break
+            self.loop.drain()
+
+    def _refuse_unawaited(self, main: asyncio.Future[Any]) -> None:
+        """On the way out of a failure, code may well leave calls that it had lined up."""
+        if main.cancelled() or self._cancelled or self.ledger.checks is not Checks.ALL:
+            return
+        if (error := awaiting.unretrieved_error(main)) and not _restart_in(error):
+            return
+        left = {task.get_coro(): task for task in self.loop.tasks}
+        for site, coroutine in self.unawaited.items():
+            if task := left.get(coroutine):
+                unstarted = self.unstarted_functions
+                forgotten = not task.cancelling() and any(r.task is task for r in unstarted)
+            else:
+                forgotten = inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
+            if forgotten:
+                self.guard.refusal = self.guard.refusal or site.never_awaited()
+
+    def _wind_down(self, main: asyncio.Future[Any]) -> None:
         """Like `asyncio.run`, but a task that is already cleaning up is left to finish."""
+        if self.unawaited:
+            self._refuse_unawaited(main)
         for task in list(self.loop.tasks):
             if not task.cancelling():
                 task.cancel()
@@ -368,7 +405,7 @@ class Instance:
 
     def drop(self) -> None:
         """Frees the code's memory without making any call. From a plain callback only."""
-        self.dropped = self.loop.is_silent = True
+        self.guard.dropped = True
         for _ in range(_DROP_PASSES):
             tasks = list(self.loop.tasks)
             if not tasks and not self.loop.close_generators():
@@ -380,6 +417,9 @@ class Instance:
                 task.cancel()
             with suppress(Spinning):
                 self.loop.drain(max_rounds=1000)
+        for coroutine in self.unawaited.values():
+            if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+                coroutine.close()
         if self.loop.tasks:
             _survivors.extend(self.loop.tasks)
             logger.warning(

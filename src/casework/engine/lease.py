@@ -28,6 +28,15 @@ def _lock_path(folder: Path, worker: str) -> Path:
     return folder / f"{worker.rpartition(':')[2]}.lock"
 
 
+def _spawn_mark(folder: Path, worker: str) -> Path:
+    return _lock_path(folder, worker).with_suffix(".spawned")
+
+
+def has_spawned(folder: Path | None, worker: str) -> bool:
+    """Whether one of its effects has started a process, which the worker's death does not end."""
+    return folder is not None and _spawn_mark(folder, worker).exists()
+
+
 def has_died(folder: Path | None, worker: str) -> bool:
     """True only on proof: the worker's lock file is there, and nobody holds it."""
     if folder is None or not _lock_path(folder, worker).exists():
@@ -43,6 +52,8 @@ def forget(folder: Path | None, worker: str) -> None:
     if folder is not None:
         with suppress(OSError):
             _lock_path(folder, worker).unlink()
+        with suppress(OSError):
+            _spawn_mark(folder, worker).unlink()
 
 
 class Lease:
@@ -57,6 +68,7 @@ class Lease:
         self._valid_until = (0.0, 0.0)
         self._last_lapse = float("-inf")
         self._file_lock: Any = None
+        self._clock_offset = 0
         self._stop = threading.Event()
 
     def is_valid(self) -> bool:
@@ -67,12 +79,23 @@ class Lease:
         """After an outage every lease has lapsed, and the others need time to renew theirs."""
         return self.is_valid() and time.monotonic() > self._last_lapse + self._duration / SECOND
 
+    def steady_clock(self) -> int:
+        """Never jumps, and agrees with that of the store's other workers."""
+        return time.monotonic_ns() // 1000 + self._clock_offset
+
+    def note_spawn(self) -> None:
+        if self._file_lock is not None and (folder := self._database.lock_folder):
+            _spawn_mark(folder, self.worker).touch()
+
     def _end_from_now(self) -> tuple[float, float]:
         seconds = self._duration / SECOND
         return time.monotonic() + seconds, time.time() + seconds
 
     async def take(self) -> None:
-        await self._database.read(lambda tx: None)  # a store that is refused gets no lock file
+        # It reads first, so that a store which is refused gets no lock file.
+        offset = await self._database.read(lambda tx: tx.lease_time() - self.steady_clock())
+        if self._database.lock_folder is None:  # its workers are on many machines
+            self._clock_offset = offset
         try:
             if folder := self._database.lock_folder:
                 folder.mkdir(exist_ok=True)

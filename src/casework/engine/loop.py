@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 
 from casework.clock import LONGEST, SECOND
 from casework.engine import awaiting
+from casework.engine.guard import io
+from casework.engine.guard.refusals import Guard, Refused
 from casework.engine.surfacing import Surfacing
 from casework.engine.tasks import Branch, RunFuture, RunTask
-from casework.errors import Invalid
 
 logger = logging.getLogger("casework.worker")
 
@@ -29,13 +30,9 @@ class Spinning(Exception):
     """The ready queue never emptied."""
 
 
-def not_in_a_workflow(what: str) -> Invalid:
-    return Invalid(f"workflow code cannot use {what}, which would not replay: move it into a step")
-
-
 def _refuse(what: str) -> Any:
     def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise not_in_a_workflow(what)
+        raise io.refuse(what)
 
     return refuse
 
@@ -43,12 +40,10 @@ def _refuse(what: str) -> Any:
 class RunLoop(asyncio.AbstractEventLoop):
     """`arm` starts a durable timer of so many microseconds, and returns its future."""
 
-    def __init__(self, name: str, seed: int, arm: Callable[[int], RunFuture], host: Any) -> None:
-        self.name = name
+    def __init__(self, guard: Guard, seed: int, arm: Callable[[int], RunFuture], host: Any) -> None:
+        self.guard = guard
         self.host = host
         self.now = 0
-        #: Set once the run is being dropped, whose cancellations raise errors that mean nothing.
-        self.is_silent = False
         self.surfacing = Surfacing()
         #: Strong references, so that the garbage collector never decides when code runs.
         self.tasks: dict[RunTask, None] = {}
@@ -129,12 +124,12 @@ class RunLoop(asyncio.AbstractEventLoop):
         del self.tasks[task]
         if error := awaiting.unretrieved_error(task):
             self.surfacing.note(error)
-            if self.is_silent:
+            if self.guard.dropped or self.guard.refusal:  # then its errors mean nothing
                 task.exception()
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> RunFuture:  # type: ignore[override]
         if executor is not INLINE:
-            raise not_in_a_workflow("threads")
+            raise io.refuse(io.THREADS)
         future = self.bare_future()
         try:
             future.set_result(func(*args))
@@ -203,8 +198,8 @@ class RunLoop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         # Only the class: asyncio's own message would quote arguments and results.
-        if error := context.get("exception"):
-            logger.warning("%s: nothing handled a %s", self.name, type(error).__name__)
+        if (error := context.get("exception")) and not isinstance(error, Refused):
+            logger.warning("run %s: nothing handled a %s", self.guard.run_id, type(error).__name__)
 
     def close(self) -> None:
         """Lets go of its run, which is then freed at once, and not by the garbage collector."""
@@ -222,16 +217,16 @@ class RunLoop(asyncio.AbstractEventLoop):
     def is_closed(self) -> bool:
         return False
 
-    call_soon_threadsafe = set_default_executor = _refuse("threads")
-    subprocess_exec = subprocess_shell = _refuse("subprocesses")
-    add_signal_handler = remove_signal_handler = _refuse("signals")
-    connect_read_pipe = connect_write_pipe = _refuse("pipes")
-    getaddrinfo = getnameinfo = create_connection = create_server = _refuse("sockets")
-    create_unix_connection = create_unix_server = create_datagram_endpoint = _refuse("sockets")
-    connect_accepted_socket = start_tls = sendfile = sock_sendfile = _refuse("sockets")
-    add_reader = add_writer = remove_reader = remove_writer = _refuse("sockets")
-    sock_recv = sock_recv_into = sock_recvfrom = sock_recvfrom_into = _refuse("sockets")
-    sock_sendall = sock_sendto = sock_connect = sock_accept = _refuse("sockets")
+    call_soon_threadsafe = set_default_executor = _refuse(io.THREADS)
+    subprocess_exec = subprocess_shell = _refuse(io.PROCESSES)
+    add_signal_handler = remove_signal_handler = _refuse("handles a signal")
+    connect_read_pipe = connect_write_pipe = _refuse("uses a pipe")
+    getaddrinfo = getnameinfo = create_connection = create_server = _refuse(io.NETWORK)
+    create_unix_connection = create_unix_server = create_datagram_endpoint = _refuse(io.NETWORK)
+    connect_accepted_socket = start_tls = sendfile = sock_sendfile = _refuse(io.NETWORK)
+    add_reader = add_writer = remove_reader = remove_writer = _refuse(io.NETWORK)
+    sock_recv = sock_recv_into = sock_recvfrom = sock_recvfrom_into = _refuse(io.NETWORK)
+    sock_sendall = sock_sendto = sock_connect = sock_accept = _refuse(io.NETWORK)
 
 
 def _leave_generator(_: AsyncGenerator[Any, Any]) -> None:

@@ -1,7 +1,6 @@
 """A worker's looks at the jobs of operations. No run is loaded or owned for them."""
 
 import asyncio
-import contextvars
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -126,9 +125,10 @@ class Observer:
         async with asyncio.timeout((definition.timeout or 0) / SECOND):
             if inspect.iscoroutinefunction(function):
                 return await function(receipt)
-            result = await asyncio.get_running_loop().run_in_executor(
-                self._bench.threads, contextvars.copy_context().run, function, receipt
-            )
+            thread = await self._bench.threads.start(partial(function, receipt))
+            result, error = await asyncio.wrap_future(thread)
+            if error is not None:
+                raise error
             return await result if inspect.isawaitable(result) else result
 
     def _news(

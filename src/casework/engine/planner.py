@@ -12,7 +12,8 @@ from casework.codec import failures
 from casework.engine import admission, aftermath, policy, requests
 from casework.engine.admission import Admission
 from casework.engine.attempts import Check, EffectAttempt, Finding, Job
-from casework.engine.instance import CannotReplay, Identity
+from casework.engine.guard.refusals import CannotReplay
+from casework.engine.instance import Identity
 from casework.engine.plans import Desk, Plan
 from casework.engine.policy import Do, Move
 from casework.engine.replica import Replica
@@ -20,7 +21,16 @@ from casework.engine.requests import FunctionRequest, Request
 from casework.errors import Invalid, TimedOut
 from casework.journal import ledger
 from casework.journal.calls import CallState
-from casework.journal.entries import FUNCTIONS, MUTATING, CallKind, Entry, Gate, Kind, Verdict
+from casework.journal.entries import (
+    FUNCTIONS,
+    MUTATING,
+    CallKind,
+    Checks,
+    Entry,
+    Gate,
+    Kind,
+    Verdict,
+)
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunStatus
 from casework.names import storable
@@ -61,6 +71,8 @@ class Planner:
         self._plan, self._now = Plan(Turn(self._claim, now)), now
         plan, turn = self._plan, self._plan.turn
         self._follow_code()
+        if self._ledger.checks is Checks.NONE and self._ledger.began and self._replica.runs_code:
+            self._record(Entry(Kind.UPGRADED, now))
         for _ in range(MAX_NEWS_A_TURN):
             if not self._take_news(may_begin=may_start):
                 break
@@ -88,7 +100,7 @@ class Planner:
         elif not state.began and not state.cancelling:
             if not (may_begin and self._open_to_news):
                 return False
-            self._record(Entry(Kind.BEGAN, self._now))
+            self._record(Entry(Kind.BEGAN, self._now, None, {"checks": Checks.ALL}))
         else:
             self._decide()
             if not self._next_news_is_due():
@@ -154,7 +166,7 @@ class Planner:
         request = self._function_request(repair.call or 0)
         if request and repair.facts["verdict"] == Verdict.SUCCEEDED:
             try:
-                request.ruled_result(self._ledger.calls[repair.call or 0], repair)
+                return request.fit_ruling(self._ledger.calls[repair.call or 0], repair)
             except Invalid as misfit:
                 body = codec.parse(repair.body, "a repair") | {"rejected": storable(str(misfit))}
                 return replace(
@@ -185,6 +197,8 @@ class Planner:
                     self._claim.tenant, vars(request).get("wanted_locks", {})
                 )
             self._replica.apply(entry)
+            if self._replica.problem and entry.kind is not Kind.PATCHED:
+                entry.facts["unseen"] = True
             if call:
                 aftermath.add(turn, entry, call, self._ledger.terms)
             self._follow_code()

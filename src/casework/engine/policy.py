@@ -74,13 +74,18 @@ def before_attempt(
 
 def _settle(call: CallState, definition: CallDefinition | None, now: int) -> Move | Entry | None:
     end = call.doubted[-1].end
-    why = _CAUSES[end.facts["cause"] if end else Cause.CRASH]
+    if call.unstorable:
+        why = f"it happened, but {call.unstorable}. Repair it as succeeded, with its result"
+    else:
+        why = _CAUSES[end.facts["cause"] if end else Cause.CRASH]
     if definition is None:
         return _stuck(call, None, now, why)
     if definition.check:
         if call.check_errors <= CHECK_RETRIES:
             return None if call.check_at is None else Move(Do.CHECK, call.check_at)
-        why += ", and its check keeps failing"
+        why += "" if call.unstorable else ", and its check keeps failing"
+    if call.unstorable:
+        return _stuck(call, definition, now, why)
     if call.crashes >= MAX_CRASHES:
         return _stuck(call, definition, now, f"{MAX_CRASHES} workers have died under it")
     first = call.attempts[0].start

@@ -5,7 +5,8 @@ from functools import partial
 
 from casework import tracing
 from casework.engine.context import Context
-from casework.engine.instance import CannotReplay, Instance
+from casework.engine.guard.refusals import CannotReplay
+from casework.engine.instance import Instance
 from casework.engine.policy import Do
 from casework.engine.registry import Registry
 from casework.engine.requests import Request
@@ -19,10 +20,14 @@ from casework.runs.turns import End
 
 
 class Replica:
-    def __init__(self, row: RunRow, registry: Registry, start: Entry) -> None:
+    def __init__(self, row: RunRow, registry: Registry, start: Entry, *, strict: bool) -> None:
         self.ledger = Ledger()
-        self.instance = Instance(row, registry, start, self.ledger)
-        self.workflow, self.started_at = row.workflow, row.created_at
+        self.instance = Instance(row, registry, start, self.ledger, strict=strict)
+        #: As it was when the run was first loaded.
+        self.row = row
+        #: Kept only if `strict`, for the test harness to replay.
+        self.records: list[Entry] = []
+        self._strict = strict
         #: Of the journal that it has taken in.
         self.end = End(0, *chain.START)
         self.problem: CannotReplay | None = None
@@ -80,6 +85,8 @@ class Replica:
 
     def apply(self, entry: Entry, request: Request | None = None) -> None:
         """`request` is the one that a new `called` record was made from."""
+        if self._strict:
+            self.records.append(entry)
         was_forced, ended = self.ledger.forced, self.ledger.apply(entry)
         self.instance.loop.surfacing.position += 1
         if (self.ledger.forced and not was_forced) or entry.kind is Kind.TRUSTED:
@@ -127,6 +134,17 @@ class Replica:
 
 
 def _first_unseen(records: list[Entry]) -> int:
+    """Where the records begin that the code has never got past, so that a patch is new there."""
+    first = len(records)
+    for index in reversed(range(first)):
+        if records[index].kind in (Kind.CALLED, Kind.WITHDRAWN):
+            break
+        if "unseen" in records[index].facts:  # the code was stopped at it, or had been before
+            first = index
+    return _first_data_result(records[:first])
+
+
+def _first_data_result(records: list[Entry]) -> int:
     """Results of calls on casework's own data are committed before the code has seen them."""
     first = len(records)
     while first and records[first - 1].ends_wait:

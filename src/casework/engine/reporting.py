@@ -21,7 +21,7 @@ def _about(replica: Replica, call: CallState | None = None) -> dict[str, str | i
     about: dict[str, str | int | None] = {
         "tenant": run.tenant,
         "run_id": run.run_id,
-        "workflow": replica.workflow,
+        "workflow": replica.row.workflow,
     }
     return about | {"call": call.id, "label": call.made.facts.get("label")} if call else about
 
@@ -61,6 +61,6 @@ def _trace(replica: Replica, entries: list[Entry], ending: Ending | None, now: i
             span.end({"outcome": call.outcome}, failed=failed, at=max(entry.at, call.made.at))
     if ending:
         span = tracing.Span(
-            f"run {replica.workflow}", replica.anchor, _about(replica), replica.started_at
+            f"run {replica.row.workflow}", replica.anchor, _about(replica), replica.row.created_at
         )
         span.end({"outcome": ending.status}, failed=ending.status is RunStatus.FAILED, at=now)

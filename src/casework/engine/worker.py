@@ -6,16 +6,16 @@ import logging
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
-from casework.clock import SECOND, Clock, system_clock
+from casework.clock import SECOND, Clock, SimulatedClock, system_clock
 from casework.db import Database
-from casework.engine import guard, lease
+from casework.engine import lease, offspring, selftest
 from casework.engine.attempts import Bench, start_task
-from casework.engine.execution import Execution, Host
+from casework.engine.execution import Audit, Execution, Host
+from casework.engine.guard import io
 from casework.engine.lease import Lease
 from casework.engine.loading import Loaded, load_all
 from casework.engine.lookout import Lookout
@@ -24,7 +24,9 @@ from casework.engine.outbox import PostOffice
 from casework.engine.registry import Registry
 from casework.engine.replica import Replica
 from casework.engine.rounds import Rounds
+from casework.engine.stragglers import Stragglers
 from casework.engine.sweeps import Sweeper
+from casework.engine.threads import Threads
 from casework.engine.timeouts import Timeouts
 from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.journal import chain
@@ -44,8 +46,6 @@ _LOOKOUT_SECONDS = 1.0
 _CACHE_SECONDS = 1.0
 _MAX_CACHED = 1000
 _LAST_WORDS_SECONDS = 5.0
-# Never reached: a call must not queue for a thread while its timeout runs.
-_MAX_THREADS = 100_000
 
 Chore = Callable[[], Awaitable[object]]
 
@@ -85,15 +85,20 @@ class Worker:
         self._wake = asyncio.Event()
         self._sweeper = Sweeper(database, clock, registry)
         self._does_chores = True  # not for the conformance kit, which must touch no other tenant
+        self._stragglers = Stragglers(database)
+        self._strict = False
+        self._audit: Audit | None = None
         self._died = False  # only ever in a test's simulated crash
 
     async def __aenter__(self) -> Self:
         if self._used:
             raise Invalid("a worker runs once: call app.worker() again for another")
         self._used = True
-        guard.install()
+        io.install()
+        offspring.install()
+        await selftest.require_working_asyncio()
         self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(_MAX_THREADS, "casework-call")
+        self._threads = Threads()
         self._context = contextvars.copy_context()
         if self._does_chores:
             await self._discover()
@@ -131,11 +136,14 @@ class Worker:
         bench = Bench(
             self._loop,
             self._clock,
+            None if isinstance(self._clock, SimulatedClock) else new.steady_clock,
             self._threads,
+            self._stragglers,
             self._timeouts,
             self._context,
             PostOffice(self._database, self._clock, self._loop, self._spawn),
             lambda: new.is_valid() and not self._stopping,
+            new.note_spawn,
         )
         self._host = Host(
             self._database,
@@ -146,6 +154,8 @@ class Worker:
             lambda: self._stopping,
             self._spawn,
             self._left,
+            self._strict,
+            self._audit,
         )
         try:
             await self._advertise()
@@ -293,7 +303,7 @@ class Worker:
                         ownership.dismiss,
                         worker=worker,
                         now=self._clock(),
-                        died=died,
+                        died=died and not lease.has_spawned(folder, worker),
                         if_expired=not died,
                     )
                 )
@@ -338,12 +348,13 @@ class Worker:
         for task in [self._poller, *self._errands]:
             task.cancel()
         for each in list(self._executions):
+            each.hand_over_effects()
             each.abandon()
         for key in list(self._cache):
             self._evict(key)
         self._timeouts.close()
         self._rounds.close()
-        self._threads.shutdown(wait=False)
+        self._threads.close()
         self._lease.close()
         leave = partial(
             ownership.dismiss,

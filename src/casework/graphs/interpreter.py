@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from casework import codec
 from casework.engine.context import Context
 from casework.engine.definitions import WorkflowDefinition
-from casework.engine.instance import CannotReplay
+from casework.engine.guard.refusals import CannotReplay
 from casework.errors import Exhausted, NodeFailed
 from casework.graphs import marks, plans, schemas, trees, values
 from casework.graphs.launching import Needs
@@ -369,7 +369,9 @@ class _Interpreter:
         judging = notes and not self._instance.replaying
         if judging and (unmet := self._needs.unmet(self._instance.registry)):
             problem = f"an edit needs {', '.join(unmet):.300}, which the run's worker does not have"
-            self._instance.refusal = CannotReplay(problem, "resume it, and another will take it")
+            self._instance.guard.refusal = CannotReplay(
+                problem, "resume it, and another will take it"
+            )
             return
         self._count()
         for id, outcome in list(self._outcomes.items()):

@@ -84,6 +84,8 @@ class CallState(Struct, gc=False):
     due: int | None = None
     #: When to ask the check; `None` until an attempt that is still running has returned.
     check_at: int | None = 0
+    #: When "not landed" begins to count, by the steady clock.
+    settled_at: int | None = None
     failures: int = 0
     crashes: int = 0
     check_errors: int = 0
@@ -127,6 +129,12 @@ class CallState(Struct, gc=False):
     @property
     def doubted(self) -> list[AttemptState]:
         return [attempt for attempt in self.attempts if attempt.status is CallStatus.IN_DOUBT]
+
+    @property
+    def unstorable(self) -> str | None:
+        """What was wrong with the result of an attempt that is known to have happened."""
+        ends = (attempt.end.facts for attempt in self.doubted if attempt.end)
+        return next((end["why"] for end in ends if end["cause"] == Cause.UNSTORABLE), None)
 
     @property
     def status(self) -> CallStatus:
@@ -188,7 +196,7 @@ class CallState(Struct, gc=False):
             self.gate, self.approved_by = None, entry.facts.get("approved_by", self.approved_by)
         elif entry.kind is Kind.SUSPECTED:
             self.attempts.append(AttemptState(entry, CallStatus.IN_DOUBT, entry, True, entry.at))
-            self.due, self.check_at, self.check_errors = None, 0, 0
+            self.due, self.check_at, self.check_errors, self.settled_at = None, 0, 0, None
         elif entry.kind is Kind.OBSERVED:
             self._observed(entry)
         elif entry.kind is Kind.CHECKED:
@@ -240,13 +248,17 @@ class CallState(Struct, gc=False):
                 self.stuck = None
             possible = any(other.status is not CallStatus.FAILED for other in self.attempts)
             self.contradicted |= self.outcome is CallStatus.SUCCEEDED and not possible
+        elif cause == Cause.UNSTORABLE:
+            self.contradicted |= attempt.ruled_out is not None
+            attempt.status, attempt.ruled_out = CallStatus.IN_DOUBT, None
+            attempt.quiet_at, self.check_at, self.check_errors = entry.at, 0, 0
         elif attempt.ruled_out is None or (
             # It was still running when the check was trusted, and nothing has come of that yet.
             attempt.ruled_out.kind is Kind.CHECKED and attempt is self.attempts[-1]
         ):
             attempt.status, attempt.ruled_out = CallStatus.IN_DOUBT, None
             attempt.quiet_at = entry.facts.get("quiet")
-            self.check_at = self.check_errors = 0
+            self.check_at, self.check_errors, self.settled_at = 0, 0, None
 
     def _observed(self, entry: Entry) -> None:
         self.seen, state = entry, entry.facts["state"]
@@ -277,6 +289,7 @@ class CallState(Struct, gc=False):
 
     def _checked(self, entry: Entry) -> None:
         self.check_at = entry.facts.get("due")
+        self.settled_at = entry.facts.get("settled_at", self.settled_at)
         if entry.facts["answer"] == Answer.NOT_LANDED:
             self._rule_out(entry)
         elif entry.facts["answer"] == Answer.ERROR:

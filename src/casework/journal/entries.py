@@ -14,6 +14,7 @@ class Kind(StrEnum):
     # The run
     STARTED = "started"
     BEGAN = "began"
+    UPGRADED = "upgraded"  # from here on, a run that format 1 began has its I/O checked
     PATCHED = "patched"
     PAUSED = "paused"
     RESUMED = "resumed"
@@ -81,6 +82,14 @@ MUTATING = frozenset({CallKind.EFFECT, CallKind.OPERATION})
 FUNCTIONS = MUTATING | {CallKind.STEP}
 
 
+class Checks(StrEnum):
+    """What a run's code is held to. Format 1 recorded runs that the checks would refuse."""
+
+    NONE = "none"
+    IO = "io"
+    ALL = "all"
+
+
 class Gate(StrEnum):
     """What a call waits for before an attempt."""
 
@@ -113,6 +122,7 @@ class Cause(StrEnum):
     CRASH = "crash"  # its worker died or lost its lease
     STOPPED = "stopped"  # its worker shut down
     UNSENT = "unsent"  # the intent was committed, and the function was never called
+    UNSTORABLE = "unstorable"  # the effect returned, so it happened, but its result is lost
     COPY = "copy"  # the run is from a copy of the store
 
 

@@ -9,7 +9,7 @@ from casework.db import Transaction
 from casework.errors import Corrupt
 from casework.journal import chain, mailbox
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Entry, Gate, Kind, Seen
+from casework.journal.entries import CallKind, Checks, Entry, Gate, Kind, Seen
 from casework.journal.grants import GrantState
 from casework.journal.rows import RunRow
 from casework.journal.terms import USUAL, Terms
@@ -35,6 +35,7 @@ class Ledger:
         self.open: dict[int, CallState] = {}
         self.stuck: dict[int, CallState] = {}
         self.began = False
+        self.checks = Checks.NONE
         self.paused = False
         self.cancelling = False
         self.forced = False
@@ -118,7 +119,9 @@ class Ledger:
 
     def _apply_to_run(self, entry: Entry) -> None:
         if entry.kind is Kind.BEGAN:
-            self.began = True
+            self.began, self.checks = True, Checks(entry.facts.get("checks", Checks.NONE))
+        elif entry.kind is Kind.UPGRADED:
+            self.checks = Checks.IO
         elif entry.kind is Kind.PAUSED:
             self.paused = True
         elif entry.kind is Kind.RESUMED:

@@ -62,6 +62,9 @@ def repair(
     is_open = _is_open_to_repair(call, state)
     if is_open:
         _require_current(row, state, call, about)
+    if verdict is Verdict.RETRY and call.unstorable:
+        problem = f"{call} of run {row.id} did happen, though its result could not be stored"
+        raise Conflict(f"{problem}: repair it as succeeded", run_id=row.id, call=call.id)
     if verdict is Verdict.SUCCEEDED and (is_open or _ruled(call, verdict)):
         observed = call.receipt is not None and (is_open or call.repair is not call.receipt)
         body["result"] = _fitting(call, result, shape_of(call.name, observed))

@@ -12,19 +12,32 @@ from pathlib import Path
 from typing import Any
 
 from casework.app import App
-from casework.clock import SECOND, Duration, check_when, from_datetime, system_clock, to_datetime
+from casework.clock import (
+    SECOND,
+    Duration,
+    SimulatedClock,
+    check_when,
+    from_datetime,
+    system_clock,
+    to_datetime,
+)
 from casework.engine import sweeps
 from casework.engine.definitions import CallDefinition
 from casework.engine.worker import Worker
 from casework.errors import Invalid, TimedOut
 from casework.runs import claiming, exclusives, locks, operations
+from casework.testing.replaying import Replayer
 
 _PATIENCE_SECONDS = 30
 
 
 @asynccontextmanager
 async def harness(
-    app: App, *, at: datetime | None = None, db: str | os.PathLike[str] | None = None
+    app: App,
+    *,
+    at: datetime | None = None,
+    db: str | os.PathLike[str] | None = None,
+    replay: bool = True,
 ) -> AsyncIterator["Harness"]:
     """Gives the app a temporary store, a worker, and a clock that stands still, for `async with`.
 
@@ -35,9 +48,14 @@ async def harness(
         app: The app to test.
         at: Where the clock stands. By default now.
         db: A database to use in place of a temporary SQLite file. It is not emptied.
+        replay: Whether to replay each run in a fresh instance whenever it waits or ends, as a
+            restart would. A run whose replay goes another way needs repair.
 
     Yields:
         The controls: move the clock, mock a call, crash the worker.
+
+    Raises:
+        Invalid: When the block ends, if a replay went another way.
     """
     async with AsyncExitStack() as undo:
         if db is None:
@@ -46,12 +64,15 @@ async def harness(
         core = app._core
         undo.callback(vars(core).update, dict(vars(core)))
         core.use(os.fspath(db))
-        core.clock = lambda: test._now
+        core.clock = SimulatedClock(lambda: test._now)
+        test._replayer = Replayer() if replay else None
         undo.push_async_callback(core.database.close)
         await test._start_worker()
         undo.push_async_callback(test._stop_worker)
         yield test
         test._warn_of_missed_crashes()
+        if test._replayer and test._replayer.failures:
+            raise Invalid(test._replayer.failures[0])
 
 
 class _TestWorker(Worker):
@@ -98,6 +119,7 @@ class _TestWorker(Worker):
             each.abandon()
             for job in jobs:
                 job.task.cancel()
+        self._stragglers.add = lambda attempt: None  # type: ignore[method-assign]
 
 
 class Harness:
@@ -105,6 +127,7 @@ class Harness:
 
     def __init__(self, app: App, now: int, undo: AsyncExitStack) -> None:
         self._app, self._now, self._undo = app, now, undo
+        self._replayer: Replayer | None = None
         self._restart: asyncio.Task[None] | None = None
         self._crashes: dict[tuple[str, str], int] = {}
         self._fakes: dict[str, Callable[..., Any]] = {}
@@ -250,6 +273,7 @@ class Harness:
             discover=self._app._discover,
             chores={},
         )
+        worker._strict, worker._audit = True, self._replayer.audit if self._replayer else None
         self._worker = await worker.__aenter__()
 
     async def _restarted(self) -> None:

@@ -1,0 +1,1 @@
+"""The checks that keep workflow code from doing what a replay would do again, or differently."""
