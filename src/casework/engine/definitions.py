@@ -36,7 +36,11 @@ _OWNERS = ("self", "cls")
 
 @dataclass(frozen=True)
 class Landed(Generic[T_co]):
-    """A check's answer that the effect happened, with the result that it would have returned."""
+    """A check's answer that the effect happened.
+
+    Args:
+        result: What the effect would have returned. The workflow gets it.
+    """
 
     result: T_co = None  # type: ignore[assignment]
 
