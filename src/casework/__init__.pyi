@@ -1,12 +1,13 @@
 """The public names. `__all__` is the contract."""
 
+from .access.records import Token, TokenScope
 from .app import App
 from .batches.records import BatchReport
+from .cases.deadlines.calendar import Calendar
+from .cases.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from .cases.files import CaseFile
 from .cases.importing import LogTotals
 from .cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
-from .deadlines.calendar import Calendar
-from .deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from .engine.checking import CheckReport, Stranded
 from .engine.context import Context
 from .engine.definitions import Landed, NotLanded
@@ -85,7 +86,6 @@ from .tasks.records import (
     TaskState,
     TaskSweep,
 )
-from .tokens.records import Token, TokenScope
 from .upkeep.records import (
     Ailment,
     Backup,

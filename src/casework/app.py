@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from casework.batches.service import Batches
+from casework.cases.deadlines.service import Deadlines
 from casework.clock import (
     Clock,
     Duration,
@@ -19,7 +20,6 @@ from casework.clock import (
     to_datetime,
 )
 from casework.db import Database, Transaction
-from casework.deadlines.service import Deadlines
 from casework.decorators import Decorators
 from casework.engine import checking, running
 from casework.engine.checking import CheckReport
@@ -28,6 +28,7 @@ from casework.engine.guard import io
 from casework.engine.loop import running_run_loop
 from casework.engine.registry import Registry
 from casework.engine.worker import Chore, Worker
+from casework.erasure.memories import Memories
 from casework.erasure.records import Erasure
 from casework.erasure.service import Cases, Erasures, Events, Runs, erase_subject
 from casework.errors import Invalid
@@ -35,7 +36,6 @@ from casework.extras import needs
 from casework.feed.service import Feed
 from casework.graphs import launching
 from casework.memory.meaning import Embed
-from casework.memory.service import Memories
 from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
@@ -48,9 +48,9 @@ from casework.session import Direct
 from casework.tasks.service import Tasks
 
 if TYPE_CHECKING:
+    from casework.access.service import Tokens
     from casework.graphs.service import Graphs
     from casework.inbox.service import Inbox
-    from casework.tokens.service import Tokens
     from casework.upkeep.service import Upkeep
 
 T = TypeVar("T")
@@ -205,7 +205,7 @@ class App(Decorators):
 
     @property
     def tokens(self) -> "Tokens":
-        from casework.tokens.service import Tokens
+        from casework.access.service import Tokens
 
         return Tokens(self._session)
 

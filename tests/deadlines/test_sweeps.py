@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from casework import DeadlineSweep, NotFound, RunCancelled
-from casework.deadlines import store
+from casework.cases.deadlines import store
 
 from support import PATIENCE, reaches, sql, until
 from support.matters import DAY, HOUR, new_case, pages

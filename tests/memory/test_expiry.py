@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from casework import Forgotten, MemorySweep
-from casework.erasure import expiry
+from casework.erasure import memories
 
 from support import PATIENCE, sql, until
 from support.memories import WHY, finished, note, recalled, register_reader, waiting_reader
@@ -82,7 +82,7 @@ async def test_a_held_memory_expires_from_recall_and_is_swept_only_once_released
 
 
 async def test_expiry_never_strands_a_run_and_kept_ones_block_no_batch(app, clock, monkeypatch):
-    monkeypatch.setattr(expiry, "_BATCH", 2)
+    monkeypatch.setattr(memories, "_BATCH", 2)
     keep_nothing_cached(monkeypatch)
     register_reader(app)
     await asyncio.gather(*(note(app, keep_for=1) for _ in range(3)))

@@ -8,6 +8,7 @@ from casework import App, Invalid
 from casework.cli import main
 from casework.db import raw, schema
 from casework.memory import indexing, words
+from casework.upkeep import stores
 
 from support import is_postgres, sql
 from support.memories import finished, note, recalled, traces
@@ -106,7 +107,7 @@ async def test_a_migration_reindexes_on_both_databases(db, clock, monkeypatch):
     monkeypatch.setattr(indexing, "_PORTION", 2)
     if is_postgres(db):
         sql(db, "CREATE SCHEMA casework")
-    with mock.patch.object(schema, "FORMAT", 1), raw.opened(db, raw.Access.ALONE) as old:
+    with mock.patch.object(schema, "FORMAT", 1), stores.opened(db, raw.Access.ALONE) as old:
         old.upgrade(0)
         for number in range(1, 4):
             old.tx.execute(
@@ -124,6 +125,6 @@ async def test_a_migration_reindexes_on_both_databases(db, clock, monkeypatch):
         old.commit()
     async with App(db, clock=clock) as app:
         await app.db.migrate()
-    with raw.opened(db, raw.Access.READ) as new:
+    with stores.opened(db, raw.Access.READ) as new:
         for word, found in {"zurich": [1, 2, 3], "zürich": []}.items():
             assert sorted(new.tx.match_words(words.tokens("default", "ada", [word]))) == found

@@ -12,6 +12,7 @@ from casework.db import raw, schema
 from casework.db.raw import RawStore
 from casework.db.raw_postgres import RawPostgres
 from casework.db.raw_sqlite import RawSqlite
+from casework.upkeep import stores
 
 from support import connect, is_postgres, reaches, sql
 from support.firm import Firm
@@ -27,7 +28,7 @@ class Steps:
 
 
 def layout(db):
-    with raw.opened(db, raw.Access.READ) as store:
+    with stores.opened(db, raw.Access.READ) as store:
         return store.state().format, {table: store.columns(table) for table in store.tables()}
 
 

@@ -1,6 +1,7 @@
 """Fails when a table is added and upkeep is not told of it."""
 
 from casework.db import raw
+from casework.upkeep import stores
 from casework.upkeep.tables import BY_AGE, LOCAL, TABLES, WORDS
 
 from support.upkeep import tenant_rows
@@ -11,7 +12,7 @@ OUTLIVING = {("run_keys", "run_id"), ("batch_items", "run_id"), ("inbox", "run_i
 
 async def test_every_table_and_every_reference_is_declared(app, db):
     await app.runs.list()
-    with raw.opened(db, raw.Access.READ) as store:
+    with stores.opened(db, raw.Access.READ) as store:
         assert sorted(store.tables()) == sorted([*TABLES, WORDS, *LOCAL])
         columns = {(table, each.name) for table in TABLES for each in store.columns(table)}
         assert not any(each.name == "tenant" for table in LOCAL for each in store.columns(table))

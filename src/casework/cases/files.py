@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from casework import codec, subjects
 from casework.cases import links, store
+from casework.cases.deadlines import store as deadlines
+from casework.cases.deadlines.records import Deadline, DeadlineState
 from casework.cases.records import Case, CaseStatus, LoggedEvent
 from casework.clock import from_datetime
 from casework.db import Transaction
-from casework.deadlines import store as deadlines
-from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import Conflict, Invalid
 from casework.names import (
     MAX_NOTE_BYTES,

@@ -10,12 +10,12 @@ from functools import partial
 
 from casework import codec
 from casework.cases import links, store
+from casework.cases.deadlines import store as deadlines
+from casework.cases.deadlines.records import Deadline, DeadlineState
 from casework.cases.records import CaseStatus
 from casework.clock import to_datetime
 from casework.db import Table, Transaction
 from casework.db.transaction import marks
-from casework.deadlines import store as deadlines
-from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import AlreadyFinal, Outstanding
 from casework.names import check_name, check_optional_name
 from casework.session import Direct, Scope

@@ -4,9 +4,9 @@ from datetime import timedelta
 from typing import Any, Literal
 
 from casework.cases import store
+from casework.cases.deadlines.store import UNACKNOWLEDGED
 from casework.cases.records import Case, CaseStatus, Census
 from casework.db import Transaction
-from casework.deadlines.store import UNACKNOWLEDGED
 from casework.paging import Page, make_page, read_cursor
 from casework.session import Scope
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
+from casework.cases.deadlines.records import Deadline, DeadlineState
 from casework.cases.records import Case, LoggedEvent
 from casework.cli import timeline
 from casework.cli.commands import Invocation
 from casework.cli.output import Aside, inline, shown
 from casework.cli.timeline import Spelling, every
 from casework.codec import values
-from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import Corrupt, NotFound
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from casework.cases.deadlines.calendar import Calendar
+from casework.cases.deadlines.records import Deadline
 from casework.cli import instants
 from casework.cli.cases import CaseId
 from casework.cli.commands import Invocation, command
 from casework.cli.groups import group
 from casework.cli.options import After, By, Limit
 from casework.cli.output import shown
-from casework.deadlines.calendar import Calendar
-from casework.deadlines.records import Deadline
 from casework.errors import Corrupt
 from casework.runs.orders import Account
 

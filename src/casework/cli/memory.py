@@ -12,9 +12,9 @@ from casework.cli.consent import Erasing, with_consent
 from casework.cli.erasure import Subject
 from casework.cli.groups import group
 from casework.cli.output import inline, note
+from casework.erasure.memories import Memories
 from casework.erasure.records import Erased
 from casework.memory.records import Memory
-from casework.memory.service import Memories
 from casework.memory.words import DEFAULT_LANGUAGE, Language
 
 commands = group("memory", "Write, find and forget what agents remember.")

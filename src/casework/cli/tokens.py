@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from casework.access.records import Token
 from casework.cli import instants
 from casework.cli.commands import Invocation, command
 from casework.cli.groups import group
@@ -11,7 +12,6 @@ from casework.cli.options import After, Limit
 from casework.codec import values
 from casework.errors import NotFound
 from casework.tasks.records import Actor
-from casework.tokens.records import Token
 
 commands = group("tokens", "Tokens for the HTTP API and the console.")
 

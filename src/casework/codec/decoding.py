@@ -58,6 +58,19 @@ def revealed(tree: Any, row: str) -> Any:
     return _Decoder(row, loose=True, bare=True, reveal=True).run(tree, ANY)
 
 
+def without_secrets(message: str, *trees: Any) -> str:
+    """The message without the secrets of these trees, which a validator may have quoted."""
+    contents = (revealed(secret, "a secret") for secret in secrets.within(list(trees)))
+    texts = {
+        text
+        for content in contents
+        for text in (str(content), repr(content).removeprefix("b").strip("'\""))
+    }
+    for text in sorted(filter(None, texts), key=len, reverse=True):
+        message = message.replace(text, secrets.MASK)
+    return message
+
+
 def rebuild(tree: Any, shape: Shape, classes: dict[str, type], row: str, *, loose: bool) -> Any:
     """As `decode`, with further classes by their labels. If `loose`, others become plain."""
     return _Decoder(row, loose=loose, classes=classes).run(tree, shape)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from casework.codec import secrets, shapes
-from casework.codec.decoding import revealed
+from casework.codec.decoding import revealed, without_secrets
 from casework.codec.encoding import encode
 from casework.codec.shapes import Shape
 from casework.errors import Invalid
@@ -92,7 +92,7 @@ def fit_untrusted(tree: Any, schema: dict[str, Any], what: str) -> None:
 def _refuse(error: Any, tree: Any, what: str) -> None:
     if error:
         place = f" at {error.json_path[1:]}" if error.absolute_path else ""
-        cause = secrets.hidden(error.message, tree)
+        cause = without_secrets(error.message, tree)
         raise Invalid(f"{what} does not fit its schema{place}: {cause}")
 
 

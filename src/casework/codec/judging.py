@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError
 
-from casework.codec import patching, rules, secrets, shapes
-from casework.codec.decoding import rebuild
+from casework.codec import patching, rules, shapes
+from casework.codec.decoding import rebuild, without_secrets
 from casework.codec.encoding import Refused, digest, encode
 from casework.codec.rules import UNREADABLE, Trial
 from casework.codec.shapes import Shape
@@ -30,7 +30,7 @@ def judge(stored: Any, patched: Any, shape: Shape, classes: dict[str, type], wha
     except Refused as refusal:
         cause = refusal.explain(what)
         raise Invalid(
-            secrets.hidden(str(cause), stored, patched), path="".join(reversed(refusal.path))
+            without_secrets(str(cause), stored, patched), path="".join(reversed(refusal.path))
         ) from None
     tree = encode(new, None, what)
     rebuild(tree, shape, classes, what, loose=False)  # as every replay will have to

@@ -37,18 +37,3 @@ def within(tree: Any) -> Iterator[dict[str, Any]]:
     elif type(tree) in (dict, list):
         for part in tree.values() if type(tree) is dict else tree:
             yield from within(part)
-
-
-def hidden(message: str, *trees: Any) -> str:
-    """The message without the secrets of these trees, which a validator may have quoted."""
-    from casework.codec.decoding import revealed
-
-    contents = (revealed(secret, "a secret") for secret in within(list(trees)))
-    texts = {
-        text
-        for content in contents
-        for text in (str(content), repr(content).removeprefix("b").strip("'\""))
-    }
-    for text in sorted(filter(None, texts), key=len, reverse=True):
-        message = message.replace(text, MASK)
-    return message

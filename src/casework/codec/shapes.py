@@ -71,9 +71,18 @@ def unparametrized(cls: type) -> type:
     return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
 
 
+# The store's format names casework's own records by these modules, wherever their code lives.
+_STORED_MODULES = {
+    "casework.access.records": "casework.tokens.records",
+    "casework.cases.deadlines.records": "casework.deadlines.records",
+}
+_REAL_MODULES = {stored: real for real, stored in _STORED_MODULES.items()}
+
+
 def label(cls: type) -> str:
+    """The name under which a class is stored."""
     cls = unparametrized(cls)
-    return f"{cls.__module__}:{cls.__qualname__}"
+    return f"{_STORED_MODULES.get(cls.__module__, cls.__module__)}:{cls.__qualname__}"
 
 
 def short_name(label: str) -> str:
@@ -83,7 +92,7 @@ def short_name(label: str) -> str:
 def loaded(stored: str) -> type | None:
     """The class with this label, if its module has been imported already."""
     module, _, path = stored.partition(":")
-    found: Any = sys.modules.get(module)
+    found: Any = sys.modules.get(_REAL_MODULES.get(module, module))
     for name in path.split("."):
         found = getattr(found, "__dict__", {}).get(name)  # getattr could start a lazy import
     return found if isinstance(found, type) else None

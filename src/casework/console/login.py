@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from casework.access.records import Token
 from casework.app import App
 from casework.console.rendering import link, render, set_cookie
-from casework.tokens.records import Token
 
 _TOKEN_COOKIE = "casework_token"
 _VISITOR_COOKIE = "casework_visitor"

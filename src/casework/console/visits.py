@@ -11,11 +11,11 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from casework.access.records import Token
 from casework.app import App
 from casework.clock import to_datetime
 from casework.console import login, problems, rendering
 from casework.errors import CaseworkError
-from casework.tokens.records import Token
 from casework.upkeep.records import CopyStatus
 
 PAGE_SIZE = 50

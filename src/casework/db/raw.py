@@ -10,10 +10,8 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from casework.db import schema
-from casework.db.database import driver_for
 from casework.db.home import Site
 from casework.db.schema import Seal, State
-from casework.db.sqlite import Sqlite
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import Conflict
 
@@ -134,18 +132,6 @@ class RawStore(ABC):
 
     @abstractmethod
     def _stream(self, sql: str, values: Row) -> Iterable[Row]: ...
-
-
-def opened(url: str, access: Access) -> AbstractContextManager[RawStore]:
-    driver = driver_for(url)
-    if isinstance(driver, Sqlite):
-        from casework.db import raw_sqlite
-
-        return raw_sqlite.opened(driver, access)
-    from casework.db import postgres, raw_postgres
-
-    assert isinstance(driver, postgres.Postgres)
-    return raw_postgres.opened(driver, access)
 
 
 def in_use(address: str, by: str) -> Conflict:

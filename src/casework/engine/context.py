@@ -10,19 +10,19 @@ from typing import Any, Literal, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
 
 from casework import codec
+from casework.cases.deadlines.records import Deadline
+from casework.cases.deadlines.service import Deadlines, check_deadline
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
-from casework.deadlines.records import Deadline
-from casework.deadlines.service import Deadlines, check_deadline
 from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
 from casework.engine.guard import refusals
 from casework.engine.instance import Instance, Restarting
 from casework.engine.loop import running_run_loop
 from casework.engine.requests import ChildRequest, GraphRequest, TimerRequest, WaitRequest
+from casework.erasure.memories import Memories
 from casework.erasure.service import RunCases
 from casework.errors import Invalid
 from casework.events.records import Event
 from casework.events.service import Events
-from casework.memory.service import Memories
 from casework.names import Keys, check_choice, check_keys, check_name
 from casework.runs.history import RECORD
 from casework.runs.limits import Limits, check_limits

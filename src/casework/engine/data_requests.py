@@ -6,9 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from casework import codec
+from casework.cases.deadlines import store as deadlines
 from casework.codec import failures
 from casework.db import Transaction
-from casework.deadlines import store as deadlines
 from casework.engine.requests import Outcome, Request, described
 from casework.errors import CaseworkError, Invalid, NotPending, Unavailable
 from casework.journal import mailbox, watches

@@ -5,15 +5,15 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from casework.cases.deadlines.records import DeadlineSweep
+from casework.cases.deadlines.service import Deadlines
 from casework.clock import SECOND, Clock
 from casework.db import Database, Transaction
-from casework.deadlines.records import DeadlineSweep
-from casework.deadlines.service import Deadlines
 from casework.engine.registry import Registry
 from casework.erasure import receipts
+from casework.erasure.memories import Memories
 from casework.errors import CaseworkError, Unavailable
 from casework.memory.records import MemorySweep
-from casework.memory.service import Memories
 from casework.runs import copies, exclusives, locks, schedules
 from casework.session import Direct
 from casework.tasks.records import TaskSweep

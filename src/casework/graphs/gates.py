@@ -7,7 +7,8 @@ classes and schemas are left out of that identity, so that runs recorded without
 from typing import Any
 
 from casework import codec
-from casework.codec import secrets, shapes
+from casework.codec import shapes
+from casework.codec.decoding import without_secrets
 from casework.engine.instance import Instance
 from casework.errors import Invalid
 from casework.graphs import schemas, trees
@@ -50,7 +51,7 @@ class Approval(_Gate):
         tree = verdict.get("amendment", self.tree)
         misfit = schemas.misfit(self._content["output"], trees.plain(tree))
         if misfit and verdict["approved"]:
-            raise Invalid(f"the output {secrets.hidden(misfit, tree)}")
+            raise Invalid(f"the output {without_secrets(misfit, tree)}")
         return verdict
 
 

@@ -8,13 +8,13 @@ from fastapi import Depends
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from casework.access.records import Token, TokenScope
 from casework.app import App
 from casework.db import Transaction
 from casework.erasure.responses import Quote
 from casework.inbox import store
 from casework.session import Scope
 from casework.tasks.records import Actor
-from casework.tokens.records import Token, TokenScope
 
 T = TypeVar("T")
 Shown = TypeVar("Shown")

@@ -6,8 +6,8 @@ from time import monotonic
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from casework.access.service import SECRET
 from casework.http.problems import problem
-from casework.tokens.service import SECRET
 
 
 class Limits:

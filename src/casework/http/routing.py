@@ -18,12 +18,12 @@ from starlette.responses import Response
 from starlette.routing import Match
 from starlette.types import Scope
 
+from casework.access.records import TokenScope
 from casework.erasure.responses import Kind
 from casework.http import callers, idempotency, problems
 from casework.http.answers import Presenter
 from casework.http.callers import Caller
 from casework.inbox import content
-from casework.tokens.records import TokenScope
 
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 

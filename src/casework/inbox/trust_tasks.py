@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from casework import codec
+from casework.access.records import TokenScope
+from casework.access.store import is_permitted
 from casework.clock import SECOND
 from casework.db import Transaction
 from casework.engine.registry import Registry
@@ -20,8 +22,6 @@ from casework.inbox.store import Attempt, Entry, Key
 from casework.runs import starting
 from casework.runs.service import Looking
 from casework.session import Direct, Scope
-from casework.tokens.records import TokenScope
-from casework.tokens.store import is_permitted
 
 logger = logging.getLogger("casework.inbox")
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from casework.erasure.memories import Memories
 from casework.memory.records import Memory, Sensitivity
-from casework.memory.service import Memories
 from casework.names import check_choice, check_name
 
 

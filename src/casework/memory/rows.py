@@ -140,3 +140,11 @@ def _memory(head: Head, columns: Row, sources: list[Version]) -> Memory:
 def ids_of(tx: Transaction, tenant: str, subject: str) -> list[str]:
     found = tx.all("SELECT id FROM memories WHERE tenant = ? AND subject = ?", tenant, subject)
     return sorted(memory_id for (memory_id,) in found)
+
+
+def is_held(tx: Transaction, tenant: str, memory_id: str) -> bool:
+    sql = (
+        "SELECT 1 FROM holds WHERE tenant = ? AND kind = 'memory' AND id = ?"
+        " AND released_at IS NULL"
+    )
+    return tx.one(sql, tenant, memory_id) is not None

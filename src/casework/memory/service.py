@@ -1,4 +1,4 @@
-"""`app.memory` and `ctx.memory`."""
+"""`app.memory` and `ctx.memory`: writing and reading. `erasure.memories` adds the rest."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -10,16 +10,12 @@ from typing import Any, TypeVar
 from casework import codec
 from casework.clock import Duration, check_when, from_duration
 from casework.db import Transaction
-from casework.erasure import expiry, holds, receipts
-from casework.erasure.plans import Plan
-from casework.erasure.records import Erased, Erasure
-from casework.erasure.service import check_hold, check_switches
 from casework.errors import Invalid
 from casework.memory import indexing, lineage, recall, references, rows, words, writing
 from casework.memory.comparing import Comparison
 from casework.memory.meaning import Embedder
 from casework.memory.recall import Wish
-from casework.memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
+from casework.memory.records import Derivation, Memory, Sensitivity, Trust
 from casework.memory.references import MEMORIES
 from casework.memory.words import Language
 from casework.names import (
@@ -32,20 +28,16 @@ from casework.names import (
     check_optional_name,
 )
 from casework.paging import check_limit
-from casework.runs.orders import Account
 from casework.session import Direct, Operation, Scope, Session
-from casework.sweeping import sweep_all
 
 T = TypeVar("T")
 Found = TypeVar("Found", Memory, list[Memory])
 Source = Memory | tuple[str, int, str]
 
-_RECORDS = codec.Shape(Erased | Derivation)
+_RECORDS = codec.Shape(Derivation)
 
 
 class Memories:
-    """Versioned memories about subjects. In a run, the journal keeps only references to them."""
-
     def __init__(
         self, session: Session, embed: Embedder | None, language: Language | None = None
     ) -> None:
@@ -265,11 +257,7 @@ class Memories:
             check_count(version, "version", 1, 2**62)
 
         def look(tx: Transaction, scope: Scope, found: rows.Head | None) -> Memory:
-            if (
-                found
-                and found.has_expired(scope.now)
-                and holds.among(tx, scope.tenant, "memory", [id])
-            ):
+            if found and found.has_expired(scope.now) and rows.is_held(tx, scope.tenant, id):
                 found = found._replace(ends_at=None)
             head = rows.require_live(found, id, scope.now)
             return rows.get(tx, scope.tenant, head, version or head.version)
@@ -353,170 +341,6 @@ class Memories:
         return await self._session.write(
             Operation("memory.touch", {"ids": listed}, _RECORDS, work, at=at)
         )
-
-    async def preview(self, id: str, *, cascade: bool = False, runs: bool = False) -> Erased:
-        """Shows what `forget` would erase now, and changes nothing.
-
-        Args:
-            id: The memory's id.
-            cascade: Also erases all that was derived from it, to any depth.
-            runs: Also erases the payloads of the runs that wrote or read what goes.
-
-        Returns:
-            The ids of all that would lose its content.
-
-        Raises:
-            OnHold: A legal hold would block the erasure.
-        """
-        check_switches(cascade=cascade, runs=runs)
-
-        def work(tx: Transaction, scope: Scope) -> Erased:
-            plan = Plan(tx, scope, locking=False)
-            plan.add_memory(id, cascade=cascade)
-            if runs:
-                plan.add_readers()
-            return plan.preview()
-
-        return await self._session.read(_on_memory("preview", id, work, cascade=cascade, runs=runs))
-
-    async def forget(
-        self,
-        id: str,
-        *,
-        cascade: bool = False,
-        runs: bool = False,
-        by: str | None = None,
-        reason: str | None = None,
-    ) -> Erasure:
-        """Erases every version of a memory, for good.
-
-        Args:
-            id: The memory's id.
-            cascade: Also erases all that was derived from it, to any depth.
-            runs: Also erases the payloads of the runs that wrote or read what goes.
-            by: Who does it, for the record. Defaults to the system user.
-            reason: Why, for the record.
-
-        Returns:
-            The receipt.
-
-        Raises:
-            Outstanding: A run that it would touch is still live. Nothing was erased.
-            OnHold: A legal hold covers something that it would touch. Nothing was erased.
-        """
-        check_switches(cascade=cascade)
-        identity = {"id": check_name(id, "the memory's id"), "cascade": cascade}
-        gather = partial(Plan.add_memory, memory_id=id, cascade=cascade)
-        return await self._erase("forget", identity, gather, Account.of(by, reason), runs=runs)
-
-    async def forget_subject(
-        self, subject: str, *, runs: bool = False, by: str | None = None, reason: str | None = None
-    ) -> Erasure:
-        """Erases all of a subject's memories, under every purpose.
-
-        Args:
-            subject: Whom or what they are about.
-            runs: Also erases the payloads of the runs that wrote or read what goes.
-            by: Who does it, for the record. Defaults to the system user.
-            reason: Why, for the record.
-
-        Returns:
-            The receipt.
-
-        Raises:
-            Outstanding: A run that it would touch is still live. Nothing was erased.
-            OnHold: A legal hold covers something that it would touch. Nothing was erased.
-        """
-        identity = {"about": codec.digest(check_name(subject, "the subject"))}
-        gather = partial(Plan.add_memories_of, subject=subject)
-        return await self._erase(
-            "forget_subject", identity, gather, Account.of(by, reason), runs=runs
-        )
-
-    async def _erase(
-        self,
-        name: str,
-        identity: dict[str, Any],
-        gather: Callable[[Plan], None],
-        account: Account,
-        *,
-        runs: bool,
-    ) -> Erasure:
-        check_switches(runs=runs)
-
-        def work(tx: Transaction, scope: Scope) -> Erasure:
-            gather(plan := Plan(tx, scope))
-            if runs:
-                plan.add_readers()
-            return plan.erase(account.at(scope.now))
-
-        operation = Operation(f"memory.{name}", {**identity, "runs": runs}, _RECORDS, work)
-        return await receipts.scrubbed(self._session, await self._session.write(operation))
-
-    async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
-        """Places a legal hold, which blocks every way of erasing the memory.
-
-        Args:
-            id: The memory's id.
-            by: Who does it, for the record. Defaults to the system user.
-            reason: Why it must be kept. It is required.
-
-        Returns:
-            False if it was held already. That hold stands.
-
-        Raises:
-            NotFound: There is no such memory.
-            Forgotten: It has been erased.
-        """
-        return await self._change_hold("hold", id, check_hold(by, reason), holds.place)
-
-    async def release_hold(
-        self, id: str, *, by: str | None = None, reason: str | None = None
-    ) -> bool:
-        """Lifts the memory's legal hold.
-
-        Args:
-            id: The memory's id.
-            by: Who does it, for the record. Defaults to the system user.
-            reason: Why, for the record.
-
-        Returns:
-            Whether it was held.
-
-        Raises:
-            NotFound: There is no such memory.
-        """
-        return await self._change_hold("release_hold", id, Account.of(by, reason), holds.lift)
-
-    async def _change_hold(
-        self, name: str, id: str, account: Account, change: Callable[..., bool]
-    ) -> bool:
-        def work(tx: Transaction, scope: Scope) -> bool:
-            head = rows.lock_heads(tx, scope.tenant, [id]).get(id)
-            # One that has expired can be held for as long as it is stored.
-            rows.require_live(head and head._replace(ends_at=None), id, scope.now)
-            changed = change(tx, scope.tenant, "memory", id, account.at(scope.now))
-            writing.schedule_sweep(tx, scope.tenant, id)
-            return changed
-
-        return await self._session.write(_on_memory(name, id, work))
-
-    async def sweep(self, *, at: datetime | None = None) -> MemorySweep:
-        """Forgets expired memories, but not held ones, nor those that a live run needs.
-
-        Args:
-            at: The instant to take as now, in place of the clock's.
-
-        Returns:
-            What this sweep did. Workers sweep by themselves.
-        """
-        swept = await self._expire(at)
-        if swept.forgotten and isinstance(self._session, Direct):
-            await receipts.scrub(self._session.database)
-        return swept
-
-    async def _expire(self, at: datetime | None = None) -> MemorySweep:
-        return await sweep_all(self._session, "memory.sweep", expiry.sweep, MemorySweep, at)
 
 
 def _on_memory(

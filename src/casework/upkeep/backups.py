@@ -12,14 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from casework.clock import describe, to_datetime
-from casework.db import home, raw, raw_sqlite, schema
+from casework.db import home, raw_sqlite, schema
 from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Seal, Sealed
 from casework.db.sqlite import Sqlite
 from casework.errors import Conflict, Corrupt, Invalid, NotFound, Unavailable
 from casework.memory import indexing
-from casework.upkeep import adopting
+from casework.upkeep import adopting, stores
 from casework.upkeep.copying import Cargo
 from casework.upkeep.records import Backup, Progress
 
@@ -118,7 +118,7 @@ def _fill(draft: Path, cargo: Cargo, progress: Progress, seal: Seal | None = Non
 
 
 def _verify(draft: Path, source: RawStore) -> None:
-    with raw.opened(str(draft), Access.READ) as copy:
+    with stores.opened(str(draft), Access.READ) as copy:
         if problems := copy.damage():
             problem = f"the copy of {source.address} fails its check, and was not kept"
             raise Corrupt(f"{problem}: {problems[0]}", row=source.address)

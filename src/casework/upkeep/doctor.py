@@ -8,10 +8,10 @@ from typing import Any
 from casework import codec
 from casework.cases import links
 from casework.cases import store as cases
+from casework.cases.deadlines import store as deadlines
 from casework.db import Transaction, home
 from casework.db.raw import RawStore
 from casework.db.transaction import Row, marks
-from casework.deadlines import store as deadlines
 from casework.erasure import receipts
 from casework.errors import Corrupt, NotFound, Unavailable
 from casework.events import matching

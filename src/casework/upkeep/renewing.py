@@ -4,14 +4,14 @@ from itertools import count
 from pathlib import Path
 
 from casework.clock import describe, to_datetime
-from casework.db import Database, Transaction, home, raw, schema
+from casework.db import Database, Transaction, home, schema
 from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Sealed
 from casework.errors import Invalid
 from casework.memory import indexing
 from casework.names import new_id
-from casework.upkeep import adopting, alone, backups
+from casework.upkeep import adopting, backups, stores
 from casework.upkeep.records import Backup, Migration, Progress
 from casework.upkeep.tables import LOCAL, TABLES, WORDS
 
@@ -21,11 +21,11 @@ _COPIES = (Sealed.BACKUP, Sealed.MOVING, Sealed.MOVED)
 def migrate(
     database: Database, path: Path | None, now: int, progress: Progress
 ) -> Migration | None:
-    with raw.opened(database.url, Access.READ) as look:
+    with stores.opened(database.url, Access.READ) as look:
         # So that a deploy may always run this, also beside workers.
         if not 0 < look.state().format < schema.FORMAT:
             return None
-    with alone.taken(database) as store:
+    with stores.exclusive(database) as store:
         found = store.state()
         if found.format == schema.FORMAT:
             return None
@@ -68,12 +68,12 @@ def migrations(tx: Transaction) -> list[Migration]:
 def reset(
     database: Database, confirm: str, path: Path | None, now: int, progress: Progress
 ) -> Backup:
-    with raw.opened(database.url, Access.READ) as look:
+    with stores.opened(database.url, Access.READ) as look:
         if not look.state().format:
             raise Invalid(f"{look.address} is empty: there is nothing to reset")
         if confirm != look.name:
             raise Invalid(f"nothing was reset: confirm with the database's name, {look.name}")
-    with alone.taken(database) as store:
+    with stores.exclusive(database) as store:
         # Until its move has finished, this may be the only store that there is.
         store.state().require_unsealed(but=[Sealed.BACKUP, Sealed.MOVED])
         store.state().require_current()
@@ -85,7 +85,7 @@ def reset(
 
 
 def mark_copies(database: Database, now: int) -> int:
-    with alone.taken(database) as store:
+    with stores.exclusive(database) as store:
         found = store.state()
         if not found.format:
             return 0

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from casework.clock import Duration, from_duration
-from casework.db import Database, raw
+from casework.db import Database
 from casework.db.database import ADDRESS
 from casework.db.raw import Access, RawStore
 from casework.erasure.service import check_switches
@@ -19,7 +19,7 @@ from casework.names import check_optional_name
 from casework.runs import copies
 from casework.runs.orders import Account
 from casework.session import Direct
-from casework.upkeep import adopting, backups, doctor, pruning, renewing, tenants, transfers
+from casework.upkeep import adopting, backups, doctor, pruning, renewing, stores, tenants, transfers
 from casework.upkeep.records import (
     Backup,
     Checkup,
@@ -196,7 +196,7 @@ class Upkeep:
         """
 
         def work(now: int, step: Progress) -> str:
-            with raw.opened(self._database.url, Access.READ) as store:
+            with stores.opened(self._database.url, Access.READ) as store:
                 return store.name
 
         return await self._run(work)
@@ -334,7 +334,7 @@ class Upkeep:
         """On one snapshot of a store that is neither empty nor sealed."""
 
         def read(now: int, step: Progress) -> T:
-            with raw.opened(self._database.url, Access.READ) as store:
+            with stores.opened(self._database.url, Access.READ) as store:
                 (found := store.state()).require_unsealed()
                 if not found.format:
                     raise Invalid(f"{store.address} is empty: casework has never used it")

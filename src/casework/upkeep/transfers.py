@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from casework.clock import describe
-from casework.db import Database, home, raw, schema
+from casework.db import Database, home, schema
 from casework.db.raw import Access, RawStore
 from casework.db.schema import Seal, Sealed
 from casework.errors import Conflict, Invalid, NotFound
 from casework.names import new_id
-from casework.upkeep import adopting, alone, backups
+from casework.upkeep import adopting, backups, stores
 from casework.upkeep.copying import Cargo, require_room
 from casework.upkeep.records import Progress, Transfer
 
@@ -24,7 +24,7 @@ def import_file(
             held = ", ".join(map(repr, Cargo(source, None).tenants[:10])) or "none"
             problem = f"{path} has no tenant {tenant!r}, and a tenant keeps its name. It has {held}"
             raise NotFound(problem, what="tenant", id=tenant)
-        with raw.opened(database.url, Access.WRITE) as target:
+        with stores.opened(database.url, Access.WRITE) as target:
             adopting.notice(target, now)
             target.commit()
             cargo.unload(target, progress)
@@ -42,7 +42,7 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
     One between those commits leaves none, until the move is run again.
     """
     address = _check_target(database, url)
-    with alone.taken(database) as source:
+    with stores.exclusive(database) as source:
         found = source.state()
         found.require_unsealed(but=[Sealed.MOVING])
         found.require_current()
@@ -51,7 +51,7 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
         if found.seal is None:
             adopting.notice(source, now)
         seal, cargo = found.seal or Seal(Sealed.MOVING, now, address, new_id()), Cargo(source, None)
-        with raw.opened(url, Access.WRITE) as target:
+        with stores.opened(url, Access.WRITE) as target:
             if found.seal is None:
                 _announce(target, seal)
             receipt = target.tx.one("SELECT kind FROM casework_receipts WHERE id = ?", seal.id)
@@ -72,7 +72,10 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
 
 def _check_target(database: Database, url: str) -> str:
     """Before any lock: were it the source under another name, the move would wait for itself."""
-    with raw.opened(database.url, Access.READ) as source, raw.opened(url, Access.READ) as target:
+    with (
+        stores.opened(database.url, Access.READ) as source,
+        stores.opened(url, Access.READ) as target,
+    ):
         (found := target.state()).require_unsealed()
         found.require_current()
         if target.address == source.address:

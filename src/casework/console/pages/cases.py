@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from starlette.responses import Response
 
+from casework.cases.deadlines.records import Deadline, DeadlineState
 from casework.cases.records import Case, CaseStatus
 from casework.console import outlines
 from casework.console.pages.deadlines import ACKNOWLEDGE
 from casework.console.visits import PAGE_SIZE, Visit, page
-from casework.deadlines.records import Deadline, DeadlineState
 from casework.errors import Corrupt, Invalid
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind

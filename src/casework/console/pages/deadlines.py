@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from starlette.responses import Response
 
+from casework.cases.deadlines.records import Deadline
 from casework.cases.records import Case
 from casework.console.visits import Action, Done, Visit, page
-from casework.deadlines.records import Deadline
 from casework.names import check_choice
 
 _VIEWS = {"breached": "Breached", "due": "Due soon"}

@@ -1,6 +1,6 @@
 """The deadlines of cases."""
 
-from casework.deadlines.records import Deadline
+from casework.cases.deadlines.records import Deadline
 from casework.http.answers import Changed
 from casework.http.bodies import After, Body, Limit, When
 from casework.http.callers import Calling

@@ -6,9 +6,9 @@ from pydantic_ai import FunctionToolset, RunContext, ToolFailed
 
 from casework.clock import Duration, from_duration
 from casework.engine.loop import running_run_loop
+from casework.erasure.memories import Memories
 from casework.errors import Forgotten, Invalid
 from casework.integrations.notebook import Notebook
-from casework.memory.service import Memories
 from casework.names import check_name
 from casework.session import Direct
 

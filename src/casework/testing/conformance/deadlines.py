@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from casework.deadlines.calendar import Calendar
+from casework.cases.deadlines.calendar import Calendar
 from casework.engine.context import Context
 from casework.errors import (
     AlreadyFinal,

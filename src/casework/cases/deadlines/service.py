@@ -4,12 +4,12 @@ from datetime import datetime
 from functools import partial
 
 from casework import codec
+from casework.cases.deadlines import store
+from casework.cases.deadlines.calendar import Calendar
+from casework.cases.deadlines.records import Deadline, DeadlineState, DeadlineSweep
+from casework.cases.deadlines.store import DEADLINE
 from casework.clock import Duration, check_when, to_datetime
 from casework.db import Transaction
-from casework.deadlines import store
-from casework.deadlines.calendar import Calendar
-from casework.deadlines.records import Deadline, DeadlineState, DeadlineSweep
-from casework.deadlines.store import DEADLINE
 from casework.errors import Invalid
 from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 from casework.paging import Page, check_limit

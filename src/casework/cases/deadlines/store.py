@@ -6,11 +6,11 @@ from typing import Any
 
 from casework import codec
 from casework.cases import store as cases
+from casework.cases.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from casework.cases.records import CaseStatus
 from casework.clock import from_datetime, to_datetime
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
-from casework.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
 from casework.errors import AlreadyFinal, Conflict, Corrupt, NotFound
 from casework.feed import log as feed
 from casework.journal import watches

@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+from casework.access.records import Token, TokenScope
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.db.transaction import Row
@@ -11,7 +12,6 @@ from casework.names import new_id
 from casework.paging import Page, make_page, start_after
 from casework.session import Scope
 from casework.tasks.records import Actor
-from casework.tokens.records import Token, TokenScope
 
 _COLUMNS = "position, tenant, id, actor, grants, created_at, expires_at, revoked_at"
 _VALID = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?)"

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
 
+from casework.access import store
+from casework.access.records import Token, TokenScope
 from casework.clock import Duration, check_when
 from casework.db import Transaction
 from casework.errors import Invalid
@@ -14,8 +16,6 @@ from casework.paging import Page, check_limit
 from casework.session import Direct, Scope
 from casework.tasks.records import Actor
 from casework.tasks.service import check_actor
-from casework.tokens import store
-from casework.tokens.records import Token, TokenScope
 
 # The prefix lets secret scanners know one, and keeps a shell from taking it for an option.
 SECRET = re.compile(r"cw_[0-9a-f]{64}")

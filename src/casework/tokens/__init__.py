@@ -1,1 +1,0 @@
-"""Bearer tokens for the HTTP API and the console."""
