@@ -16,8 +16,9 @@ from casework.testing import harness
 NO_ANSWER = {"demo", "feed follow", "mcp", "serve", "worker"}
 #: What lies below these keys is users' data, a document, or a map by name.
 _OPAQUE = {
-    *("arguments", "config", "conflicts", "content", "counts", "digests", "evidence", "foreign"),
-    *("input", "invalid", "payload", "proposal", "provenance", "result", "state", "value"),
+    *("arguments", "config", "conflicts", "content", "contents", "counts", "digests", "evidence"),
+    *("foreign", "input", "invalid", "payload", "proposal", "provenance", "result", "state"),
+    "value",
 }
 _APP = f"{__name__}:app"
 _GRAPH = """
