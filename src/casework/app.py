@@ -133,7 +133,14 @@ class App(Decorators):
         return call.tenant if call and inside else self._tenant
 
     def for_tenant(self, name: str) -> Self:
-        """The same app, acting for another tenant."""
+        """Gives the same app, acting for another tenant.
+
+        Args:
+            name: The tenant's name. It needs no setting up.
+
+        Returns:
+            An app that shares this one's functions and connections.
+        """
         other = copy.copy(self)
         other._tenant, other._follows_calls = check_name(name, "the tenant"), False
         return other
@@ -155,62 +162,75 @@ class App(Decorators):
 
     @property
     def runs(self) -> Runs:
+        """Reads, steers and repairs runs."""
         return Runs(self._session, self._registry, self._core.results)
 
     @property
     def events(self) -> Events:
+        """Sends events to runs, and looks after those that nobody claimed."""
         return Events(self._session)
 
     @property
     def cases(self) -> Cases:
+        """The matters that runs, tasks and deadlines belong to."""
         return Cases(self._session)
 
     @property
     def deadlines(self) -> Deadlines:
+        """The deadlines of cases."""
         return Deadlines(self._session)
 
     @property
     def batches(self) -> Batches:
+        """Runs one workflow for each of many items."""
         return Batches(self._session, self._registry)
 
     @property
     def tasks(self) -> Tasks:
+        """The questions that wait for a person's decision."""
         return Tasks(self._session)
 
     @property
     def memory(self) -> Memories:
+        """What is remembered about subjects."""
         return Memories(self._session, self._registry.embed, self._registry.language)
 
     @property
     def feed(self) -> Feed:
+        """The tenant's changes, in one order."""
         return Feed(self._session)
 
     @property
     def erasures(self) -> Erasures:
+        """The receipts of erasures, and legal holds."""
         return Erasures(self._session)
 
     # Few programs use these, so they are imported only when asked for.
 
     @property
     def graphs(self) -> "Graphs":
+        """Workflows written as data. It needs the extra `graphs`."""
         with needs("graphs", "working with graphs"):
             from casework.graphs.service import Graphs
         return Graphs(self._session, self._registry, self._launch)
 
     @property
     def inbox(self) -> "Inbox":
+        """Accepts each request only once."""
         from casework.inbox.service import Inbox
 
         return Inbox(self._session, self._registry, self.runs, self._core.identity)
 
     @property
     def tokens(self) -> "Tokens":
+        """Who may use the HTTP API and the console."""
         from casework.access.service import Tokens
 
         return Tokens(self._session)
 
     @property
     def db(self) -> "Upkeep":
+        """Backs up, migrates, prunes and examines the store."""
         from casework.upkeep.service import Upkeep
 
         return Upkeep(self._session)
@@ -225,8 +245,19 @@ class App(Decorators):
     ) -> Erasure:
         """Erases a subject's memories, the runs that touched them, and all that names the subject.
 
-        A live run among them raises `Outstanding`, unless `cancel_live`. Runs that have not ended
-        soon after being cancelled are listed as `pending`: call this again for them.
+        Args:
+            subject: Whom to erase, as given in `subject=`.
+            cancel_live: Cancels live runs among them, in place of refusing. Those that have not
+                ended soon after are listed as `pending`: call this again for them.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
         return await erase_subject(
             self._session,
@@ -263,11 +294,30 @@ class App(Decorators):
         input: Any = None,
         **options: Unpack[StartOptions],
     ) -> RunHandle[Any]:
-        """Starts a run. With a `key`, starting again with the same input gives the same run.
+        """Stores a new run, and returns at once. A worker does the work.
 
-        `case` is the id of a case to attach it to, in place of the workflow's own `case=`. Only
-        one live run has an `exclusive` name; with `replace`, this one cancels it and goes next.
-        A higher `priority` starts first.
+        Args:
+            workflow: The workflow, its name, or the name of a published graph.
+            input: Its input, if it takes one.
+            key: Names the business fact, such as an invoice's number. Starting again with the same
+                key and input gives the same run, for good.
+            exclusive: A name that only one of the tenant's live runs may have.
+            replace: Cancels the run that has that name, and goes next.
+            case: The id of a case to attach the run to, in place of the workflow's own `case=`.
+            subject: Whom the run is about, so that erasing that subject reaches it.
+            label: Text to search for the run by.
+            priority: A higher number starts first. The default is 0.
+            limits: Bounds what the run may spend and do.
+            by: Who starts it. That person cannot approve its effects.
+
+        Returns:
+            A handle, whose `result()` waits for the run to end.
+
+        Raises:
+            Invalid: The input does not fit the workflow's annotation. Nothing was stored.
+            NotFound: There is no such workflow or case.
+            Conflict: The key belongs to a run with another workflow or input, or another live run
+                has the exclusive name.
         """
         launch = None
         if isinstance(workflow, str) and not self._registry.has(workflow):
@@ -324,7 +374,14 @@ class App(Decorators):
         registry.schedules.append(schedule)
 
     async def check(self, *, progress: Callable[[int, int], None] | None = None) -> CheckReport:
-        """Replays every tenant's live runs against this code, read-only, as before a deploy."""
+        """Replays every tenant's live runs against this code, read-only, as before a deploy.
+
+        Args:
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            A report that is true if this code can carry on all of them.
+        """
         self._acting_tenant()
         await self._discover()
         return await checking.check(self._database, self._registry, progress or (lambda *_: None))
@@ -340,10 +397,16 @@ class App(Decorators):
         grace: Duration = 30,
         retain: Duration | None = None,
     ) -> Worker:
-        """A worker for `async with`. `concurrency` counts runs.
+        """Makes a worker, which executes runs while its `async with` block lasts.
 
-        Others take its runs over when it has been silent for `lease`. When the block ends,
-        effects in flight have `grace` to finish. With `retain`, it prunes what ended longer ago.
+        Args:
+            concurrency: The most runs in progress at once. A waiting run takes no place.
+            lease: How long it may be silent before other workers take its runs over.
+            grace: How long effects in flight have to finish when the block ends.
+            retain: Prunes what ended longer ago than this. By default all is kept.
+
+        Returns:
+            The worker, not yet started.
         """
         from casework.inbox import expiry
 

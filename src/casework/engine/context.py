@@ -37,7 +37,11 @@ Match = Literal["any", "all"]
 
 
 class Context:
-    """The first argument of a workflow."""
+    """The first argument of a workflow: time, chance, events and other runs, in replayable form.
+
+    It works only in its own workflow's code. Inside a step or an effect it raises `Invalid`: use
+    `app` there.
+    """
 
     def __init__(self, instance: Instance) -> None:
         self._run = instance
@@ -50,14 +54,17 @@ class Context:
 
     @property
     def run_id(self) -> str:
+        """The id of this run."""
         return self._run.run_id
 
     @property
     def case_id(self) -> str | None:
+        """The id of the case that this run belongs to, if any."""
         return self._run.case_id
 
     @property
     def tenant(self) -> str:
+        """The tenant for whom this run acts."""
         return self._run.tenant
 
     @cached_property
@@ -67,34 +74,53 @@ class Context:
 
     @cached_property
     def events(self) -> Events:
+        """`app.events` for workflow code, where each use happens exactly once."""
         return Events(_Journaled(self))
 
     @cached_property
     def cases(self) -> RunCases:
+        """`app.cases` for workflow code, where each use happens exactly once."""
         return RunCases(_Journaled(self))
 
     @cached_property
     def deadlines(self) -> Deadlines:
+        """`app.deadlines` for workflow code, where each use happens exactly once."""
         return Deadlines(_Journaled(self))
 
     @cached_property
     def tasks(self) -> Tasks:
+        """`app.tasks` for workflow code. To wait for a decision, use `ask`."""
         return Tasks(_Journaled(self))
 
     @cached_property
     def memory(self) -> Memories:
+        """`app.memory` for workflow code. A replay gets what the run first read."""
         registry = self._run.registry
         return Memories(_Journaled(self), registry.embed, registry.language)
 
     def now(self) -> datetime:
-        """The time at which the run last heard anything, in UTC."""
+        """Tells the time, as `datetime.now()` would but the same in every replay.
+
+        Returns:
+            The time at which the run last heard anything, in UTC. It stands still between two
+            calls.
+        """
         return to_datetime(self._instance.loop.now)
 
     def uuid(self) -> UUID:
+        """Draws an id, as `uuid.uuid4()` would but the same in every replay.
+
+        Returns:
+            A version 4 UUID, another each time that the code asks.
+        """
         return UUID(bytes=self._draw()[:16], version=4)
 
     def random(self) -> float:
-        """From 0 up to, but not including, 1."""
+        """Draws a number, as `random.random()` would but the same in every replay.
+
+        Returns:
+            From 0 up to, but not including, 1.
+        """
         return (int.from_bytes(self._draw()[:7]) >> 3) / 2**53
 
     def _draw(self) -> bytes:
@@ -103,7 +129,15 @@ class Context:
         return self._run.derive("draw", branch.number, branch.draws)
 
     def patched(self, name: str) -> bool:
-        """False in a run that passed this point before the change called `name` was deployed."""
+        """Chooses between the old and the new branch of code that changed under live runs.
+
+        Args:
+            name: What you call the change.
+
+        Returns:
+            False in a run that passed this point before the change was deployed, and otherwise
+            true.
+        """
         return self._instance.patched(check_name(name, "the patch's name"))
 
     def unchecked(self) -> AbstractContextManager[None]:
@@ -118,7 +152,15 @@ class Context:
         return refusals.unchecked()
 
     async def sleep(self, duration_or_instant: Duration | datetime, /) -> None:
-        """Waits without holding a worker."""
+        """Waits without holding a worker. The timer is stored, so it survives a restart.
+
+        Args:
+            duration_or_instant: A `timedelta`, seconds, or a `datetime` with a time zone. One that
+                has passed ends the wait at once.
+
+        Raises:
+            Invalid: The `datetime` has no time zone.
+        """
         if isinstance(duration_or_instant, datetime):
             request = TimerRequest(until=from_datetime(duration_or_instant, "the instant"))
         else:
@@ -155,9 +197,22 @@ class Context:
         match: Match = "any",
         payload: Any = Any,
     ) -> Event[Any]:
-        """The oldest event of this kind that shares a key, or with `match="all"` has them all.
+        """Waits for an event, without holding a worker. One that came early is found too.
 
-        Raises `TimedOut`, or `Invalid` if the event does not fit the type in `payload`.
+        Args:
+            kind: The event's kind, such as `"goods.received"`.
+            keys: Business keys, such as `{"order": "A-1"}`. With none, it matches events that have
+                none.
+            timeout: The longest to wait. By default there is no limit.
+            match: Whether the event needs `"any"` of the keys, or `"all"` of them.
+            payload: The type to give the event's payload. Without it, models arrive as dicts.
+
+        Returns:
+            The oldest event that matches.
+
+        Raises:
+            TimedOut: No event came in time.
+            Invalid: The payload does not fit the type. The event is used up.
         """
         request = WaitRequest(
             check_name(kind, "the event's kind"),
@@ -172,7 +227,19 @@ class Context:
     async def wait_for_deadline(
         self, case_id: str, name: str, *, warning: bool = False
     ) -> Deadline:
-        """The deadline, once it is breached, met or cancelled; with `warning`, or warned."""
+        """Waits until a deadline is breached, met or cancelled.
+
+        Args:
+            case_id: The id of the deadline's case.
+            name: The deadline's name in that case.
+            warning: Whether its warning also ends the wait.
+
+        Returns:
+            The deadline, whose `state` says what happened.
+
+        Raises:
+            NotFound: The case has no such deadline.
+        """
         request = DeadlineRequest(**check_deadline(case_id, name), warning=bool(warning))
         deadline: Deadline = await self._instance.call(request)
         return deadline
@@ -186,7 +253,31 @@ class Context:
     async def ask(
         self, summary: str, *, proposal: Any = None, **options: Unpack[TaskOptions]
     ) -> Decision[Any]:
-        """Opens a task, as `tasks.open` does, and waits for its decision or its expiry."""
+        """Opens a task for a person, and waits for its decision or its expiry.
+
+        Args:
+            summary: The question, as the worklist shows it.
+            proposal: What is to be approved. The person may amend it.
+            kind: A name by which tasks are listed, `"approval"` by default.
+            evidence: Any storable value that helps the person to decide.
+            confidence: How sure the proposer is, from 0 to 1.
+            cost: What the proposal would cost, in a unit of your own.
+            roles: A person needs one of these to act. With none, anyone may.
+            exclude: Names of people who may never act, such as the one who asked.
+            priority: A `Priority`, by which the worklist is ordered.
+            due: When the task expires, as an instant or a duration from now.
+            on_expiry: What happens then: `"deny"` (the default), `"escalate"` or `"proceed"`.
+            escalate_to: The roles that `"escalate"` adds.
+            unattended: Must be true for `"proceed"`, which approves with nobody looking.
+            case: The id of the case that the task belongs to.
+            subject: Whom the task is about, so that erasing that subject reaches it.
+
+        Returns:
+            The decision. A denial or an expiry raises nothing, so look at `approved`.
+
+        Raises:
+            Invalid: The options contradict each other, or the proposal cannot be stored.
+        """
         request = AskRequest(Draft(summary, proposal, **options))
         decision: Decision[Any] = await self._instance.call(request)
         return decision
@@ -213,9 +304,22 @@ class Context:
     async def child(
         self, workflow: Callable[..., Any] | str, input: Any = None, *, limits: Limits | None = None
     ) -> Any:
-        """Runs another workflow and returns its result, or raises `RunFailed` or `RunCancelled`.
+        """Runs another workflow, with a journal of its own, and waits for it.
 
-        It inherits this run's limits, which `limits` can only tighten.
+        Cancelling this call cancels the child, and waits for its end.
+
+        Args:
+            workflow: The workflow, its name, or the name of a published graph.
+            input: Its input, if it takes one.
+            limits: Tightens the limits that it inherits from this run.
+
+        Returns:
+            The child's result.
+
+        Raises:
+            RunFailed: The child raised.
+            RunCancelled: The child was cancelled.
+            Invalid: The input does not fit the workflow's annotation.
         """
         registry = self._run.registry
         if isinstance(workflow, str) and not registry.has(workflow):
@@ -230,18 +334,40 @@ class Context:
         return await self._instance.call(request)
 
     async def restart(self, input: Any = None) -> NoReturn:
-        """Ends this run, and in the same commit starts the workflow again with a fresh journal."""
+        """Ends this run, and in the same commit starts the workflow again with a fresh journal.
+
+        It never returns. Use it in a run that would otherwise go on for ever, so that replays stay
+        short.
+
+        Args:
+            input: The new run's input, which carries all the state that it needs.
+
+        Raises:
+            Invalid: The input does not fit the workflow's annotation.
+        """
         raise Restarting(self._instance.workflow.launch(input))
 
     async def record(self, name: str, value: Any) -> None:
-        """Keeps a decision and its grounds with the run, for `app.runs.decisions`."""
+        """Keeps a decision and its grounds with the run, for `app.runs.decisions`.
+
+        Args:
+            name: What was decided.
+            value: The grounds, as any storable value.
+
+        Raises:
+            Invalid: The value cannot be stored, or is too large.
+        """
         arguments = {"name": check_name(name, "the decision's name"), "value": value}
         codec.store(value, None, "the decision's grounds")  # for its size
         operation = Operation(RECORD, arguments, codec.ANY, lambda tx, scope: None)
         await self._instance.call(DataRequest(operation))
 
     async def spent(self) -> Decimal:
-        """What this run's finished attempts and children have spent so far."""
+        """Reads the run's spend, as a call, so that a replay sees the same amount.
+
+        Returns:
+            What this run's finished attempts and children have spent so far.
+        """
         ledger = self._instance.ledger
         operation = Operation("spent", {}, codec.ANY, lambda tx, scope: ledger.spent)
         spent: Decimal = await self._instance.call(DataRequest(operation))
