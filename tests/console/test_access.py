@@ -147,13 +147,18 @@ async def test_bad_addresses_and_forms_get_a_page_that_says_what_is_wrong(app, a
         ("/memory/item", 422, "blank"),
         ("/memory/item?id=a&version=-1", 422, "must be a whole number"),
         ("/memory/erase", 422, "blank"),
-        ("/graphs?name=none", 404, "none"),
     ]:
         page = await alice.open(path)
         assert (page.status, told in page.text) == (status, True), path
     assert (await alice.forge(f"/tasks/{task.id}", "shred")).status == 400
     assert (await alice.forge(f"/tasks/{task.id}", "deny", reason="x" * 2**20)).status == 413
     assert (await app.tasks.get(task.id)).state == "open"
+
+
+async def test_a_graph_that_does_not_exist_gets_a_page_that_says_so(alice):
+    pytest.importorskip("cel_expr_python")
+    page = await alice.open("/graphs?name=none")
+    assert (page.status, "none" in page.text) == (404, True)
 
 
 @pytest.mark.parametrize("db", ["sqlite"], indirect=True)

@@ -56,6 +56,7 @@ async def test_a_packages_runs_stay_on_the_digests_published_together(app, bank,
 
 
 async def test_a_faulty_package_writes_no_draft(db, app):
+    pytest.importorskip("cel_expr_python")  # its absence would be an `Invalid` too
     circular = graph({"a": {"call": "outer"}}, name="inner")
     typed = INNER | {"input": {"type": "integer"}}
     for codes, documents in {
