@@ -55,7 +55,9 @@ class Reader:
             async def matches(command=command, shown=shown):
                 status = await asyncio.to_thread(self.type, command)
                 flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-                same = doctest.OutputChecker().check_output(shown, self.printed, flags)
+                # A line of dots may stand for nothing, as a progress bar does on a quick machine.
+                wanted = re.sub(r"^\.\.\.\n", "...", shown, flags=re.M)
+                same = doctest.OutputChecker().check_output(wanted, self.printed, flags)
                 return same and bool(status) == ("error: " in shown)
 
             # A reader is slower than a worker. Only looking is repeated.
