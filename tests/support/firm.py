@@ -61,7 +61,7 @@ class Firm:
         async def look(what: str) -> str:
             current_call().emit(f"looking at {what}")
             current_call().link(f"request {what}")
-            await (await app.inbox.claim(what, {"look": what})).complete("done")
+            await (await app.inbox.claim(what, {"look": what}, keep_for=660)).complete("done")
             return what
 
         @app.effect
