@@ -1,1 +1,1 @@
-"""Workflows written as data. Only `records` and `launching` import without the extra."""
+"""Workflows written as data. `records` and `launching` can be imported without the extra."""

@@ -11,10 +11,11 @@ from casework.engine import running
 from casework.engine.registry import Registry
 from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
 from casework.graphs import plans, publishing, reading, setups, values
-from casework.graphs.launching import Needs
+from casework.graphs.interpreter import INTERPRETER
 from casework.graphs.plans import Plan
 from casework.graphs.progress import Progress
 from casework.graphs.publishing import Callees, Prepared, Publisher
+from casework.graphs.queues import Needs
 from casework.graphs.reading import Document, refusal
 from casework.journal import mailbox, rows
 from casework.journal.entries import MUTATING, Entry, Kind
@@ -79,10 +80,10 @@ async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Docu
         return progress.revision + 1, _post(tx, scope, row, progress, prepared, edit, fingerprint)
 
     if publisher.registry:  # a worker of this app may meet the run's new queue at once
-        _needs(seen, prepared).serve(publisher.registry)
+        _needs(seen, prepared).serve(publisher.registry, INTERPRETER)
     revision, needs = await session.change(write)
     if needs and publisher.registry:
-        needs.serve(publisher.registry)
+        needs.serve(publisher.registry, INTERPRETER)
     return revision
 
 

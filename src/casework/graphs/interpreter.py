@@ -1,7 +1,7 @@
 """The workflow that runs graphs. It decides which node goes next, and the engine does the rest.
 
-Its state is each node's outcome in the present round, by id. Edges have none: a node looks along
-them once all that it awaits is settled. So an edit need only swap the plan and count again.
+Its state is each node's outcome in the current round. Edges have no state: a node evaluates its
+incoming edges once all that it awaits has an outcome. So an edit only has to replace the plan.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from casework.engine.definitions import WorkflowDefinition
 from casework.engine.guard.refusals import CannotReplay
 from casework.errors import Exhausted, NodeFailed
 from casework.graphs import marks, plans, schemas, trees, values
-from casework.graphs.launching import Needs
+from casework.graphs.queues import Needs
 from casework.graphs.setups import Setup
 from casework.graphs.topology import GATES, Edge, Node
 from casework.graphs.trees import Tree
@@ -26,7 +26,7 @@ _FAILED = ("failed", "unknown")
 class Outcome(NamedTuple):
     status: str
     value: Tree = None
-    #: Of a branch, or of a repeat: whether to go round again.
+    #: The value of a branch's condition.
     choice: bool | None = None
     error: str | None = None
 
@@ -41,7 +41,7 @@ class _Interpreter:
         self._plan = setup.plan
         self._outcomes: dict[str, Outcome] = {}
         self._active: dict[str, asyncio.Task[Outcome]] = {}
-        #: How many of the nodes that each one awaits are unsettled, and those for which none is.
+        #: By node: how many of those it awaits have no outcome yet. At zero it is ready.
         self._missing: dict[str, int] = {}
         self._ready: deque[str] = deque()
         self._rounds: dict[str, int] = {}
@@ -50,9 +50,9 @@ class _Interpreter:
         self._bounds: dict[str, int] = {}
         #: What a back edge has brought to the start of its loop.
         self._looped: dict[str, Any] = {}
-        #: Members that a failing join no longer wants.
+        #: Members of a `fail_fast` join that has failed, which are cancelled or never started.
         self._dropped: set[str] = set()
-        #: Each failure that a join has yet to hear of, as it names the node where it began.
+        #: The error of each failed node, for a join to raise. It names the node that failed first.
         self._errors: dict[str, Exception] = {}
         self._exhausted: tuple[str, Any] | None = None
         self._notes_read = 0
@@ -69,7 +69,7 @@ class _Interpreter:
 
     # Choosing what goes next
 
-    def _count(self) -> None:
+    def _count_missing(self) -> None:
         settled = self._outcomes.keys()
         self._missing = {
             id: sum(other not in settled for other in awaited)
@@ -89,7 +89,7 @@ class _Interpreter:
                 sources = {edge.source: self._outcomes[edge.source] for edge in node.incoming}
                 visit = self._visit(node, edges, sources, self._plan.pins.get(node.id))
                 self._active[node.id] = task = asyncio.create_task(visit)
-                task.add_done_callback(lambda task, id=node.id: self._left(id, task))  # type: ignore[misc]
+                task.add_done_callback(lambda task, id=node.id: self._on_node_done(id, task))  # type: ignore[misc]
             else:
                 self._settle(node.id, _SKIPPED)
         if not (self._active or self._closing or self._end.done()):
@@ -97,7 +97,7 @@ class _Interpreter:
             self._closing.add_done_callback(self._closed)
 
     def _lacks_cancelled_work(self, node: Node) -> bool:
-        """Or a payment would go ahead on its other edge, once its gate had been cancelled."""
+        """Such a node is cancelled too, or a payment could run after its gate was cancelled."""
         statuses = {self._outcomes[edge.source].status for edge in node.incoming}
         if node.kind == "join" and (node.policy == "collect" or not statuses.isdisjoint(_FAILED)):
             return False
@@ -118,23 +118,23 @@ class _Interpreter:
             if not self._missing[follower]:
                 self._ready.append(follower)
 
-    def _left(self, id: str, task: "asyncio.Task[Any]") -> None:
+    def _on_node_done(self, id: str, task: "asyncio.Task[Any]") -> None:
         error = None if task.cancelled() else task.exception()
         if self._active.get(id) is not task or self._end.done():
             return
         del self._active[id]
         if isinstance(error, WorkFailed):
-            self._errors[id] = _naming(id, error.error, str(error))
+            self._errors[id] = _as_node_failed(id, error.error, str(error))
             self._settle(id, Outcome(error.status, error=str(error)))
-            self._spread(id)
+            self._propagate_failure(id)
         elif error is not None:
-            self._fail(_naming(id, error, f"{type(error).__name__}: {error}"))
+            self._fail(_as_node_failed(id, error, f"{type(error).__name__}: {error}"))
         elif task.cancelled():
             self._settle(id, _CANCELLED)
         elif (outcome := task.result()).status == "again":
-            self._go_round(id, outcome.value)
+            self._next_round(id, outcome.value)
         elif outcome.status == "exhausted":
-            self._wind_up(id, outcome.value)
+            self._stop_exhausted(id, outcome.value)
         else:
             self._settle(id, outcome)
         self._advance()
@@ -142,15 +142,15 @@ class _Interpreter:
     # Failures
 
     def _fail(self, error: BaseException) -> None:
-        """The engine then cancels what is still at work, and records how it ends."""
+        """The engine then cancels the calls that are still open, and records how they end."""
         if not self._end.done():
             self._end.set_exception(error)
 
     def _error_of(self, id: str) -> Exception:
-        """A continuation has only the words of its predecessor's failures."""
+        """A continuation has only the messages of its predecessor's errors."""
         return self._errors.get(id) or failure(id, str(self._outcomes[id].error))
 
-    def _absorbs(self, id: str) -> bool:
+    def _is_handled_by_join(self, id: str) -> bool:
         """Whether only joins follow a node, none of which fails the run at its failure."""
         remaining, seen = [id], {id}
         while remaining:
@@ -159,13 +159,13 @@ class _Interpreter:
             ]
             if not targets or any(n.kind != "join" or n.id in self._outcomes for n in targets):
                 return False
-            hasty = {node.id for node in targets if node.policy == "fail_fast"} - seen
-            seen |= hasty
-            remaining += hasty
+            failing_fast = {node.id for node in targets if node.policy == "fail_fast"} - seen
+            seen |= failing_fast
+            remaining += failing_fast
         return True
 
-    def _spread(self, id: str) -> None:
-        if id not in self._plan.nodes or not self._absorbs(id):
+    def _propagate_failure(self, id: str) -> None:
+        if id not in self._plan.nodes or not self._is_handled_by_join(id):
             self._fail(self._error_of(id))
             return
         for join in (self._plan.nodes[edge.target] for edge in self._plan.nodes[id].outgoing):
@@ -186,12 +186,12 @@ class _Interpreter:
         self, node: Node, edges: list[Edge], sources: dict[str, Outcome], pin: str | None
     ) -> Outcome:
         label = marks.label(node.id, self._rounds.get(node.id, 1))
-        self._work.is_exact(label)  # settled as the visit begins, for all of its calls
+        self._work.is_exact(label)  # decided once, before any of the node's calls
         try:
             return await self._pass_through(node, label, edges, sources, pin)
         except WorkFailed as failed:
             has_no_call = node.kind in ("join", "fan_out") or not failed.recorded
-            if has_no_call and self._absorbs(node.id):
+            if has_no_call and self._is_handled_by_join(node.id):
                 await self._work.mark(marks.FAILED, label)
             raise
 
@@ -212,9 +212,9 @@ class _Interpreter:
         elif node.kind == "join":
             self._require_members(node, sources)
             value = _joined(node, arrived, sources)
-            codec.encode(value, None, "its output")  # or a row of joins could double it for ever
+            codec.encode(value, None, "its output")  # a size limit: each join can double it
         else:
-            value = _agreed(node, arrived)
+            value = _common_value(node, arrived)
         if node.kind != "input" and "input" in node.spec:
             _check(node.id, "its input", node.spec["input"], value, edges[0] if edges else None)
         outcome = await self._act(node, label, pin, value)
@@ -276,7 +276,7 @@ class _Interpreter:
             value = {"outcome": "exhausted" if choice else "done", "passes": passes, "value": value}
         return Outcome("succeeded", value)
 
-    def _go_round(self, id: str, value: Any) -> None:
+    def _next_round(self, id: str, value: Any) -> None:
         repeat = self._plan.nodes[id]
         for member in repeat.body:
             self._rounds[member] = self._rounds.get(member, 1) + 1
@@ -291,8 +291,8 @@ class _Interpreter:
         self._looped[repeat.back[0].target] = value
         self._ready.append(repeat.back[0].target)
 
-    def _wind_up(self, id: str, value: Any) -> None:
-        """Started work is seen to its end, so that a continuation repeats none of it."""
+    def _stop_exhausted(self, id: str, value: Any) -> None:
+        """Lets started work finish, so that a continuation repeats none of it."""
         if self._exhausted:  # a continuation tests this one again
             self._passes[id] -= 1
             return
@@ -301,7 +301,7 @@ class _Interpreter:
             if other in self._plan.nodes and self._plan.nodes[other].kind in GATES:
                 self._active.pop(other).cancel()
 
-    def _standing(self, id: str, value: Any) -> dict[str, Any]:
+    def _state_to_resume(self, id: str, value: Any) -> dict[str, Any]:
         return {
             "node": id,
             "value": value,
@@ -324,20 +324,20 @@ class _Interpreter:
         self._looped, self._dropped = dict(resume["looped"]), set(resume["dropped"])
         self._bounds = resume["bounds"] | {id: self._passes[id] + resume["passes"]}
         self._work.outputs |= resume["earlier"]
-        self._count()
+        self._count_missing()
         self._outcomes = {id: Outcome(*outcome) for id, outcome in resume["outcomes"].items()}
         for other, outcome in self._outcomes.items():
             if outcome.status == "succeeded":
                 self._work.outputs[other] = outcome.value
-        self._go_round(id, resume["value"])
+        self._next_round(id, resume["value"])
 
     # The end
 
     async def _close(self) -> Any:
-        """Its mark commits only if no edit lies unread, and no edit is accepted after it."""
+        """Its marker commits only if no edit is unread, and no edit is accepted after it."""
         if self._exhausted:
             id = self._exhausted[0]
-            await self._work.mark(marks.EXHAUSTED, standing=self._standing(*self._exhausted))
+            await self._work.mark(marks.EXHAUSTED, standing=self._state_to_resume(*self._exhausted))
             reason = f"its condition is still true after {self._passes[id]:,} passes"
             facts = {"node": id, "edge": None, "reason": reason, "passes": self._passes[id]}
             raise Exhausted(f"node {id}: {reason}", **facts)
@@ -373,10 +373,10 @@ class _Interpreter:
                 problem, "resume it, and another will take it"
             )
             return
-        self._count()
+        self._count_missing()
         for id, outcome in list(self._outcomes.items()):
             if outcome.status in _FAILED and id in self._plan.nodes and not self._was_joined(id):
-                self._spread(id)
+                self._propagate_failure(id)
         self._advance()
 
     def _was_joined(self, id: str) -> bool:
@@ -403,7 +403,7 @@ class _Interpreter:
                 del self._outcomes[node.id]
 
 
-def _naming(id: str, error: BaseException, reason: str) -> NodeFailed:
+def _as_node_failed(id: str, error: BaseException, reason: str) -> NodeFailed:
     if isinstance(error, NodeFailed):
         return error
     named = failure(id, reason)
@@ -416,7 +416,7 @@ def _check(id: str | None, what: str, schema: Any, value: Tree, edge: Edge | Non
         raise failure(id, f"{what} {misfit}", edge)
 
 
-def _agreed(node: Node, arrived: list[tuple[Edge, Any]]) -> Any:
+def _common_value(node: Node, arrived: list[tuple[Edge, Any]]) -> Any:
     first, value = arrived[0]
     for edge, other in arrived[1:]:
         if value is not other and not values.same(trees.plain(value), trees.plain(other)):
@@ -428,7 +428,7 @@ def _joined(node: Node, arrived: list[tuple[Edge, Any]], sources: dict[str, Outc
     by_member: dict[str, list[tuple[Edge, Any]]] = {}
     for edge, value in arrived:
         by_member.setdefault(edge.source, []).append((edge, value))
-    outputs = {id: _agreed(node, each) for id, each in by_member.items()}
+    outputs = {id: _common_value(node, each) for id, each in by_member.items()}
     if node.policy != "collect":
         return outputs
     untaken = {id for id, source in sources.items() if source.status == "succeeded"} - {*outputs}
@@ -450,4 +450,4 @@ class _Definition(WorkflowDefinition):
         return (Setup.load(tree),)
 
 
-DEFINITION = _Definition("graph", graph, {}, None)
+INTERPRETER = _Definition("graph", graph, {}, None)

@@ -1,61 +1,19 @@
-"""How the app and its workers find graphs. This imports without the extra.
+"""How the app and its workers find graphs. It loads the `graphs` extra only once there is one."""
 
-A run's queue stands for the handlers that its graph needs, so only workers that have them take it.
-"""
-
-from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
-from hashlib import sha256
 from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import Any
 
 from casework import codec
 from casework.db import Database, Transaction
 from casework.engine.registry import Registry
 from casework.errors import Corrupt
 from casework.extras import needs
+from casework.graphs.queues import Needs
 from casework.names import check_name
 from casework.runs.starting import Launch
 from casework.session import Direct, Scope
-
-_PREFIX = "graph:"
-
-
-class Needs(NamedTuple):
-    tasks: list[str]
-    workflows: list[str]
-
-    @classmethod
-    def of_all(cls, several: Iterable["Needs"]) -> "Needs":
-        listed = list(several)
-        return cls(
-            sorted({name for each in listed for name in each.tasks}),
-            sorted({name for each in listed for name in each.workflows}),
-        )
-
-    @property
-    def queue(self) -> str:
-        return _PREFIX + sha256(codec.dump(self)).hexdigest()[:24]
-
-    def unmet(self, registry: Registry) -> list[str]:
-        return [
-            *(name for name in self.tasks if name not in registry.calls),
-            *(name for name in self.workflows if not registry.has(name)),
-        ]
-
-    def announce(self, tx: Transaction, tenant: str) -> None:
-        """Commits with each run that enters the queue, for workers elsewhere to find."""
-        tx.execute(
-            "INSERT INTO graph_queues (tenant, queue, needs) VALUES (?, ?, ?)"
-            " ON CONFLICT DO NOTHING",
-            *(tenant, self.queue, codec.dump(self).decode()),
-        )
-
-    def serve(self, registry: Registry) -> None:
-        if self.queue not in registry.workflows and not self.unmet(registry) and _has_extra():
-            from casework.graphs.interpreter import DEFINITION
-
-            registry.serve(self.queue, DEFINITION)
 
 
 @cache
@@ -68,11 +26,14 @@ async def serve_known(database: Database, registry: Registry) -> None:
         return
     sql = "SELECT DISTINCT queue, needs FROM graph_queues"
     for queue, stored in await database.read(lambda tx: tx.all(sql)):
-        if queue not in registry.workflows:
-            try:
-                codec.typed(stored, Needs, f"the queue {queue}").serve(registry)
-            except Corrupt:
-                continue  # its runs say that no worker has them
+        if queue in registry.workflows:
+            continue
+        with suppress(Corrupt):  # its runs will report that no worker has them
+            wanted = codec.typed(stored, Needs, f"the queue {queue}")
+            if not wanted.unmet(registry):
+                from casework.graphs.interpreter import INTERPRETER
+
+                wanted.serve(registry, INTERPRETER)
 
 
 def pin(tx: Transaction, scope: Scope, name: str) -> dict[str, Any] | None:
@@ -88,8 +49,9 @@ def pin(tx: Transaction, scope: Scope, name: str) -> dict[str, Any] | None:
 def launch(registry: Registry, pinned: dict[str, Any], input: Any) -> Launch:
     """Needs no database, so workflow code may call it with what `pin` gave."""
     with needs("graphs", "starting a graph"):
+        from casework.graphs.interpreter import INTERPRETER
         from casework.graphs.setups import Setup
-    return Setup(**pinned).given(input).launch(registry)
+    return Setup(**pinned).given(input).launch(registry, INTERPRETER)
 
 
 async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:

@@ -1,4 +1,4 @@
-"""What the interpreter leaves in a journal, so that a run's progress can be read without it.
+"""The markers and labels that the interpreter journals, from which `progress` reads a run's state.
 
 Every call has a label: its node's id, `#2` from the second round on, `[0]` for a fan-out's member,
 and `:` and a word for a call that only prepares the node's work.

@@ -7,7 +7,7 @@ from hashlib import sha256
 from typing import Any
 
 from casework.graphs import schemas, values
-from casework.graphs.launching import Needs
+from casework.graphs.queues import Needs
 from casework.graphs.records import Diagram, GraphEdge, GraphNode
 from casework.graphs.topology import GATES, Node, Topology, kind_of
 

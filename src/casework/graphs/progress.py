@@ -8,7 +8,8 @@ from typing import Any
 from casework import codec
 from casework.db import Transaction
 from casework.errors import Invalid
-from casework.graphs import launching, marks, plans, revisions
+from casework.graphs import marks, plans, revisions
+from casework.graphs.queues import Needs
 from casework.graphs.records import NodeState, RunGraph
 from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
@@ -50,7 +51,7 @@ class Progress:
         self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self.closing = False
         #: The handlers that have been called so far. A replay needs them, even after an edit.
-        self.used: list[launching.Needs] = []
+        self.used: list[Needs] = []
         self.exhaustion: dict[str, Any] | None = None
         #: Every call of each node, in all rounds.
         self._calls: dict[str, list[int]] = defaultdict(list)

@@ -22,6 +22,7 @@ from casework.graphs import (
     starting,
     structure,
 )
+from casework.graphs.interpreter import INTERPRETER
 from casework.graphs.publishing import Publisher
 from casework.graphs.reading import Document
 from casework.graphs.records import (
@@ -671,7 +672,8 @@ class Graphs:
         """
         chosen = _optional(revision), check_optional_name(preset, "the preset")
         setup, limits = await self._query(starting.chosen, _name(name), *chosen)
-        return await self._launch(setup.given(input).launch(self._registry, limits), **options)
+        launch = setup.given(input).launch(self._registry, INTERPRETER, limits)
+        return await self._launch(launch, **options)
 
     async def of_run(self, run_id: str) -> RunGraph | None:
         """Shows how far a run has come in its graph.

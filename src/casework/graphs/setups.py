@@ -5,10 +5,11 @@ from typing import Any
 
 from casework import codec
 from casework.db import Transaction
+from casework.engine.definitions import WorkflowDefinition
 from casework.engine.registry import Registry
 from casework.errors import Invalid
 from casework.graphs import plans, schemas, trees, values
-from casework.graphs.launching import Needs
+from casework.graphs.queues import Needs
 from casework.graphs.trees import Tree
 from casework.journal.rows import RunRow
 from casework.runs.limits import Limits
@@ -50,9 +51,11 @@ class Setup:
             raise Invalid(f"the configuration of {plan.name} {misfit}")
         return replace(self, input=input, config=config)
 
-    def launch(self, registry: Registry, limits: Limits | None = None) -> Launch:
+    def launch(
+        self, registry: Registry, interpreter: WorkflowDefinition, limits: Limits | None = None
+    ) -> Launch:
         name, needs = self.plan.name, needs_of(self.contents)
-        needs.serve(registry)
+        needs.serve(registry, interpreter)
 
         def announce(tx: Transaction, row: RunRow) -> None:
             needs.announce(tx, row.tenant)

@@ -8,6 +8,7 @@ from casework.db import Transaction
 from casework.engine.registry import Registry
 from casework.errors import Conflict, Invalid, NotFound
 from casework.graphs import plans, presets, progress, revisions
+from casework.graphs.interpreter import INTERPRETER
 from casework.graphs.setups import Setup
 from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
@@ -53,7 +54,7 @@ def continuation(
     resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": account.by}
     contents = plans.closure(past.plan.digest, past.contents.__getitem__)
     setup = replace(past.setup, digest=past.plan.digest, contents=contents, resume=resume)
-    first = setup.launch(registry, replace(limits.of_run(tx, row), deadline=None))
+    first = setup.launch(registry, INTERPRETER, replace(limits.of_run(tx, row), deadline=None))
 
     def along(tx: Transaction, new: RunRow) -> None:
         if rows.lock(tx, row.tenant, run_id).erased:  # since it was read

@@ -166,7 +166,8 @@ class Work:
                 given = trees.argument(value, shape)
             return ChildRequest(workflow.launch(given), workflow.returns)
         setup = Setup(pin, plans.closure(pin, self.contents.__getitem__))
-        return _InnerGraph(setup.given(codec.Encoded(value)).launch(registry), codec.ANY)
+        launch = setup.given(codec.Encoded(value)).launch(registry, self._instance.workflow)
+        return _InnerGraph(launch, codec.ANY)
 
     # Fan-outs
 
