@@ -17,7 +17,7 @@ from pathlib import Path
 from stores import KINDS, fresh_stores, sql
 
 from casework import App
-from casework.demo import past
+from casework.demo import history
 from casework.http import asgi
 
 from support import is_postgres
@@ -82,9 +82,9 @@ async def addresses(app: App) -> dict[str, str]:
         "breaches": "/deadlines",
         "dead letters": "/dead-letters",
         "holds and erasures": "/memory",
-        "a subject": f"/memory?subject={past.SUBJECT}",
+        "a subject": f"/memory?subject={history.SUBJECT}",
         "a memory": "/memory/item?id=contact",
-        "preview of an erasure": f"/memory/erase?subject={past.SUBJECT}",
+        "preview of an erasure": f"/memory/erase?subject={history.SUBJECT}",
         "graphs": "/graphs",
         "a graph": "/graphs?name=refund",
     }
@@ -93,7 +93,7 @@ async def addresses(app: App) -> dict[str, str]:
 async def medians(url: str, runs: int, reads: int) -> dict[str, float]:
     db, waiting = url.removeprefix("sqlite:///"), max(runs // 100, 1)
     with tempfile.TemporaryDirectory() as folder:
-        app = await past.furnished_app(Path(folder), db)
+        app = await history.populated_app(Path(folder), db)
     async with app:
         pages = await addresses(app)
         await multiply(app, db, "INV-2032", runs - waiting)
@@ -104,7 +104,7 @@ async def medians(url: str, runs: int, reads: int) -> dict[str, float]:
             for name, path in pages.items():
                 browser = Browser(None, origin=origin)
                 async with browser.client as client:
-                    await browser.log_in((await app.tokens.create(past.APPROVER)).secret)
+                    await browser.log_in((await app.tokens.create(history.APPROVER)).secret)
                     times = []
                     for _ in range(reads):
                         began = time.perf_counter()

@@ -35,7 +35,7 @@ from casework.errors import Invalid
 from casework.extras import needs
 from casework.feed.service import Feed
 from casework.graphs import launching
-from casework.memory.meaning import Embed
+from casework.memory.embedding import Embed
 from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
@@ -44,7 +44,7 @@ from casework.runs.results import Results
 from casework.runs.schedules import Schedule
 from casework.runs.service import RunHandle
 from casework.runs.starting import Launch, StartOptions
-from casework.session import Direct
+from casework.session import AppSession
 from casework.tasks.service import Tasks
 
 if TYPE_CHECKING:
@@ -157,8 +157,8 @@ class App(Decorators):
         return call.run_id if call and ours else None
 
     @property
-    def _session(self) -> Direct:
-        return Direct(self._database, self._acting_tenant, self._core.clock, self._calling_run)
+    def _session(self) -> AppSession:
+        return AppSession(self._database, self._acting_tenant, self._core.clock, self._calling_run)
 
     @property
     def runs(self) -> Runs:

@@ -43,7 +43,7 @@ class Operation(Generic[T]):
     locks: Callable[[str], Sequence[str]] | None = None
     at: datetime | None = None
     #: Slow work to do first, outside any transaction. A replay skips it.
-    prepare: Callable[["Direct"], Awaitable[None]] | None = None
+    prepare: Callable[["AppSession"], Awaitable[None]] | None = None
     #: For a result made of memories: the references that a journal keeps in its place.
     refer: Callable[[T], Any] | None = None
     #: Whether a replayed result is that of this operation, if `arguments` leave something out.
@@ -61,7 +61,7 @@ class Session(Protocol):
 
 
 @dataclass(frozen=True)
-class Direct:
+class AppSession:
     """The session of an app: each operation is a transaction of its own."""
 
     database: Database

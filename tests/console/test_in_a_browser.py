@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import expect
 
-from casework.demo import past
+from casework.demo import history
 from casework.http import asgi
 
 from support import PATIENCE, chromium, reaches
@@ -16,7 +16,7 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture(scope="module")
 async def demo(tmp_path_factory, chromium_installed):
-    app = await past.furnished_app(tmp_path_factory.mktemp("demo"))
+    app = await history.populated_app(tmp_path_factory.mktemp("demo"))
     async with (
         app,
         app.worker(),
@@ -58,7 +58,7 @@ async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_k
 ):
     run = await demo.app.runs.find(key="INV-2035")
     [task] = await demo.app.tasks.list(run=run.id)
-    bob = await visit(past.CLERK)
+    bob = await visit(history.CLERK)
     await expect(bob.get_by_text(task.summary)).to_have_count(0)
     await bob.goto(f"{demo.url}/console/tasks/{task.id}")
     await expect(bob.get_by_text("This needs a second person")).to_be_visible()
@@ -67,7 +67,7 @@ async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_k
     refusal = await bob.request.post(bob.url, form={"csrf": csrf, "action": "approve"})
     assert (refusal.status, "bob is excluded" in await refusal.text()) == (403, True)
 
-    alice = await visit(past.APPROVER)
+    alice = await visit(history.APPROVER)
     await tab_to(alice, task.summary)
     await alice.keyboard.press("Enter")
     await alice.wait_for_url(bob.url)
@@ -87,7 +87,7 @@ async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_k
 
 
 async def test_an_operator_repairs_a_run(demo, visit):
-    page = await visit(past.APPROVER)
+    page = await visit(history.APPROVER)
     await page.get_by_role("link", name="Meridian Energy").first.click()
     await expect(page.get_by_text("4215.60").first).to_be_visible()
     await page.get_by_role("radio", name="It happened").check()
@@ -100,9 +100,9 @@ async def test_an_operator_repairs_a_run(demo, visit):
 
 
 async def test_a_memory_is_erased_with_what_was_derived_from_it(demo, visit):
-    page = await visit(past.APPROVER)
+    page = await visit(history.APPROVER)
     await page.get_by_role("link", name="Memory").click()
-    await page.get_by_label("Subject").fill(past.SUBJECT)
+    await page.get_by_label("Subject").fill(history.SUBJECT)
     await page.get_by_role("button", name="Look up").click()
     await page.locator(".picture").get_by_role("link", name="Works night shifts").click()
     await page.get_by_role("link", name="Erase…").click()
@@ -112,14 +112,14 @@ async def test_a_memory_is_erased_with_what_was_derived_from_it(demo, visit):
     await expect(page.get_by_text("4 memories.")).to_be_visible()
     await page.get_by_role("button", name="Erase for good").click()
     await expect(page.get_by_role("heading", name="Receipt")).to_be_visible()
-    assert await demo.app.memory.ids(past.SUBJECT) == ["address", "channel"]
+    assert await demo.app.memory.ids(history.SUBJECT) == ["address", "channel"]
 
 
 async def test_markup_is_text_and_an_untouched_proposal_comes_back_unchanged(demo, visit):
     markup = "<img src=x onerror=alert(1)>"
     proposal = {markup: f"\n{markup}\r\n", "odd": " \t\0\u2028\ufeff\ud800 ", "long": "x" * 300}
     task = await demo.app.tasks.open(markup, proposal=proposal)
-    page = await visit(past.APPROVER)
+    page = await visit(history.APPROVER)
     await page.goto(f"{demo.url}/console/tasks/{task.id}")
     await expect(page.get_by_role("heading", level=1)).to_contain_text(markup)
     await page.get_by_role("button", name="Approve").click()
@@ -131,10 +131,12 @@ async def test_markup_is_text_and_an_untouched_proposal_comes_back_unchanged(dem
 
 async def test_every_kind_of_page_fits_a_phone_in_the_dark(demo, visit):
     await demo.app.tasks.open("W" * 300, proposal={"W" * 200: "W" * 200}, priority="urgent")
-    page = await visit(past.APPROVER, viewport={"width": 340, "height": 700}, color_scheme="dark")
+    page = await visit(
+        history.APPROVER, viewport={"width": 340, "height": 700}, color_scheme="dark"
+    )
     await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
     home, seen = f"{demo.url}/console/", set()
-    ahead = [home, f"{home}memory?subject={past.SUBJECT}"]
+    ahead = [home, f"{home}memory?subject={history.SUBJECT}"]
     ahead += [f"{home}runs/{run.id}" for run in await demo.app.runs.list()]
     for address in ahead:
         assert (await page.goto(address)).ok, address

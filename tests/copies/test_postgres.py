@@ -152,7 +152,7 @@ async def test_a_worker_whose_commits_a_failover_lost_does_not_pay_again(billing
 async def test_a_promoted_clone_is_a_copy_while_the_workers_stay_with_the_original(
     billing, primary, standby, monkeypatch
 ):
-    monkeypatch.setattr(home, "WITNESS_SECONDS", 0.5)
+    monkeypatch.setattr(home, "VOUCH_TIMEOUT_SECONDS", 0.5)
     async with billing.app(primary.url()) as app, app.worker():
         await caught_up(primary, standby)
         standby.promote()

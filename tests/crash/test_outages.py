@@ -30,7 +30,7 @@ async def assert_paid_at_the_first_attempt(app, world, run):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(driver, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(driver, "LOCK_TIMEOUT_SECONDS", 0.1)
 
 
 async def test_a_worker_waits_out_a_lock_that_someone_else_holds(app, db, world, impatient, caplog):

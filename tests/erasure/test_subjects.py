@@ -77,7 +77,7 @@ async def test_runs_are_cancelled_and_erased_without_a_worker(app):
 
 
 async def test_a_repeat_erases_what_was_pending_and_what_that_wrote_since(app, worker, monkeypatch):
-    monkeypatch.setattr(service, "_CANCEL_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(service, "_CANCEL_TIMEOUT_SECONDS", 0)
     pay = scripted(app.effect, "pay", gate := Gate("paid"))
 
     @app.workflow(case=lambda name: ("customer", {"name": name}))

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from casework import App, Invalid, TimedOut
-from casework.memory import meaning
+from casework.memory import embedding
 
 from support.memories import embed, note, recalled
 
@@ -130,7 +130,7 @@ async def test_a_failing_embedding_stores_nothing(db, monkeypatch):
         return {"none": None, "empty": [], "nan": [float("nan")], "nested": [[1.0]]}[text]
 
     async with App(db, embed=flawed) as app:
-        monkeypatch.setattr(meaning, "_TIMEOUT_SECONDS", 0.2)
+        monkeypatch.setattr(embedding, "_TIMEOUT_SECONDS", 0.2)
         with pytest.raises(TimedOut):
             await note(app, "slow")
         for text in ("none", "empty", "nan", "nested"):

@@ -107,7 +107,7 @@ async def test_a_migration_reindexes_on_both_databases(db, clock, monkeypatch):
     monkeypatch.setattr(indexing, "_PORTION", 2)
     if is_postgres(db):
         sql(db, "CREATE SCHEMA casework")
-    with mock.patch.object(schema, "FORMAT", 1), stores.opened(db, raw.Access.ALONE) as old:
+    with mock.patch.object(schema, "FORMAT", 1), stores.opened(db, raw.Access.EXCLUSIVE) as old:
         old.upgrade(0)
         for number in range(1, 4):
             old.tx.execute(

@@ -1,7 +1,7 @@
 import pytest
 
 from casework import RunFailed
-from casework.codec.urls import masked
+from casework.codec.secrets import masked
 
 from support import reaches, sql
 from support.scenes import only_call, scripted, start_calling

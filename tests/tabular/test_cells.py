@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 
+from casework.tabular.conventions import Ambiguous
 from casework.tabular.dates import Dates
-from casework.tabular.habits import Ambiguous
 from casework.tabular.numbers import Numbers
 
 

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from casework import Conflict, Forgotten, Invalid, NotFound
-from casework.upkeep import pruning, removing, trees
+from casework.upkeep import pruning, removing, retention
 from casework.upkeep.records import Pruned
 from casework.upkeep.tables import TABLES
 
@@ -159,7 +159,7 @@ async def test_a_dry_run_reads_the_trees_of_a_case_once_and_not_for_each_run(app
     await finished("relay", 3, case=case)
     await app.cases.close(case)
     clock.advance(days=31)
-    with mock.patch.object(trees, "tree", wraps=trees.tree) as tree:
+    with mock.patch.object(retention, "tree", wraps=retention.tree) as tree:
         foreseen = await app.db.prune(MONTH, dry_run=True)
     assert tree.call_count < 9
     assert (foreseen.runs, foreseen.cases) == (13, 1)

@@ -13,7 +13,7 @@ from casework.db import Transaction
 from casework.errors import Invalid
 from casework.names import check_choice, check_name, check_names
 from casework.paging import Page, check_limit
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 from casework.tasks.records import Actor
 from casework.tasks.service import check_actor
 
@@ -24,7 +24,7 @@ SECRET = re.compile(r"cw_[0-9a-f]{64}")
 class Tokens:
     """A token names a tenant, a person with roles, and what that person may do over HTTP."""
 
-    def __init__(self, session: Direct) -> None:
+    def __init__(self, session: AppSession) -> None:
         self._session = session
 
     async def create(

@@ -8,9 +8,8 @@ from casework.batches import store
 from casework.db import Transaction
 from casework.journal import ledger, rows
 from casework.journal.entries import CallKind
-from casework.journal.rows import RunRow
-from casework.runs.staffing import Staff, is_due
-from casework.runs.statuses import UNFINISHED
+from casework.journal.rows import UNFINISHED, RunRow
+from casework.runs.workers import LiveWorkers, is_due
 
 _EXTERNAL_WAITS = {CallKind.WAIT, CallKind.TASK, CallKind.DEADLINE}
 
@@ -55,7 +54,7 @@ def _of_trees(
     tx: Transaction, tenant: str, runs: Iterable[RunRow], criteria: Criteria
 ) -> dict[str, Activity]:
     level = [(row.id, row) for row in runs if not row.is_final]
-    served = Staff(tx).queues if level else set()
+    served = LiveWorkers(tx).queues if level else set()
     activities: dict[str, Activity] = {}
     while level:
         for root, row in level:

@@ -11,12 +11,12 @@ from casework.batches import store
 from casework.batches.records import BatchReport
 from casework.batches.store import MAX_LISTED, Refusal
 from casework.batches.window import Window
-from casework.codec.urls import masked
+from casework.codec.secrets import masked
 from casework.engine.registry import Registry
 from casework.errors import CaseworkError, Invalid
 from casework.names import check_count, check_name, storable
 from casework.runs.starting import Launch, Start
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _NOT_STORED = "the reason is not stored: run the batch again to see it"
 class Batches:
     """One workflow over a stream of keyed items, one run each."""
 
-    def __init__(self, session: Direct, registry: Registry) -> None:
+    def __init__(self, session: AppSession, registry: Registry) -> None:
         self._session, self._registry = session, registry
 
     async def run(

@@ -11,7 +11,7 @@ from casework.batches import activity
 from casework.batches.activity import Activity, Criteria
 from casework.batches.store import Scan
 from casework.clock import SECOND
-from casework.session import Direct
+from casework.session import AppSession
 
 logger = logging.getLogger("casework.batches")
 
@@ -23,7 +23,7 @@ _SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.005, 0.25
 
 
 class Window:
-    def __init__(self, session: Direct, scan: Scan) -> None:
+    def __init__(self, session: AppSession, scan: Scan) -> None:
         self.runs: set[str] = set()
         self._database, self._clock, self._scan = session.database, session.clock, scan
         self._notified = asyncio.Event()

@@ -18,7 +18,7 @@ from casework.db import Table, Transaction
 from casework.db.transaction import marks
 from casework.errors import AlreadyFinal, Outstanding
 from casework.names import check_name, check_optional_name
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 from casework.tabular.dates import Dates
 from casework.tabular.logs import Columns, EventLog, Trace
 from casework.tabular.sources import open_file
@@ -52,7 +52,7 @@ class LogTotals:
 class LogImport:
     """The method of `app.cases` that reads a file, which `ctx.cases` cannot."""
 
-    _direct: Direct
+    _app_session: AppSession
 
     async def import_log(
         self,
@@ -98,7 +98,7 @@ class LogImport:
         Raises:
             Invalid: The file or one of its rows cannot be read. Nothing has been written.
         """
-        session = self._direct
+        session = self._app_session
         session.scope()  # refuses workflow code that uses the app
         check_name(kind, "the cases' kind")
         check_optional_name(sheet, "the sheet")
@@ -131,9 +131,9 @@ def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence[Trace]) -
     ids, new = _imported_before(tx, tenant, kind, names), set()
     for trace in traces:
         if trace.name not in ids:
-            matter = store.Matter(kind, ((kind, trace.name),))
+            spec = store.CaseSpec(kind, ((kind, trace.name),))
             ids[trace.name], opened = store.open_or_find(
-                tx, scope._replace(now=trace.opened_at), matter
+                tx, scope._replace(now=trace.opened_at), spec
             )
             if opened:
                 new.add(trace.name)

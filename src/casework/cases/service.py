@@ -63,7 +63,7 @@ class Cases:
         Returns:
             The case, and whether this call opened it.
         """
-        matter = store.Matter(
+        spec = store.CaseSpec(
             check_name(kind, "the case's kind"),
             check_keys(keys),
             check_optional_name(subject, "the subject"),
@@ -71,10 +71,10 @@ class Cases:
         return await self._session.write(
             Operation(
                 "cases.open",
-                {"kind": kind, "keys": matter.keys},
+                {"kind": kind, "keys": spec.keys},
                 _RECORDS,
-                lambda tx, scope: store.open_case(tx, scope, matter),
-                lambda tenant: store.key_locks(tenant, matter.keys),
+                lambda tx, scope: store.open_case(tx, scope, spec),
+                lambda tenant: store.key_locks(tenant, spec.keys),
                 at,
             )
         )

@@ -21,7 +21,7 @@ KEYS = Table.of("case_keys", "tenant case_id place namespace value held")
 
 
 @dataclass(frozen=True)
-class Matter:
+class CaseSpec:
     """What it takes to open or find a case."""
 
     kind: str
@@ -122,23 +122,23 @@ def find(tx: Transaction, tenant: str, keys: Pairs) -> Case | None:
     return None if case_id is None else get(tx, tenant, case_id)
 
 
-def open_or_find(tx: Transaction, scope: Scope, matter: Matter) -> tuple[str, bool]:
+def open_or_find(tx: Transaction, scope: Scope, spec: CaseSpec) -> tuple[str, bool]:
     """The case's id, and whether it is new."""
-    tx.lock_names(key_locks(scope.tenant, matter.keys))
-    if existing := holder(tx, scope.tenant, matter.keys):
+    tx.lock_names(key_locks(scope.tenant, spec.keys))
+    if existing := holder(tx, scope.tenant, spec.keys):
         return existing, False
     case_id, status = new_id(), str(CaseStatus.OPEN)
     times = scope.now, scope.real_now, None
-    tx.insert(CASES, (scope.tenant, case_id, matter.kind, status, b"null", 0, *times))
-    for place, pair in enumerate(matter.keys):
+    tx.insert(CASES, (scope.tenant, case_id, spec.kind, status, b"null", 0, *times))
+    for place, pair in enumerate(spec.keys):
         tx.insert(KEYS, (scope.tenant, case_id, place, *pair, 1))
-    subjects.link(tx, scope.tenant, "case", case_id, matter.subject or scope.subject)
+    subjects.link(tx, scope.tenant, "case", case_id, spec.subject or scope.subject)
     feed.note(tx, scope.tenant, "case.opened", case_id, scope.now)
     return case_id, True
 
 
-def open_case(tx: Transaction, scope: Scope, matter: Matter) -> Opening:
-    case_id, opened = open_or_find(tx, scope, matter)
+def open_case(tx: Transaction, scope: Scope, spec: CaseSpec) -> Opening:
+    case_id, opened = open_or_find(tx, scope, spec)
     return Opening(get(tx, scope.tenant, case_id), opened)
 
 

@@ -50,10 +50,13 @@ async def demo(
 
 
 async def _serve(folder: Path, port: int, out: Output) -> None:
-    from casework.demo import past
+    from casework.demo import history
 
-    async with await past.furnished_app(folder) as app:
-        people = {past.APPROVER: "who approves", past.CLERK: "who may not approve his own invoices"}
+    async with await history.populated_app(folder) as app:
+        people = {
+            history.APPROVER: "who approves",
+            history.CLERK: "who may not approve his own invoices",
+        }
         tokens = {actor.name: (await app.tokens.create(actor)).secret for actor in people}
         if out.as_json:
             out.json({"tokens": tokens})
@@ -63,5 +66,7 @@ async def _serve(folder: Path, port: int, out: Output) -> None:
             for actor, part in people.items():
                 out.text(f"Log in as {actor.name}, {part}:")
                 out.verbatim(f"  {tokens[actor.name]}")
-            out.text(f"Under Memory, look up {past.SUBJECT}. All of it goes when you press Ctrl-C.")
+            out.text(
+                f"Under Memory, look up {history.SUBJECT}. All of it goes when you press Ctrl-C."
+            )
         await run_server(app, "127.0.0.1", port, out)

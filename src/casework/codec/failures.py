@@ -9,8 +9,8 @@ from typing import Any
 from casework.codec import exception_classes, sdks
 from casework.codec.decoding import decode, parse
 from casework.codec.encoding import dump, encode
+from casework.codec.secrets import masked
 from casework.codec.shapes import Shape, hints, label, short_name
-from casework.codec.urls import masked
 from casework.errors import Invalid
 from casework.names import storable
 

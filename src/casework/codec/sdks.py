@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
+from casework.codec.secrets import masked
 from casework.codec.shapes import label
-from casework.codec.urls import masked
 from casework.errors import Invalid
 
 MAX_BODY_BYTES = 512 * 1024

@@ -1,5 +1,9 @@
-"""Secrets stay wrapped even where classes are lost, so whatever shows them masks them."""
+"""Keeping secrets out of what is shown: secret values, and the private parts of URLs.
 
+A secret stays wrapped even where its class is lost, so whatever displays it masks it.
+"""
+
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,3 +41,28 @@ def within(tree: Any) -> Iterator[dict[str, Any]]:
     elif type(tree) in (dict, list):
         for part in tree.values() if type(tree) is dict else tree:
             yield from within(part)
+
+
+_URL_MASK = "***"
+# The second form is a password that should have been escaped, as people write them in a DSN.
+_USER = re.compile(r"(?<=://)(?:[^\s/?#]+|[^\s/:@]{0,256}:(?!\d+[/?#])[^\s@]{1,256})@")
+_WORD = re.compile(r'[^\s"<>]+')
+_QUERY = re.compile(r"[?#]")
+
+
+def masked(text: str) -> str:
+    """Without the user, password, query and fragment of any URL in it."""
+    if "/" not in text:
+        return text
+    return _WORD.sub(_without_query, _USER.sub(f"{_URL_MASK}@", text))
+
+
+def _without_query(match: re.Match[str]) -> str:
+    word = match[0]
+    if not (mark := _QUERY.search(word)):
+        return word
+    address, rest = word[: mark.end()], word[mark.end() :]
+    query = rest.rstrip("')]},.;:\\")
+    # urllib3 gives only the path. A fragment without a value is a place in a page.
+    is_secret = "/" in address and ("=" in query or ("://" in address and mark[0] == "?"))
+    return address + _URL_MASK + rest[len(query) :] if query and is_secret else word

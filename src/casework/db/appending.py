@@ -10,7 +10,7 @@ from casework.db.transaction import Row, Table
 RECORDS = Table.of("journal", "tenant run_id seq kind at call facts digest hash salt body")
 
 
-class Appendage(Struct, gc=False, array_like=True):
+class AppendRequest(Struct, gc=False, array_like=True):
     """Stored only if the run's row still has the first five values, and no unread mail."""
 
     tenant: str
@@ -31,7 +31,7 @@ Answer = Callable[[bool | Exception], None]
 class Appender(Protocol):
     """Serves one event loop. It may pass over anything, which then takes the long way."""
 
-    def add(self, appendage: Appendage, answer: Answer) -> None: ...
+    def add(self, request: AppendRequest, answer: Answer) -> None: ...
 
     def flush(self) -> None:
         """No more are coming for now. An answer may be given before this returns."""

@@ -13,7 +13,7 @@ from copy import copy
 import msgspec
 from psycopg import pq
 
-from casework.db.appending import Answer, Appendage
+from casework.db.appending import Answer, AppendRequest
 from casework.db.durability import Connection
 from casework.errors import Unavailable
 
@@ -22,7 +22,7 @@ _PORTION = 24
 # These bound how long sending holds up the loop. Anything larger is left to a thread.
 _MOST_AT_ONCE, _MOST_BYTES_EACH = 128, 65_536
 
-_Entry = tuple[bytes, Answer, Appendage]
+_Entry = tuple[bytes, Answer, AppendRequest]
 
 
 class PostgresAppender:
@@ -30,7 +30,7 @@ class PostgresAppender:
         self,
         connect: Callable[[], Connection],
         statement: Callable[[bytes], bytes],
-        committed: Callable[[Appendage], None],
+        committed: Callable[[AppendRequest], None],
     ) -> None:
         """`statement` takes the appendages as a literal. `committed` hears one of each commit."""
         self._connect, self._statement, self._committed = connect, statement, committed
@@ -45,12 +45,12 @@ class PostgresAppender:
         #: The places of those sent that the server says it has stored.
         self._stored: list[int] = []
 
-    def add(self, appendage: Appendage, answer: Answer) -> None:
-        encoded = msgspec.json.encode(appendage)
+    def add(self, request: AppendRequest, answer: Answer) -> None:
+        encoded = msgspec.json.encode(request)
         if len(encoded) > _MOST_BYTES_EACH:
             self._loop.call_soon(answer, False)
             return
-        self._waiting.append((encoded, answer, appendage))
+        self._waiting.append((encoded, answer, request))
         if len(self._waiting) % _PORTION == 0:
             if self._sent:
                 self._receive()

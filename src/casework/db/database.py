@@ -71,31 +71,31 @@ class _Resources:
         return self.driver.transact(self.shared, work, write=False)[0]
 
     def commit(self, pool: Pool, work: Callable[[Transaction], T]) -> T:
-        deadline = time.monotonic() + driver.PATIENCE_SECONDS
+        deadline = time.monotonic() + driver.LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 result, signals = self.driver.transact(pool, work, write=True)
-            except home.Displaced:
+            except home.MaybeCopied:
                 if time.monotonic() > deadline:
                     raise Unavailable("it is not clear yet whether the store is a copy") from None
-                if not self.find_home(pool) and self.closing.wait(_WITNESS_POLL_SECONDS):
+                if not self.verify_home(pool) and self.closing.wait(_WITNESS_POLL_SECONDS):
                     deadline = 0
             else:
                 if signals:
                     self.announce(signals)
                 return result
 
-    def find_home(self, pool: Pool, *, wait: bool = True) -> bool:
+    def verify_home(self, pool: Pool, *, wait: bool = True) -> bool:
         """Whether writes may go on: this is the store that it was, or is now marked as a copy."""
-        site = self.driver.site
+        detector = self.driver.detector
 
         def look(tx: Transaction) -> Callable[[], None] | None:
-            found = None if home.examine(tx, site) else home.read(tx)
-            return site.accept(tx, found) if found else None
+            found = None if home.examine(tx, detector) else home.read(tx)
+            return detector.accept(tx, found) if found else None
 
         def decide(tx: Transaction) -> tuple[str | None, Callable[[], None] | None]:
-            found, reason = home.decide(tx, site, self.on_copy, self.workers.copy(), wait=wait)
-            return reason, site.accept(tx, found) if found else None
+            found, reason = home.decide(tx, detector, self.on_copy, self.workers.copy(), wait=wait)
+            return reason, detector.accept(tx, found) if found else None
 
         accept, _ = self.driver.transact(pool, look, write=False)
         if accept is None:
@@ -191,12 +191,12 @@ class Database:
 
     def examine(self) -> asyncio.Future[home.Suspicion | None]:
         """Whether the store looks like a copy that has not been marked as one. It only reads."""
-        return self.read(partial(home.examine, site=self._resources.driver.site))
+        return self.read(partial(home.examine, detector=self._resources.driver.detector))
 
-    def find_home(self, *, wait: bool = True) -> asyncio.Future[bool]:
+    def verify_home(self, *, wait: bool = True) -> asyncio.Future[bool]:
         """Has such a copy marked. False while it should `wait` for workers to vouch for it."""
         resources = self._resources
-        work = partial(resources.find_home, resources.shared, wait=wait)
+        work = partial(resources.verify_home, resources.shared, wait=wait)
         return asyncio.get_running_loop().run_in_executor(resources.writers, work)
 
     def vouch_as(self, worker: str) -> None:

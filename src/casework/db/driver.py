@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from casework.db.appending import Appender
-from casework.db.home import Site
+from casework.db.home import CopyDetector
 from casework.db.pool import Pool
 from casework.db.transaction import Transaction
 
 T = TypeVar("T")
 
 # How long a caller waits on locks that others hold before it hears `Unavailable`.
-PATIENCE_SECONDS = 30.0
+LOCK_TIMEOUT_SECONDS = 30.0
 
 
 class Driver(ABC):
@@ -21,7 +21,7 @@ class Driver(ABC):
     single_writer: bool
     #: Where a worker can hold a lock that ends with its process, if all workers share a machine.
     lock_folder: Path | None = None
-    site: Site
+    detector: CopyDetector
 
     @abstractmethod
     def connect(self) -> Any:
@@ -33,7 +33,7 @@ class Driver(ABC):
     ) -> tuple[T, set[Hashable]]:
         """The work's result and signals, after its commit. Retries deadlocks and busy errors.
 
-        A write that must be `at_home` raises `Displaced` until the site has accepted the store.
+        A write that must be `at_home` raises `MaybeCopied` until the site has accepted the store.
         """
 
     def transact_at_once(

@@ -1,7 +1,7 @@
 """Telling a store from a copy of it, which may be older than the outside world.
 
 A store notes its place, and each commit leaves evidence outside it. A process writes nothing until
-it has compared both with what it finds, and compares again whenever a write says `Displaced`.
+it has compared both with what it finds, and compares again whenever a write says `MaybeCopied`.
 """
 
 import json
@@ -14,10 +14,10 @@ from casework.db.transaction import Transaction
 from casework.errors import Corrupt
 
 #: How long workers have to vouch for a new timeline. Writes wait, so it is below their patience.
-WITNESS_SECONDS = 25.0
+VOUCH_TIMEOUT_SECONDS = 25.0
 
 #: Facts that a copy does not inherit. One that this system cannot tell is left out.
-Place = dict[str, str]
+Location = dict[str, str]
 #: Marks the whole store as a copy, for this reason.
 OnCopy = Callable[[Transaction, str], object]
 
@@ -33,22 +33,22 @@ _MEANINGS = {
 _LOST = "it lacks commits that were made to it"
 
 
-class Displaced(Exception):
+class MaybeCopied(Exception):
     """A write was not made, since the store may not be the one that this process knew."""
 
 
 class Home(NamedTuple):
     since: int
-    place: Place
+    place: Location
     mark: int
     doubted_at: int | None
 
 
-class Site(ABC):
+class CopyDetector(ABC):
     """What one process can learn of where its store is, and remembers of its commits there."""
 
     @abstractmethod
-    def place(self, tx: Transaction) -> Place: ...
+    def place(self, tx: Transaction) -> Location: ...
 
     @abstractmethod
     def recall(self) -> Callable[[Transaction, Home], bool]:
@@ -82,12 +82,12 @@ def read(tx: Transaction) -> Home | None:
         ) from None
 
 
-def examine(tx: Transaction, site: Site) -> Suspicion | None:
+def examine(tx: Transaction, detector: CopyDetector) -> Suspicion | None:
     """Changes nothing. In a read, it must come first."""
-    has_lost = site.recall()
+    has_lost = detector.recall()
     if (home := read(tx)) is None:
         return None
-    place = site.place(tx)
+    place = detector.place(tx)
     changed = [f for f in _MEANINGS if f in place and home.place.get(f, place[f]) != place[f]]
     if changed and changed != ["timeline"]:
         return Suspicion(_MEANINGS[changed[0]])
@@ -96,13 +96,13 @@ def examine(tx: Transaction, site: Site) -> Suspicion | None:
     return Suspicion(_MEANINGS["timeline"], is_open=True) if changed else None
 
 
-def settle(tx: Transaction, site: Site) -> Home:
+def settle(tx: Transaction, detector: CopyDetector) -> Home:
     """Makes this place the store's home. What was known of earlier commits counts no more."""
     before = read(tx) or Home(0, {}, 0, None)
-    since, mark = max(tx.lease_time(), before.since + 1), max(site.last_mark(), before.mark + 1)
+    since, mark = max(tx.lease_time(), before.since + 1), max(detector.last_mark(), before.mark + 1)
     leave(tx)
     tx.execute("INSERT INTO casework_anchor (since) VALUES (?)", since)
-    home = Home(since, site.place(tx), mark, None)
+    home = Home(since, detector.place(tx), mark, None)
     sql = "INSERT INTO casework_home (since, place, mark) VALUES (?, ?, ?)"
     tx.execute(sql, since, json.dumps(home.place), mark)
     return home
@@ -122,25 +122,30 @@ class Decision(NamedTuple):
 
 
 def decide(
-    tx: Transaction, site: Site, on_copy: OnCopy, workers: Collection[str] = (), *, wait: bool
+    tx: Transaction,
+    detector: CopyDetector,
+    on_copy: OnCopy,
+    workers: Collection[str] = (),
+    *,
+    wait: bool,
 ) -> Decision:
     """Has a copy marked as one. `workers` are this process's, which vouch for what it finds."""
     tx.lock_names(["casework home"])
-    suspicion, home = examine(tx, site), read(tx)
+    suspicion, home = examine(tx, detector), read(tx)
     if home is None:
-        return Decision(settle(tx, site))
+        return Decision(settle(tx, detector))
     if suspicion is None:
         return Decision(home)
     if suspicion.is_open:
-        place = json.dumps(site.place(tx))
+        place = json.dumps(detector.place(tx))
         tx.among("UPDATE workers SET vouches_for = ? WHERE id IN ({})", (place,), list(workers))
         votes = {vote for (vote,) in tx.all("SELECT vouches_for FROM workers")}
         if votes == {place}:
             tx.execute("UPDATE casework_home SET place = ?, doubted_at = NULL", place)
             return Decision(home)
         now = tx.lease_time()
-        if wait and votes and now < (home.doubted_at or now) + WITNESS_SECONDS * SECOND:
+        if wait and votes and now < (home.doubted_at or now) + VOUCH_TIMEOUT_SECONDS * SECOND:
             tx.execute("UPDATE casework_home SET doubted_at = ? WHERE doubted_at IS NULL", now)
             return Decision(None)
     on_copy(tx, suspicion.reason)
-    return Decision(settle(tx, site), suspicion.reason)
+    return Decision(settle(tx, detector), suspicion.reason)

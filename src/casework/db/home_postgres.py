@@ -17,8 +17,8 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from casework.db.appending import Appendage
-from casework.db.home import Displaced, Home, Place, Site
+from casework.db.appending import AppendRequest
+from casework.db.home import CopyDetector, Home, Location, MaybeCopied
 from casework.db.transaction import Table, Transaction
 
 # The state of the error with which `enter_lane` refuses a write.
@@ -46,7 +46,7 @@ _HASHES = Table.of("journal", "tenant run_id seq hash", key=3)
 _APPENDS_KEPT = 16
 
 
-class PostgresSite(Site):
+class PostgresCopyDetector(CopyDetector):
     def __init__(self) -> None:
         self._facts: dict[str, str] | None = None
         self._home_since: int | None = None
@@ -76,7 +76,7 @@ class PostgresSite(Site):
                         raise
             self._facts = facts
 
-    def place(self, tx: Transaction) -> Place:
+    def place(self, tx: Transaction) -> Location:
         facts = {name: each for name, each in (self._facts or {}).items() if name != "started"}
         [found] = tx.all(f"SELECT {', '.join(facts.values())}")
         return {name: str(fact) for name, fact in zip(facts, found, strict=True) if fact}
@@ -117,7 +117,7 @@ class PostgresSite(Site):
     def lane(self, connection: psycopg.Connection[Any]) -> Iterator[str]:
         """The call with which a write begins. The block must end with its commit, or raise."""
         if self._home_since is None:
-            raise Displaced
+            raise MaybeCopied
         with self._lock:
             lane, number = self._free.pop() if self._free else (os.urandom(8).hex(), 0)
             number, began, at_home = number + 1, time.monotonic(), self.at_home
@@ -129,13 +129,13 @@ class PostgresSite(Site):
                     self._appended.popleft()
         except psycopg.Error as error:
             if error.sqlstate == _DISPLACED:
-                raise Displaced from None
+                raise MaybeCopied from None
             raise
         finally:
             if not connection.closed:  # else its transaction may live on, and hold the row
                 self._free.append((lane, number))
 
-    def appended(self, last: Appendage) -> None:
+    def appended(self, last: AppendRequest) -> None:
         record = (last.tenant, last.id, last.length, last.head)
         with self._lock:
             self._appended.append((time.monotonic(), record))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from casework.db.home import Displaced, Home, Place, Site
+from casework.db.home import CopyDetector, Home, Location, MaybeCopied
 from casework.db.transaction import Transaction
 
 _MARK = re.compile(r"([1-9][0-9]{0,17})\.mark")
@@ -22,7 +22,7 @@ _MARK = re.compile(r"([1-9][0-9]{0,17})\.mark")
 _STATX_BTIME, _STATX_BYTES, _BTIME = 0x800, 256, slice(80, 92)
 
 
-class SqliteSite(Site):
+class SqliteCopyDetector(CopyDetector):
     def __init__(self, path: Path, folder: Path) -> None:
         self._path, self._folder = path, str(folder)
         self._home_since: int | None = None
@@ -30,7 +30,7 @@ class SqliteSite(Site):
         self._mark = 0
         self._lock = threading.Lock()
 
-    def place(self, tx: Transaction) -> Place:
+    def place(self, tx: Transaction) -> Location:
         # Neither the path nor the device: a folder may be renamed, and a disk mounted anew.
         try:
             facts = {"inode": self._path.stat().st_ino, "born": _born(self._path)}
@@ -57,7 +57,7 @@ class SqliteSite(Site):
 
     def require_accepted(self) -> None:
         if self._home_since is None:
-            raise Displaced
+            raise MaybeCopied
 
     def count(self, connection: sqlite3.Connection) -> int:
         """The mark of a write that is about to commit. Raises if the store has gone back."""
@@ -66,7 +66,7 @@ class SqliteSite(Site):
         if home_since != self._home_since or (
             mark != self._mark + 1 and mark <= max(self._mark, self.last_mark())
         ):
-            raise Displaced
+            raise MaybeCopied
         return int(mark)
 
     def committed(self, mark: int) -> None:

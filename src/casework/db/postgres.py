@@ -20,7 +20,7 @@ from casework.db import driver, schema
 from casework.db.appending import Appender
 from casework.db.appending_postgres import PostgresAppender
 from casework.db.durability import DURABLY, Connection
-from casework.db.home_postgres import PostgresSite
+from casework.db.home_postgres import PostgresCopyDetector
 from casework.db.pool import Pool, open_between_forks
 from casework.db.transaction import Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
@@ -191,7 +191,7 @@ class PostgresTransaction(Transaction):
 
 class Postgres(driver.Driver):
     single_writer = False
-    site: PostgresSite
+    detector: PostgresCopyDetector
 
     def __init__(self, url: str) -> None:
         try:
@@ -207,7 +207,7 @@ class Postgres(driver.Driver):
             )
         self._options: dict[str, Any] = _CONNECTION_DEFAULTS | given | {"client_encoding": "utf8"}
         self._sender = os.urandom(8).hex()
-        self.site = PostgresSite()
+        self.detector = PostgresCopyDetector()
         self._pass_gate = f"; LOCK {gate(schema.FORMAT)} IN ACCESS SHARE MODE"
         self._ready = False
 
@@ -229,7 +229,7 @@ class Postgres(driver.Driver):
         [(encoding,)] = connection.execute("SELECT current_setting('server_encoding')").fetchall()
         if encoding != "UTF8":
             raise Invalid(f"the PostgreSQL database is encoded as {encoding}; casework needs UTF8")
-        self.site.probe(connection)
+        self.detector.probe(connection)
 
     def _prepare(self, connection: Connection) -> None:
         self.check_server(connection)
@@ -255,7 +255,7 @@ class Postgres(driver.Driver):
     def transact(
         self, pool: Pool, work: Callable[[Transaction], T], *, write: bool, at_home: bool = True
     ) -> tuple[T, set[Hashable]]:
-        deadline = time.monotonic() + driver.PATIENCE_SECONDS
+        deadline = time.monotonic() + driver.LOCK_TIMEOUT_SECONDS
         reconnected = False
         while True:
             connection = None
@@ -264,7 +264,7 @@ class Postgres(driver.Driver):
                 try:
                     if not (write and at_home):
                         return self._once(connection, work, write=write)
-                    with self.site.lane(connection) as entry:
+                    with self.detector.lane(connection) as entry:
                         return self._once(connection, work, write=True, first=f"; SELECT {entry}")
                 except psycopg.errors.UndefinedTable:  # the gate is gone: say why
                     self._once(connection, self._is_set_up, write=False, gated=False)
@@ -323,11 +323,11 @@ class Postgres(driver.Driver):
 
     def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
         def statement(given: bytes) -> bytes:
-            rest = f"FROM casework.{gate(schema.FORMAT)} WHERE {self.site.at_home}".encode()
+            rest = f"FROM casework.{gate(schema.FORMAT)} WHERE {self.detector.at_home}".encode()
             return b"SELECT %b, casework.append_to_runs(%b) %b" % (DURABLY.encode(), given, rest)
 
         connect = partial(open_between_forks, self.connect)
-        return PostgresAppender(connect, statement, self.site.appended)
+        return PostgresAppender(connect, statement, self.detector.appended)
 
     def rebuild_file(self, writer: Pool) -> None:
         """The server's files are its own: its vacuum reuses what was deleted."""

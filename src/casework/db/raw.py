@@ -10,13 +10,13 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from casework.db import schema
-from casework.db.home import Site
+from casework.db.home import CopyDetector
 from casework.db.schema import Seal, State
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import Conflict
 
 #: How long a store may be busy before whoever needs it alone hears that it is in use.
-ALONE_PATIENCE_SECONDS = 1
+EXCLUSIVE_TIMEOUT_SECONDS = 1
 
 
 class Access(Enum):
@@ -25,7 +25,7 @@ class Access(Enum):
     #: Beside ordinary writers but no other of its kind, in a store that is ready for work.
     WRITE = auto()
     #: With everybody else shut out.
-    ALONE = auto()
+    EXCLUSIVE = auto()
 
 
 class Column(NamedTuple):
@@ -43,7 +43,7 @@ class RawStore(ABC):
     address: str
     #: The file's name, or the database's.
     name: str
-    site: Site
+    detector: CopyDetector
 
     @property
     @abstractmethod

@@ -29,7 +29,7 @@ class RawPostgres(RawStore):
         info = connection.info
         self.address, self.name = f"postgresql://{info.host}:{info.port}/{info.dbname}", info.dbname
         self._server, self._connection, self._access = server, connection, access
-        self.site = server.site
+        self.detector = server.detector
         self._tx: PostgresTransaction | None = None
 
     @property
@@ -40,18 +40,18 @@ class RawPostgres(RawStore):
             self._tx = PostgresTransaction(self._connection, begin + _LONG)
             if self._access is Access.WRITE:
                 self._take_turn(self._tx)
-            elif self._access is Access.ALONE:
+            elif self._access is Access.EXCLUSIVE:
                 self._shut_others_out(self._tx)
         return self._tx
 
     def _take_turn(self, tx: PostgresTransaction) -> None:
         """Waiting here holds nobody up, as waiting for a table behind another import would."""
-        tx.execute(f"SET LOCAL lock_timeout = '{driver.PATIENCE_SECONDS:g}s'")
+        tx.execute(f"SET LOCAL lock_timeout = '{driver.LOCK_TIMEOUT_SECONDS:g}s'")
         tx.lock_names(["casework import"])
         tx.execute(f"LOCK {gate(schema.FORMAT)} IN ACCESS SHARE MODE")
 
     def _shut_others_out(self, tx: PostgresTransaction) -> None:
-        tx.execute(f"SET LOCAL lock_timeout = '{raw.ALONE_PATIENCE_SECONDS}s'")
+        tx.execute(f"SET LOCAL lock_timeout = '{raw.EXCLUSIVE_TIMEOUT_SECONDS}s'")
         try:
             if not self.state().format:
                 return
@@ -61,7 +61,7 @@ class RawPostgres(RawStore):
                 tx.all(f"LOCK {gate(found.format)}")
         except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
             raise raw.in_use(self.address, "a transaction of another program") from None
-        tx.execute(f"SET LOCAL lock_timeout = '{driver.PATIENCE_SECONDS:g}s'")
+        tx.execute(f"SET LOCAL lock_timeout = '{driver.LOCK_TIMEOUT_SECONDS:g}s'")
 
     def clear(self, tables: Iterable[str]) -> None:
         script = ";".join(schema.statements(self.dialect, self.types))

@@ -24,7 +24,7 @@ class RawSqlite(RawStore):
     def __init__(self, file: Sqlite, connection: sqlite3.Connection, begin: str) -> None:
         self.path, self.address, self.name = file.path, str(file.path), file.path.name
         self._file, self._connection, self._begin = file, connection, begin
-        self.site = file.site
+        self.detector = file.detector
         self._tx: SqliteTransaction | None = None
 
     @property
@@ -102,7 +102,7 @@ def _explaining(file: Sqlite) -> Iterator[None]:
 
 @contextmanager
 def opened(file: Sqlite, access: Access) -> Iterator[RawSqlite]:
-    connect = {Access.READ: _read, Access.WRITE: _write, Access.ALONE: _take}[access]
+    connect = {Access.READ: _read, Access.WRITE: _write, Access.EXCLUSIVE: _take}[access]
     with _explaining(file), closing(connect(file)) as connection:
         yield RawSqlite(file, connection, "BEGIN IMMEDIATE" if access is Access.WRITE else "BEGIN")
 
@@ -115,7 +115,7 @@ def draft(path: Path) -> Iterator[RawSqlite]:
         yield RawSqlite(file, connection, "BEGIN")
 
 
-def _connect(address: str, timeout: float = driver.PATIENCE_SECONDS) -> sqlite3.Connection:
+def _connect(address: str, timeout: float = driver.LOCK_TIMEOUT_SECONDS) -> sqlite3.Connection:
     return sqlite3.connect(address, timeout=timeout, isolation_level=None, uri=True)
 
 
@@ -139,8 +139,8 @@ def _read(file: Sqlite) -> sqlite3.Connection:
 
 
 def _write(file: Sqlite) -> sqlite3.Connection:
-    connection = file.patient_connection()
-    connection.execute(f"PRAGMA busy_timeout = {round(driver.PATIENCE_SECONDS * 1000)}")
+    connection = file.connect_when_free()
+    connection.execute(f"PRAGMA busy_timeout = {round(driver.LOCK_TIMEOUT_SECONDS * 1000)}")
     return connection
 
 
@@ -148,7 +148,7 @@ def _take(file: Sqlite) -> sqlite3.Connection:
     """In WAL mode, this lock is to be had only while no other connection is open."""
     with opened(file, Access.READ) as look:
         look.state()
-    connection = _connect(file.path.as_uri(), raw.ALONE_PATIENCE_SECONDS)
+    connection = _connect(file.path.as_uri(), raw.EXCLUSIVE_TIMEOUT_SECONDS)
     try:
         for setting in ("locking_mode = EXCLUSIVE", *sqlite.SETTINGS):
             connection.execute(f"PRAGMA {setting}")

@@ -15,9 +15,9 @@ from msgspec.structs import astuple
 
 from casework.clock import system_clock
 from casework.db import driver, schema
-from casework.db.appending import RECORDS, Answer, Appendage, Appender
-from casework.db.home import Displaced
-from casework.db.home_sqlite import SqliteSite
+from casework.db.appending import RECORDS, Answer, Appender, AppendRequest
+from casework.db.home import MaybeCopied
+from casework.db.home_sqlite import SqliteCopyDetector
 from casework.db.pool import Pool
 from casework.db.transaction import Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
@@ -32,7 +32,7 @@ _TICKS_TO_REST = 10
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
 _NULL = float("nan")  # as SQLite stores it
-_LOG_PATIENCE_SECONDS = 1.0
+_LOG_TIMEOUT_SECONDS = 1.0
 _TIPS = Table.of("runs", "unread tenant id owner generation length updated_at length head", key=6)
 _HEADS = Table.of("runs", "tenant id generation head", key=2)
 
@@ -84,19 +84,19 @@ class SqliteTransaction(Transaction):
         self.flush()
         return self._in_chunks(_fetch_sql, table, keys)
 
-    def append(self, appendages: list[Appendage]) -> list[bool]:
+    def append(self, requests: list[AppendRequest]) -> list[bool]:
         self.flush()
         before = self._connection.total_changes
-        self._update(_TIPS, [(0, *astuple(each)[:-1]) for each in appendages])
-        stored = [True] * len(appendages)
-        if self._connection.total_changes - before < len(appendages):
+        self._update(_TIPS, [(0, *astuple(each)[:-1]) for each in requests])
+        stored = [True] * len(requests)
+        if self._connection.total_changes - before < len(requests):
             # With the generation, since a worker that has lost a run may share this writer.
-            now = set(self.fetch(_HEADS, [(each.tenant, each.id) for each in appendages]))
+            now = set(self.fetch(_HEADS, [(each.tenant, each.id) for each in requests]))
             stored = [
-                (each.tenant, each.id, each.generation, each.head) in now for each in appendages
+                (each.tenant, each.id, each.generation, each.head) in now for each in requests
             ]
         self._insert(
-            RECORDS, [record for each in compress(appendages, stored) for record in each.records]
+            RECORDS, [record for each in compress(requests, stored) for record in each.records]
         )
         return stored
 
@@ -156,10 +156,10 @@ class _Appender:
 
     def __init__(self, post_in_bulk: Callable[..., None]) -> None:
         self._post_in_bulk = post_in_bulk
-        self._waiting: list[tuple[Appendage, Answer]] = []
+        self._waiting: list[tuple[AppendRequest, Answer]] = []
 
-    def add(self, appendage: Appendage, answer: Answer) -> None:
-        self._waiting.append((appendage, answer))
+    def add(self, request: AppendRequest, answer: Answer) -> None:
+        self._waiting.append((request, answer))
 
     def flush(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -170,7 +170,7 @@ class _Appender:
         """It has no connection of its own."""
 
 
-class _Stillness:
+class _UnchangedPolls:
     """How many looks in a row have found a file unchanged. That is half the cost of a query."""
 
     def __init__(self, path: str) -> None:
@@ -188,7 +188,7 @@ class _Stillness:
 
 class Sqlite(driver.Driver):
     single_writer = True
-    site: SqliteSite
+    detector: SqliteCopyDetector
 
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):
@@ -196,7 +196,7 @@ class Sqlite(driver.Driver):
         self.path = Path(path).resolve()
         self._looked = False
         self.lock_folder = self.path.with_name(self.path.name + "-workers")
-        self.site = SqliteSite(self.path, self.lock_folder)
+        self.detector = SqliteCopyDetector(self.path, self.lock_folder)
 
     def connect(self) -> sqlite3.Connection:
         if not self._looked:
@@ -216,10 +216,10 @@ class Sqlite(driver.Driver):
             raise
         return connection
 
-    def patient_connection(self) -> sqlite3.Connection:
+    def connect_when_free(self) -> sqlite3.Connection:
         """The same, waiting for whoever is setting the database up or writing to it."""
         pool = Pool(self.connect)
-        self._patiently(pool, lambda _: None)
+        self._retry_while_busy(pool, lambda _: None)
         connection: sqlite3.Connection = pool.take()
         return connection
 
@@ -265,7 +265,7 @@ class Sqlite(driver.Driver):
         self, pool: Pool, work: Callable[[Transaction], T], *, write: bool, at_home: bool = True
     ) -> tuple[T, set[Hashable]]:
         once = partial(self._once, work=work, write=write, counted=write and at_home)
-        return self._patiently(pool, once)
+        return self._retry_while_busy(pool, once)
 
     def transact_at_once(
         self, pool: Pool, work: Callable[[Transaction], T]
@@ -274,7 +274,7 @@ class Sqlite(driver.Driver):
             return None
         try:
             return self._once(connection, work, write=True, counted=True)
-        except Displaced:
+        except MaybeCopied:
             return None
         except sqlite3.Error as error:
             if is_contention(error):
@@ -286,8 +286,8 @@ class Sqlite(driver.Driver):
     def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
         return _Appender(post_in_bulk)
 
-    def _patiently(self, pool: Pool, work: Callable[[sqlite3.Connection], T]) -> T:
-        deadline = time.monotonic() + driver.PATIENCE_SECONDS
+    def _retry_while_busy(self, pool: Pool, work: Callable[[sqlite3.Connection], T]) -> T:
+        deadline = time.monotonic() + driver.LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 connection = pool.take()
@@ -309,21 +309,21 @@ class Sqlite(driver.Driver):
         counted: bool = False,
     ) -> tuple[T, set[Hashable]]:
         if counted:
-            self.site.require_accepted()
+            self.detector.require_accepted()
         tx, changes, mark = SqliteTransaction(connection), connection.total_changes, 0
         try:  # the BEGIN too: on the main thread, Ctrl-C can come just as it returns
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             result = work(tx)
             tx.flush()
             if counted and connection.total_changes != changes:
-                mark = self.site.count(connection)
+                mark = self.detector.count(connection)
             self._commit(connection, write=write)
         except BaseException:
             with suppress(sqlite3.Error):
                 connection.rollback()
             raise
         if mark:
-            self.site.committed(mark)
+            self.detector.committed(mark)
         return result, tx.signals
 
     def _commit(self, connection: sqlite3.Connection, *, write: bool) -> None:
@@ -342,7 +342,7 @@ class Sqlite(driver.Driver):
             return Corrupt(f"{self.path} is damaged: {error}", row=str(self.path))
         if is_contention(error):
             return Unavailable(
-                f"another program has held {self.path} for {driver.PATIENCE_SECONDS:g} seconds"
+                f"another program has held {self.path} for {driver.LOCK_TIMEOUT_SECONDS:g} seconds"
             )
         return Unavailable(f"cannot use {self.path}: {error}")
 
@@ -353,23 +353,23 @@ class Sqlite(driver.Driver):
             # `secure_delete` misses the copies that rebalancing has left in pages' free space.
             connection.execute("VACUUM")
 
-        self._patiently(writer, rebuild)
+        self._retry_while_busy(writer, rebuild)
 
     def empty_log(self, writer: Pool) -> bool:
         def checkpoint(connection: sqlite3.Connection) -> bool:
-            deadline = time.monotonic() + _LOG_PATIENCE_SECONDS
+            deadline = time.monotonic() + _LOG_TIMEOUT_SECONDS
             while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
                 if time.monotonic() > deadline:
                     return False
                 time.sleep(0.002)
             return True
 
-        return self._patiently(writer, checkpoint)
+        return self._retry_while_busy(writer, checkpoint)
 
     def watch(
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
     ) -> None:
-        seen, log = None, _Stillness(f"{self.path}-wal")
+        seen, log = None, _UnchangedPolls(f"{self.path}-wal")
         while pause(_WATCH_SECONDS):
             # A commit shows only some time after its write, and the file's time is coarse.
             if (still := log.count()) > _TICKS_TO_REST and still % _TICKS_TO_REST:

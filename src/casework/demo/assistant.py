@@ -6,7 +6,7 @@ from pydantic_ai import Agent, ModelMessage, ModelResponse, RequestUsage, TextPa
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
 from casework.app import App
-from casework.demo.office import World
+from casework.demo.workflows import World
 from casework.engine.context import Context
 from casework.integrations.pydantic_ai import Durable
 

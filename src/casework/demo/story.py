@@ -2,18 +2,19 @@
 
 import asyncio
 import json
+import os
 import shlex
+import sys
 import time
-from asyncio.subprocess import Process
+from asyncio.subprocess import DEVNULL, Process
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Protocol
 
-from casework.demo import processes
 from casework.demo.bank import Bank, Booking
 from casework.demo.billing import Invoice, billing_app
 from casework.errors import CaseworkError
@@ -29,7 +30,7 @@ INVOICES = (
 )
 # The payments that are in flight when the worker is killed.
 _TRANSFER, _CHEQUE = "INV-3", "INV-4"
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class Narrator(Protocol):
@@ -86,7 +87,7 @@ class Story:
         self._heading("Crash")
         self._bank.delay_answers([_TRANSFER, _CHEQUE])
         async with self._worker() as worker:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = time.monotonic() + _TIMEOUT_SECONDS
             while not {_TRANSFER, _CHEQUE} <= {each.invoice for each in self._bank.ledger()}:
                 await self._bide(worker, deadline)
             self._say.text(
@@ -118,7 +119,7 @@ class Story:
         self._say.text()
         self._say.verbatim(f"  casework {shlex.join(command)} \\")
         self._say.verbatim(f"      {shlex.join(details)}")
-        async with processes.casework(self._folder, *command, *details, "--by", "demo") as repair:
+        async with _casework(self._folder, *command, *details, "--by", "demo") as repair:
             if await repair.wait():
                 raise self._failure("the repair was refused")
         await self._until(worker, FINAL)
@@ -172,10 +173,10 @@ class Story:
     def _worker(self) -> AbstractAsyncContextManager[Process]:
         # Two at once, so that the delayed payments hold it while other invoices still queue.
         arguments = ["worker", "casework.demo.billing:app", "--concurrency", "2"]
-        return processes.casework(self._folder, *arguments)
+        return _casework(self._folder, *arguments)
 
     async def _until(self, worker: Process, statuses: frozenset[RunStatus]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while any(run.status not in statuses for run in await self._app.runs.list()):
             await self._bide(worker, deadline)
 
@@ -183,9 +184,40 @@ class Story:
         if worker.returncode is not None:
             raise self._failure(f"its worker exited with {worker.returncode}")
         if time.monotonic() > deadline:
-            raise self._failure(f"its worker was not done after {_PATIENCE_SECONDS} seconds")
+            raise self._failure(f"its worker was not done after {_TIMEOUT_SECONDS} seconds")
         await asyncio.sleep(0.02)
 
     def _failure(self, problem: str) -> CaseworkError:
-        said = processes.last_words(self._folder)
+        said = _last_log_line(self._folder)
         return CaseworkError(f"the demo cannot go on: {problem}; the log ends with: {said}")
+
+
+_LOG = "processes.log"
+
+
+@asynccontextmanager
+async def _casework(folder: Path, *arguments: str) -> AsyncIterator[Process]:
+    """Runs the real `casework` command in the folder, and kills it when the block ends."""
+    environment = {name: value for name, value in os.environ.items() if name != "CASEWORK_DB"}
+    # The same casework as this one, wherever that was found.
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    with (folder / _LOG).open("a") as log:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "casework", *arguments),
+            cwd=folder,
+            env=environment,
+            stdin=DEVNULL,
+            stdout=DEVNULL,
+            stderr=log,
+        )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+def _last_log_line(folder: Path) -> str:
+    lines = (folder / _LOG).read_text(errors="replace").splitlines()
+    return lines[-1] if lines else "nothing"

@@ -30,7 +30,7 @@ def _consequences(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> It
         job = operations.describe(turn.claim.tenant, turn.claim.run_id, call, turn.now)
         yield lambda tx, row, now: operations.follow(tx, job)
     elif entry.kind is Kind.GIVEN_UP and call.kind is CallKind.OPERATION:
-        yield lambda tx, row, now: operations.wish_to_cancel(tx, row, call.id, now)
+        yield lambda tx, row, now: operations.request_cancel(tx, row, call.id, now)
     elif entry.kind is Kind.GIVEN_UP:
         yield lambda tx, row, now: _cancel_child(tx, row, call.made.facts["child"], now)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from casework import codec
-from casework.codec.urls import masked
+from casework.codec.secrets import masked
 from casework.db import Database, Transaction
 from casework.engine.context import Context
 from casework.engine.guard import io

@@ -18,7 +18,7 @@ from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.names import storable
 from casework.runs.turns import Action
-from casework.session import Direct, Operation, Scope
+from casework.session import AppSession, Operation, Scope
 from casework.tasks import rows as task_rows
 from casework.tasks import store as tasks
 from casework.tasks.drafts import Draft
@@ -49,9 +49,9 @@ class DataRequest(Request):
         arguments = {**self._operation.arguments, "at": self._operation.at}
         return lambda: described(self.name, arguments)[1]
 
-    async def _prepare(self, direct: Direct) -> None:
+    async def _prepare(self, session: AppSession) -> None:
         try:
-            await self._operation.prepare(direct)  # type: ignore[misc]
+            await self._operation.prepare(session)  # type: ignore[misc]
         except Unavailable:
             raise
         except Exception as error:

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from casework import codec
-from casework.cases.store import Matter
+from casework.cases.store import CaseSpec
 from casework.codec.storable import never_stored
 from casework.engine import transport
 from casework.engine.guard import scan
@@ -340,12 +340,12 @@ class WorkflowDefinition(Definition):
             shape = self.shape(self.parameter.name)
             given, value = value, shape.conform(value, what)
             stored = Input.of(value, shape, what, given)
-        return stored._replace(matter=self._matter(self.case(value))) if self.case else stored
+        return stored._replace(case_spec=self._case_spec(self.case(value))) if self.case else stored
 
-    def _matter(self, answer: Any) -> Matter:
+    def _case_spec(self, answer: Any) -> CaseSpec:
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise Invalid(f"case= of the workflow {self.name} must return (kind, keys)")
-        return Matter(check_name(answer[0], "the case's kind"), check_keys(answer[1]))
+        return CaseSpec(check_name(answer[0], "the case's kind"), check_keys(answer[1]))
 
     def arguments(self, tree: Any) -> tuple[Any, ...]:
         if self.parameter is None or (tree is None and self.parameter.default is not _EMPTY):

@@ -18,7 +18,7 @@ class Lookout:
         """An idle worker writes too seldom to vouch for a new timeline in time, so it looks."""
         was_waiting = self._is_waiting
         self._is_waiting = bool(
-            await self._database.examine() and not await self._database.find_home()
+            await self._database.examine() and not await self._database.verify_home()
         )
         if self._is_waiting and not was_waiting:
             logger.warning("the server has a new timeline; waiting for other workers to vouch")

@@ -9,13 +9,13 @@ from casework.engine.attempts import Bench, start_task
 from casework.engine.patience import persistently
 from casework.engine.requests import Request
 from casework.runs.ownership import Claim
-from casework.session import Direct
+from casework.session import AppSession
 
 
 class Preparations:
     def __init__(self, database: Database, bench: Bench, claim: Claim) -> None:
         self._bench, self._name = bench, f"run {claim.run_id}"
-        self._direct = Direct(database, lambda: claim.tenant, bench.clock)
+        self._app_session = AppSession(database, lambda: claim.tenant, bench.clock)
         self._tasks: dict[Request, asyncio.Task[None]] = {}
 
     def keep(self, wanted: Sequence[Request], done: Callable[[Request], None]) -> None:
@@ -29,6 +29,6 @@ class Preparations:
 
     async def _prepare(self, request: Request, done: Callable[[Request], None]) -> None:
         if request.prepare:
-            await persistently(partial(request.prepare, self._direct), self._name)
+            await persistently(partial(request.prepare, self._app_session), self._name)
         del self._tasks[request]
         done(request)

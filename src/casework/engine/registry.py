@@ -9,7 +9,7 @@ from casework.db import Transaction
 from casework.engine.definitions import CallDefinition, Definition, WorkflowDefinition
 from casework.engine.sites import wraps
 from casework.errors import Conflict, NotFound
-from casework.memory.meaning import Embed, Embedder
+from casework.memory.embedding import Embed, Embedder
 from casework.memory.words import DEFAULT_LANGUAGE, Language
 from casework.runs.claiming import Slots
 from casework.runs.schedules import Schedule

@@ -26,9 +26,9 @@ from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.names import Pairs
 from casework.runs import history, locks, retrying, starting, tallies
-from casework.runs.starting import Heritage, Launch
+from casework.runs.starting import Inherited, Launch
 from casework.runs.turns import Action
-from casework.session import Direct
+from casework.session import AppSession
 
 #: A value to return, or an exception to raise.
 Outcome = tuple[Any, BaseException | None]
@@ -46,7 +46,7 @@ class Request:
     attempted: ClassVar[bool] = False
 
     #: Slow work that must be done, on the worker's loop, before the call can be recorded.
-    prepare: Callable[[Direct], Awaitable[None]] | None = None
+    prepare: Callable[[AppSession], Awaitable[None]] | None = None
 
     future: RunFuture
     task: RunTask | None = None
@@ -312,8 +312,8 @@ class ChildRequest(Request):
         return self._launch.input.digester()
 
     def locks(self, tenant: str) -> Sequence[str]:
-        matter = self._launch.input.matter
-        return cases.key_locks(tenant, matter.keys) if matter else ()
+        case_spec = self._launch.input.case_spec
+        return cases.key_locks(tenant, case_spec.keys) if case_spec else ()
 
     @property
     def returns(self) -> codec.Shape:
@@ -334,7 +334,7 @@ class ChildRequest(Request):
                 return
             terms = tallies.count_child(tx, row, state.terms)
             child = starting.after(row, state, self._launch, self.derived_id, self.token[8:], now)
-            starting.create(tx, child, Heritage(terms, row.id, call, state.copied_at))
+            starting.create(tx, child, Inherited(terms, row.id, call, state.copied_at))
 
         def start_or_refuse(tx: Transaction, row: RunRow, now: int) -> None:
             try:

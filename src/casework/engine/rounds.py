@@ -35,7 +35,7 @@ class Rounds:
 
     def append(self, turn: Turn, player: Player) -> End:
         """For a turn of this round that `only_appends`. Returns where its journal will end."""
-        new = turns.appendage(turn, self._salts)
+        new = turns.append_request(turn, self._salts)
         self._appender.add(new, player.hear)
         return End(new.updated_at, new.length, new.head)
 

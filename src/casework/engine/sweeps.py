@@ -15,14 +15,14 @@ from casework.erasure.memories import Memories
 from casework.errors import CaseworkError, Unavailable
 from casework.memory.records import MemorySweep
 from casework.runs import copies, exclusives, locks, schedules
-from casework.session import Direct
+from casework.session import AppSession
 from casework.tasks.records import TaskSweep
 from casework.tasks.service import Tasks
 
 logger = logging.getLogger("casework.worker")
 
 # Each table has a `sweep_at` column, and each report has `unreadable`.
-_SWEEPS: dict[str, Callable[[Direct], Awaitable[DeadlineSweep | TaskSweep | MemorySweep]]] = {
+_SWEEPS: dict[str, Callable[[AppSession], Awaitable[DeadlineSweep | TaskSweep | MemorySweep]]] = {
     "deadlines": lambda session: Deadlines(session).sweep(),
     "tasks": lambda session: Tasks(session).sweep(),
     "memories": lambda session: Memories(session, None)._expire(),
@@ -69,9 +69,9 @@ class Sweeper:
                 partial(locks.tell_waiters, tenant=tenant, name=name, now=now)
             )
         for key in queued:
-            await self._database.write(partial(exclusives.let_in, key=key, now=now))
+            await self._database.write(partial(exclusives.admit_queued, key=key, now=now))
         for table, tenant in due:
-            report = await _SWEEPS[table](Direct(self._database, tenant.__str__, self._clock))
+            report = await _SWEEPS[table](AppSession(self._database, tenant.__str__, self._clock))
             for row in report.unreadable:
                 if (tenant, row) not in self._reported:
                     self._reported.add((tenant, row))

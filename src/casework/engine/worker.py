@@ -218,22 +218,22 @@ class Worker:
         worker = self._lease.worker
         if self._may_have_strays:
             keep, now = {each.claim.key for each in self._executions}, self._clock()
-            await self._database.write(lambda tx: ownership.free_strays(tx, worker, now, keep))
+            await self._database.write(lambda tx: ownership.free_orphans(tx, worker, now, keep))
             self._may_have_strays = False
         self._may_have_backlog = True
-        outlook = await self._database.read(lambda tx: claiming.look(tx, worker))
-        if with_mail := set(outlook.with_mail):
+        backlog = await self._database.read(lambda tx: claiming.look(tx, worker))
+        if with_mail := set(backlog.with_mail):
             for each in self._executions:
                 if each.claim.key in with_mail:
                     each.poke(mail=True)
         now = self._clock()
-        due = [queue for queue in outlook.queues if queue.ready or queue.first <= now]
+        due = [queue for queue in backlog.queues if queue.ready or queue.first <= now]
         room = self._concurrency - len(self._executions)
         if not due:
             self._may_have_backlog = False
         elif room > 0 and self._host.bench.may_start() and await self._claim(due, now, room):
             return 0
-        later = [queue.first - self._clock() for queue in outlook.queues if queue not in due]
+        later = [queue.first - self._clock() for queue in backlog.queues if queue not in due]
         return min([self._poll_seconds, *(micros / SECOND for micros in later)])
 
     async def _start_afresh(self) -> None:

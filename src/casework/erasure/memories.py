@@ -18,7 +18,7 @@ from casework.memory.records import Derivation, MemorySweep
 from casework.names import check_name
 from casework.paging import LOWEST
 from casework.runs.orders import Account, Order
-from casework.session import Direct, Operation, Scope
+from casework.session import AppSession, Operation, Scope
 from casework.sweeping import Portion, sweep_all
 
 _BATCH = 200
@@ -188,7 +188,7 @@ class Memories(service.Memories):
             What this sweep did. Workers sweep by themselves.
         """
         swept = await self._expire(at)
-        if swept.forgotten and isinstance(self._session, Direct):
+        if swept.forgotten and isinstance(self._session, AppSession):
             await receipts.scrub(self._session.database)
         return swept
 

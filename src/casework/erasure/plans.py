@@ -14,13 +14,12 @@ from casework.events import matching
 from casework.journal import mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.ledger import SPOILED
-from casework.journal.rows import Cancel, RunRow
+from casework.journal.rows import UNFINISHED, Cancel, RunRow
 from casework.memory import lineage, references
 from casework.memory import rows as memories
 from casework.memory.rows import Version
 from casework.runs import control, ending
 from casework.runs.orders import Order
-from casework.runs.statuses import UNFINISHED
 from casework.session import Scope
 
 _GOING_ON = f"AND spoiled = 0 AND {UNFINISHED}"

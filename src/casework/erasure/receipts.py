@@ -12,7 +12,7 @@ from casework.feed import log as feed
 from casework.names import new_id
 from casework.paging import HIGHEST, Page, make_page, start_after
 from casework.runs.orders import Order
-from casework.session import Direct, Session
+from casework.session import AppSession, Session
 
 _IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0
 _COLUMNS = "position, id, at, erased_by, reason, items, traces"
@@ -82,7 +82,7 @@ async def scrub(database: Database) -> bool:
 
 async def scrubbed(session: Session, receipt: Erasure) -> Erasure:
     """The erasure has committed, so trouble from here on must not make it look undone."""
-    if receipt.scrubbed or not isinstance(session, Direct):  # a run leaves it to its worker
+    if receipt.scrubbed or not isinstance(session, AppSession):  # a run leaves it to its worker
         return receipt
     try:
         return replace(receipt, scrubbed=await scrub(session.database))

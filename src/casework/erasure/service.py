@@ -24,17 +24,17 @@ from casework.runs import service as runs_service
 from casework.runs import steering
 from casework.runs.orders import Account
 from casework.runs.results import Results
-from casework.runs.staffing import Staff
-from casework.session import Direct, Operation, Scope
+from casework.runs.workers import LiveWorkers
+from casework.session import AppSession, Operation, Scope
 
 Gather = Callable[[Transaction, Scope, Plan], None]
 
-_CANCEL_PATIENCE_SECONDS = 5
+_CANCEL_TIMEOUT_SECONDS = 5
 _RECEIPT = codec.Shape(Erasure)
 
 
 async def _erase(
-    session: Direct, account: Account, gather: Gather, *, leave_pending: bool = False
+    session: AppSession, account: Account, gather: Gather, *, leave_pending: bool = False
 ) -> Erasure:
     def work(tx: Transaction, scope: Scope) -> Erasure:
         gather(tx, scope, plan := Plan(tx, scope))
@@ -43,7 +43,7 @@ async def _erase(
     return await receipts.scrubbed(session, await session.change(work))
 
 
-async def _preview(session: Direct, gather: Gather) -> Erased:
+async def _preview(session: AppSession, gather: Gather) -> Erased:
     def work(tx: Transaction, scope: Scope) -> Erased:
         gather(tx, scope, plan := Plan(tx, scope, locking=False))
         return plan.preview()
@@ -70,7 +70,7 @@ def check_switches(**switches: bool) -> None:
 
 class _Holdable:
     _kind: ClassVar[holds.Kind]
-    _direct: Direct
+    _app_session: AppSession
     _lock: ClassVar[Callable[[Transaction, str, str], object]]
 
     async def hold(self, id: str, *, by: str | None = None, reason: str | None = None) -> bool:
@@ -114,7 +114,7 @@ class _Holdable:
             type(self)._lock(tx, scope.tenant, thing)
             return change(tx, scope.tenant, self._kind, thing, account.at(scope.now))
 
-        return await self._direct.change(work)
+        return await self._app_session.change(work)
 
 
 class Runs(steering.Runs, _Holdable):
@@ -122,10 +122,10 @@ class Runs(steering.Runs, _Holdable):
     _kind, _lock = "run", rows.lock
 
     def __init__(
-        self, session: Direct, annotations: runs_service.Annotations, waiting: Results
+        self, session: AppSession, annotations: runs_service.Annotations, waiting: Results
     ) -> None:
         super().__init__(session, annotations, waiting)
-        self._direct = session
+        self._app_session = session
 
     async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
         """Erases the payloads and tasks of a finished run and its descendants. Its chain stays.
@@ -144,7 +144,7 @@ class Runs(steering.Runs, _Holdable):
             OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
         gather = _run_tree(id)
-        return await _erase(self._direct, Account.of(by, reason), gather)
+        return await _erase(self._app_session, Account.of(by, reason), gather)
 
     async def preview_erasure(self, id: str) -> Erased:
         """Shows what `erase` would erase now, and changes nothing.
@@ -159,7 +159,7 @@ class Runs(steering.Runs, _Holdable):
             NotFound: There is no such run.
             OnHold: A legal hold would block the erasure.
         """
-        return await _preview(self._direct, _run_tree(id))
+        return await _preview(self._app_session, _run_tree(id))
 
 
 class RunCases(cases_service.Cases):
@@ -209,9 +209,9 @@ class Cases(RunCases, LogImport, _Holdable):
     __doc__ = cases_service.Cases.__doc__
     _kind, _lock = "case", cases.lock
 
-    def __init__(self, session: Direct) -> None:
+    def __init__(self, session: AppSession) -> None:
         super().__init__(session)
-        self._direct = session
+        self._app_session = session
 
     async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
         """Erases the case's state, keys, attachments, history and tasks, and its runs' payloads.
@@ -235,15 +235,15 @@ class Cases(RunCases, LogImport, _Holdable):
             cases.status_of(tx, scope.tenant, id)
             plan.add_cases([id])
 
-        return await _erase(self._direct, Account.of(by, reason), gather)
+        return await _erase(self._app_session, Account.of(by, reason), gather)
 
 
 class Events(events_service.Events):
     __doc__ = events_service.Events.__doc__
 
-    def __init__(self, session: Direct) -> None:
+    def __init__(self, session: AppSession) -> None:
         super().__init__(session)
-        self._direct = session
+        self._app_session = session
 
     async def erase(
         self, id: str, *, source: str = "app", by: str | None = None, reason: str | None = None
@@ -269,13 +269,13 @@ class Events(events_service.Events):
         def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
             plan.add_event(matching.get(tx, scope.tenant, *identity))
 
-        return await _erase(self._direct, Account.of(by, reason), gather)
+        return await _erase(self._app_session, Account.of(by, reason), gather)
 
 
 class Erasures:
     """The receipts of erasures, the holds that block them, and a look before erasing."""
 
-    def __init__(self, session: Direct) -> None:
+    def __init__(self, session: AppSession) -> None:
         self._session = session
 
     async def get(self, id: str) -> Erasure:
@@ -343,21 +343,21 @@ class Erasures:
 
 
 async def erase_subject(
-    session: Direct, results: Results, subject: str, account: Account, *, cancel_live: bool
+    session: AppSession, results: Results, subject: str, account: Account, *, cancel_live: bool
 ) -> Erasure:
     check_switches(cancel_live=cancel_live)
 
     def cancel(tx: Transaction, scope: Scope) -> list[rows.RunKey]:
         plan = Plan(tx, scope)
         plan.add_subject(subject)
-        live, staff = plan.cancel_live(account.at(scope.now)), Staff(tx)
-        return [(row.tenant, row.id) for row in live if row.queue in staff.queues]
+        live, live_workers = plan.cancel_live(account.at(scope.now)), LiveWorkers(tx)
+        return [(row.tenant, row.id) for row in live if row.queue in live_workers.queues]
 
     if cancel_live:
         # They get a moment to compensate while the memories that they need still exist.
         ending = await session.change(cancel)
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CANCEL_PATIENCE_SECONDS):
+            async with asyncio.timeout(_CANCEL_TIMEOUT_SECONDS):
                 for key in ending:
                     with suppress(CaseworkError):
                         await results.wait(key)

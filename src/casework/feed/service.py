@@ -7,7 +7,7 @@ from casework.feed import log
 from casework.feed.records import Change, Changes, Checkpoint
 from casework.names import check_count, check_name, check_names
 from casework.paging import check_limit
-from casework.session import Direct
+from casework.session import AppSession
 
 _POLL_SECONDS = 0.1
 _LAST = 2**62
@@ -16,7 +16,7 @@ _LAST = 2**62
 class Feed:
     """The tenant's changes in one order, as ids and no content."""
 
-    def __init__(self, session: Direct) -> None:
+    def __init__(self, session: AppSession) -> None:
         self._session = session
 
     async def read(self, *, after: int = 0, kinds: Iterable[str] = (), limit: int = 100) -> Changes:

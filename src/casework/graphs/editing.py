@@ -21,7 +21,7 @@ from casework.journal import mailbox, rows
 from casework.journal.entries import MUTATING, Entry, Kind
 from casework.journal.rows import RunRow
 from casework.runs.orders import Account
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 from casework.tasks import store as tasks
 
 
@@ -50,7 +50,7 @@ class _Changes(msgspec.Struct, forbid_unknown_fields=True):
     exits: list[Any] | None = None
 
 
-async def edit(session: Direct, publisher: Publisher, edit: Edit, document: Document) -> int:
+async def edit(session: AppSession, publisher: Publisher, edit: Edit, document: Document) -> int:
     tenant, call = session.tenant(), running.current.get()
     if call and (call.tenant, call.run_id) != (tenant, edit.run_id):
         raise Denied(f"a task may edit only its own run, {call.run_id}")

@@ -13,7 +13,7 @@ from casework.extras import needs
 from casework.graphs.queues import Needs
 from casework.names import check_name
 from casework.runs.starting import Launch
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 
 
 @cache
@@ -54,6 +54,6 @@ def launch(registry: Registry, pinned: dict[str, Any], input: Any) -> Launch:
     return Setup(**pinned).given(input).launch(registry, INTERPRETER)
 
 
-async def by_name(session: Direct, registry: Registry, name: str, input: Any) -> Launch | None:
+async def by_name(session: AppSession, registry: Registry, name: str, input: Any) -> Launch | None:
     pinned = await session.query(lambda tx, scope: pin(tx, scope, name))
     return launch(registry, pinned, input) if pinned else None

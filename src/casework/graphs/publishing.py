@@ -18,7 +18,7 @@ from casework.graphs.reading import Document, Place, Source, refusal
 from casework.graphs.records import Problem, Revision
 from casework.graphs.topology import Node
 from casework.graphs.validation import Validation
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 
 #: A graph as a node names it: with a revision's number, or without.
 Reference = tuple[str, int | None]
@@ -48,7 +48,9 @@ def _place(node: Node, key: str) -> Place:
 class Publisher:
     """Without a registry, the names of handlers and Python workflows are not checked."""
 
-    def __init__(self, session: Direct, registry: Registry | None, *, store: bool = True) -> None:
+    def __init__(
+        self, session: AppSession, registry: Registry | None, *, store: bool = True
+    ) -> None:
         self._session, self.registry, self._store = session, registry, store
 
     async def draftable(self, document: Document) -> Source:

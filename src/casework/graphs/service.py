@@ -43,7 +43,7 @@ from casework.runs.limits import Limits
 from casework.runs.orders import Account
 from casework.runs.service import RunHandle
 from casework.runs.starting import StartOptions
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Graphs:
 
     def __init__(
         self,
-        session: Direct,
+        session: AppSession,
         registry: Registry,
         launch: Callable[..., Awaitable[RunHandle[Any]]],
     ) -> None:

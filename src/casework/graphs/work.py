@@ -20,7 +20,7 @@ from casework.graphs.topology import Edge, Node
 from casework.graphs.trees import Tree
 from casework.journal.calls import CallState
 from casework.journal.entries import Entry, Kind
-from casework.session import Direct, Operation
+from casework.session import AppSession, Operation
 from casework.tasks.drafts import Draft
 
 
@@ -232,7 +232,7 @@ class Work:
 def _sandboxed(text: str, evaluation: Evaluation) -> DataRequest:
     answer: dict[str, Any] = {}
 
-    async def evaluate(_: Direct) -> None:
+    async def evaluate(_: AppSession) -> None:
         given = await asyncio.to_thread(sandbox.evaluate, text, evaluation.read)
         answer.update(evaluation.with_secrets(given))
 

@@ -23,7 +23,7 @@ from casework.inbox.once import Progress, once
 from casework.inbox.records import ClaimState
 from casework.inbox.replies import Saved
 from casework.inbox.store import Attempt, Key
-from casework.session import Direct
+from casework.session import AppSession
 
 _KEEP_FOR = 24 * 3600 * SECOND
 _QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
@@ -90,7 +90,7 @@ async def answer(
         answered = presenter.is_answer(value := call.in_commit(tx, result))
         return progress(value) if answered else Progress(None, call.quotes)
 
-    async def work(guarded: Direct) -> Progress | None:
+    async def work(guarded: AppSession) -> Progress | None:
         call.app, call.saving = _writing_to(call.app, guarded.database), True
         returned.append(value := await route())
         final = value.final if isinstance(value, Answer) else True

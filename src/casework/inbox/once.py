@@ -18,7 +18,7 @@ from casework.inbox import store
 from casework.inbox.records import ClaimState
 from casework.inbox.store import Attempt, Entry
 from casework.journal import rows
-from casework.session import Direct
+from casework.session import AppSession
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -42,9 +42,9 @@ ProgressOf = Callable[[Transaction, Any], Progress]
 
 
 async def once(
-    session: Direct,
+    session: AppSession,
     attempt: Attempt,
-    work: Callable[[Direct], Awaitable[Progress | None]],
+    work: Callable[[AppSession], Awaitable[Progress | None]],
     progress_of: ProgressOf,
 ) -> tuple[ClaimState, Entry | None]:
     """The claim's state and the entry, which is somebody else's unless the state is `fresh`.
@@ -98,7 +98,7 @@ class _AlreadyClaimed(Exception):
 class _ClaimingDatabase(Database):
     """Wraps each write in a check of the inbox, until the response has been saved."""
 
-    def __init__(self, session: Direct, attempt: Attempt, progress_of: ProgressOf) -> None:
+    def __init__(self, session: AppSession, attempt: Attempt, progress_of: ProgressOf) -> None:
         self._session, self._attempt, self._progress_of = session, attempt, progress_of
         self.url = session.database.url
         self.entry: Entry | None = None

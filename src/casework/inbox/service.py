@@ -20,7 +20,7 @@ from casework.inbox.trust_tasks import Sender, TrustTasks
 from casework.inbox.webhooks import Endpoint
 from casework.names import Keys, check_name, check_optional_name
 from casework.runs.service import Looking
-from casework.session import Direct
+from casework.session import AppSession
 
 logger = logging.getLogger("casework.inbox")
 
@@ -31,7 +31,7 @@ class Inbox:
     """Remembers which requests were accepted, so that a retry or a replay does no work twice."""
 
     def __init__(
-        self, session: Direct, registry: Registry, runs: Looking, identity: str | None
+        self, session: AppSession, registry: Registry, runs: Looking, identity: str | None
     ) -> None:
         self._session, self._registry = session, registry
         self._documents = TrustTasks(session, registry, runs, identity)
@@ -165,7 +165,7 @@ class Inbox:
 
 @dataclass(frozen=True)
 class _ClaimHandle:
-    session: Direct
+    session: AppSession
     attempt: Attempt
     #: The claim's `at` minus the clock's time, which later calls add to the clock.
     offset: int

@@ -21,7 +21,7 @@ from casework.inbox.replies import Code, Envelope, Refusal, Saved
 from casework.inbox.store import Attempt, Entry, Key
 from casework.runs import starting
 from casework.runs.service import Looking
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 
 logger = logging.getLogger("casework.inbox")
 
@@ -40,7 +40,7 @@ class Sender:
 
 @dataclass(frozen=True)
 class TrustTasks:
-    session: Direct
+    session: AppSession
     registry: Registry
     runs: Looking
     identity: str | None
@@ -79,7 +79,7 @@ class TrustTasks:
         attempt = Attempt(Key(scope.tenant, _SCOPE, document.id), document.digest, end, start.id)
         envelope = codec.dump(vars(Envelope.answering(document.members, self.identity)))
 
-        async def begin(session: Direct) -> None:
+        async def begin(session: AppSession) -> None:
             await session.database.write(lambda tx: starting.start_one(tx, start))
 
         started = Progress(envelope, [("run", start.id)], start.id)

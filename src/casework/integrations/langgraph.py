@@ -21,9 +21,9 @@ from casework.erasure.records import Erasure
 from casework.errors import Invalid
 from casework.extras import needs
 from casework.memory import filing, references, rows, words, writing
-from casework.memory.comparing import Comparison
 from casework.memory.filing import Filed, Place
 from casework.memory.records import Memory, Sensitivity, Trust
+from casework.memory.similarity import Comparison
 from casework.names import check_choice, check_count, check_name
 from casework.runs.orders import Order
 from casework.session import Scope
@@ -129,13 +129,13 @@ class MemoryStore(BaseStore):
     def _place(self, namespace: Namespace, key: str) -> Place:
         return Place.of((self._purpose, *namespace), key)
 
-    async def _note(self, op: PutOp) -> writing.Note | None:
+    async def _note(self, op: PutOp) -> writing.Draft | None:
         if op.value is None:
             return None
         tree = codec.encode(dict(op.value), None, "the value")
         value = codec.plain(tree, "the value")
         window = None if op.ttl is None else from_duration(op.ttl * 60, "ttl")
-        note = writing.Note(
+        draft = writing.Draft(
             id=None,
             subject=check_name(self._subject(op.namespace), "the namespace's subject"),
             purpose=self._purpose,
@@ -151,8 +151,8 @@ class MemoryStore(BaseStore):
         )
         if embed := self._app._registry.embed:
             chosen = [get_text_at_path(value, path) for path in op.index or ()]
-            await note.embed(embed, note.text if op.index is None else words.text_of(chosen))
-        return note
+            await draft.embed(embed, draft.text if op.index is None else words.text_of(chosen))
+        return draft
 
     async def _answer(self, op: Op) -> Result:
         if isinstance(op, PutOp):
@@ -242,15 +242,15 @@ def _check(op: Op) -> None:
 
 
 def _write(
-    tx: Transaction, scope: Scope, notes: dict[Place, writing.Note | None]
+    tx: Transaction, scope: Scope, notes: dict[Place, writing.Draft | None]
 ) -> Erasure | None:
     tenant = scope.tenant
-    subjects = [rows.subject_lock(tenant, note.subject) for note in notes.values() if note]
+    subjects = [rows.subject_lock(tenant, draft.subject) for draft in notes.values() if draft]
     tx.lock_names([*subjects, *(place.lock(tenant) for place in notes)])
     doomed = []
-    for place, note in notes.items():
-        if note:
-            references.note_readers(tx, scope, filing.put(tx, scope, place, note))
+    for place, draft in notes.items():
+        if draft:
+            references.note_readers(tx, scope, filing.put(tx, scope, place, draft))
         else:
             doomed += filing.ids_at(tx, tenant, place)
     if not doomed:

@@ -19,7 +19,7 @@ from casework.errors import (
     TimedOut,
 )
 from casework.extras import needs
-from casework.integrations.notebook import Notebook
+from casework.integrations.model_memory import ModelMemory
 from casework.names import check_name, check_names, storable
 from casework.runs.orders import Account
 from casework.runs.records import Run
@@ -48,7 +48,7 @@ class Tools:
     ) -> None:
         self._app, self._allowed = app, check_names(allow, "--allow")
         self._by = Account.of(by, None).by
-        self._notebook = Notebook(app.memory, purpose, max_sensitivity)
+        self._model_memory = ModelMemory(app.memory, purpose, max_sensitivity)
         self._drafts: set[str] = set()
 
     async def list_workflows(self) -> Any:
@@ -154,12 +154,12 @@ class Tools:
 
     async def recall(self, subject: str, query: str | None = None) -> Any:
         """What is remembered about a subject, such as `customer:42`: trusted memories first."""
-        return await self._notebook.recall(subject, query)
+        return await self._model_memory.recall(subject, query)
 
     async def remember(self, subject: str, fact: str) -> Any:
         """Keep one fact about a subject. It is stored as untrusted."""
         through = {"through": "mcp"}
-        memory = await self._notebook.remember(subject, fact, provenance=through, by=self._by)
+        memory = await self._model_memory.remember(subject, fact, provenance=through, by=self._by)
         return {"id": memory.id}
 
 

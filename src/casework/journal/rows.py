@@ -45,6 +45,10 @@ class RunStatus(StrEnum):
 
 FINAL = frozenset({RunStatus.COMPLETED, RunStatus.FAILED, RunStatus.CANCELLED})
 LIVE = tuple(status for status in RunStatus if status not in FINAL)
+_FINAL_SQL = ", ".join(f"'{status}'" for status in sorted(FINAL))
+# SQL conditions. `|| ''` keeps the planner off the status index, which would scan all history.
+FINISHED = f"status || '' IN ({_FINAL_SQL})"
+UNFINISHED = f"status || '' NOT IN ({_FINAL_SQL})"
 _HALTED = (RunStatus.PAUSED, RunStatus.NEEDS_REPAIR)
 _STATUSES = {status.value: status for status in RunStatus}
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from casework.db import Transaction
 from casework.db.transaction import Row
 from casework.errors import Invalid
-from casework.memory import comparing, rows, writing
+from casework.memory import rows, similarity, writing
 from casework.memory.records import Memory
 from casework.session import Scope
 
@@ -119,15 +119,15 @@ def load(tx: Transaction, tenant: str, filed: Sequence[Filed]) -> list[tuple[Fil
     return [(each, found[each.id]) for each in filed if each.id in found]
 
 
-def embeddings(tx: Transaction, scope: Scope, filed: Sequence[Filed]) -> list[comparing.Stored]:
+def embeddings(tx: Transaction, scope: Scope, filed: Sequence[Filed]) -> list[similarity.Stored]:
     """Of those that were put with one."""
     found = tx.among(
-        f"SELECT {comparing.COLUMNS} FROM memory_versions v"
+        f"SELECT {similarity.COLUMNS} FROM memory_versions v"
         " WHERE tenant = ? AND embedding IS NOT NULL AND id IN ({})",
         (scope.tenant,),
         [each.id for each in filed],
     )
-    return [comparing.Stored(*columns) for columns in found]
+    return [similarity.Stored(*columns) for columns in found]
 
 
 def first_written(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, int]:
@@ -135,16 +135,16 @@ def first_written(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str,
     return dict(tx.among(f"{sql} GROUP BY id", (tenant,), ids))
 
 
-def put(tx: Transaction, scope: Scope, place: Place, note: writing.Note) -> Memory:
+def put(tx: Transaction, scope: Scope, place: Place, draft: writing.Draft) -> Memory:
     """The next version of what is there, or a new memory. The caller holds the place's lock."""
     if before := find(tx, scope, place):
         tx.lock_names([rows.subject_lock(scope.tenant, before.subject)])
         before = find(tx, scope, place)  # an erasure may have held that lock
     if before:
         return writing.remember(
-            tx, scope, replace(note, id=before.id, subject=before.subject), None
+            tx, scope, replace(draft, id=before.id, subject=before.subject), None
         )
-    memory = writing.remember(tx, scope, note, None)
+    memory = writing.remember(tx, scope, draft, None)
     sql = "UPDATE memories SET folder = ?, name = ? WHERE tenant = ? AND id = ?"
     tx.execute(sql, *place, scope.tenant, memory.id)
     return memory

@@ -6,7 +6,7 @@ from typing import Any
 
 from casework.db import Transaction
 from casework.db.transaction import Row
-from casework.memory import comparing, indexing, rows, words
+from casework.memory import indexing, rows, similarity, words
 from casework.memory.records import Memory
 from casework.memory.words import Language
 from casework.session import Scope
@@ -20,7 +20,7 @@ _WORDS_A_SEARCH = 200  # PostgreSQL's time grows with the square of their number
 
 
 @dataclass
-class Wish:
+class Search:
     subject: str
     purpose: str | None
     max_sensitivity: int
@@ -44,49 +44,49 @@ class Wish:
         return f"{sql} AND m.purpose = ?", [*values, self.purpose]
 
 
-def recall(tx: Transaction, scope: Scope, wish: Wish) -> list[Memory]:
-    if wish.query is None:
-        where, values = wish.conditions(scope)
+def recall(tx: Transaction, scope: Scope, search: Search) -> list[Memory]:
+    if search.query is None:
+        where, values = search.conditions(scope)
         chosen = tx.all(
             f"{_RANKED} FROM memories m WHERE {where}"
             " ORDER BY m.untrusted, m.created_at DESC, m.id LIMIT ?",
-            *(*values, wish.limit),
+            *(*values, search.limit),
         )
     else:
-        scored = (_by_words if wish.closeness is None else _by_meaning)(tx, scope, wish)
+        scored = (_by_words if search.closeness is None else _by_meaning)(tx, scope, search)
         scored.sort(key=lambda item: (item[1][0], -item[0], -item[1][1], item[1][2]))
-        chosen = [columns for _, columns in scored[: wish.limit]]
+        chosen = [columns for _, columns in scored[: search.limit]]
     return rows.load_current(tx, scope.tenant, [(columns[2], columns[3]) for columns in chosen])
 
 
-def _by_words(tx: Transaction, scope: Scope, wish: Wish) -> list[tuple[float, Row]]:
-    wanted = set(wish.language.terms(wish.query or "", query=True))
+def _by_words(tx: Transaction, scope: Scope, search: Search) -> list[tuple[float, Row]]:
+    wanted = set(search.language.terms(search.query or "", query=True))
     # The index cannot speak for these, so they are read.
-    wish.stale = indexing.stale(tx, scope.tenant, wish.subject, wish.language)
-    positions = set(wish.stale)
-    tokens = words.tokens(scope.tenant, wish.subject, wanted)
+    search.stale = indexing.stale(tx, scope.tenant, search.subject, search.language)
+    positions = set(search.stale)
+    tokens = words.tokens(scope.tenant, search.subject, wanted)
     for start in range(0, len(tokens), _WORDS_A_SEARCH):
         positions.update(tx.match_words(tokens[start : start + _WORDS_A_SEARCH]))
-    where, values = wish.conditions(scope, by_subject=False)
+    where, values = search.conditions(scope, by_subject=False)
     sql = f"{_RANKED}, v.content {_CURRENT} AND {where} AND m.position IN ({{}})"
     found = tx.among(sql, values, sorted(positions))
     texts = [indexing.text_of(columns[4], columns[2]) for columns in found]
-    scores = words.relevance(wanted, texts, wish.language)
+    scores = words.relevance(wanted, texts, search.language)
     return [(score, columns) for score, columns in zip(scores, found, strict=True) if score]
 
 
-def _by_meaning(tx: Transaction, scope: Scope, wish: Wish) -> list[tuple[float, Row]]:
-    closeness, (where, values) = wish.closeness or {}, wish.conditions(scope)
+def _by_meaning(tx: Transaction, scope: Scope, search: Search) -> list[tuple[float, Row]]:
+    closeness, (where, values) = search.closeness or {}, search.conditions(scope)
     found = tx.all(f"{_RANKED} FROM memories m WHERE {where}", *values)
     scored = [(closeness[each[2:4]], each) for each in found if each[2:4] in closeness]
     if len(scored) < len(found):
         # One with no embedding is still found by its words, below any cosine.
-        matched = _by_words(tx, scope, wish)
+        matched = _by_words(tx, scope, search)
         scored += [(-2 - 1 / score, each) for score, each in matched if each[2:4] not in closeness]
     return scored
 
 
-def embeddings(tx: Transaction, scope: Scope, wish: Wish) -> list[comparing.Stored]:
-    where, values = wish.conditions(scope)
-    found = tx.all(f"SELECT {comparing.COLUMNS} {_CURRENT} AND {where}", *values)
-    return [comparing.Stored(*columns) for columns in found]
+def embeddings(tx: Transaction, scope: Scope, search: Search) -> list[similarity.Stored]:
+    where, values = search.conditions(scope)
+    found = tx.all(f"SELECT {similarity.COLUMNS} {_CURRENT} AND {where}", *values)
+    return [similarity.Stored(*columns) for columns in found]

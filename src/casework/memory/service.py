@@ -12,11 +12,11 @@ from casework.clock import Duration, check_when, from_duration
 from casework.db import Transaction
 from casework.errors import Invalid
 from casework.memory import indexing, lineage, recall, references, rows, words, writing
-from casework.memory.comparing import Comparison
-from casework.memory.meaning import Embedder
-from casework.memory.recall import Wish
+from casework.memory.embedding import Embedder
+from casework.memory.recall import Search
 from casework.memory.records import Derivation, Memory, Sensitivity, Trust
 from casework.memory.references import MEMORIES
+from casework.memory.similarity import Comparison
 from casework.memory.words import Language
 from casework.names import (
     MAX_NAMES,
@@ -28,7 +28,7 @@ from casework.names import (
     check_optional_name,
 )
 from casework.paging import check_limit
-from casework.session import Direct, Operation, Scope, Session
+from casework.session import AppSession, Operation, Scope, Session
 
 T = TypeVar("T")
 Found = TypeVar("Found", Memory, list[Memory])
@@ -45,7 +45,7 @@ class Memories:
         self._embed = embed
         self._language = language or Language()
         # An app's is kept only on request, since a program may hold on to it for ever.
-        self._tracked = not isinstance(session, Direct)
+        self._tracked = not isinstance(session, AppSession)
         self._handed_out: defaultdict[str, dict[Source, None]] = defaultdict(dict)
 
     def _track(self) -> Callable[[str], list[Source]]:
@@ -104,7 +104,7 @@ class Memories:
             Conflict: The id has another subject or purpose.
         """
         tree = codec.encode(content, None, "the content")
-        note = writing.Note(
+        draft = writing.Draft(
             id=check_optional_name(id, "the memory's id"),
             subject=check_name(subject, "the subject"),
             purpose=check_name(purpose, "the purpose"),
@@ -121,28 +121,28 @@ class Memories:
         hard_end = None if expires_at is None else check_when(expires_at, "expires_at")
         embed = self._embed
 
-        async def prepare(_: Direct) -> None:
+        async def prepare(_: AppSession) -> None:
             if embed:
-                await note.embed(embed, note.text)
+                await draft.embed(embed, draft.text)
 
         def work(tx: Transaction, scope: Scope) -> Memory:
-            memory = writing.remember(tx, scope, note, hard_end(scope.now) if hard_end else None)
+            memory = writing.remember(tx, scope, draft, hard_end(scope.now) if hard_end else None)
             references.note_readers(tx, scope, memory)
             return memory
 
         # Not even a digest of the content goes into the journal: a replay compares the memory.
-        identity = {"id": id, "purpose": purpose, "sources": [each[:2] for each in note.sources]}
+        identity = {"id": id, "purpose": purpose, "sources": [each[:2] for each in draft.sources]}
         return await self._session.write(
             Operation(
                 "memory.remember",
                 identity,
                 MEMORIES,
                 work,
-                note.locks,
+                draft.locks,
                 at,
                 prepare=prepare if embed else None,
                 refer=references.refer,
-                agrees=lambda memory: (memory.digest, memory.subject) == (note.digest, subject),
+                agrees=lambda memory: (memory.digest, memory.subject) == (draft.digest, subject),
             )
         )
 
@@ -186,7 +186,7 @@ class Memories:
             )
         if by_meaning and not (query and self._embed):
             raise Invalid("recall by meaning needs a query, and an app made with App(embed=...)")
-        wish = Wish(
+        search = Search(
             check_name(subject, "the subject"),
             check_optional_name(purpose, "the purpose"),
             list(Sensitivity).index(cap),
@@ -211,30 +211,32 @@ class Memories:
         def work(tx: Transaction, scope: Scope) -> list[Memory]:
             if scope.run_id or scope.caller:
                 tx.lock_names(locks(scope.tenant))
-            references.note_readers(tx, scope, found := recall.recall(tx, scope, wish))
-            if scope.run_id and wish.stale:  # a run has this one transaction, so it does a part
-                reindex(tx, scope, positions=indexing.portions(wish.stale)[0])
+            references.note_readers(tx, scope, found := recall.recall(tx, scope, search))
+            if scope.run_id and search.stale:  # a run has this one transaction, so it does a part
+                reindex(tx, scope, positions=indexing.portions(search.stale)[0])
             return found
 
-        prepare = partial(self._prepare_meaning, wish, at) if by_meaning else None
+        prepare = partial(self._prepare_meaning, search, at) if by_meaning else None
         found = await self._hand_out(
             Operation(
                 "memory.recall", identity, MEMORIES, work, locks, at, prepare, references.refer
             )
         )
-        if isinstance(self._session, Direct):
-            for portion in indexing.portions(wish.stale):
+        if isinstance(self._session, AppSession):
+            for portion in indexing.portions(search.stale):
                 await self._session.change(partial(reindex, positions=portion))
         return found
 
-    async def _prepare_meaning(self, wish: Wish, at: datetime | None, direct: Direct) -> None:
-        if self._embed is None or wish.query is None:
+    async def _prepare_meaning(
+        self, search: Search, at: datetime | None, session: AppSession
+    ) -> None:
+        if self._embed is None or search.query is None:
             return
         comparison = Comparison(
-            self._embed, direct, wish.query, await self._embed.embed(wish.query)
+            self._embed, session, search.query, await self._embed.embed(search.query)
         )
-        stored = Operation("", {}, codec.ANY, partial(recall.embeddings, wish=wish), at=at)
-        wish.closeness = await comparison.scores(await direct.read(stored))
+        stored = Operation("", {}, codec.ANY, partial(recall.embeddings, search=search), at=at)
+        search.closeness = await comparison.scores(await session.read(stored))
 
     async def get(
         self, id: str, *, version: int | None = None, at: datetime | None = None

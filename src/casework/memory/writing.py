@@ -7,7 +7,7 @@ from casework import codec
 from casework.db import Table, Transaction
 from casework.errors import Conflict, Invalid
 from casework.memory import indexing, rows
-from casework.memory.meaning import Embedder
+from casework.memory.embedding import Embedder
 from casework.memory.records import Memory, Sensitivity, Trust
 from casework.memory.rows import Head
 from casework.memory.words import Language
@@ -27,7 +27,7 @@ _UNLESS_HELD = (
 
 
 @dataclass
-class Note:
+class Draft:
     """A version that is about to be written."""
 
     id: str | None
@@ -61,21 +61,21 @@ class Note:
         return [rows.subject_lock(tenant, self.subject), *own]
 
 
-def remember(tx: Transaction, scope: Scope, note: Note, expires_at: int | None) -> Memory:
-    tenant, now, memory_id = scope.tenant, scope.now, note.id or new_id()
-    tx.lock_names(note.locks(tenant))
-    known = rows.heads(tx, tenant, [memory_id, *(source[0] for source in note.sources)])
+def remember(tx: Transaction, scope: Scope, draft: Draft, expires_at: int | None) -> Memory:
+    tenant, now, memory_id = scope.tenant, scope.now, draft.id or new_id()
+    tx.lock_names(draft.locks(tenant))
+    known = rows.heads(tx, tenant, [memory_id, *(source[0] for source in draft.sources)])
     if previous := known.get(memory_id):
         rows.require_live(previous, memory_id, now)
-        if (previous.subject, previous.purpose) != (note.subject, note.purpose):
+        if (previous.subject, previous.purpose) != (draft.subject, draft.purpose):
             problem = f"memory {memory_id!r} keeps the subject and purpose that it was first given"
             raise Conflict(problem, id=memory_id)
-    sources = [_source(tx, scope, note, known.get(source[0]), source) for source in note.sources]
-    marked: list[Note | Memory] = [note, *sources]
+    sources = [_source(tx, scope, draft, known.get(source[0]), source) for source in draft.sources]
+    marked: list[Draft | Memory] = [draft, *sources]
     untrusted = max(list(Trust).index(each.trust) for each in marked)
     sensitivity = max(list(Sensitivity).index(each.sensitivity) for each in marked)
     version = previous.version + 1 if previous else 1
-    ends_at = _end(expires_at, now, note.keep_for)
+    ends_at = _end(expires_at, now, draft.keep_for)
     [(position,)] = tx.all(
         "INSERT INTO memories (tenant, id, subject, purpose, version, untrusted, sensitivity,"
         " created_at, ends_at, sweep_at, stemmer) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
@@ -83,18 +83,26 @@ def remember(tx: Transaction, scope: Scope, note: Note, expires_at: int | None) 
         " untrusted = excluded.untrusted, sensitivity = excluded.sensitivity,"
         " created_at = excluded.created_at, ends_at = excluded.ends_at,"
         " stemmer = excluded.stemmer RETURNING position",
-        *(tenant, memory_id, note.subject, note.purpose, version, untrusted, sensitivity),
-        *(now, ends_at, ends_at, note.language.stemmer),
+        *(tenant, memory_id, draft.subject, draft.purpose, version, untrusted, sensitivity),
+        *(now, ends_at, ends_at, draft.language.stemmer),
     )
     if previous:
         _supersede(tx, tenant, previous, now)
-    stored = (note.by, now, expires_at, note.keep_for, note.digest, note.provenance, note.content)
-    tx.insert(
-        _VERSIONS, (tenant, memory_id, version, untrusted, sensitivity, *stored, *note.embedding)
+    stored = (
+        draft.by,
+        now,
+        expires_at,
+        draft.keep_for,
+        draft.digest,
+        draft.provenance,
+        draft.content,
     )
-    for source in dict.fromkeys(source[:2] for source in note.sources):
+    tx.insert(
+        _VERSIONS, (tenant, memory_id, version, untrusted, sensitivity, *stored, *draft.embedding)
+    )
+    for source in dict.fromkeys(source[:2] for source in draft.sources):
         tx.insert(rows.LINEAGE, (tenant, memory_id, version, *source))
-    indexing.add(tx, tenant, note.subject, position, note.text, note.language)
+    indexing.add(tx, tenant, draft.subject, position, draft.text, draft.language)
     return rows.load(tx, tenant, [(memory_id, version)])[0]
 
 
@@ -104,11 +112,11 @@ def _end(expires_at: int | None, now: int, keep_for: int | None) -> int | None:
 
 
 def _source(
-    tx: Transaction, scope: Scope, note: Note, head: Head | None, named: tuple[str, int, str]
+    tx: Transaction, scope: Scope, draft: Draft, head: Head | None, named: tuple[str, int, str]
 ) -> Memory:
     memory_id, version, digest = named
     head = rows.require_live(head, memory_id, scope.now)
-    if head.subject != note.subject:
+    if head.subject != draft.subject:
         raise Invalid(f"the source {memory_id!r} is about another subject", id=memory_id)
     source = rows.get(tx, scope.tenant, head, version)
     if source.digest != digest:

@@ -28,7 +28,7 @@ class Queue(NamedTuple):
     first: int
 
 
-class Outlook(NamedTuple):
+class Backlog(NamedTuple):
     with_mail: list[RunKey]
     queues: list[Queue]
 
@@ -46,7 +46,7 @@ class Request(NamedTuple):
     now: int
     room: int
     #: The runs that the worker has not heard it has let go of. One tenure at a time is what lets
-    #: `reclaim` and `free_strays` go by the owner alone.
+    #: `reclaim` and `free_orphans` go by the owner alone.
     busy: Collection[RunKey]
     slots: Mapping[str, Slots]
     #: The tenant that was served last.
@@ -61,7 +61,7 @@ class Claimed(NamedTuple):
     more: bool
 
 
-def look(tx: Transaction, worker: str) -> Outlook:
+def look(tx: Transaction, worker: str) -> Backlog:
     """All that a poll needs, in one query whose cost ignores how many runs wait."""
     found = tx.all(
         "SELECT NULL, w.queue, (SELECT min(wake_at) FROM runs r"
@@ -72,7 +72,7 @@ def look(tx: Transaction, worker: str) -> Outlook:
         worker,
         worker,
     )
-    return Outlook(
+    return Backlog(
         [(tenant, name) for tenant, name, _, _ in found if tenant is not None],
         [
             Queue(name, ready, first)

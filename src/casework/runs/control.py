@@ -7,10 +7,9 @@ from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten
 from casework.journal import mailbox, rows
 from casework.journal.entries import Kind
 from casework.journal.ledger import SPOILED
-from casework.journal.rows import Cancel, Naming, RunRow, RunStatus
+from casework.journal.rows import UNFINISHED, Cancel, Naming, RunRow, RunStatus
 from casework.runs import ending, exclusives, operations
 from casework.runs.orders import Order
-from casework.runs.statuses import UNFINISHED
 from casework.session import Scope
 from casework.tasks import store as tasks
 
@@ -78,7 +77,7 @@ def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool, **fa
         mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force, **facts))
         facts = {}
         if row.cancel == Cancel.FORCED:  # its jobs must stop, even if no worker has its workflow
-            operations.wish_to_cancel(tx, row, None, order.now)
+            operations.request_cancel(tx, row, None, order.now)
         tasks.cancel_for_run(tx, Scope.at(row.tenant, order.now), row.id, order.by)
         remaining += _live_children(tx, row)
         with suppress(Corrupt):  # a worker will find the damage too, and stop the run for repair

@@ -8,8 +8,7 @@ from collections.abc import Collection, Sequence
 from casework.db import Transaction
 from casework.db.transaction import marks
 from casework.journal import rows
-from casework.journal.rows import RunRow, RunStatus
-from casework.runs.statuses import UNFINISHED
+from casework.journal.rows import UNFINISHED, RunRow, RunStatus
 
 _HALTED_CHILDREN = "FROM runs WHERE tenant = ? AND status IN ({}) AND parent_id || '' <> ''"
 _PARENTS = (

@@ -10,11 +10,13 @@ from casework.db import Transaction
 from casework.errors import CaseworkError, RunCancelled, RunFailed
 from casework.events import matching
 from casework.feed import log as feed
-from casework.journal import chain, ledger, mailbox, rows
+from casework.journal import chain, ledger, mailbox, rows, watches
 from casework.journal.entries import Entry, Kind
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.names import storable
-from casework.runs import exclusives, waits
+from casework.runs import exclusives, locks
+from casework.session import Scope
+from casework.tasks import store as tasks
 
 
 class Ending(Struct, frozen=True):
@@ -33,7 +35,7 @@ class Ending(Struct, frozen=True):
 
 def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
     if ending.loose_ends:
-        waits.abandon(tx, row, None, now)
+        abandon_waits(tx, row, None, now)
         mailbox.remove(tx, [position for position, _ in mailbox.read(tx, row)])
     facts = {"status": ending.status, **ending.facts}
     if ending.successor:
@@ -94,3 +96,12 @@ def end_without_a_worker(tx: Transaction, row: RunRow, now: int) -> None:
         chain.append(tx, row, records[row.length :])
         row.spent = state.standing.spent
         end(tx, row, Ending(RunStatus.CANCELLED, loose_ends=True), now)
+
+
+def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int) -> None:
+    """Ends these calls' waits, or all: their events are offered again, their tasks cancelled."""
+    matching.abandon_waits(tx, row, calls, now)
+    topics = watches.end(tx, row.tenant, row.id, calls)
+    tasks.cancel_unwatched(tx, Scope.at(row.tenant, now), topics)
+    if calls is None:
+        locks.free(tx, row, None, now)

@@ -2,8 +2,7 @@
 
 from casework.db import Transaction
 from casework.journal import rows
-from casework.journal.rows import Naming, RunKey, RunRow
-from casework.runs.statuses import UNFINISHED
+from casework.journal.rows import UNFINISHED, Naming, RunKey, RunRow
 
 _RECENT_HOLDERS = 20
 _CLAIMS = f"naming = {Naming.CLAIMS}"
@@ -58,10 +57,10 @@ def still_at_work(tx: Transaction, tenant: str, name: str) -> str | None:
 
 def let_in_next(tx: Transaction, gone: RunRow, now: int) -> None:
     for run_id in claimants(tx, gone.tenant, gone.exclusive or ""):
-        let_in(tx, (gone.tenant, run_id), now)
+        admit_queued(tx, (gone.tenant, run_id), now)
 
 
-def let_in(tx: Transaction, key: RunKey, now: int) -> None:
+def admit_queued(tx: Transaction, key: RunKey, now: int) -> None:
     """Never waits for a lock: the sweep comes back to a run that is passed over."""
     for row in rows.lock_those_free(tx, [key]).values():
         if row.behind and not row.is_final and not is_at_work(tx, row.tenant, row.behind):

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from casework.clock import to_datetime
-from casework.codec.urls import masked
+from casework.codec.secrets import masked
 from casework.db import Transaction
 from casework.journal import rows
 from casework.journal.rows import LIVE, RunRow, RunStatus
@@ -14,7 +14,7 @@ from casework.names import check_choice
 from casework.paging import Page, make_page, read_cursor
 from casework.runs import descendants, exclusives
 from casework.runs.records import Run
-from casework.runs.staffing import SERVED, Staff, delay
+from casework.runs.workers import SERVED, LiveWorkers, delay
 from casework.session import Scope
 
 Order = Literal["newest", "updated"]
@@ -52,7 +52,7 @@ class Filter:
 def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
     row = rows.get(tx, scope.tenant, run_id)
     below = descendants.halted(tx, scope.tenant, [] if row.is_final else [row.id])
-    return describe(row, below.get(row.id), Staff(tx), scope.now, detailed=True)
+    return describe(row, below.get(row.id), LiveWorkers(tx), scope.now, detailed=True)
 
 
 def find(tx: Transaction, scope: Scope, key: str) -> Run | None:
@@ -75,14 +75,16 @@ def _latest(tx: Transaction, scope: Scope, run_id: str) -> Run:
     return get(tx, scope, rows.latest(tx, rows.get(tx, scope.tenant, run_id)).id)
 
 
-def describe(row: RunRow, below: RunRow | None, staff: Staff, now: int, *, detailed: bool) -> Run:
+def describe(
+    row: RunRow, below: RunRow | None, live_workers: LiveWorkers, now: int, *, detailed: bool
+) -> Run:
     """`below` is a descendant that needs repair."""
     reasons = [trouble(row, detailed=detailed), below and held_up_by(below, detailed=detailed)]
     return Run(
         id=row.id,
         workflow=row.workflow,
         status=row.status,
-        reason="; ".join(filter(None, reasons)) or delay(row, staff, now),
+        reason="; ".join(filter(None, reasons)) or delay(row, live_workers, now),
         key=row.key,
         label=row.label,
         case_id=row.case_id,
@@ -146,12 +148,14 @@ def page(
             ):
                 found[columns[1]] = (at, rows.from_columns(tuple(columns)))
     ranked = sorted(found.values(), key=lambda item: (item[0], item[1].id), reverse=True)
-    staff = Staff(tx)
+    live_workers = LiveWorkers(tx)
     below = descendants.halted(tx, scope.tenant, [row.id for _, row in ranked if not row.is_final])
     return make_page(
         ranked,
         limit,
-        lambda item: describe(item[1], below.get(item[1].id), staff, scope.now, detailed=False),
+        lambda item: describe(
+            item[1], below.get(item[1].id), live_workers, scope.now, detailed=False
+        ),
         lambda item: (item[0], item[1].id, cursor[2] if cursor else ranked[0][0]),
     )
 

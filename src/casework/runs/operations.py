@@ -58,7 +58,7 @@ def forget(tx: Transaction, call: tuple[str, str, int]) -> None:
     tx.execute(f"DELETE FROM operations WHERE {_ONE}", *call)
 
 
-def wish_to_cancel(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
+def request_cancel(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
     """One call's job, or all."""
     sql = "UPDATE operations SET cancel = 1, look_at = ? WHERE tenant = ? AND run_id = ?"
     only = ("", ()) if call is None else (" AND call = ?", (call,))

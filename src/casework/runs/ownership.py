@@ -111,7 +111,7 @@ def dismiss(tx: Transaction, worker: str, now: int, *, died: bool, if_expired: b
     return _free(tx, worker, now, died=died, keep=())
 
 
-def free_strays(tx: Transaction, worker: str, now: int, keep: Collection[RunKey]) -> None:
+def free_orphans(tx: Transaction, worker: str, now: int, keep: Collection[RunKey]) -> None:
     """Frees runs that the worker owns without knowing, as when the answer to a claim was lost."""
     if hold_worker(tx, worker, "FOR UPDATE"):
         _free(tx, worker, now, died=False, keep=keep)

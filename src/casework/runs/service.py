@@ -19,7 +19,7 @@ from casework.runs import grants, history, limits, listing, outputs, results, ve
 from casework.runs.limits import Limits
 from casework.runs.records import Call, Chunk, Grant, Grounds, Intervention, Link, Run, VersionInUse
 from casework.runs.results import Results
-from casework.session import Direct
+from casework.session import AppSession
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -36,7 +36,7 @@ class Annotations(Protocol):
 
 
 class Looking:
-    def __init__(self, session: Direct, annotations: Annotations, waiting: Results) -> None:
+    def __init__(self, session: AppSession, annotations: Annotations, waiting: Results) -> None:
         self._session = session
         self._annotations = annotations
         self._waiting = waiting

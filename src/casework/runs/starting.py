@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from casework import codec, subjects, tracing
 from casework.cases import links
 from casework.cases import store as cases
-from casework.cases.store import Matter
+from casework.cases.store import CaseSpec
 from casework.codec import factories
 from casework.codec.comparing import agree
 from casework.db import Transaction
@@ -37,7 +37,7 @@ class Input(NamedTuple):
     data: bytes
     digest: str
     #: The case that the workflow's `case=` makes of it.
-    matter: Matter | None = None
+    case_spec: CaseSpec | None = None
     #: Only for a value with objects in it, whose factories may draw something else each time.
     shape: codec.Shape | None = None
     #: The digest of what the caller gave, if validation has made objects of it.
@@ -96,7 +96,7 @@ class Launch(NamedTuple):
     earlier_starters: tuple[str, ...] = ()
 
 
-class Heritage(NamedTuple):
+class Inherited(NamedTuple):
     """What a run takes from its parent, or from the run that it succeeds."""
 
     terms: Terms
@@ -164,7 +164,7 @@ class Start:
     def is_plain(self) -> bool:
         """Whether it takes no lock and refuses before it writes, so that it can go in bulk."""
         launch = self.launch
-        return not (self.case_id or self.exclusive or launch.input.matter or launch.along)
+        return not (self.case_id or self.exclusive or launch.input.case_spec or launch.along)
 
 
 class Started(NamedTuple):
@@ -266,7 +266,7 @@ def _make_way(tx: Transaction, start: Start, name: str) -> str | None:
 
 
 def create(
-    tx: Transaction, start: Start, heritage: Heritage | None = None, behind: str | None = None
+    tx: Transaction, start: Start, inherited: Inherited | None = None, behind: str | None = None
 ) -> None:
     tenant, now, launch = start.scope.tenant, start.scope.now, start.launch
     row = RunRow(tenant, start.id, now, workflow=launch.workflow, created_at=now)
@@ -293,26 +293,28 @@ def create(
     if row.case_id is not None:
         facts["case"] = row.case_id  # for `ctx.case_id`, which attaching must not change
         tx.insert(links.RUNS, (tenant, row.case_id, row.id))
-    if heritage or start.limits or launch.limits:
-        facts |= _terms(tx, row, start, heritage)
+    if inherited or start.limits or launch.limits:
+        facts |= _terms(tx, row, start, inherited)
     chain.write(tx, row, [Entry(Kind.STARTED, now, None, facts, body)])
     rows.insert(tx, row)
     if launch.along:
         launch.along(tx, row)
 
 
-def _terms(tx: Transaction, row: RunRow, start: Start, heritage: Heritage | None) -> dict[str, Any]:
+def _terms(
+    tx: Transaction, row: RunRow, start: Start, inherited: Inherited | None
+) -> dict[str, Any]:
     wishes = [start.launch.limits, start.limits]
     facts: dict[str, Any] = {
-        "limits": limits.settle(tx, row, wishes, heritage.terms if heritage else None).facts()
+        "limits": limits.settle(tx, row, wishes, inherited.terms if inherited else None).facts()
     }
-    if heritage:
-        row.parent_id, row.parent_call = heritage.parent_id, heritage.parent_call
-        row.first_id = heritage.first_id
-        if heritage.spent != "0":
-            facts["spent"] = row.spent = heritage.spent
-        if heritage.copied_at is not None:
-            facts["taken_at"], row.copied = heritage.copied_at, 1
+    if inherited:
+        row.parent_id, row.parent_call = inherited.parent_id, inherited.parent_call
+        row.first_id = inherited.first_id
+        if inherited.spent != "0":
+            facts["spent"] = row.spent = inherited.spent
+        if inherited.copied_at is not None:
+            facts["taken_at"], row.copied = inherited.copied_at, 1
     return facts
 
 
@@ -334,8 +336,8 @@ def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
     start.anchor = None  # or a loop that restarts for ever would be one endless trace
     start.exclusive = row.exclusive if row.naming == Naming.CLAIMS else None
     terms = tallies.hand_on(tx, row, start.id, state.terms)
-    heritage = Heritage(terms, row.parent_id, row.parent_call, state.copied_at, row.spent)
-    create(tx, start, heritage._replace(first_id=row.first_id or row.id))
+    inherited = Inherited(terms, row.parent_id, row.parent_call, state.copied_at, row.spent)
+    create(tx, start, inherited._replace(first_id=row.first_id or row.id))
     return start.id
 
 
@@ -343,8 +345,8 @@ def _case_for(tx: Transaction, start: Start) -> str | None:
     if start.case_id is not None:
         cases.require(tx, start.scope.tenant, start.case_id)
         return start.case_id
-    if start.launch.input.matter is not None:
+    if start.launch.input.case_spec is not None:
         return cases.open_or_find(
-            tx, start.scope._replace(subject=start.subject), start.launch.input.matter
+            tx, start.scope._replace(subject=start.subject), start.launch.input.case_spec
         )[0]
     return None

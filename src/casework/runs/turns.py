@@ -6,13 +6,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from casework.db import Transaction
-from casework.db.appending import Appendage
+from casework.db.appending import AppendRequest
 from casework.journal import chain, mailbox, rows
 from casework.journal.entries import Entry, Kind
 from casework.journal.ledger import PLAIN, Standing
 from casework.journal.mailbox import Letter
 from casework.journal.rows import RunRow
-from casework.runs import ending, waits
+from casework.runs import ending
 from casework.runs.ending import Ending
 from casework.runs.ownership import Claim, Lost
 
@@ -85,10 +85,10 @@ class Overruled(Exception):
     """What the owner has in memory was overtaken, as by a repair. Nothing was written."""
 
 
-def appendage(turn: Turn, salts: Iterator[bytes]) -> Appendage:
+def append_request(turn: Turn, salts: Iterator[bytes]) -> AppendRequest:
     """For a turn that `only_appends`."""
     claim, end = turn.claim, turn.end
-    new = Appendage(
+    new = AppendRequest(
         claim.tenant,
         claim.run_id,
         claim.worker,
@@ -133,7 +133,7 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     mailbox.remove(tx, turn.consumed)
     chain.append(tx, row, turn.entries + turn.intents if started else turn.entries)
     if turn.abandoned_waits:
-        waits.abandon(tx, row, turn.abandoned_waits, turn.now)
+        ending.abandon_waits(tx, row, turn.abandoned_waits, turn.now)
     actions = [*turn.consequences, *turn.actions] if started else turn.consequences
     results = [entry for action in actions if (entry := action(tx, row, turn.now))]
     chain.append(tx, row, results)

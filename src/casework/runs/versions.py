@@ -9,7 +9,7 @@ from casework.names import check_name
 from casework.runs import control, ownership
 from casework.runs.orders import Order
 from casework.runs.records import VersionInUse
-from casework.runs.staffing import Staff
+from casework.runs.workers import LiveWorkers
 
 
 def check_version(version: int | str | None) -> str | None:
@@ -24,7 +24,7 @@ def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
     for status in LIVE:
         for workflow, queue, count in tx.all(sql, tenant, str(status)):
             counts[workflow, queue] = counts.get((workflow, queue), 0) + count
-    served = Staff(tx).queues
+    served = LiveWorkers(tx).queues
     return [
         VersionInUse(workflow, rows.version_of(workflow, queue), count, queue in served)
         for (workflow, queue), count in sorted(counts.items())
@@ -40,7 +40,7 @@ def move(tx: Transaction, row: RunRow, order: Order, version: str | None) -> Non
     if row.queue == queue:
         return
     if row.owner is not None:
-        if row.owner in Staff(tx).workers:
+        if row.owner in LiveWorkers(tx).workers:
             problem = f"run {row.id} is at work on {row.owner}: pause it, and then move it"
             raise Conflict(problem, run_id=row.id)
         ownership.set_free(tx, row, order.now, died=False)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
 from casework.names import check_choice, check_zone
-from casework.tabular.habits import Ambiguous, Habit
+from casework.tabular.conventions import Ambiguous, Convention
 
 _ORDERS = ("dmy", "mdy", "ymd")
 # Not the calendar module's names, which follow the process's locale.
@@ -30,15 +30,15 @@ class Dates:
     def __init__(self, order: str | None, tz: str | None) -> None:
         if order is not None:
             check_choice(order, _ORDERS, "--dates")
-        self._habit = Habit(order, "give the order with --dates dmy, mdy or ymd")
+        self._convention = Convention(order, "give the order with --dates dmy, mdy or ymd")
         self._zone = None if tz is None else check_zone(tz)
 
-    def witness(self, text: str) -> None:
+    def observe(self, text: str) -> None:
         if not _iso(text):
             with suppress(ValueError):
                 meanings = _meanings(_split(text)[0])
                 if isinstance(meanings, dict):
-                    self._habit.witness(meanings)
+                    self._convention.observe(meanings)
 
     def day(self, text: str) -> date:
         written = self._as_written(text)
@@ -70,7 +70,7 @@ class Dates:
         day, of_day = _split(text)
         meanings = _meanings(day)
         if isinstance(meanings, dict):
-            meanings = self._habit.choose(text, meanings, "a date such as 2024-12-31")
+            meanings = self._convention.choose(text, meanings, "a date such as 2024-12-31")
         return datetime.combine(meanings, of_day)
 
 

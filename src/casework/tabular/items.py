@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from casework.errors import Invalid
 from casework.tabular import totals as sums
+from casework.tabular.conventions import Ambiguous
 from casework.tabular.dates import Dates
-from casework.tabular.habits import Ambiguous
 from casework.tabular.numbers import Numbers
 from casework.tabular.records import Row
 from casework.tabular.sheets import Sheet
@@ -125,9 +125,9 @@ class CsvItems:
         for row in self._rows():
             for column, field in () if row.flaw else self._fields.items():
                 if field.kind in ("date", "date-time"):
-                    self._dates.witness(row.cells[column])
+                    self._dates.observe(row.cells[column])
                 elif field.kind in _NUMBERS:
-                    self._numbers.witness(column, row.cells[column], row.held.get(column))
+                    self._numbers.observe(column, row.cells[column], row.info.get(column))
 
     def __iter__(self) -> Iterator[Item]:
         """Raises `Invalid` at an ambiguous cell, which puts the whole file in doubt."""
@@ -163,19 +163,19 @@ class CsvItems:
         return values[self._lone.name] if self._lone else values
 
     def _cell(self, row: Row, column: str, field: _Field) -> Any:
-        text, held = row.text(column), row.held.get(column)
+        text, info = row.text(column), row.info.get(column)
         try:
             if field.kind == "date":
                 return self._dates.day(text)
             if field.kind == "date-time":
                 return self._dates.instant(text)
-            if field.exact and held and held.shown != held.number:
+            if field.exact and info and info.shown != info.number:
                 raise ValueError(
-                    f"the cell shows {held.shown} and holds {held.number}:"
+                    f"the cell shows {info.shown} and holds {info.number}:"
                     " round it with ROUND(), or show all its digits"
                 )
             if field.kind in _NUMBERS:
-                return _exact(self._numbers.read(column, text, held), field.kind)
+                return _exact(self._numbers.read(column, text, info), field.kind)
         except Ambiguous as doubt:
             raise self._sheet.file.problem(row.number, f"in {column}, {doubt}") from None
         except ValueError as error:

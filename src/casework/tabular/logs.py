@@ -83,7 +83,7 @@ class EventLog:
         for row in self._sheet.rows():
             last = row
             for column in () if row.flaw else times:
-                self._dates.witness(row.cells[column])
+                self._dates.observe(row.cells[column])
         skipped = sums.to_skip(self._sheet.file, self._totals(last), totals)
         rows = (row for row in self._sheet.rows() if row.number not in skipped)
         spool = self._spool

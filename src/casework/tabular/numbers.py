@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 
 from casework.names import check_choice
-from casework.tabular.habits import Habit
-from casework.tabular.records import Held
+from casework.tabular.conventions import Convention
+from casework.tabular.records import CellInfo
 
 _CURRENCY = re.compile(r"[$€£¥₹]")
 
@@ -25,24 +25,24 @@ class Numbers:
     def __init__(self, decimal: str | None) -> None:
         if decimal is not None:
             check_choice(decimal, _PATTERNS, "--decimal")
-        self._habit = Habit(decimal, "give --decimal point or --decimal comma")
+        self._convention = Convention(decimal, "give --decimal point or --decimal comma")
         self._currencies: dict[str, set[str]] = {}
 
-    def witness(self, column: str, text: str, held: Held | None = None) -> None:
-        self._habit.witness(meanings(text, held))
-        signs = [held.currency] if held and held.currency else _CURRENCY.findall(text)
+    def observe(self, column: str, text: str, info: CellInfo | None = None) -> None:
+        self._convention.observe(meanings(text, info))
+        signs = [info.currency] if info and info.currency else _CURRENCY.findall(text)
         self._currencies.setdefault(column, set()).update(signs)
 
-    def read(self, column: str, text: str, held: Held | None = None) -> Decimal:
+    def read(self, column: str, text: str, info: CellInfo | None = None) -> Decimal:
         if len(signs := self._currencies.get(column, ())) > 1:
             raise ValueError(f"the column mixes the currencies {' and '.join(sorted(signs))}")
-        return self._habit.choose(text, meanings(text, held), "a number")
+        return self._convention.choose(text, meanings(text, info), "a number")
 
 
-def meanings(text: str, held: Held | None = None) -> dict[str, Decimal]:
+def meanings(text: str, info: CellInfo | None = None) -> dict[str, Decimal]:
     """The cell's number under each decimal mark that can read it."""
-    if held:
-        return {} if held.number is None else dict.fromkeys(_PATTERNS, held.number)
+    if info:
+        return {} if info.number is None else dict.fromkeys(_PATTERNS, info.number)
     if len(text) > _LONGEST:
         return {}
     text = text.translate(_FULL_WIDTH)
@@ -50,9 +50,9 @@ def meanings(text: str, held: Held | None = None) -> dict[str, Decimal]:
     negative = re.fullmatch(r"-(.*)|(.*)-|\((.*)\)", text)
     digits = "".join(filter(None, negative.groups())) if negative else text.removeprefix("+")
     found = {}
-    for habit, pattern in _PATTERNS.items():
+    for convention, pattern in _PATTERNS.items():
         if match := pattern.fullmatch(digits.strip()):
             whole, fraction, exponent = match.groups("")
             sign, whole = "-" if negative else "", re.sub(r"\D", "", whole)
-            found[habit] = Decimal(f"{sign}{whole}.{fraction}{exponent}")
+            found[convention] = Decimal(f"{sign}{whole}.{fraction}{exponent}")
     return found

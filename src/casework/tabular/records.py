@@ -8,7 +8,7 @@ from typing import NamedTuple
 TOP_ROWS = 50
 
 
-class Held(NamedTuple):
+class CellInfo(NamedTuple):
     """What a workbook knows of a cell besides its text."""
 
     number: Decimal | None = None
@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
     number: int
     cells: list[str]
-    held: Mapping[int, Held] = {}
+    info: Mapping[int, CellInfo] = {}
 
 
 class Row(NamedTuple):
@@ -32,12 +32,12 @@ class Row(NamedTuple):
     number: int
     #: By each column's `plain_name`, without the spaces around them.
     cells: dict[str, str]
-    held: Mapping[str, Held]
+    info: Mapping[str, CellInfo]
     #: Why the cells cannot be trusted.
     flaw: str | None = None
 
     def text(self, column: str) -> str:
         """Raises `ValueError` for a cell that has lost its value."""
-        if column in self.held and (flaw := self.held[column].flaw):
+        if column in self.info and (flaw := self.info[column].flaw):
             raise ValueError(f"{column}: {flaw}")
         return self.cells[column]

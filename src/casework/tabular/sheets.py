@@ -51,7 +51,7 @@ class Sheet:
 
     def rows(self) -> Iterator[Row]:
         names, width = self.names, len(self.names)
-        for number, cells, held in self._body():
+        for number, cells, info in self._body():
             flaw = None
             if any(cells[width:]):
                 flaw = f"it has {len(cells)} cells and the header has {width}: " + (
@@ -61,7 +61,7 @@ class Sheet:
                 )
             cells += [""] * (width - len(cells))
             named = {name: cell for name, cell in zip(names, cells, strict=False) if name}
-            known = {names[index]: each for index, each in held.items() if index < width}
+            known = {names[index]: each for index, each in info.items() if index < width}
             yield Row(number, named, known, flaw)
 
     def _body(self) -> Generator[Record, None, None]:
@@ -72,10 +72,10 @@ class Sheet:
             else file.records()
         )
         with closing(records):
-            for number, cells, held in records:
+            for number, cells, info in records:
                 cells = list(map(_tidy, cells))
                 if number > self._header_row and any(cells) and not self._is_header(cells):
-                    yield Record(number, cells, held)
+                    yield Record(number, cells, info)
 
     def _is_header(self, cells: list[str]) -> bool:
         """As where two exports were joined."""

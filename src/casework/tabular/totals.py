@@ -92,7 +92,7 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
 def _amounts(row: Row, columns: Collection[str]) -> _Amounts:
     found: _Amounts = {}
     for column in () if row.flaw else columns:
-        meanings = numbers.meanings(row.cells[column], row.held.get(column))
+        meanings = numbers.meanings(row.cells[column], row.info.get(column))
         found.update(((column, mark), number) for mark, number in meanings.items())
     return found
 

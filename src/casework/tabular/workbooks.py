@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from casework.errors import Invalid
 from casework.tabular.headers import Header
-from casework.tabular.records import TOP_ROWS, Held, Record
+from casework.tabular.records import TOP_ROWS, CellInfo, Record
 from casework.tabular.text import problem_in
 
 MAX_UNZIPPED_BYTES = 256 * 2**20
@@ -87,8 +87,8 @@ class Workbook:
                     for cell, source in zip(cells, sources, strict=True)
                 ]
                 if any(text for text, _ in read):
-                    held = {index: each for index, (_, each) in enumerate(read) if each}
-                    yield Record(number, [text for text, _ in read], held)
+                    info = {index: each for index, (_, each) in enumerate(read) if each}
+                    yield Record(number, [text for text, _ in read], info)
 
     def _choose(self, sheets: list[Any], name: str | None) -> str:
         if name is None:
@@ -130,13 +130,13 @@ class Workbook:
         return Invalid(f"{self.path.name} is past the limit of {limit}: save it as CSV")
 
 
-def _cell(cell: Any, formula: bool, *, pending: bool) -> tuple[str, Held | None]:
+def _cell(cell: Any, formula: bool, *, pending: bool) -> tuple[str, CellInfo | None]:
     value = cell.value
     if formula and (cell.data_type != "str" if value is None else pending and value == 0):
         flaw = "its formula has not been calculated: open the file in a spreadsheet, and save it"
-        return "=", Held(flaw=flaw)
+        return "=", CellInfo(flaw=flaw)
     if cell.data_type == "e":
-        return str(value), Held(flaw=f"the cell shows the error {value}")
+        return str(value), CellInfo(flaw=f"the cell shows the error {value}")
     match value:
         case None:
             return "", None
@@ -155,11 +155,11 @@ def _cell(cell: Any, formula: bool, *, pending: bool) -> tuple[str, Held | None]
     return text.replace("\r\n", "\n"), None
 
 
-def _number(value: float, formats: str) -> tuple[str, Held]:
+def _number(value: float, formats: str) -> tuple[str, CellInfo]:
     number = Decimal(f"{value:.{_DIGITS}g}")
     if not number.is_finite() or number.adjusted() >= _DIGITS:
         flaw = f"a spreadsheet keeps only {_DIGITS} digits of a number: format its column as text"
-        return str(value), Held(flaw=flaw)
+        return str(value), CellInfo(flaw=flaw)
     # Without colours and locales. Its first part is for positive numbers, and the others follow it.
     form = re.sub(r"\[(?:\$([^-\]]*))?[^\]]*\]", r'"\1"', formats[:255].partition(";")[0])
     currency = re.search("[$€£¥₹]|(?<![A-Z])[A-Z]{3}(?![A-Z])", form)
@@ -173,7 +173,7 @@ def _number(value: float, formats: str) -> tuple[str, Held]:
     text = f"{number:f}"
     if text.isdigit() and re.fullmatch("[- ]*0[-0 ]*", bare):
         text = _as_code(text, form)
-    return text, Held(number, shown, currency[0] if currency else "")
+    return text, CellInfo(number, shown, currency[0] if currency else "")
 
 
 def _as_code(digits: str, form: str) -> str:

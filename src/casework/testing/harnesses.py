@@ -88,7 +88,7 @@ class _TestWorker(Worker):
             await self._until(self._is_at_rest, _PATIENCE_SECONDS)
             # A look that ends during the read could have news that the read has missed.
             takes = self._observer.takes
-            outlook, owed, *chores = await self._database.read(
+            backlog, owed, *chores = await self._database.read(
                 lambda tx, now=now, worker=worker: (  # type: ignore[misc]
                     claiming.look(tx, worker),
                     tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1")
@@ -98,7 +98,7 @@ class _TestWorker(Worker):
                     operations.next_look(tx, self._observer.known),
                 )
             )
-            times = [now if queue.ready else queue.first for queue in outlook.queues]
+            times = [now if queue.ready else queue.first for queue in backlog.queues]
             chores += self._sweeper.slots.values()
             first = min([*times, *(time for time in chores if time is not None)], default=None)
             still = self._is_at_rest() and takes == self._observer.takes

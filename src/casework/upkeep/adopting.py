@@ -16,7 +16,7 @@ from casework.names import new_id
 from casework.paging import LOWEST
 from casework.runs import control, copies, ownership
 from casework.runs.orders import Order
-from casework.upkeep import tenants
+from casework.upkeep import tables
 from casework.upkeep.records import CopyStatus
 
 logger = logging.getLogger("casework.upkeep")
@@ -48,7 +48,7 @@ def mark_store(tx: Transaction, reason: str, now: int, taken_at: int | None) -> 
     for table in ("worker_queues", "workers"):
         tx.execute(f"DELETE FROM {table}")
     scheduled = [tenant for (tenant,) in tx.all("SELECT DISTINCT tenant FROM schedules")]
-    names = sorted({*tenants.every(tx), *scheduled, *copies.held(tx)}) or ["default"]
+    names = sorted({*tables.tenants(tx), *scheduled, *copies.held(tx)}) or ["default"]
     return mark(tx, names, reason, now, taken_at)
 
 
@@ -62,7 +62,7 @@ def noticed(why: str) -> str:
 
 def notice(store: RawStore, now: int) -> None:
     """What every other write does first. Else upkeep could pass a copy off as the original."""
-    home.decide(store.tx, store.site, partial(mark_noticed, now=now), wait=False)
+    home.decide(store.tx, store.detector, partial(mark_noticed, now=now), wait=False)
 
 
 def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int | None) -> int:

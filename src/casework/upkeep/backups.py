@@ -20,7 +20,7 @@ from casework.db.sqlite import Sqlite
 from casework.errors import Conflict, Corrupt, Invalid, NotFound, Unavailable
 from casework.memory import indexing
 from casework.upkeep import adopting, stores
-from casework.upkeep.copying import Cargo
+from casework.upkeep.copying import TenantRows
 from casework.upkeep.records import Backup, Progress
 
 _SIGNATURE = b"casework export, SHA-256 of all before this: "
@@ -35,7 +35,7 @@ def back_up(store: RawStore, path: Path, now: int, progress: Progress) -> Backup
             store.copy_pages(draft, progress)
         else:
             store.state().require_current()
-            _fill(draft, Cargo(store, None), progress)
+            _fill(draft, TenantRows(store, None), progress)
         with raw_sqlite.draft(draft) as copy:
             if copy.state().format == schema.FORMAT:
                 copy.unseal()
@@ -51,9 +51,9 @@ def back_up(store: RawStore, path: Path, now: int, progress: Progress) -> Backup
 def export(store: RawStore, tenant: str, path: Path, now: int, progress: Progress) -> Backup:
     store.state().require_current()
     with _drafting(path) as draft:
-        if not (cargo := Cargo(store, tenant)).rows:
+        if not (tenant_rows := TenantRows(store, tenant)).rows:
             raise NotFound(f"tenant {tenant!r} has nothing to export", what="tenant", id=tenant)
-        _fill(draft, cargo, progress, Seal(Sealed.EXPORT, now))
+        _fill(draft, tenant_rows, progress, Seal(Sealed.EXPORT, now))
         _verify(draft, store)
         trailer = _SIGNATURE + _digest(draft).encode()
         with draft.open("ab") as file:
@@ -108,10 +108,12 @@ def _digest(path: Path, length: int | None = None) -> str:
     return digest.hexdigest()
 
 
-def _fill(draft: Path, cargo: Cargo, progress: Progress, seal: Seal | None = None) -> None:
+def _fill(
+    draft: Path, tenant_rows: TenantRows, progress: Progress, seal: Seal | None = None
+) -> None:
     with raw_sqlite.draft(draft) as copy:
         copy.upgrade(0)
-        cargo.unload(copy, progress)
+        tenant_rows.copy_to(copy, progress)
         if seal:
             copy.seal(seal)
         copy.commit()

@@ -21,7 +21,7 @@ class _Part(NamedTuple):
     serial: tuple[str, int, int] | None
 
 
-class Cargo:
+class TenantRows:
     """The rows of one tenant, or with `None` of all, in the source's snapshot."""
 
     def __init__(self, source: RawStore, tenant: str | None) -> None:
@@ -48,7 +48,7 @@ class Cargo:
         tenants.update(names)
         return _Part(table, sum(counts), (serial, min(firsts), max(lasts)) if serial else None)
 
-    def unload(self, target: RawStore, progress: Progress, *, alone: bool = False) -> None:
+    def copy_to(self, target: RawStore, progress: Progress, *, alone: bool = False) -> None:
         """Leaves the commit to the caller. The target must hold nothing of these tenants, or
         with `alone` of any.
         """

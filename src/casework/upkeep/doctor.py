@@ -18,7 +18,7 @@ from casework.events import matching
 from casework.journal import rows as run_rows
 from casework.memory import rows as memories
 from casework.runs import copies
-from casework.runs.staffing import Staff
+from casework.runs.workers import LiveWorkers
 from casework.tasks import rows as tasks
 from casework.upkeep import adopting, symptoms
 from casework.upkeep.records import Ailment, Checkup, Finding, Progress
@@ -141,7 +141,7 @@ class _Examination:
 
     def _check_home(self) -> None:
         tx = self._store.tx
-        if suspicion := home.examine(tx, self._store.site):
+        if suspicion := home.examine(tx, self._store.detector):
             self._note(Ailment.COPY, None, adopting.noticed(suspicion.reason), copies.ADVICE)
         elif home.read(tx):  # else it is a backup that is being checked, and not one in use
             for tenant, (reason, _) in copies.held(tx, self._tenant).items():
@@ -152,10 +152,10 @@ class _Examination:
             self._note(Ailment.DAMAGED_FILE, None, problem, RESTORE)
 
     def _check_runs(self) -> None:
-        staff = Staff(self._store.tx)
+        live = LiveWorkers(self._store.tx)
         for page in self._pages("runs", "id", run_rows.COLUMNS):
             self._runs += len(page)
-            for finding in symptoms.of_runs(self._store, page, staff, self._now):
+            for finding in symptoms.of_runs(self._store, page, live, self._now):
                 self._note(*vars(finding).values())
 
     def _check_rows(self, table: str) -> None:

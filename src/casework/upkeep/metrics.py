@@ -8,8 +8,8 @@ from casework.db import Transaction
 from casework.events import dead_letters
 from casework.extras import needs
 from casework.journal.rows import LIVE, RunStatus
-from casework.runs.staffing import Staff
-from casework.session import Direct, Scope
+from casework.runs.workers import LiveWorkers
+from casework.session import AppSession, Scope
 from casework.tasks import listing as tasks
 from casework.upkeep import adopting
 
@@ -30,7 +30,7 @@ _MEANINGS = {
 }
 
 
-async def render(session: Direct) -> bytes:
+async def render(session: AppSession) -> bytes:
     with needs("server", "Prometheus metrics"):
         from prometheus_client import CollectorRegistry, Gauge, generate_latest
     tenant = session.tenant()
@@ -58,7 +58,7 @@ def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[
         "calls_in_doubt": _calls_in_doubt(tx, tenant),
         "runs_flagged": tx.all(flagged, tenant)[0][0],
         "queue_age_seconds": (now - min([now, *(at for at in due if at is not None)])) / SECOND,
-        "workers": len(Staff(tx).workers),
+        "workers": len(LiveWorkers(tx).workers),
         "cases_open": census.open,
         "oldest_open_case_age_seconds": oldest_case,
         "deadlines_overdue": census.due,

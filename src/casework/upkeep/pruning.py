@@ -19,12 +19,12 @@ from casework.erasure import payloads, responses
 from casework.errors import Corrupt
 from casework.events import matching
 from casework.feed import log as feed
+from casework.journal.rows import FINISHED
 from casework.paging import HIGHEST, LOWEST
-from casework.runs.statuses import FINISHED
-from casework.upkeep import tables, tenants, trees
+from casework.upkeep import retention, tables
 from casework.upkeep.records import Progress, Pruned
 from casework.upkeep.removing import TreeRemover
-from casework.upkeep.trees import Node, Reach
+from casework.upkeep.retention import Node, PruneScope
 
 logger = logging.getLogger("casework.upkeep")
 
@@ -61,7 +61,7 @@ _CANDIDATES = (
 
 async def prune_all_tenants(database: Database, clock: Clock, retain: int) -> None:
     """A worker's chore. Any number of them may do it at once."""
-    names = await database.read(lambda tx: [*tenants.every(tx)])
+    names = await database.read(lambda tx: [*tables.tenants(tx)])
     pruned = await prune(database, names, clock(), retain)
     if pruned != Pruned():
         logger.info("pruned %s", ", ".join(f"{n} {kind}" for kind, n in vars(pruned).items() if n))
@@ -79,7 +79,7 @@ async def prune(
     total = await database.read(partial(_count, names, now - retain)) if progress else 0
     seen, counts = 0, Counter[str]()
     for tenant in names:
-        pruner = _Pruner(database, Reach(tenant, now - retain, now), dry_run=dry_run)
+        pruner = _Pruner(database, PruneScope(tenant, now - retain, now), dry_run=dry_run)
         for candidates in _CANDIDATES:
             async for page in pruner.pages(candidates):
                 counts[candidates.table] += await pruner.ways[candidates.table](page)
@@ -99,11 +99,11 @@ def _count(names: Sequence[str], cutoff: int, tx: Transaction) -> int:
 
 
 class _Pruner:
-    def __init__(self, database: Database, reach: Reach, *, dry_run: bool) -> None:
-        self._database, self._reach, self._tenant = database, reach, reach.tenant
+    def __init__(self, database: Database, scope: PruneScope, *, dry_run: bool) -> None:
+        self._database, self._reach, self._tenant = database, scope, scope.tenant
         self._dry_run = dry_run
         self.ways: dict[str, Callable[[list[Any]], Awaitable[int]]] = {
-            "runs": TreeRemover(database, reach, dry_run=dry_run).remove,
+            "runs": TreeRemover(database, scope, dry_run=dry_run).remove,
             "cases": partial(self._sifted, self._old_cases, partial(self._delete, "cases")),
             "tasks": partial(self._sifted, self._old_tasks, partial(self._delete, "tasks")),
             "events": partial(self._sifted, self._old_events, self._empty_events),
@@ -142,17 +142,19 @@ class _Pruner:
         tables.delete(tx, self._tenant, table, ids)
 
     def _old_cases(self, tx: Transaction, ids: list[str], lock: bool) -> list[str]:
-        tenant, reach = self._tenant, self._reach
+        tenant, scope = self._tenant, self._reach
 
         @cache  # a case lists every run of a tree
         def would_go(root: Node | None) -> bool:
-            return bool(root and not trees.kept_trees(tx, reach, trees.tree(tx, tenant, root)))
+            return bool(
+                root and not retention.kept_trees(tx, scope, retention.tree(tx, tenant, root))
+            )
 
-        kept = trees.kept_cases(tx, reach, ids, lock=lock)
-        for case_id, run_id in trees.runs_of_cases(tx, tenant, sorted({*ids} - kept)):
+        kept = retention.kept_cases(tx, scope, ids, lock=lock)
+        for case_id, run_id in retention.runs_of_cases(tx, tenant, sorted({*ids} - kept)):
             if case_id in kept:
                 continue
-            if not (self._dry_run and would_go(trees.root_of(tx, tenant, run_id))):
+            if not (self._dry_run and would_go(retention.root_of(tx, tenant, run_id))):
                 kept.add(case_id)
         return [each for each in ids if each not in kept]
 
@@ -160,11 +162,11 @@ class _Pruner:
         found = tx.among(
             "SELECT id FROM tasks t WHERE tenant = ? AND (SELECT max(recorded_at) FROM task_log l"
             " WHERE l.tenant = t.tenant AND l.task_id = t.id) < ? AND id IN ({})"
-            + trees.locking(lock),
+            + retention.locking(lock),
             (self._tenant, self._reach.cutoff),
             ids,
         )
-        needed = trees.quoted(tx, self._reach, "task", ids)
+        needed = retention.quoted(tx, self._reach, "task", ids)
         return [task_id for (task_id,) in found if task_id not in needed]
 
     def _old_events(
@@ -175,7 +177,7 @@ class _Pruner:
         found = tx.among(
             f"SELECT {columns} FROM events WHERE erased + 0 = 0"
             " AND (expires_at < ? OR (claimed > 0 AND broadcast = 0)) AND position IN ({})"
-            + trees.locking(lock),
+            + retention.locking(lock),
             (self._reach.cutoff,),
             positions,
         )
@@ -192,7 +194,7 @@ class _Pruner:
                 if event.routes and (event.source, event.id) not in unread:
                     events.append(event)
         names = {responses.event_name(event.source, event.id): event for event in events}
-        needed = trees.quoted(tx, self._reach, "event", list(names))
+        needed = retention.quoted(tx, self._reach, "event", list(names))
         return [event for name, event in names.items() if name not in needed]
 
     def _empty_events(self, tx: Transaction, events: list[matching.EventRow]) -> None:

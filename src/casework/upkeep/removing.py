@@ -10,15 +10,15 @@ from functools import partial
 from casework.db import Database, Transaction
 from casework.erasure import payloads
 from casework.journal import rows
-from casework.upkeep import tables, trees
-from casework.upkeep.trees import Node, Reach
+from casework.upkeep import retention, tables
+from casework.upkeep.retention import Node, PruneScope
 
 _RECORDS_A_BATCH = 2000
 
 
 class TreeRemover:
-    def __init__(self, database: Database, reach: Reach, *, dry_run: bool) -> None:
-        self._database, self._reach, self._tenant = database, reach, reach.tenant
+    def __init__(self, database: Database, scope: PruneScope, *, dry_run: bool) -> None:
+        self._database, self._reach, self._tenant = database, scope, scope.tenant
         self._dry_run = dry_run
 
     async def remove(self, root_ids: list[str]) -> int:
@@ -49,21 +49,21 @@ class TreeRemover:
         taken = records = 0
         while taken < len(roots) and records < _RECORDS_A_BATCH:
             root, has_children, ends_chain = roots[taken]
-            tree = trees.tree(tx, self._tenant, root) if has_children else [root]
+            tree = retention.tree(tx, self._tenant, root) if has_children else [root]
             if ends_chain:
                 tree = self._with_first(tx, tree)
             nodes += tree
             taken, records = taken + 1, records + sum(node.length for node in tree)
-        kept = trees.kept_trees(tx, self._reach, nodes)
+        kept = retention.kept_trees(tx, self._reach, nodes)
         return taken, [node for node in nodes if node.root not in kept]
 
     def _with_first(self, tx: Transaction, last: list[Node]) -> list[Node]:
         """Nothing, if a run in between is staying."""
         first: list[Node] = []
-        for earlier in trees.predecessors(tx, self._tenant, last[0]):
-            if first and (not self._dry_run or trees.kept_trees(tx, self._reach, first)):
+        for earlier in retention.predecessors(tx, self._tenant, last[0]):
+            if first and (not self._dry_run or retention.kept_trees(tx, self._reach, first)):
                 return []
-            first = trees.tree(tx, self._tenant, earlier)
+            first = retention.tree(tx, self._tenant, earlier)
         return last + first
 
     async def _remove_trees(self, nodes: list[Node]) -> int:
@@ -85,7 +85,7 @@ class TreeRemover:
     def _remove_runs(self, doomed: list[Node], above: list[Node], tx: Transaction) -> set[str]:
         tenant = self._tenant
         tx.lock_names([f"prune\0{tenant}"])  # two could each join a chain to the other's gap
-        kept = trees.kept_trees(tx, self._reach, above + doomed, lock=True)
+        kept = retention.kept_trees(tx, self._reach, above + doomed, lock=True)
         # A run that has lost a child must not be retried, so its payloads go with the first.
         bereaved = [rows.lock(tx, tenant, node.id) for node in above if node.root not in kept]
         payloads.erase_runs(tx, tenant, [row for row in bereaved if not row.erased])

@@ -18,8 +18,8 @@ from casework.errors import Invalid
 from casework.names import check_optional_name
 from casework.runs import copies
 from casework.runs.orders import Account
-from casework.session import Direct
-from casework.upkeep import adopting, backups, doctor, pruning, renewing, stores, tenants, transfers
+from casework.session import AppSession
+from casework.upkeep import adopting, backups, doctor, migrating, pruning, stores, tables, transfers
 from casework.upkeep.records import (
     Backup,
     Checkup,
@@ -46,7 +46,7 @@ class Upkeep:
     it is in use.
     """
 
-    def __init__(self, session: Direct) -> None:
+    def __init__(self, session: AppSession) -> None:
         self._session = session
         self._database = session.database
 
@@ -67,7 +67,7 @@ class Upkeep:
         """
         path = None if backup is None else _path(backup)
         receipt = await self._run(
-            lambda now, step: renewing.migrate(self._database, path, now, step), progress
+            lambda now, step: migrating.migrate(self._database, path, now, step), progress
         )
         if receipt is None:
             await self._database.read(lambda tx: None)  # sets up an empty one, refuses a sealed one
@@ -79,7 +79,7 @@ class Upkeep:
         Returns:
             Their receipts, oldest first.
         """
-        return await self._session.query(lambda tx, _: renewing.migrations(tx))
+        return await self._session.query(lambda tx, _: migrating.migrations(tx))
 
     async def backup(self, path: File, *, progress: Progress | None = None) -> Backup:
         """Writes all tenants to a new SQLite file, as of one instant, while workers go on.
@@ -184,7 +184,7 @@ class Upkeep:
         """
         path = None if backup is None else _path(backup)
         return await self._run(
-            lambda now, step: renewing.reset(self._database, confirm, path, now, step),
+            lambda now, step: migrating.reset(self._database, confirm, path, now, step),
             progress,
         )
 
@@ -210,7 +210,7 @@ class Upkeep:
         Raises:
             Conflict: The store is in use.
         """
-        return await self._run(lambda now, _: renewing.mark_copies(self._database, now))
+        return await self._run(lambda now, _: migrating.mark_copies(self._database, now))
 
     async def copy_status(self) -> CopyStatus | None:
         """Tells whether this tenant's data is a copy that waits for an answer. It only reads.
@@ -268,7 +268,7 @@ class Upkeep:
     async def _release(self, account: Account, all_tenants: bool, *, trusted: bool) -> int:
         order, count = account.at(self._session.clock()), 0
         names = await self._tenants(all_tenants)
-        await self._database.find_home(wait=False)  # nobody may have noticed the copy yet
+        await self._database.verify_home(wait=False)  # nobody may have noticed the copy yet
         if all_tenants:
             names = sorted({*names, *await self._database.read(copies.held)})
         for tenant in names:
@@ -326,7 +326,7 @@ class Upkeep:
     async def _tenants(self, all_tenants: bool) -> list[str]:
         check_switches(all_tenants=all_tenants)
         own = self._session.tenant()
-        return await self._database.read(lambda tx: [*tenants.every(tx)]) if all_tenants else [own]
+        return await self._database.read(lambda tx: [*tables.tenants(tx)]) if all_tenants else [own]
 
     async def _read(
         self, work: Callable[[RawStore, int, Progress], T], progress: Progress | None

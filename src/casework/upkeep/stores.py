@@ -26,7 +26,7 @@ def exclusive(database: Database) -> Iterator[RawStore]:
     """Raises `Conflict` at once if a worker holds a lease, or another program is in the way."""
     with opened(database.url, Access.READ) as look:
         _refuse_if_workers_are_live(database, look)  # before any lock, which would hold them up
-    with database.disconnected(), opened(database.url, Access.ALONE) as store:
+    with database.disconnected(), opened(database.url, Access.EXCLUSIVE) as store:
         _refuse_if_workers_are_live(database, store)
         yield store
 

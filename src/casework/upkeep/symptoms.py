@@ -13,7 +13,7 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import CallKind, Entry, Gate, Kind
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow, RunStatus
-from casework.runs.staffing import Staff, is_due
+from casework.runs.workers import LiveWorkers, is_due
 from casework.upkeep.records import Ailment, Finding
 
 RESTORE = "put the rows back as they are in a backup"
@@ -29,7 +29,7 @@ _QUIET = (Kind.GRANTED, Kind.REVOKED, Kind.DETACHED)
 Symptom = tuple[Ailment, str, str]
 
 
-def of_runs(store: RawStore, page: list[Row], staff: Staff, now: int) -> Iterator[Finding]:
+def of_runs(store: RawStore, page: list[Row], live: LiveWorkers, now: int) -> Iterator[Finding]:
     for tenant, own in groupby(page, itemgetter(0)):
         runs = {}
         for columns in own:
@@ -43,7 +43,7 @@ def of_runs(store: RawStore, page: list[Row], staff: Staff, now: int) -> Iterato
                 yield Finding(Ailment.BROKEN_CHAIN, tenant, str(last), advice)
                 continue
             try:
-                for kind, problem, advice in _symptoms(store.tx, runs[run_id], last, staff, now):
+                for kind, problem, advice in _symptoms(store.tx, runs[run_id], last, live, now):
                     yield Finding(kind, tenant, f"run {run_id} {problem}", advice)
             except Corrupt as damage:
                 yield Finding(Ailment.UNREADABLE, tenant, str(damage), RESTORE)
@@ -73,7 +73,7 @@ def _last_records(
 
 
 def _symptoms(
-    tx: Transaction, row: RunRow, last: Entry, staff: Staff, now: int
+    tx: Transaction, row: RunRow, last: Entry, live: LiveWorkers, now: int
 ) -> Iterator[Symptom]:
     if row.flag:
         advice = f"find out what happened, then `casework runs resume {row.id}`"
@@ -93,7 +93,7 @@ def _symptoms(
             advice = f"find out what happened, then `casework runs repair {row.id}`"
             unaided = "a worker will settle it, if the run is not paused"
             yield Ailment.IN_DOUBT, f"has {call} in doubt", advice if call.stuck else unaided
-    yield from _neglect(tx, row, staff, now)
+    yield from _neglect(tx, row, live, now)
     if row.status is RunStatus.WAITING and not row.cancel:
         advice = f"{RESTORE}, or `casework runs cancel {row.id}`"
         for problem in _vain_waits(tx, row, state):
@@ -110,19 +110,19 @@ def _disagreement(row: RunRow, state: Ledger) -> str | None:
     return None if row.status is expected else f"its records make it {expected}"
 
 
-def _neglect(tx: Transaction, row: RunRow, staff: Staff, now: int) -> Iterator[Symptom]:
+def _neglect(tx: Transaction, row: RunRow, live: LiveWorkers, now: int) -> Iterator[Symptom]:
     if row.problem:
         advice = f"`casework runs show {row.id}` says more; put that right and resume it"
         yield Ailment.NO_WORKER, f"cannot be replayed: {row.problem}", advice
     elif row.owner and not tx.one("SELECT 1 FROM workers WHERE id = ?", row.owner):
         problem = f"belongs to {row.owner}, which is not a worker of this store"
         yield Ailment.NO_WORKER, problem, "stop the workers and run `casework db mark-copies`"
-    elif row.owner and row.owner not in staff.workers:
+    elif row.owner and row.owner not in live.workers:
         problem = f"belongs to the worker {row.owner}, which has stopped answering"
         yield Ailment.NO_WORKER, problem, "start a worker, which takes its runs over"
     elif row.ready and row.wake_at is None:
         yield Ailment.NO_WORKER, "is ready, but in no queue", RESTORE
-    elif is_due(row, now) and row.status is not RunStatus.PAUSED and row.queue not in staff.queues:
+    elif is_due(row, now) and row.status is not RunStatus.PAUSED and row.queue not in live.queues:
         advice = f"start a worker whose app registers {row.queue}"
         yield Ailment.NO_WORKER, f"is due, and no worker has {row.queue}", advice
 

@@ -3,6 +3,7 @@
 Columns are not listed: they are read from the database.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from casework.db import Transaction
@@ -150,3 +151,15 @@ def delete(tx: Transaction, tenant: str, table: str, ids: list[str]) -> None:
                 else:
                     tx.among(f"DELETE {where}", (tenant,), ids)
     tx.among(f"DELETE FROM {table} WHERE tenant = ? AND id IN ({{}})", (tenant,), ids)
+
+
+_NEXT_TENANT = " UNION ALL ".join(
+    f"SELECT min(tenant) FROM {name} WHERE tenant > ?" for name in BY_AGE
+)
+
+
+def tenants(tx: Transaction) -> Iterator[str]:
+    """The tenants that have prunable rows. No table lists them, so this steps through indexes."""
+    tenant = ""
+    while found := [name for (name,) in tx.all(_NEXT_TENANT, *[tenant] * len(BY_AGE)) if name]:
+        yield (tenant := min(found))

@@ -9,7 +9,7 @@ from casework.db.schema import Seal, Sealed
 from casework.errors import Conflict, Invalid, NotFound
 from casework.names import new_id
 from casework.upkeep import adopting, backups, stores
-from casework.upkeep.copying import Cargo, require_room
+from casework.upkeep.copying import TenantRows, require_room
 from casework.upkeep.records import Progress, Transfer
 
 
@@ -19,21 +19,21 @@ def import_file(
     if path.exists() and Path(database.url).exists() and path.samefile(database.url):
         raise Invalid(f"{path} is this very database: import it into another")
     with backups.reading(path) as (source, taken_at):
-        cargo = Cargo(source, tenant)
-        if tenant is not None and not cargo.rows:
-            held = ", ".join(map(repr, Cargo(source, None).tenants[:10])) or "none"
+        tenant_rows = TenantRows(source, tenant)
+        if tenant is not None and not tenant_rows.rows:
+            held = ", ".join(map(repr, TenantRows(source, None).tenants[:10])) or "none"
             problem = f"{path} has no tenant {tenant!r}, and a tenant keeps its name. It has {held}"
             raise NotFound(problem, what="tenant", id=tenant)
         with stores.opened(database.url, Access.WRITE) as target:
             adopting.notice(target, now)
             target.commit()
-            cargo.unload(target, progress)
+            tenant_rows.copy_to(target, progress)
             age = "" if taken_at is None else f" of {describe(taken_at)}"
             reason = f"this was imported from a copy{age}"
-            paused = adopting.mark(target.tx, list(cargo.tenants), reason, now, taken_at)
-            progress(cargo.rows, cargo.rows)  # the caller's last chance to cancel
+            paused = adopting.mark(target.tx, list(tenant_rows.tenants), reason, now, taken_at)
+            progress(tenant_rows.rows, tenant_rows.rows)  # the caller's last chance to cancel
             target.commit()
-    return Transfer(cargo.tenants, cargo.rows, paused)
+    return Transfer(tenant_rows.tenants, tenant_rows.rows, paused)
 
 
 def move(database: Database, url: str, now: int, progress: Progress) -> Transfer:
@@ -50,7 +50,10 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
             raise Invalid(f"{source.address} is empty: there is nothing to move")
         if found.seal is None:
             adopting.notice(source, now)
-        seal, cargo = found.seal or Seal(Sealed.MOVING, now, address, new_id()), Cargo(source, None)
+        seal, tenant_rows = (
+            found.seal or Seal(Sealed.MOVING, now, address, new_id()),
+            TenantRows(source, None),
+        )
         with stores.opened(url, Access.WRITE) as target:
             if found.seal is None:
                 _announce(target, seal)
@@ -61,13 +64,13 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
                     " been lost or reset since, run `casework db mark-copies` here"
                 )
             if receipt[0] == "awaited":
-                _fill(target, cargo, seal, now, progress)
+                _fill(target, tenant_rows, seal, now, progress)
                 source.seal(seal)
                 source.commit()
                 target.commit()
         source.seal(seal._replace(kind=Sealed.MOVED, target=address))
         source.commit()
-    return Transfer(cargo.tenants, cargo.rows)
+    return Transfer(tenant_rows.tenants, tenant_rows.rows)
 
 
 def _check_target(database: Database, url: str) -> str:
@@ -95,8 +98,10 @@ def _announce(target: RawStore, seal: Seal) -> None:
     target.commit()
 
 
-def _fill(target: RawStore, cargo: Cargo, seal: Seal, now: int, progress: Progress) -> None:
-    cargo.unload(target, progress, alone=True)
-    adopting.free_runs(target.tx, cargo.tenants, now)
-    home.settle(target.tx, target.site)
+def _fill(
+    target: RawStore, tenant_rows: TenantRows, seal: Seal, now: int, progress: Progress
+) -> None:
+    tenant_rows.copy_to(target, progress, alone=True)
+    adopting.free_runs(target.tx, tenant_rows.tenants, now)
+    home.settle(target.tx, target.detector)
     target.tx.all("UPDATE casework_receipts SET kind = 'arrival' WHERE id = ?", seal.id)

@@ -24,7 +24,7 @@ from casework.inbox.records import ClaimState
 from casework.inbox.store import Attempt, Key
 from casework.inbox.webhooks import SOURCE, Endpoint
 from casework.names import check_name
-from casework.session import Direct
+from casework.session import AppSession
 
 routes = Routes("webhooks")
 
@@ -54,7 +54,7 @@ async def receive(request: Request, name: str) -> Outcome:
     digest = content.digest(content.parse(text, "the body"), "the body")
     body, sent = content.parse(text, "the body", exact=True), list[Delivery]()
 
-    async def send(session: Direct) -> None:
+    async def send(session: AppSession) -> None:
         with content.read_by_user_code("the body"):
             keys = endpoint.keys(body) if endpoint.keys else None
             subject = endpoint.subject(body) if endpoint.subject else None

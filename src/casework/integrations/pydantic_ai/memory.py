@@ -8,9 +8,9 @@ from casework.clock import Duration, from_duration
 from casework.engine.loop import running_run_loop
 from casework.erasure.memories import Memories
 from casework.errors import Forgotten, Invalid
-from casework.integrations.notebook import Notebook
+from casework.integrations.model_memory import ModelMemory
 from casework.names import check_name
-from casework.session import Direct
+from casework.session import AppSession
 
 
 def memory_tools(
@@ -44,11 +44,11 @@ def memory_tools(
     check_name(subject, "the subject")
     if keep_for is not None:
         from_duration(keep_for, "keep_for")
-    notebook = Notebook(memory, purpose, max_sensitivity)
+    model_memory = ModelMemory(memory, purpose, max_sensitivity)
 
     def refuse_misplaced() -> None:
         """The programmer's mistake. Told to the model, it would pass for a poor memory."""
-        if isinstance(memory._session, Direct) == (running_run_loop() is not None):
+        if isinstance(memory._session, AppSession) == (running_run_loop() is not None):
             raise Invalid("memory_tools takes ctx.memory in workflow code, and else app.memory")
 
     async def recall(query: str | None = None) -> list[dict[str, Any]]:
@@ -59,7 +59,7 @@ def memory_tools(
         """
         refuse_misplaced()
         try:
-            return await notebook.recall(subject, query)
+            return await model_memory.recall(subject, query)
         except Invalid as refusal:
             raise ToolFailed(str(refusal)) from None
 
@@ -72,7 +72,7 @@ def memory_tools(
         refuse_misplaced()
         by = ctx.agent.name if ctx.agent else None
         try:
-            await notebook.remember(subject, fact, keep_for=keep_for, by=by)
+            await model_memory.remember(subject, fact, keep_for=keep_for, by=by)
         except (Forgotten, Invalid) as refusal:
             raise ToolFailed(f"Nothing was remembered: {refusal}") from None
         return "Remembered."

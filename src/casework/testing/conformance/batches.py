@@ -8,12 +8,12 @@ from casework.errors import (
     Conflict,
 )
 from casework.testing.conformance.checks import Subject, refused, same
-from casework.testing.conformance.lab import RACERS, Lab, together
+from casework.testing.conformance.environment import RACERS, Environment, together
 
 checks = Subject("batches")
 
 
-def _payer(lab: Lab, paid: list[str]) -> str:
+def _payer(env: Environment, paid: list[str]) -> str:
     """Pays an item. The items "bad" and "slow" fail and wait instead."""
 
     def build(app: App) -> Any:
@@ -30,25 +30,25 @@ def _payer(lab: Lab, paid: list[str]) -> str:
 
         return settle
 
-    return lab.define(build)
+    return env.define(build)
 
 
 @checks.add("an invoice that came by webhook and again in the month-end file is paid twice")
-async def an_item_shares_its_key_with_single_starts(lab: Lab) -> None:
+async def an_item_shares_its_key_with_single_starts(env: Environment) -> None:
     paid: list[str] = []
-    settle = _payer(lab, paid)
-    async with lab.working():
-        await lab.app.start(settle, "a", key="a")
-        await lab.app.batches.run(settle, ["a", "b"], id="month", key=str)
+    settle = _payer(env, paid)
+    async with env.working():
+        await env.app.start(settle, "a", key="a")
+        await env.app.batches.run(settle, ["a", "b"], id="month", key=str)
     same(sorted(paid), ["a", "b"], "payments")
-    same((await lab.app.batches.report("month")).counts, {"completed": 2}, "the report, read later")
+    same((await env.app.batches.report("month")).counts, {"completed": 2}, "the report, read later")
 
 
 @checks.add("a batch that is run again, or from two machines, pays its items again")
-async def racing_batches_run_each_item_once(lab: Lab) -> None:
+async def racing_batches_run_each_item_once(env: Environment) -> None:
     paid: list[str] = []
-    settle, racers = _payer(lab, paid), await lab.racers()
-    async with lab.working():
+    settle, racers = _payer(env, paid), await env.racers()
+    async with env.working():
         for batch in "abcd":
             items = [f"{batch}{number}" for number in range(6)]
             reports = await together(
@@ -63,9 +63,9 @@ async def racing_batches_run_each_item_once(lab: Lab) -> None:
 
 
 @checks.add("a changed file or the wrong workflow is taken for work that is already done")
-async def other_content_is_a_conflict(lab: Lab) -> None:
-    settle, other, batches = _payer(lab, []), lab.define(lambda _: _idle), lab.app.batches
-    async with lab.working():
+async def other_content_is_a_conflict(env: Environment) -> None:
+    settle, other, batches = _payer(env, []), env.define(lambda _: _idle), env.app.batches
+    async with env.working():
         await batches.run(settle, ["a1"], id="month", key=lambda item: item[0])
         report = await batches.run(settle, ["a2", "b1"], id="month", key=lambda item: item[0])
         same((list(report.conflicts), report.counts), (["a"], {"completed": 2}), "the report")
@@ -76,10 +76,10 @@ async def _idle(ctx: Context, item: str) -> None: ...
 
 
 @checks.add("a failed item stops the rest or goes unseen, or a resumed batch skips an open one")
-async def the_report_hides_no_item(lab: Lab) -> None:
-    settle = _payer(lab, [])
-    async with lab.working():
+async def the_report_hides_no_item(env: Environment) -> None:
+    settle = _payer(env, [])
+    async with env.working():
         items = ["a", "bad", "b", "slow", "c"]
-        report = await lab.app.batches.run(settle, items, id="month", key=str, concurrency=2)
+        report = await env.app.batches.run(settle, items, id="month", key=str, concurrency=2)
     same(report.counts, {"completed": 3, "failed": 1, "waiting": 1}, "the counts")
     same((report.attention, report.cursor), (("bad",), "b"), "what needs attention, and the cursor")

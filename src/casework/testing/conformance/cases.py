@@ -12,15 +12,15 @@ from casework.errors import (
     Outstanding,
 )
 from casework.testing.conformance.checks import Subject, refused, require, same
-from casework.testing.conformance.lab import ROUNDS, Lab, day, race, together
+from casework.testing.conformance.environment import ROUNDS, Environment, day, race, together
 
 checks = Subject("cases")
 
 
 @checks.add("a second message about a matter opens a second case")
-async def opening_finds_the_first_key_that_has_a_case(lab: Lab) -> None:
-    _, second = await lab.case(claim="1"), await lab.case(policy="2")
-    again = await lab.app.cases.open("other", [("new", "0"), ("policy", "2"), ("claim", "1")])
+async def opening_finds_the_first_key_that_has_a_case(env: Environment) -> None:
+    _, second = await env.case(claim="1"), await env.case(policy="2")
+    again = await env.app.cases.open("other", [("new", "0"), ("policy", "2"), ("claim", "1")])
     same((again.case.id, again.opened), (second, False), "the case, and whether it is new")
     case = again.case
     same((case.kind, case.keys), ("claim", (("policy", "2"),)), "its kind and keys")
@@ -28,8 +28,8 @@ async def opening_finds_the_first_key_that_has_a_case(lab: Lab) -> None:
 
 
 @checks.add("one matter is split over two cases, and is handled twice")
-async def racers_on_a_key_get_one_case(lab: Lab) -> None:
-    racers = await lab.racers()
+async def racers_on_a_key_get_one_case(env: Environment) -> None:
+    racers = await env.racers()
     for number in range(ROUNDS):
         keys = [("claim", str(number)), ("policy", str(number))]
         openings = await together(
@@ -40,18 +40,18 @@ async def racers_on_a_key_get_one_case(lab: Lab) -> None:
 
 
 @checks.add("a look-up creates a case, or files a message under a closed one")
-async def finding_only_looks(lab: Lab) -> None:
-    cases = lab.app.cases
+async def finding_only_looks(env: Environment) -> None:
+    cases = env.app.cases
     same([await cases.find({"claim": "1"}), await cases.find({})], [None, None], "found")
     same(len(await cases.list()), 0, "cases after looking")
-    await cases.close(await lab.case(claim="1"))
+    await cases.close(await env.case(claim="1"))
     same(await cases.find({"claim": "1"}), None, "found after closing")
-    require(await lab.case() != await lab.case(), "two openings without keys gave one case")
+    require(await env.case() != await env.case(), "two openings without keys gave one case")
 
 
 @checks.add("a writer retries for ever, or overwrites what it never saw")
-async def a_stale_state_write_is_refused(lab: Lab) -> None:
-    cases, case = lab.app.cases, await lab.case()
+async def a_stale_state_write_is_refused(env: Environment) -> None:
+    cases, case = env.app.cases, await env.case()
     same(await cases.put_state(case, {"n": 1}, version=0), 1, "the new version")
     stale = await refused(Conflict, cases.put_state(case, {}, version=0), "a stale write")
     same([getattr(stale, name, None) for name in ("expected", "actual")], [0, 1], "its versions")
@@ -60,18 +60,18 @@ async def a_stale_state_write_is_refused(lab: Lab) -> None:
 
 
 @checks.add("one person's change to a case silently overwrites another's")
-async def one_of_racing_state_writes_wins(lab: Lab) -> None:
-    racers, case = await lab.racers(), await lab.case()
+async def one_of_racing_state_writes_wins(env: Environment) -> None:
+    racers, case = await env.racers(), await env.case()
     for version in range(ROUNDS):
         writes = (app.cases.put_state(case, at, version=version) for at, app in enumerate(racers))
         winners = [at for at, won in enumerate(await race(writes, Conflict)) if won]
-        stored = await lab.app.cases.get(case)
+        stored = await env.app.cases.get(case)
         same((winners, stored.version), ([stored.state], version + 1), "winners and version")
 
 
 @checks.add("a case is closed with an obligation that nobody will see again")
-async def closing_waits_for_deadlines(lab: Lab) -> None:
-    app, case = lab.app, await lab.case()
+async def closing_waits_for_deadlines(env: Environment) -> None:
+    app, case = env.app, await env.case()
     await app.deadlines.add(case, "answer", day(1))
     same((await refused(Outstanding, app.cases.close(case), "closing")).count, 1, "the count")
     await refused(Outstanding, app.cases.set_status(case, "closed"), "setting it to closed")
@@ -81,10 +81,10 @@ async def closing_waits_for_deadlines(lab: Lab) -> None:
 
 
 @checks.add("closing an old case takes a key from a live one")
-async def closing_frees_only_the_keys_it_holds(lab: Lab) -> None:
-    cases, old = lab.app.cases, await lab.case(claim="1")
+async def closing_frees_only_the_keys_it_holds(env: Environment) -> None:
+    cases, old = env.app.cases, await env.case(claim="1")
     await cases.close(old)
-    new = await lab.case(claim="1")
+    new = await env.case(claim="1")
     await cases.set_status(old, "open")
     same((await cases.close(old)).keys, (("claim", "1"),), "the keys that it lists")
     same(await cases.find({"claim": "1"}), await cases.get(new), "the key's case")
@@ -92,21 +92,21 @@ async def closing_frees_only_the_keys_it_holds(lab: Lab) -> None:
 
 
 @checks.add("a reopened case cannot be found, or steals another's messages")
-async def reopening_takes_back_free_keys(lab: Lab) -> None:
-    cases, old = lab.app.cases, await lab.case(claim="1", policy="2")
+async def reopening_takes_back_free_keys(env: Environment) -> None:
+    cases, old = env.app.cases, await env.case(claim="1", policy="2")
     await cases.close(old)
-    new = await lab.case(claim="1")
+    new = await env.case(claim="1")
     await cases.set_status(old, "awaiting_human")
-    same([await lab.case(claim="1"), await lab.case(policy="2")], [new, old], "the keys' cases")
+    same([await env.case(claim="1"), await env.case(policy="2")], [new, old], "the keys' cases")
 
 
 @checks.add("a case's record of its runs is out of order or has doubles")
-async def runs_keep_their_first_place(lab: Lab) -> None:
-    @lab.workflow
+async def runs_keep_their_first_place(env: Environment) -> None:
+    @env.workflow
     async def idle(ctx: Context) -> None: ...
 
-    cases, case = lab.app.cases, await lab.case()
-    first, second = [(await lab.app.start(idle, case=case)).id for _ in range(2)]
+    cases, case = env.app.cases, await env.case()
+    first, second = [(await env.app.start(idle, case=case)).id for _ in range(2)]
     same(await cases.attach_run(case, first), False, "attaching again")
     same((await cases.get(case)).runs, (first, second), "the runs")
     same([await cases.detach_run(case, first) for _ in range(2)], [True, False], "detaching twice")
@@ -115,21 +115,21 @@ async def runs_keep_their_first_place(lab: Lab) -> None:
 
 
 @checks.add("evidence is altered unnoticed, or erased from the wrong case")
-async def attachments_stay_whole(lab: Lab) -> None:
-    cases, data = lab.app.cases, bytes(range(256)) * 64
-    one, two, digest = await lab.case(), await lab.case(), sha256(data).hexdigest()
+async def attachments_stay_whole(env: Environment) -> None:
+    cases, data = env.app.cases, bytes(range(256)) * 64
+    one, two, digest = await env.case(), await env.case(), sha256(data).hexdigest()
     for case in (one, one, two):
         same(await cases.attach(case, data), digest, "the digest")
     same(await cases.attachments(one), [digest], "the attachments")
     await cases.erase_attachment(one, digest)
     same(await cases.attachment(two, digest), data, "the other case's copy")
-    await lab.damage("case_attachments", "data = ?", "1 = 1", b"forged")
+    await env.damage("case_attachments", "data = ?", "1 = 1", b"forged")
     await refused(Corrupt, cases.attachment(two, digest), "reading altered bytes")
 
 
 @checks.add("moving a case loses part of it, or merges two matters")
-async def a_restored_case_is_whole(lab: Lab) -> None:
-    app, other, case = lab.app, lab.neighbour, await lab.case(claim="1")
+async def a_restored_case_is_whole(env: Environment) -> None:
+    app, other, case = env.app, env.neighbour, await env.case(claim="1")
     await app.cases.put_state(case, {"sum": 7}, version=0)
     await app.cases.attach(case, b"letter")
     for name, due in (("missed", day(1)), ("ahead", day(5))):
@@ -145,8 +145,8 @@ async def a_restored_case_is_whole(lab: Lab) -> None:
 
 
 @checks.add("a work list hides cases, or an export cannot be resumed")
-async def cases_list_in_order(lab: Lab) -> None:
-    cases = lab.app.cases
+async def cases_list_in_order(env: Environment) -> None:
+    cases = env.app.cases
     ids = [(await cases.open("claim", at=day(n))).case.id for n in (2, 0, 1, 3)]
     await cases.close(ids[3])
     listed = [case.id for case in await cases.list(status="open")]
@@ -155,8 +155,8 @@ async def cases_list_in_order(lab: Lab) -> None:
 
 
 @checks.add("a dashboard shows calm while work is overdue")
-async def the_census_counts_what_needs_attention(lab: Lab) -> None:
-    app = lab.app
+async def the_census_counts_what_needs_attention(env: Environment) -> None:
+    app = env.app
     await app.cases.close((await app.cases.open("claim", at=day(0))).case.id)
     case = (await app.cases.open("claim", at=day(1))).case.id
     for name, due in (("breached", 2), ("overdue", 4), ("warned", 9)):

@@ -3,8 +3,8 @@
     checks = Subject("cases")
 
     @checks.add("one matter is split over two cases, and is handled twice")
-    async def one_case_a_key(lab: Lab) -> None:
-        same((await lab.app.cases.open("claim", keys)).opened, False, "opening again")
+    async def one_case_a_key(env: Environment) -> None:
+        same((await env.app.cases.open("claim", keys)).opened, False, "opening again")
 
 `assert` is never used, since `python -O` would make every check pass.
 """
@@ -12,10 +12,10 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NamedTuple, TypeVar
 
-from casework.testing.conformance.lab import Lab
+from casework.testing.conformance.environment import Environment
 
 Refusal = TypeVar("Refusal", bound=Exception)
-Body = Callable[[Lab], Coroutine[Any, Any, None]]
+Body = Callable[[Environment], Coroutine[Any, Any, None]]
 
 
 class Broken(Exception):

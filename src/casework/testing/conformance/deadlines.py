@@ -12,14 +12,14 @@ from casework.errors import (
     Outstanding,
 )
 from casework.testing.conformance.checks import Subject, refused, require, same
-from casework.testing.conformance.lab import ROUNDS, TICK, Lab, day, race, together
+from casework.testing.conformance.environment import ROUNDS, TICK, Environment, day, race, together
 
 checks = Subject("deadlines")
 
 
 @checks.add("a retry quietly extends a deadline")
-async def the_first_registration_stands(lab: Lab) -> None:
-    deadlines, case, calendar = lab.app.deadlines, await lab.case(), Calendar("UTC")
+async def the_first_registration_stands(env: Environment) -> None:
+    deadlines, case, calendar = env.app.deadlines, await env.case(), Calendar("UTC")
     first = await deadlines.add(case, "answer", day(2), warn_at=day(1), calendar=calendar)
     same(await deadlines.add(case, "answer", day(9)), first, "registering again")
     stored = [(each.due, each.warn_at, each.calendar) for each in await deadlines.list(case)]
@@ -27,32 +27,32 @@ async def the_first_registration_stands(lab: Lab) -> None:
 
 
 @checks.add("a deadline hangs on a case that nobody looks at")
-async def a_closed_case_takes_none(lab: Lab) -> None:
-    await lab.app.cases.close(case := await lab.case())
-    await refused(Conflict, lab.app.deadlines.add(case, "answer", day(1)), "on a closed case")
-    await refused(NotFound, lab.app.deadlines.add("missing", "answer", day(1)), "on no case")
+async def a_closed_case_takes_none(env: Environment) -> None:
+    await env.app.cases.close(case := await env.case())
+    await refused(Conflict, env.app.deadlines.add(case, "answer", day(1)), "on a closed case")
+    await refused(NotFound, env.app.deadlines.add("missing", "answer", day(1)), "on no case")
 
 
 @checks.add("a closed case has an outstanding deadline that nobody will meet")
-async def closing_or_registering_loses_the_race(lab: Lab) -> None:
-    racers = await lab.racers()
+async def closing_or_registering_loses_the_race(env: Environment) -> None:
+    racers = await env.racers()
     for number in range(2 * ROUNDS):
-        case = await lab.case()
+        case = await env.case()
         attempts: list[Any] = [
             app.cases.close(case) if (at + number) % 2 else app.deadlines.add(case, str(at), day(1))
             for at, app in enumerate(racers)
         ]
         await race(attempts, Conflict, Outstanding)
-        closed = (await lab.app.cases.get(case)).status == "closed"
-        has_deadlines = bool(await lab.app.deadlines.list(case))
+        closed = (await env.app.cases.get(case)).status == "closed"
+        has_deadlines = bool(await env.app.deadlines.list(case))
         require(
             closed != has_deadlines, f"closing and registering both {'won' if closed else 'lost'}"
         )
 
 
 @checks.add("the record of an obligation is rewritten after the fact")
-async def an_ending_is_final(lab: Lab) -> None:
-    deadlines, case = lab.app.deadlines, await lab.case()
+async def an_ending_is_final(env: Environment) -> None:
+    deadlines, case = env.app.deadlines, await env.case()
     for name in ("met", "cancelled"):
         await deadlines.add(case, name, day(1))
     same(await deadlines.meet(case, "met"), await deadlines.meet(case, "met"), "meeting twice")
@@ -63,8 +63,8 @@ async def an_ending_is_final(lab: Lab) -> None:
 
 
 @checks.add("a late answer hides a miss")
-async def a_late_answer_is_a_breach(lab: Lab) -> None:
-    deadlines, case = lab.app.deadlines, await lab.case()
+async def a_late_answer_is_a_breach(env: Environment) -> None:
+    deadlines, case = env.app.deadlines, await env.case()
     for name in ("on time", "late", "withdrawn", "swept"):
         await deadlines.add(case, name, day(1))
     same((await deadlines.meet(case, "on time", at=day(1))).state, "met", "at the due instant")
@@ -76,8 +76,8 @@ async def a_late_answer_is_a_breach(lab: Lab) -> None:
 
 
 @checks.add("the most neglected deadlines fall off the list")
-async def those_waiting_longest_list_first(lab: Lab) -> None:
-    deadlines, case = lab.app.deadlines, await lab.case()
+async def those_waiting_longest_list_first(env: Environment) -> None:
+    deadlines, case = env.app.deadlines, await env.case()
     await deadlines.add(case, "a", day(3))
     await deadlines.add(case, "b", day(9), warn_at=day(1))
     await deadlines.add(case, "c", day(2))
@@ -88,41 +88,41 @@ async def those_waiting_longest_list_first(lab: Lab) -> None:
 
 
 @checks.add("people are warned or escalated twice, or not at all")
-async def racing_sweeps_warn_and_breach_once(lab: Lab) -> None:
-    racers = await lab.racers()
+async def racing_sweeps_warn_and_breach_once(env: Environment) -> None:
+    racers = await env.racers()
     for start in range(0, 2 * ROUNDS, 4):
-        cases = [await lab.case() for _ in range(3)]
+        cases = [await env.case() for _ in range(3)]
         for case in cases:
-            await lab.app.deadlines.add(case, "answer", day(start + 2), warn_at=day(start + 1))
+            await env.app.deadlines.add(case, "answer", day(start + 2), warn_at=day(start + 1))
         for at, wanted in ((start + 1, (3, 0)), (start + 3, (0, 3))):
             swept = await together(*(app.deadlines.sweep(at=day(at)) for app in racers))
             done = sum(each.warned for each in swept), sum(each.breached for each in swept)
             same(done, wanted, "warnings and breaches by all sweepers")
         for case in cases:
-            same((await lab.app.cases.get(case)).status, "escalated", "a case after its breach")
+            same((await env.app.cases.get(case)).status, "escalated", "a case after its breach")
 
 
 @checks.add("a run that should chase a missed deadline sleeps on")
-async def a_breach_wakes_its_watcher(lab: Lab) -> None:
-    @lab.workflow
+async def a_breach_wakes_its_watcher(env: Environment) -> None:
+    @env.workflow
     async def watch(ctx: Context, case: str) -> str:
         return str((await ctx.wait_for_deadline(case, "answer")).state)
 
-    await lab.app.deadlines.add(case := await lab.case(), "answer", day(1))
-    async with lab.working():
-        run = await lab.waiting(watch, case)
-        await lab.app.deadlines.sweep(at=day(2))
+    await env.app.deadlines.add(case := await env.case(), "answer", day(1))
+    async with env.working():
+        run = await env.waiting(watch, case)
+        await env.app.deadlines.sweep(at=day(2))
         same(await run.result(), "breached", "what the run heard")
 
 
 @checks.add("closing a case buries its breach")
-async def a_breach_stays_listed_until_acknowledged(lab: Lab) -> None:
-    deadlines, case = lab.app.deadlines, await lab.case()
+async def a_breach_stays_listed_until_acknowledged(env: Environment) -> None:
+    deadlines, case = env.app.deadlines, await env.case()
     for name, due in (("a", 2), ("b", 1)):
         await deadlines.add(case, name, day(due))
     await refused(Conflict, deadlines.acknowledge(case, "a", by="ann"), "before any breach")
     await deadlines.sweep(at=day(3))
-    await lab.app.cases.close(case)
+    await env.app.cases.close(case)
     same([each.name for each in await deadlines.breached()], ["b", "a"], "the breaches")
     accounts = [await deadlines.acknowledge(case, "b", by=name) for name in ("ann", "bob")]
     same(accounts, [True, False], "two accounts")
@@ -132,7 +132,7 @@ async def a_breach_stays_listed_until_acknowledged(lab: Lab) -> None:
 
 
 @checks.add("a legal period ends on the wrong day or at the wrong hour")
-async def working_days_skip_holidays_and_keep_the_hour(lab: Lab) -> None:
+async def working_days_skip_holidays_and_keep_the_hour(env: Environment) -> None:
     # Over Good Friday, Easter Monday and the change to summer time.
     due = Calendar("Europe/Berlin", country="DE").add(
         datetime(2024, 3, 28, 9, tzinfo=UTC), working_days=1

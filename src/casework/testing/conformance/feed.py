@@ -3,14 +3,14 @@
 from casework.app import App
 from casework.errors import Conflict, Invalid
 from casework.testing.conformance.checks import Subject, refused, same
-from casework.testing.conformance.lab import ROUNDS, Lab, race, together
+from casework.testing.conformance.environment import ROUNDS, Environment, race, together
 
 checks = Subject("feed")
 
 
 @checks.add("another system never hears of a failed run, or hears of it twice")
-async def racing_readers_among_writers_miss_nothing(lab: Lab) -> None:
-    racers = await lab.racers()
+async def racing_readers_among_writers_miss_nothing(env: Environment) -> None:
+    racers = await env.racers()
     opened: list[str] = []
     heard: list[list[str]] = [[] for _ in racers]
     cursors = [0 for _ in racers]
@@ -31,14 +31,14 @@ async def racing_readers_among_writers_miss_nothing(lab: Lab) -> None:
     for ids in heard:
         same(sorted(ids), sorted(opened), "the changes that a reader heard")
         same(ids, heard[0], "the order in which two readers heard them")
-    same(len(await lab.neighbour.feed.read()), 0, "changes that another tenant sees")
+    same(len(await env.neighbour.feed.read()), 0, "changes that another tenant sees")
 
 
 @checks.add("two readers both believe that a change is theirs to handle")
-async def one_racer_moves_a_checkpoint(lab: Lab) -> None:
-    racers, feed = await lab.racers(), lab.app.feed
+async def one_racer_moves_a_checkpoint(env: Environment) -> None:
+    racers, feed = await env.racers(), env.app.feed
     for number in range(ROUNDS):
-        await lab.case(claim=str(number))
+        await env.case(claim=str(number))
         position = (await feed.read()).cursor
         saves = (app.feed.save("reader", position, version=number) for app in racers)
         same(sum(map(bool, await race(saves, Conflict))), 1, "racers who moved it")

@@ -10,26 +10,26 @@ from casework.engine.context import Context
 from casework.errors import Conflict, Corrupt
 from casework.runs import ownership
 from casework.testing.conformance.checks import Subject, refused, same
-from casework.testing.conformance.lab import ROUNDS, Lab, together
+from casework.testing.conformance.environment import ROUNDS, Environment, together
 
 checks = Subject("journal")
 
 
 @checks.add("an invoice that arrives twice is paid twice")
-async def racing_starts_with_a_key_make_one_run(lab: Lab) -> None:
-    @lab.workflow
+async def racing_starts_with_a_key_make_one_run(env: Environment) -> None:
+    @env.workflow
     async def idle(ctx: Context, amount: int) -> None: ...
 
-    racers = await lab.racers()
+    racers = await env.racers()
     for key in map(str, range(ROUNDS)):
         runs = await together(*(app.start(idle, 1, key=key) for app in racers))
         same(len({run.id for run in runs}), 1, "runs for one key")
         same(sum(run.created for run in runs), 1, "racers told that they created it")
-    await refused(Conflict, lab.app.start(idle, 2, key="0"), "the key with another input")
+    await refused(Conflict, env.app.start(idle, 2, key="0"), "the key with another input")
 
 
 @checks.add("a restart repeats a payment")
-async def a_replay_repeats_no_effect(lab: Lab) -> None:
+async def a_replay_repeats_no_effect(env: Environment) -> None:
     paid: list[int] = []
 
     def build(app: App) -> Any:
@@ -45,16 +45,16 @@ async def a_replay_repeats_no_effect(lab: Lab) -> None:
 
         return settle
 
-    settle, (first, second) = lab.define(build), await lab.racers(2)
-    async with lab.working(first):
-        run = await lab.waiting(settle)
-    async with lab.working(second):
+    settle, (first, second) = env.define(build), await env.racers(2)
+    async with env.working(first):
+        run = await env.waiting(settle)
+    async with env.working(second):
         await second.events.send("confirmed")
         same((await run.result(), len(paid)), (1, 1), "the receipt, and the payments")
 
 
 @checks.add("a worker that was given up for dead wakes, and carries on beside its successor")
-async def a_displaced_worker_is_fenced_out(lab: Lab) -> None:
+async def a_displaced_worker_is_fenced_out(env: Environment) -> None:
     readers: asyncio.Queue[asyncio.Future[str]] = asyncio.Queue()
     paid: list[str] = []
 
@@ -74,17 +74,17 @@ async def a_displaced_worker_is_fenced_out(lab: Lab) -> None:
 
         return settle
 
-    settle, (old, new) = lab.define(build), await lab.racers(2)
+    settle, (old, new) = env.define(build), await env.racers(2)
     async with AsyncExitStack() as displaced:
-        await displaced.enter_async_context(lab.working(old, concurrency=1))
+        await displaced.enter_async_context(env.working(old, concurrency=1))
         run = await old.start(settle)
         stale = await readers.get()
         worker = (await old.runs.history(run.id))[0].attempts[0].worker
         # What another worker does once a lease has run out, but to the kit's own worker only.
-        await lab.database.write(
+        await env.database.write(
             lambda tx: ownership.dismiss(tx, worker, system_clock(), died=False, if_expired=False)
         )
-        async with lab.working(new):
+        async with env.working(new):
             fresh = await readers.get()
             if not stale.done():  # else its worker has noticed, and given the run up
                 stale.set_result("stale")
@@ -98,8 +98,8 @@ async def a_displaced_worker_is_fenced_out(lab: Lab) -> None:
 
 
 @checks.add("an audit accepts a history that somebody has rewritten")
-async def tampering_breaks_the_chain(lab: Lab) -> None:
-    @lab.workflow
+async def tampering_breaks_the_chain(env: Environment) -> None:
+    @env.workflow
     async def brief(ctx: Context) -> int:
         await ctx.events.send("note")
         return 1
@@ -110,10 +110,10 @@ async def tampering_breaks_the_chain(lab: Lab) -> None:
         "a removed record": ("journal", "run_id = 'gone'", "seq = 2 AND run_id = ?"),
         "a cut tail": ("journal", "run_id = 'cut'", "seq > 2 AND run_id = ?"),
     }
-    async with lab.working():
-        runs = [await lab.app.start(brief) for _ in forgeries]
+    async with env.working():
+        runs = [await env.app.start(brief) for _ in forgeries]
         await together(*(run.result() for run in runs))
     for run, (what, forgery) in zip(runs, forgeries.items(), strict=True):
-        await lab.app.runs.verify(run.id)
-        await lab.damage(*forgery, run.id)
-        await refused(Corrupt, lab.app.runs.verify(run.id), what)
+        await env.app.runs.verify(run.id)
+        await env.damage(*forgery, run.id)
+        await refused(Corrupt, env.app.runs.verify(run.id), what)

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from casework.app import App
 from casework.clock import SECOND, Duration, from_duration
-from casework.db import Database
+from casework.db import Database, Transaction
 from casework.errors import Invalid, Unavailable
 from casework.testing.conformance import (
     batches,
@@ -24,11 +24,10 @@ from casework.testing.conformance import (
     journal,
     memory,
     tasks,
-    tenants,
     timers,
 )
 from casework.testing.conformance.checks import Broken, Check
-from casework.testing.conformance.lab import Lab, to_its_end
+from casework.testing.conformance.environment import Environment, to_its_end
 
 _SUBJECTS = (
     everywhere.checks,
@@ -143,12 +142,14 @@ async def run(
     tables: list[str] = []
     used: list[str] = []
     try:
-        tables = await tenants.tables(database)
+        tables = await _tenant_tables(database)
         for number, check in enumerate(chosen):
-            lab = Lab(connect or (lambda: App(database.url)), database, f"{prefix}-{number}")
-            used += [lab.tenant, lab.other_tenant]
+            env = Environment(
+                connect or (lambda: App(database.url)), database, f"{prefix}-{number}"
+            )
+            used += [env.tenant, env.other_tenant]
             began = time.monotonic()
-            problem = await _problem(check, lab, seconds)
+            problem = await _problem(check, env, seconds)
             results.append(Result(check.name, check.cost, problem, time.monotonic() - began))
             if on_result:
                 on_result(results[-1])
@@ -157,13 +158,13 @@ async def run(
     return Report(tuple(results))
 
 
-async def _problem(check: Check, lab: Lab, seconds: float) -> str | None:
+async def _problem(check: Check, env: Environment, seconds: float) -> str | None:
     async def attempt() -> str | None:
         try:
             try:
-                await check.body(lab)
+                await check.body(env)
             finally:
-                await to_its_end(lab.close())
+                await to_its_end(env.close())
         except Broken as broken:
             return str(broken)
         except Exception as error:
@@ -184,8 +185,35 @@ async def _problem(check: Check, lab: Lab, seconds: float) -> str | None:
 async def _clean_up(database: Database, tables: list[str], used: list[str], prefix: str) -> None:
     try:
         if used:
-            await tenants.remove(database, tables, used)
+            await _remove_tenants(database, tables, used)
     except Unavailable as error:
         raise Unavailable(f"the tenants {prefix}-* could not be removed: {error}") from error
     finally:
         await database.close()
+
+
+_IN_SQLITE = (
+    "SELECT m.name FROM sqlite_master m JOIN pragma_table_info(m.name) c"
+    " WHERE m.type = 'table' AND c.name = 'tenant'"
+)
+_IN_POSTGRES = (
+    "SELECT table_name FROM information_schema.columns JOIN information_schema.tables"
+    " USING (table_schema, table_name)"
+    " WHERE table_schema = 'casework' AND column_name = 'tenant' AND table_type = 'BASE TABLE'"
+)
+
+
+async def _tenant_tables(database: Database) -> list[str]:
+    sql = _IN_POSTGRES if "://" in database.url else _IN_SQLITE
+    return [name for (name,) in await database.read(lambda tx: tx.all(sql))]
+
+
+async def _remove_tenants(
+    database: Database, tables: Sequence[str], tenants: Sequence[str]
+) -> None:
+    def delete(tx: Transaction) -> None:
+        for table in tables:
+            quoted = table.replace('"', '""')
+            tx.among(f'DELETE FROM "{quoted}" WHERE tenant IN ({{}})', (), tenants)
+
+    await database.write(delete)

@@ -15,7 +15,7 @@ from casework.errors import (
 )
 from casework.tasks.records import Actor
 from casework.testing.conformance.checks import Subject, refused, require, same
-from casework.testing.conformance.lab import RACERS, ROUNDS, TICK, Lab, day, race
+from casework.testing.conformance.environment import RACERS, ROUNDS, TICK, Environment, day, race
 
 checks = Subject("tasks")
 
@@ -28,26 +28,26 @@ def _winners(answers: list[Any]) -> list[str | None]:
 
 
 @checks.add("a restart asks the same question twice, or a decision never reaches its run")
-async def a_replayed_run_gets_its_decision(lab: Lab) -> None:
-    @lab.workflow
+async def a_replayed_run_gets_its_decision(env: Environment) -> None:
+    @env.workflow
     async def ask(ctx: Context) -> Any:
         decision = await ctx.ask("Pay?", proposal=10)
         return [decision.approved, decision.by, decision.proposal, decision.expired]
 
-    async with lab.working():
-        run = await lab.waiting(ask)
-    [task] = await lab.app.tasks.list(run=run.id)
-    misfit = lab.app.tasks.decide(task.id, _ANN, approved=True, amendment="much")
+    async with env.working():
+        run = await env.waiting(ask)
+    [task] = await env.app.tasks.list(run=run.id)
+    misfit = env.app.tasks.decide(task.id, _ANN, approved=True, amendment="much")
     await refused(Invalid, misfit, "an amendment of another type")
-    await lab.app.tasks.decide(task.id, _ANN, approved=True, amendment=8)
-    async with lab.working():
+    await env.app.tasks.decide(task.id, _ANN, approved=True, amendment=8)
+    async with env.working():
         same(await run.result(), [True, "ann", 8, False], "what the run heard")
-    same(len(await lab.app.tasks.list(run=run.id)), 1, "the run's tasks")
+    same(len(await env.app.tasks.list(run=run.id)), 1, "the run's tasks")
 
 
 @checks.add("two people work on the same task")
-async def one_of_racing_claims_wins(lab: Lab) -> None:
-    racers, tasks = await lab.racers(), lab.app.tasks
+async def one_of_racing_claims_wins(env: Environment) -> None:
+    racers, tasks = await env.racers(), env.app.tasks
     for _ in range(ROUNDS):
         task = await tasks.open("Pay?")
         claims = (app.tasks.claim(task.id, _CLERKS[at]) for at, app in enumerate(racers))
@@ -57,8 +57,8 @@ async def one_of_racing_claims_wins(lab: Lab) -> None:
 
 
 @checks.add("somebody approves their own payment")
-async def an_excluded_person_cannot_act(lab: Lab) -> None:
-    tasks = lab.app.tasks
+async def an_excluded_person_cannot_act(env: Environment) -> None:
+    tasks = env.app.tasks
     task = await tasks.open("Pay?", roles=["finance"], exclude=["ann"])
     await refused(Excluded, tasks.claim(task.id, _ANN), "claiming")
     await refused(Excluded, tasks.decide(task.id, _ANN, approved=True), "deciding")
@@ -67,8 +67,8 @@ async def an_excluded_person_cannot_act(lab: Lab) -> None:
 
 
 @checks.add("outsiders learn who handles a task, or wait for one that can never be theirs")
-async def refusals_come_in_order(lab: Lab) -> None:
-    tasks = lab.app.tasks
+async def refusals_come_in_order(env: Environment) -> None:
+    tasks = env.app.tasks
     task = await tasks.open("Pay?", roles=["finance"], exclude=["eve"])
     await refused(NotFound, tasks.claim("missing", Actor("eve")), "no task")
     await tasks.claim(task.id, _BOB)
@@ -80,8 +80,8 @@ async def refusals_come_in_order(lab: Lab) -> None:
 
 
 @checks.add("a task is pulled from under the person working on it")
-async def only_the_holder_releases(lab: Lab) -> None:
-    tasks = lab.app.tasks
+async def only_the_holder_releases(env: Environment) -> None:
+    tasks = env.app.tasks
     held = await tasks.claim((await tasks.open("Pay?")).id, _ANN)
     await refused(NotHolder, tasks.release(held.id, _BOB), "another's release")
     same(await tasks.get(held.id), held, "the task")
@@ -90,8 +90,8 @@ async def only_the_holder_releases(lab: Lab) -> None:
 
 
 @checks.add("a take-over displaces somebody whom it never named")
-async def one_of_racing_take_overs_wins(lab: Lab) -> None:
-    racers, tasks = await lab.racers(), lab.app.tasks
+async def one_of_racing_take_overs_wins(env: Environment) -> None:
+    racers, tasks = await env.racers(), env.app.tasks
     for _ in range(ROUNDS):
         task = await tasks.claim((await tasks.open("Pay?")).id, _ANN)
         takers = (
@@ -104,8 +104,8 @@ async def one_of_racing_take_overs_wins(lab: Lab) -> None:
 
 
 @checks.add("a denial is overwritten by an approval, and both people believe theirs stands")
-async def one_of_racing_decisions_stands(lab: Lab) -> None:
-    racers, tasks = await lab.racers(), lab.app.tasks
+async def one_of_racing_decisions_stands(env: Environment) -> None:
+    racers, tasks = await env.racers(), env.app.tasks
     for _ in range(ROUNDS):
         task = await tasks.open("Pay?")
         verdicts = (
@@ -118,16 +118,16 @@ async def one_of_racing_decisions_stands(lab: Lab) -> None:
 
 
 @checks.add("a double click fails, or a decision is changed afterwards")
-async def a_decision_is_final(lab: Lab) -> None:
-    tasks = lab.app.tasks
+async def a_decision_is_final(env: Environment) -> None:
+    tasks = env.app.tasks
     decided = await tasks.decide((await tasks.open("Pay?")).id, _ANN, approved=False)
     same(await tasks.decide(decided.id, _ANN, approved=False), decided, "the same again")
     await refused(NotPending, tasks.decide(decided.id, _ANN, approved=True), "a different one")
 
 
 @checks.add("claimed work drops out of the count, and the backlog looks smaller than it is")
-async def only_deciding_lowers_the_backlog(lab: Lab) -> None:
-    tasks = lab.app.tasks
+async def only_deciding_lowers_the_backlog(env: Environment) -> None:
+    tasks = env.app.tasks
     task, _ = [await tasks.open("Pay?") for _ in "12"]
     await tasks.claim(task.id, _ANN)
     same(await tasks.backlog(), 2, "after a claim")
@@ -136,8 +136,8 @@ async def only_deciding_lowers_the_backlog(lab: Lab) -> None:
 
 
 @checks.add("urgent work waits behind routine work, or people see what they may not decide")
-async def the_queue_is_personal_and_ordered(lab: Lab) -> None:
-    tasks = lab.app.tasks
+async def the_queue_is_personal_and_ordered(env: Environment) -> None:
+    tasks = env.app.tasks
     await tasks.open("old", at=day(0))
     await tasks.open("new", at=day(1))
     await tasks.open("later", due=day(9))
@@ -151,8 +151,8 @@ async def the_queue_is_personal_and_ordered(lab: Lab) -> None:
 
 
 @checks.add("silence is taken for approval, or an overdue task reaches nobody")
-async def expiry_follows_its_policy(lab: Lab) -> None:
-    tasks, boss = lab.app.tasks, Actor("boss", ["head"])
+async def expiry_follows_its_policy(env: Environment) -> None:
+    tasks, boss = env.app.tasks, Actor("boss", ["head"])
     denied = await tasks.open("Pay?", due=day(1))
     raised = await tasks.open(
         "Pay?", roles=["finance"], due=day(1), on_expiry="escalate", escalate_to=["head"]
@@ -169,8 +169,8 @@ async def expiry_follows_its_policy(lab: Lab) -> None:
 
 
 @checks.add("a task counts as both approved and expired")
-async def a_decision_or_the_expiry_wins(lab: Lab) -> None:
-    racers, tasks = await lab.racers(), lab.app.tasks
+async def a_decision_or_the_expiry_wins(env: Environment) -> None:
+    racers, tasks = await env.racers(), env.app.tasks
     for number in range(2 * ROUNDS):
         task = await tasks.open("Pay?", due=day(1))
         attempts: list[Any] = [
@@ -186,13 +186,13 @@ async def a_decision_or_the_expiry_wins(lab: Lab) -> None:
 
 
 @checks.add("people decide questions whose run is gone")
-async def cancelling_a_run_cancels_its_tasks(lab: Lab) -> None:
-    @lab.workflow
+async def cancelling_a_run_cancels_its_tasks(env: Environment) -> None:
+    @env.workflow
     async def ask(ctx: Context) -> None:
         await ctx.ask("Pay?")
 
-    async with lab.working():
-        run = await lab.waiting(ask)
-        await lab.app.runs.cancel(run.id, by="conformance")
-        await lab.reaches(run, "cancelled")
-    same([task.state for task in await lab.app.tasks.list(run=run.id)], ["cancelled"], "its tasks")
+    async with env.working():
+        run = await env.waiting(ask)
+        await env.app.runs.cancel(run.id, by="conformance")
+        await env.reaches(run, "cancelled")
+    same([task.state for task in await env.app.tasks.list(run=run.id)], ["cancelled"], "its tasks")

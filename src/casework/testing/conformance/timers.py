@@ -7,14 +7,14 @@ from typing import Any
 from casework.app import App
 from casework.engine.context import Context
 from casework.testing.conformance.checks import Subject, same
-from casework.testing.conformance.lab import Lab, together
+from casework.testing.conformance.environment import Environment, together
 
 checks = Subject("timers")
 
 
 @checks.add("every restart pushes a reminder further away")
-async def a_replay_does_not_move_a_timer(lab: Lab) -> None:
-    @lab.workflow
+async def a_replay_does_not_move_a_timer(env: Environment) -> None:
+    @env.workflow
     async def sleeper(ctx: Context) -> None:
         async def answer() -> None:
             await ctx.wait_for("ping")
@@ -23,21 +23,21 @@ async def a_replay_does_not_move_a_timer(lab: Lab) -> None:
         await asyncio.gather(ctx.sleep(3600), answer())
 
     async def timers() -> list[datetime | None]:
-        return [call.due for call in await lab.app.runs.history(run.id) if call.kind == "timer"]
+        return [call.due for call in await env.app.runs.history(run.id) if call.kind == "timer"]
 
-    async with lab.working():
-        run = await lab.waiting(sleeper)
+    async with env.working():
+        run = await env.waiting(sleeper)
     armed = await timers()
     same(len(armed), 1, "timers")
-    async with lab.working():
-        await lab.app.events.send("ping")
-        while not await lab.app.events.dead():
+    async with env.working():
+        await env.app.events.send("ping")
+        while not await env.app.events.dead():
             await asyncio.sleep(0.005)
     same(await timers(), armed, "the timers after a replay")
 
 
 @checks.add("a reminder or a payment goes out twice, or before its time")
-async def racing_workers_fire_a_timer_once(lab: Lab) -> None:
+async def racing_workers_fire_a_timer_once(env: Environment) -> None:
     fired: list[tuple[str, bool]] = []
 
     def build(app: App) -> Any:
@@ -51,8 +51,8 @@ async def racing_workers_fire_a_timer_once(lab: Lab) -> None:
 
         return alarm
 
-    alarm, racers = lab.define(build), await lab.racers()
-    async with lab.working(*racers, concurrency=1):
+    alarm, racers = env.define(build), await env.racers()
+    async with env.working(*racers, concurrency=1):
         for _ in range(4):
             due = datetime.now(UTC) + timedelta(seconds=0.3)
             runs = await together(*(app.start(alarm, due) for app in racers))

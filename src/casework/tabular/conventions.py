@@ -10,27 +10,31 @@ class Ambiguous(ValueError):
     """A cell has two meanings. An option settles it for the whole file."""
 
 
-class Habit:
+class Convention:
     """Stated by an option, or else shown by all the cells that can be read in only one way."""
 
     def __init__(self, stated: str | None, advice: str) -> None:
         self.stated, self._advice = stated, advice
         self._shown: set[str] = set()
 
-    def witness(self, meanings: Mapping[str, object]) -> None:
+    def observe(self, meanings: Mapping[str, object]) -> None:
         if len(meanings) == 1:
             self._shown.update(meanings)
 
     def choose(self, text: str, meanings: Mapping[str, T], what: str) -> T:
         """`meanings` holds what the text says under each habit that can read it."""
         if self.stated:
-            meanings = {habit: value for habit, value in meanings.items() if habit == self.stated}
+            meanings = {
+                convention: value
+                for convention, value in meanings.items()
+                if convention == self.stated
+            }
             what += f" in the form that was given ({self.stated})"
         if not meanings:
             raise ValueError(f"{text!r:.80} is not {what}")
         values = list(dict.fromkeys(meanings.values()))
         if len(values) == 1:
             return values[0]
-        if len(self._shown) == 1 and (habit := min(self._shown)) in meanings:
-            return meanings[habit]
+        if len(self._shown) == 1 and (convention := min(self._shown)) in meanings:
+            return meanings[convention]
         raise Ambiguous(f"{text!r:.80} could be {' or '.join(map(str, values))}: {self._advice}")

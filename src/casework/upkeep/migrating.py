@@ -42,11 +42,11 @@ def migrate(
             store.unseal()
             reason = f"this is a backup of {describe(found.seal.at)}"
             adopting.mark_store(store.tx, reason, now, found.seal.at)
-            home.settle(store.tx, store.site)
+            home.settle(store.tx, store.detector)
         elif home.read(store.tx) is None:
-            if store.site.last_mark():
+            if store.detector.last_mark():
                 adopting.mark_noticed(store.tx, "a later store has been in its place", now)
-            home.settle(store.tx, store.site)
+            home.settle(store.tx, store.detector)
         kept = (backup.path, backup.sha256) if backup else (None, None)
         store.tx.execute(
             "INSERT INTO casework_receipts (id, kind, at, old_format, new_format, backup, sha256)"
@@ -94,7 +94,7 @@ def mark_copies(database: Database, now: int) -> int:
         store.unseal()
         taken_at = found.seal.at if found.seal else None
         marked = adopting.mark_store(store.tx, "this store was restored from a copy", now, taken_at)
-        home.settle(store.tx, store.site)
+        home.settle(store.tx, store.detector)
         store.commit()
     return marked
 

@@ -66,7 +66,7 @@ async def to_its_end(work: Awaitable[object]) -> None:
         raise cancellation
 
 
-class Lab:
+class Environment:
     def __init__(self, connect: Callable[[], App], database: Database, tenant: str) -> None:
         self.database, self.tenant, self.other_tenant = database, tenant, f"{tenant}-other"
         self._connect = connect

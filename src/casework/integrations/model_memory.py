@@ -7,7 +7,7 @@ from casework.memory.records import Memory, Sensitivity
 from casework.names import check_choice, check_name
 
 
-class Notebook:
+class ModelMemory:
     def __init__(self, memory: Memories, purpose: str, max_sensitivity: str) -> None:
         self._memory = memory
         self._purpose = check_name(purpose, "the purpose")

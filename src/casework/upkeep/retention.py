@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from casework.db import Transaction
 from casework.erasure import holds
-from casework.runs.statuses import FINISHED
+from casework.journal.rows import FINISHED
 
 _LAST_IN_LINE = (
     "(SELECT l.id FROM runs l WHERE l.tenant = r.tenant"
@@ -13,7 +13,7 @@ _LAST_IN_LINE = (
 )
 
 
-class Reach(NamedTuple):
+class PruneScope(NamedTuple):
     """Whose rows are pruned, and if they finished before when."""
 
     tenant: str
@@ -61,30 +61,30 @@ def root_of(tx: Transaction, tenant: str, run_id: str) -> Node | None:
 
 
 def kept_trees(
-    tx: Transaction, reach: Reach, nodes: Collection[Node], *, lock: bool = False
+    tx: Transaction, scope: PruneScope, nodes: Collection[Node], *, lock: bool = False
 ) -> set[str]:
     """The roots that these runs keep. With `lock`, the answer stands until the commit."""
-    ids, tenant = [node.id for node in nodes], reach.tenant
+    ids, tenant = [node.id for node in nodes], scope.tenant
     found = tx.among(
         f"SELECT id, length FROM runs WHERE tenant = ? AND {FINISHED} AND flag || '' IS NULL"
         " AND updated_at + 0 < ? AND id IN ({})" + locking(lock),
-        (tenant, reach.cutoff),
+        (tenant, scope.cutoff),
         ids,
     )
     # The same length means that it has not been retried, and so has no new child.
     kept = {run_id for run_id, _ in {(node.id, node.length) for node in nodes} - {*found}}
     kept.update(run_id for run_id, _ in holds.among(tx, tenant, "run", ids))
     kept.update(_in_held_lines(tx, tenant, ids))
-    kept.update(quoted(tx, reach, "run", ids))
+    kept.update(quoted(tx, scope, "run", ids))
     of_runs = "WHERE tenant = ? AND run_id IN ({})"
     observed = tx.among(f"SELECT run_id FROM operations {of_runs}", (tenant,), ids)
     kept.update(run_id for (run_id,) in observed)
     tasks = tx.among(f"SELECT run_id, case_id, id, queue_due FROM tasks {of_runs}", (tenant,), ids)
-    needed = quoted(tx, reach, "task", [task[2] for task in tasks])
+    needed = quoted(tx, scope, "task", [task[2] for task in tasks])
     kept.update(run_id for run_id, _, task, due in tasks if due is not None or task in needed)
     links = tx.among(f"SELECT run_id, case_id FROM case_runs {of_runs}", (tenant,), ids)
     links += [task[:2] for task in tasks if task[1]]
-    cases = kept_cases(tx, reach, sorted({case_id for _, case_id in links}), lock=lock)
+    cases = kept_cases(tx, scope, sorted({case_id for _, case_id in links}), lock=lock)
     kept.update(run_id for run_id, case_id in links if case_id in cases)
     return {node.root for node in nodes if node.id in kept}
 
@@ -102,18 +102,20 @@ def _in_held_lines(tx: Transaction, tenant: str, ids: list[str]) -> list[str]:
     return [run_id for run_id, *names in found if held.intersection(names)]
 
 
-def kept_cases(tx: Transaction, reach: Reach, ids: list[str], *, lock: bool = False) -> set[str]:
+def kept_cases(
+    tx: Transaction, scope: PruneScope, ids: list[str], *, lock: bool = False
+) -> set[str]:
     """Those that stay, and keep their runs, whatever those runs are."""
-    tenant = reach.tenant
+    tenant = scope.tenant
     closed = tx.among(
         "SELECT id FROM cases WHERE tenant = ? AND status || '' = 'closed' AND closed_at + 0 < ?"
         " AND id IN ({})" + locking(lock),
-        (tenant, reach.cutoff),
+        (tenant, scope.cutoff),
         ids,
     )
     kept = {*ids} - {case_id for (case_id,) in closed}
     kept.update(case_id for case_id, _ in holds.among(tx, tenant, "case", ids))
-    kept.update(quoted(tx, reach, "case", ids))
+    kept.update(quoted(tx, scope, "case", ids))
     for unfinished in (
         "deadlines WHERE state || '' NOT IN ('met', 'cancelled') AND acknowledged_by IS NULL",
         "tasks WHERE queue_due + 0 IS NOT NULL",
@@ -123,13 +125,13 @@ def kept_cases(tx: Transaction, reach: Reach, ids: list[str], *, lock: bool = Fa
     return kept
 
 
-def quoted(tx: Transaction, reach: Reach, kind: str, things: Sequence[str]) -> set[str]:
+def quoted(tx: Transaction, scope: PruneScope, kind: str, things: Sequence[str]) -> set[str]:
     """Those in a saved response that is still valid. An erasure finds that through them."""
     found = tx.among(
         "SELECT thing FROM inbox_quotes q WHERE tenant = ? AND kind = ? AND (SELECT expires_at"
         " FROM inbox i WHERE i.tenant = q.tenant AND i.scope = q.scope AND i.id = q.id) > ?"
         " AND thing IN ({})",
-        (reach.tenant, kind, reach.now),
+        (scope.tenant, kind, scope.now),
         things,
     )
     return {thing for (thing,) in found}

@@ -10,7 +10,7 @@ SERVED = (
 )
 
 
-class Staff:
+class LiveWorkers:
     """The workers that hold a lease, and the queues that they serve."""
 
     def __init__(self, tx: Transaction) -> None:
@@ -23,14 +23,14 @@ def is_due(row: RunRow, now: int) -> bool:
     return bool(row.ready) or (row.wake_at is not None and row.wake_at <= now)
 
 
-def delay(row: RunRow, staff: Staff, now: int) -> str | None:
+def delay(row: RunRow, live: LiveWorkers, now: int) -> str | None:
     """What a run that is in no trouble waits for."""
-    if row.status is RunStatus.RUNNING and row.owner not in staff.workers:
+    if row.status is RunStatus.RUNNING and row.owner not in live.workers:
         return f"its worker, {row.owner}, has stopped answering, and no other has taken over"
     if row.behind is not None:
         return f"waiting for run {row.behind}, which it replaces, and its descendants to end"
     if row.status in (RunStatus.QUEUED, RunStatus.WAITING):
-        if is_due(row, now) and row.queue not in staff.queues:
+        if is_due(row, now) and row.queue not in live.queues:
             wanted = f"version {row.version} of {row.workflow}" if row.version else row.workflow
             return f"no worker has this workflow: start one that registers {wanted}"
         return "waiting for a worker to be free, or a slot" if row.ready else row.waiting_for

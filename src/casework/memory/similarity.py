@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from casework import codec
 from casework.db import Transaction
-from casework.memory import indexing, meaning
-from casework.memory.meaning import Embedder
+from casework.memory import embedding, indexing
+from casework.memory.embedding import Embedder
 from casework.memory.rows import Version
-from casework.session import Direct, Scope
+from casework.session import AppSession, Scope
 
 logger = logging.getLogger("casework.memory")
 
@@ -43,10 +43,12 @@ class Stored(NamedTuple):
 class Comparison:
     """`direction` is the embedding of `query`."""
 
-    def __init__(self, embedder: Embedder, direct: Direct, query: str, direction: bytes) -> None:
-        self._embedder, self._direct = embedder, direct
+    def __init__(
+        self, embedder: Embedder, session: AppSession, query: str, direction: bytes
+    ) -> None:
+        self._embedder, self._app_session = embedder, session
         self._query, self._direction = query, direction
-        self._tenant = direct.tenant()
+        self._tenant = session.tenant()
         self._fresh: dict[Version, bytes | None] = {}
 
     async def scores(self, stored: list[Stored]) -> dict[Version, float]:
@@ -68,8 +70,12 @@ class Comparison:
             if each.key not in vectors and (vector := await self._embed(each)):
                 vectors[each.key] = vector
                 label = self._embedder.label
-                await self._direct.change(partial(_keep, key=each.key, label=label, vector=vector))
-        scores = await asyncio.to_thread(meaning.similarities, self._direction, [*vectors.values()])
+                await self._app_session.change(
+                    partial(_keep, key=each.key, label=label, vector=vector)
+                )
+        scores = await asyncio.to_thread(
+            embedding.similarities, self._direction, [*vectors.values()]
+        )
         return dict(zip(vectors, scores, strict=True))
 
     async def _is_sound(self, label: str | None, group: list[Stored]) -> bool:
@@ -82,7 +88,7 @@ class Comparison:
         for turn in range(wanted):  # from the oldest to the newest
             witness = untried[turn * (len(untried) - 1) // max(wanted - 1, 1)]
             if vector := await self._embed(witness):
-                if not meaning.are_alike(vector, witness.vector or b""):
+                if not embedding.are_alike(vector, witness.vector or b""):
                     self._embedder.witnesses.pop(label or "", None)
                     return False
                 agreed.add((self._tenant, *witness.key))
@@ -97,12 +103,12 @@ class Comparison:
         for label, group in sound.items():
             if label != common and any(each.key in self._fresh for each in group):
                 ids = [each.id for each in group]
-                await self._direct.change(partial(_relabel, ids=ids, old=label, new=common))
+                await self._app_session.change(partial(_relabel, ids=ids, old=label, new=common))
 
     async def _embed(self, stored: Stored) -> bytes | None:
         refused = self._embedder.refusals.get((self._tenant, *stored.key))
         if stored.key not in self._fresh and (refused is None or refused < time.monotonic()):
-            text = await self._direct.query(partial(_text, key=stored.key))
+            text = await self._app_session.query(partial(_text, key=stored.key))
             self._fresh[stored.key] = await self._unless_refused(stored, text) if text else None
         return self._fresh.get(stored.key)
 

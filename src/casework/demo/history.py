@@ -12,9 +12,9 @@ from pathlib import Path
 
 from casework.app import App
 from casework.clock import SECOND
-from casework.demo import office
+from casework.demo import workflows
 from casework.demo.billing import billing_app
-from casework.demo.office import Bill, World
+from casework.demo.workflows import Bill, World
 from casework.engine.context import Context
 from casework.tasks.records import Actor
 from casework.testing import Harness, harness
@@ -27,11 +27,11 @@ SUBJECT = "customer:amara"
 _DAYS = 10
 
 
-async def furnished_app(folder: Path, db: str | None = None) -> App:
+async def populated_app(folder: Path, db: str | None = None) -> App:
     """The demo's app, with something on every page that the installed extras allow."""
     app, world, now = billing_app(folder), World(), datetime.now(UTC)
-    office.add_invoices(app, world)
-    office.add_refunds(app, world)
+    workflows.add_invoices(app, world)
+    workflows.add_refunds(app, world)
     if has_agents := bool(find_spec("pydantic_ai")):
         from casework.demo.assistant import add_assistant
 
@@ -166,7 +166,7 @@ class _Past:
         await self.until(minutes=50)
 
     async def refund(self) -> None:
-        await self._app.graphs.deploy(office.REFUND_GRAPH, by=APPROVER.name)
+        await self._app.graphs.deploy(workflows.REFUND_GRAPH, by=APPROVER.name)
         for order, amount in (("A-5480", 35), ("A-5502", 420)):
             request = {"order": order, "amount": amount}
             await self._app.start("refund", request, label=f"Order {order}", by=CLERK.name)
