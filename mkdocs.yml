@@ -54,6 +54,7 @@ nav:
       - Writing workflows:
           - how-to/start-a-run.md
           - how-to/pay-through-stripe.md
+          - how-to/call-an-api-safely.md
           - how-to/wait-for-an-event.md
           - how-to/run-work-side-by-side.md
           - how-to/undo-finished-work.md
