@@ -9,12 +9,17 @@ import pytest
 
 from casework import App
 
-from support import ROOT, Clock, connect, is_postgres, libraries, postgres
+from support import ROOT, Clock, connect, is_postgres, postgres, skipping
 from support.cleaner import Cleaner
 from support.plans import costs  # noqa: F401
 
 # A shell ignores SIGINT for a job in the background, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure(config):
+    # As a plug-in, since this file's hooks do not reach a folder whose own conftest.py fails.
+    config.pluginmanager.register(skipping)
 
 
 def pytest_collection_modifyitems(items):
@@ -26,24 +31,6 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     gc.collect()
     gc.freeze()  # or every later collection would go through all that the tests import
-
-
-def skipped_if_a_library_is_missing(report):
-    if report.failed and not os.environ.get("CASEWORK_NO_SKIPS"):
-        shown = "\n".join([report.longreprtext, report.capstderr, report.caplog])
-        if lack := libraries.lack_shown_by(shown):
-            report.outcome, report.longrepr = "skipped", (report.fspath, 1, f"Skipped: {lack}")
-    return report
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report():
-    return skipped_if_a_library_is_missing((yield))
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    return skipped_if_a_library_is_missing((yield))
 
 
 def unavailable(what):
