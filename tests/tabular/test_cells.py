@@ -45,9 +45,9 @@ def test_a_time_that_would_need_a_guess_is_refused(text):
 def test_the_order_of_a_date_is_settled_by_an_option_or_by_all_other_dates():
     assert Dates("mdy", None).day("01/02/24") == date(2024, 1, 2)
     dates = Dates(None, None)
-    dates.witness("13/02/2024")
+    dates.observe("13/02/2024")
     assert dates.day("01/02/2024") == date(2024, 2, 1)
-    dates.witness("02/13/2024")
+    dates.observe("02/13/2024")
     with pytest.raises(Ambiguous, match="2024-02-01 or 2024-01-02"):
         dates.day("01/02/2024")
 
@@ -74,13 +74,13 @@ def test_the_decimal_mark_is_settled_by_an_option_or_by_all_other_numbers():
     numbers = Numbers(None)
     with pytest.raises(Ambiguous, match="--decimal"):
         numbers.read("amount", "1,234")
-    numbers.witness("amount", "0,5")
+    numbers.observe("amount", "0,5")
     assert numbers.read("amount", "1,234") == Decimal("1.234")
 
 
 def test_a_column_of_two_currencies_is_refused():
     numbers = Numbers(None)
     for text in ("$1", "€1"):
-        numbers.witness("amount", text)
+        numbers.observe("amount", text)
     with pytest.raises(ValueError, match="mixes the currencies"):
         numbers.read("amount", "$1")
