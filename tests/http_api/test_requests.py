@@ -7,8 +7,8 @@ from fastapi import FastAPI
 from pydantic import SecretStr
 
 from casework import Actor, App, Invalid, current_call
-from casework.http import asgi, health, limits
-from casework.http.routes import runs
+from casework.http import asgi, limits
+from casework.http.routes import runs, server
 
 from support import connect, is_postgres, reaches, sql, until
 from support.api import ALICE, answer, as_alice, bearer, client, keyed, problem
@@ -209,8 +209,8 @@ async def test_a_store_that_cannot_be_read_is_a_503_without_its_details(tmp_path
 
 async def test_health_fails_while_the_store_cannot_be_written(app, db, monkeypatch):
     now = [0]
-    monkeypatch.setattr(health, "monotonic", lambda: now[0])
-    monkeypatch.setattr(health, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(server, "monotonic", lambda: now[0])
+    monkeypatch.setattr(server, "_PATIENCE_SECONDS", 60)
 
     async def status(*, later=True):
         now[0] += later
@@ -225,7 +225,7 @@ async def test_health_fails_while_the_store_cannot_be_written(app, db, monkeypat
 
         with connect(db) as other, monkeypatch.context() as briefly:
             other.execute("BEGIN; LOCK inbox" if is_postgres(db) else "BEGIN IMMEDIATE")
-            briefly.setattr(health, "_PATIENCE_SECONDS", 0.01)
+            briefly.setattr(server, "_PATIENCE_SECONDS", 0.01)
             assert await status() == 503
             other.execute("ROLLBACK")
         assert await status() == 200

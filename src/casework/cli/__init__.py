@@ -8,10 +8,9 @@ from typing import Annotated
 
 import typer
 
-from casework.cli.groups import group, help_unless_invoked
 from casework.errors import CaseworkError
 
-#: Each command or group, its summary, and its modules. The first has it; the others add to it.
+#: Each command or group, its summary, and its module, followed by any that add commands to it.
 _MENU = {
     "demo": ("Kill a worker in mid-payment, and see nothing paid twice.", "demo"),
     "worker": ("Run an app's workflows until stopped.", "worker"),
@@ -21,7 +20,7 @@ _MENU = {
     "batch": ("Run a workflow once for each row of a file.", "batch"),
     "conformance": ("Check that a database keeps casework's promises.", "conformance"),
     "erase": ("Erase all that is stored about a subject.", "erasure"),
-    "runs": ("Look at runs and steer them.", "runs run_steering run_limits run_grants graphs"),
+    "runs": ("Look at runs and steer them.", "runs graphs"),
     "events": ("Send events, and look after unclaimed ones.", "events"),
     "inbox": ("Free the id of a request whose handler has died.", "inbox"),
     "feed": ("Read a tenant's changes, in one order.", "feed"),
@@ -35,8 +34,27 @@ _MENU = {
 }
 
 
+def group(name: str, summary: str | None = None) -> typer.Typer:
+    """A group of commands, which prints its help when none is named."""
+    return typer.Typer(
+        name=name,
+        help=summary or _MENU[name][0],
+        callback=_help_unless_invoked,
+        invoke_without_command=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+
+
+def _help_unless_invoked(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
 def program(wanted: Container[str] = _MENU) -> typer.Typer:
-    """With the `wanted` commands. The others are only listed, so that it starts quickly."""
+    """Loads the `wanted` commands, and only lists the others, so that it starts quickly."""
     top = group("casework", "Workflows that survive crashes and never pay twice.")
     top.callback(invoke_without_command=True)(_before_any_command)
     for name, (summary, modules) in _MENU.items():
@@ -62,7 +80,7 @@ def _before_any_command(
 
         print("casework", metadata.version("casework"))
         raise typer.Exit
-    help_unless_invoked(context)
+    _help_unless_invoked(context)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

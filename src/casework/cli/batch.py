@@ -10,7 +10,8 @@ import typer
 
 from casework.batches.records import BatchReport
 from casework.cli.commands import Invocation
-from casework.cli.import_log import (
+from casework.cli.options import (
+    AppName,
     ColumnNames,
     DateOrder,
     Encoding,
@@ -20,9 +21,7 @@ from casework.cli.import_log import (
     Zone,
     totals_policy,
 )
-from casework.cli.options import AppName
-from casework.cli.output import Output, note
-from casework.cli.progress import progress_bar
+from casework.cli.output import Output, note, progress_bar
 from casework.codec import values
 from casework.errors import Invalid
 from casework.graphs import launching
@@ -98,7 +97,7 @@ async def batch(
 
 
 async def _input_schema(cli: Invocation, workflow: str) -> dict[str, Any]:
-    """What gives a row's cells their types."""
+    """The JSON Schema of the workflow's input, which gives a row's cells their types."""
     registry = cli.app._registry
     if not registry.has(workflow):
         pinned = await cli.app._session.query(partial(launching.pin, name=workflow))

@@ -9,16 +9,24 @@ A command with an `app_name: AppName` argument gets the user's own app as `cli.a
 """
 
 import asyncio
+import importlib
 import inspect
+import os
+import signal
+import sys
+import traceback
 from collections.abc import Callable, Coroutine
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from casework.app import App
-from casework.cli import apps
-from casework.cli.output import Output
+from casework.cli.output import Output, note
+from casework.errors import Invalid
 
 Body = TypeVar("Body", bound=Callable[..., Coroutine[Any, Any, None]])
 
@@ -70,9 +78,9 @@ def command(
         def invoke(db: str | None, tenant: str | None, as_json: bool, **arguments: Any) -> None:
             # Before there is an event loop: the user's module may run one of its own.
             if arguments.get("app_name") is not None:
-                app = apps.load(arguments["app_name"], db)
+                app = load_app(arguments["app_name"], db)
             else:
-                app = apps.bare(db, must_exist=not creates)
+                app = bare_app(db, must_exist=not creates)
             if tenant is not None:
                 app = app.for_tenant(tenant)
             asyncio.run(run(Invocation(app, Output(as_json), db, tenant), arguments))
@@ -83,3 +91,73 @@ def command(
         return body
 
     return register
+
+
+def confirm(question: str, otherwise: str, show: Callable[[], None] = lambda: None) -> None:
+    """Returns if the person at the terminal says yes, after `show` has printed what is at stake."""
+    if not sys.stdin.isatty():
+        raise Invalid(f"there is no terminal to ask on, so {otherwise}: add --yes")
+    # asyncio would put off Ctrl-C until the next await, which is the act itself.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with redirect_stdout(sys.stderr):
+            show()
+            print(f"{question} [y/N] ", end="", flush=True)
+        answer = sys.stdin.readline()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if answer.strip().lower() not in ("y", "yes"):
+        note(f"{otherwise.capitalize()}.")
+        raise typer.Exit(1)
+
+
+def bare_app(db: str | None, *, must_exist: bool) -> App:
+    app = App(db)
+    address = app._database.url.removeprefix("sqlite:///")
+    if must_exist and "://" not in address and not os.path.isfile(os.path.expanduser(address)):
+        raise Invalid(f"there is no database at {address}: name one with --db or CASEWORK_DB")
+    return app
+
+
+def load_app(name: str, db: str | None) -> App:
+    place, _, attribute = name.rpartition(":")
+    if not place or not attribute.isidentifier():
+        raise Invalid(f"APP must be module:attribute or file.py:attribute, not {name!r}")
+    module = _import_file(Path(place)) if place.endswith(".py") else _import(place, Path.cwd())
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        found = [key for key, value in vars(module).items() if isinstance(value, App)]
+        advice = f": try {place}:{found[0]}" if found else ""
+        raise Invalid(f"{place} has no App named {attribute}{advice}")
+    if db is not None:
+        app._use(db)
+    return app
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that `import` would give it, so that its relative imports work."""
+    if not path.is_file():
+        raise Invalid(f"there is no file {path}")
+    folder, parts = path.absolute().parent, [] if path.stem == "__init__" else [path.stem]
+    while (folder / "__init__.py").is_file() and folder.name:
+        folder, parts = folder.parent, [folder.name, *parts]
+    module = _import(".".join(parts), folder)
+    if Path(getattr(module, "__file__", None) or "").resolve() != path.resolve():
+        raise Invalid(f"cannot import {path}: another module is named {module.__name__}")
+    return module
+
+
+def _import(name: str, folder: Path) -> ModuleType:
+    sys.path.insert(0, str(folder))
+    try:
+        with redirect_stdout(sys.stderr):  # what it prints is no part of the command's answer
+            return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        problem = f"{type(error).__name__}: {error}{_place(error)}"
+        raise Invalid(f"cannot import {name}: {problem}") from None
+
+
+def _place(error: BaseException) -> str:
+    """Where the import failed, as a file and a line, in place of a traceback."""
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

@@ -6,9 +6,8 @@ import typer
 
 from casework.cli import options
 from casework.cli.commands import Invocation
-from casework.cli.output import note
-from casework.cli.passwords import masked
-from casework.cli.signals import unwinding_on_sigterm
+from casework.cli.output import mask_passwords, note
+from casework.cli.service import unwinding_on_sigterm
 
 if TYPE_CHECKING:
     from casework.testing.conformance import Result
@@ -45,7 +44,7 @@ async def conformance(
             out.verbatim(f"ok      {result.name}", style="")
         else:
             out.verbatim(f"FAILED  {result.name}", style="bold red")
-            out.verbatim(f"        {masked(result.problem)}", style="")
+            out.verbatim(f"        {mask_passwords(result.problem)}", style="")
             out.verbatim(f"        Cost: {result.cost}.", style="")
 
     with unwinding_on_sigterm():

@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from casework.cli import options
+from casework.cli import group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
 from casework.cli.options import By, Reason
-from casework.cli.output import Aside, note
-from casework.cli.progress import progress_bar
-from casework.cli.signals import unwinding_on_sigterm
+from casework.cli.output import Aside, note, progress_bar
+from casework.cli.service import unwinding_on_sigterm
 from casework.errors import Invalid
 
 if TYPE_CHECKING:
     from casework.upkeep.records import Backup, Transfer
 
-commands = group("db", "Look after the database.")
+commands = group("db")
 
 NewFile = Annotated[str, typer.Argument(metavar="FILE", help="A file that does not exist yet.")]
 BackupFile = Annotated[

@@ -8,16 +8,15 @@ import typer
 
 from casework.cases.deadlines.calendar import Calendar
 from casework.cases.deadlines.records import Deadline
-from casework.cli import instants
+from casework.cli import group, options
 from casework.cli.cases import CaseId
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
 from casework.cli.options import After, By, Limit
 from casework.cli.output import shown
 from casework.errors import Corrupt
 from casework.runs.orders import Account
 
-commands = group("deadlines", "Set and meet the deadlines of cases, and account for breaches.")
+commands = group("deadlines")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The deadline's name in its case.")]
 
@@ -36,13 +35,13 @@ async def add(
     cli: Invocation,
     case: CaseId,
     name: Name,
-    due: Annotated[Any, instants.when("When it is due.")] = None,
-    warn_at: Annotated[Any, instants.when("When to warn.")] = None,
+    due: Annotated[Any, options.when("When it is due.")] = None,
+    warn_at: Annotated[Any, options.when("When to warn.")] = None,
     working_days: Annotated[
         int | None, typer.Option(metavar="N", help="In place of --due. Today does not count.")
     ] = None,
     since: Annotated[
-        datetime | None, instants.instant("Count the working days from then, not from now.")
+        datetime | None, options.instant("Count the working days from then, not from now.")
     ] = None,
     tz: Annotated[
         str | None, typer.Option(metavar="ZONE", help="For --working-days, such as Europe/Berlin.")
@@ -90,7 +89,7 @@ async def list_deadlines(
 @command(commands)
 async def due(
     cli: Invocation,
-    at: Annotated[datetime | None, instants.instant("Look ahead to then.")] = None,
+    at: Annotated[datetime | None, options.instant("Look ahead to then.")] = None,
     limit: Limit = 100,
     after: After = None,
 ) -> None:

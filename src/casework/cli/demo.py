@@ -11,7 +11,7 @@ import typer
 from casework.cli.commands import Invocation
 from casework.cli.output import Output, note
 from casework.cli.serve import run_server
-from casework.cli.signals import unwinding_on_sigterm
+from casework.cli.service import unwinding_on_sigterm
 from casework.errors import CaseworkError
 from casework.extras import needs
 

@@ -1,13 +1,121 @@
-"""`casework erase` and `casework runs erase`."""
+"""Commands that erase, which show what will go and ask first, and commands for legal holds."""
 
-from functools import partial
-from typing import Annotated
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from functools import partial, wraps
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from casework.cli.commands import Invocation
-from casework.cli.consent import Erasing, with_consent
-from casework.cli.options import RunId
+from casework.app import App
+from casework.cli.commands import Invocation, command, confirm, declare, parameters_of
+from casework.cli.options import By, Reason, RunId, Yes
+from casework.cli.output import Aside, Output, note
+from casework.erasure.records import Erased, Erasure
+from casework.errors import Outstanding
+
+_LISTED_FOR_PEOPLE = 10
+
+
+class Erasing(NamedTuple):
+    """What a command would erase. `act` is given `by` and `reason`."""
+
+    preview: Callable[[], Awaitable[Erased]]
+    act: Callable[..., Awaitable[Erasure]]
+    #: The advice for when a live run prevents it, or `None` if none can.
+    if_live: str | None = "let them end, or cancel them"
+
+
+def with_consent(describe: Callable[..., Erasing]) -> Callable[..., Coroutine[Any, Any, None]]:
+    """Makes a command's body of a function that only says what to erase."""
+    _, _, *shared = parameters_of(_carry_out)
+
+    @wraps(describe)
+    async def body(cli: Invocation, **arguments: Any) -> None:
+        given = {each.name: arguments.pop(each.name) for each in shared}
+        await _carry_out(cli, describe(cli, **arguments), **given)
+
+    declare(body, [*parameters_of(describe), *shared])
+    return body
+
+
+async def _carry_out(
+    cli: Invocation,
+    erasing: Erasing,
+    yes: Yes = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
+    by: By = None,
+    reason: Reason = None,
+) -> None:
+    planned = await erasing.preview()
+    if dry_run and cli.out.as_json:
+        cli.out.json(planned)
+        return
+    if dry_run or (planned == Erased() and not yes and sys.stdin.isatty()):
+        _list(cli.out, planned, "This would be erased:")
+        return
+    if (live := planned.pending) and erasing.if_live:
+        problem = f"{len(live):,} run(s) are still live, such as {live[0]}, and nothing was erased"
+        raise Outstanding(f"{problem}: {erasing.if_live}", count=len(live), runs=list(live))
+    if not yes:
+        _ask(planned)
+    _report(cli.out, await erasing.act(by=by, reason=reason))
+
+
+def _ask(planned: Erased) -> None:
+    verb = "Cancel the live runs, and erase" if planned.pending else "Erase"
+    show = partial(_list, Output(as_json=False), planned, "This will be erased:")
+    confirm(f"{verb} it for good?", "nothing was erased", show)
+
+
+def _report(out: Output, receipt: Erasure) -> None:
+    if out.as_json:
+        out.json(receipt)
+    else:
+        _list(out, receipt, "Erased:", (Aside("receipt"), receipt.id, ""))
+    if receipt.pending:
+        note(
+            f"Not finished: {len(receipt.pending):,} run(s) are cancelled but have not ended, and"
+            " keep their payloads. Run this again once a worker has ended them."
+        )
+    if not receipt.scrubbed:
+        note(
+            "Not finished: the rows are deleted, but another process is using the database, so"
+            " their bytes may still be in its files. Run this again, or leave it to a worker."
+        )
+    if receipt.pending or not receipt.scrubbed:
+        raise typer.Exit(1)
+
+
+def _list(out: Output, erased: Erased, heading: str, *last_rows: tuple[str, ...]) -> None:
+    kinds: dict[str, list[tuple[str, ...]]] = {
+        "memory": [(id, _versions(lost)) for id, lost in erased.memories.items()],
+        "run": [(id, "") for id in erased.runs],
+        "case": [(id, "") for id in erased.cases],
+        "event": [(id, f"from {source}") for source, id in erased.events],
+        "task": [(id, "") for id in erased.tasks],
+        "pending": [(id, "a live run") for id in erased.pending],
+    }
+    if not any(kinds.values()):
+        note("There is nothing to erase.")
+    elif out.for_people:
+        out.text(heading, "bold")
+    if rows := [*_rows(kinds, _LISTED_FOR_PEOPLE if out.for_people else sys.maxsize), *last_rows]:
+        out.table(rows)
+
+
+def _rows(kinds: dict[str, list[tuple[str, ...]]], most: int) -> Iterator[tuple[str, ...]]:
+    for kind, items in kinds.items():
+        yield from ((Aside(kind), *item) for item in items[:most])
+        if len(items) > most:
+            yield Aside(kind), Aside(f"and {len(items) - most:,} more"), ""
+
+
+def _versions(numbers: tuple[int, ...]) -> str:
+    if len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"v{numbers[0]} to v{numbers[-1]}"
+    return ", ".join(f"v{number}" for number in numbers)
+
 
 Subject = Annotated[str, typer.Argument(metavar="SUBJECT", help="Whom or what it is about.")]
 
@@ -42,3 +150,29 @@ def erase_run(cli: Invocation, id: RunId) -> Erasing:
         partial(cli.app.runs.preview_erasure, id),
         partial(cli.app.runs.erase, id),
     )
+
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="Its id.")]
+Why = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+
+
+def add_hold_commands(commands: typer.Typer, thing: str, part: Callable[[App], Any]) -> None:
+    async def hold(cli: Invocation, id: Id, reason: Why, by: By = None) -> None:
+        """Place a legal hold on a {thing}.
+
+        It blocks every way of erasing it. Prints held or already_held.
+        """
+        changed = await part(cli.app).hold(id, by=by, reason=reason)
+        cli.out.answer("held" if changed else "already_held", {"changed": changed})
+
+    async def release_hold(cli: Invocation, id: Id, by: By = None, reason: Reason = None) -> None:
+        """Lift the legal hold on a {thing}.
+
+        Prints released or not_held.
+        """
+        changed = await part(cli.app).release_hold(id, by=by, reason=reason)
+        cli.out.answer("released" if changed else "not_held", {"changed": changed})
+
+    for body in (hold, release_hold):
+        body.__doc__ = (body.__doc__ or "").format(thing=thing)
+        command(commands)(body)

@@ -4,12 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import options
+from casework.cli import group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
 from casework.cli.options import After, Keys, Limit
 
-commands = group("events", "Send events, and look after those that nobody claimed.")
+commands = group("events")
 
 Source = Annotated[
     str, typer.Option(metavar="NAME", help="The sender. With the id, it identifies the event.")

@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
+from casework.cli import group
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
 from casework.cli.options import Limit
 from casework.cli.output import inline, note, shown
 from casework.codec import values
 from casework.feed.records import Change, Checkpoint
 
-commands = group("feed", "Read a tenant's changes, in one order.")
+commands = group("feed")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The checkpoint's name.")]
 Kinds = Annotated[

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
+from casework.cli import group
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
 
-commands = group("inbox", "Free the id of a request whose handler has died.")
+commands = group("inbox")
 
 
 @command(commands)

@@ -1,23 +1,23 @@
 """`casework memory`."""
 
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from functools import partial
 from operator import attrgetter
 from typing import Annotated, Any
 
 import typer
 
-from casework.cli import family_tree, holds, instants, options
+from casework.cli import erasure, group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.consent import Erasing, with_consent
-from casework.cli.erasure import Subject
-from casework.cli.groups import group
-from casework.cli.output import inline, note
+from casework.cli.erasure import Erasing, Subject, with_consent
+from casework.cli.output import Output, inline, note, shown
 from casework.erasure.memories import Memories
 from casework.erasure.records import Erased
-from casework.memory.records import Memory
+from casework.memory.records import Derivation, Memory
 from casework.memory.words import DEFAULT_LANGUAGE, Language
 
-commands = group("memory", "Write, find and forget what agents remember.")
+commands = group("memory")
 
 MemoryId = Annotated[str, typer.Argument(metavar="ID", help="The memory's id.")]
 
@@ -46,7 +46,7 @@ async def remember(
         list[str] | None, _name("A source, at its current version. Repeat for more.", metavar="ID")
     ] = None,
     provenance: Annotated[Any, options.json_value("Where it came from.")] = None,
-    expires_at: Annotated[Any, instants.when("An end that nothing moves.")] = None,
+    expires_at: Annotated[Any, options.when("An end that nothing moves.")] = None,
     keep_for: Annotated[float | None, options.duration("A window that touching extends.")] = None,
     by: Annotated[str | None, _name("Who wrote it.")] = None,
 ) -> None:
@@ -114,7 +114,7 @@ async def show(
     if cli.out.as_json:
         cli.out.json({**vars(memory), "readers": readers})
         return
-    sources = [family_tree.label(source, number) for source, number in memory.derived_from]
+    sources = [_label(source, number) for source, number in memory.derived_from]
     cli.out.facts(
         {
             "id": memory.id,
@@ -147,7 +147,7 @@ async def lineage(cli: Invocation, id: MemoryId) -> None:
     if cli.out.as_json:
         cli.out.json({"items": links})
     elif cli.out.for_people:
-        family_tree.draw(cli.out, id, links)
+        _draw_lineage(cli.out, id, links)
     else:
         state = {False: "kept", True: "erased"}
         for link in links:
@@ -187,8 +187,62 @@ def forget(
     return Erasing(preview, partial(memory.forget, id, cascade=cascade, runs=runs))
 
 
-holds.register(commands, "memory", attrgetter("memory"))
+erasure.add_hold_commands(commands, "memory", attrgetter("memory"))
 
 
 def _content(memory: Memory) -> str:
     return memory.content if isinstance(memory.content, str) else inline(memory.content)
+
+
+#: For each id, the ids that hang from it, and the line for each.
+Branches = dict[str, list[tuple[str, str]]]
+
+# A tree goes on at the margin below this depth, or a chain's drawing would grow with its square.
+_DEEPEST = 8
+
+
+def _label(id: str, number: int, erased: bool = False) -> str:
+    return f"{id} v{number}{' (erased)' if erased else ''}".lstrip()
+
+
+def _draw_lineage(out: Output, root: str, links: list[Derivation]) -> None:
+    up: Branches = defaultdict(list)
+    down: Branches = defaultdict(list)
+    for link in links:
+        source = (link.source_version, link.source_erased)
+        derived = (link.version, link.erased)
+        into = f"{_label(link.source_id, *source)}, into {_label('', *derived)}"
+        up[link.id].append((link.source_id, into))
+        out_of = f"{_label(link.id, *derived)}, from {_label('', *source)}"
+        down[link.source_id].append((link.id, out_of))
+    for heading, branches in (("Its sources", up), ("Derived from it", down)):
+        out.text(f"{heading}:" if root in branches else f"{heading}: none", "bold")
+        for line in _tree(root, branches) if root in branches else ():
+            print(shown(line))  # not through rich, which would take minutes over a long chain
+
+
+def _tree(root: str, branches: Branches) -> Iterator[str]:
+    """A line for each link. An id's own branches are drawn once, however often it is reached."""
+    drawn, postponed = {root}, deque([root])
+    waiting: set[str] = set()
+
+    def below(id: str, margin: str) -> list[tuple[str, str, str, bool]]:
+        return [(*each, margin, not at) for at, each in enumerate(reversed(branches[id]))]
+
+    while postponed:
+        waiting.discard(top := postponed.popleft())
+        yield top if top == root else f"{top}, continued"
+        stack = below(top, "")
+        while stack:
+            id, line, margin, last = stack.pop()
+            inner = margin + ("   " if last else "│  ")
+            again = id in drawn
+            if id in branches and not again:
+                drawn.add(id)
+                if len(inner) < 3 * _DEEPEST:
+                    stack += below(id, inner)
+                else:
+                    postponed.append(id)
+                    waiting.add(id)
+            pointer = " (see below)" if id in waiting else " (see above)" if again else ""
+            yield f"{margin}{'└─' if last else '├─'} {line}{pointer}"

@@ -5,13 +5,13 @@ Whatever is printed passes through `shown`, so users' text never acts as markup 
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from casework.cli import passwords
 from casework.codec import values
 from casework.paging import Page
 
@@ -53,7 +53,7 @@ def inline(value: Any) -> str:
 
 def note(message: str) -> None:
     """One line on standard error, where it cannot be taken for part of an answer."""
-    print(shown(passwords.masked(message)), file=sys.stderr)
+    print(shown(mask_passwords(message)), file=sys.stderr)
 
 
 class Output:
@@ -78,7 +78,7 @@ class Output:
             print(shown(line))
 
     def row(self, cells: Sequence[Any], record: Any) -> None:
-        """The same for an answer of several cells."""
+        """Like `answer`, for a line of several cells."""
         if self.as_json:
             self.json(record)
         else:
@@ -150,3 +150,39 @@ def _style(cell: Any) -> str:
     if isinstance(cell, Enum):
         return _STYLES.get(cell.value, "")
     return "dim" if isinstance(cell, Aside) else ""
+
+
+# A database's password. It runs up to the last "@", since people leave one unescaped.
+_IN_MESSAGE = re.compile(r"(://[^:/\s]*):\S*@")
+_IN_AUTHORITY = re.compile(r"^(\w+://[^:/]*):[^/]*@")
+_IN_QUERY = re.compile(r"(?<=[?&])\w*password=[^&]*&?")
+_AS_SETTING = re.compile(r"(password ?= ?)('[^']*'|[^\s&]+)", re.IGNORECASE)
+
+
+def without_password(url: str) -> str:
+    """An address that still works for whoever gives the password in another way."""
+    if "://" not in url or url.startswith("sqlite:"):
+        return url
+    return _IN_QUERY.sub("", _IN_AUTHORITY.sub(r"\1@", url)).rstrip("?&")
+
+
+def mask_passwords(message: str) -> str:
+    """An error can quote anything that was typed, such as a URL in the wrong place."""
+    return _IN_MESSAGE.sub(r"\1:***@", _AS_SETTING.sub(r"\1***", message))
+
+
+@contextmanager
+def progress_bar(out: Output, unit: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function that takes the number done and the total. Pipes get no bar."""
+    if not (out.for_people and sys.stderr.isatty()):
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), unit
+    with progress.Progress(
+        *columns, progress.TimeRemainingColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -13,10 +13,10 @@ import typer
 
 from casework import http
 from casework.app import App
-from casework.cli import passwords, service
+from casework.cli import service
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
-from casework.cli.output import Output
+from casework.cli.output import Output, without_password
 from casework.errors import Invalid
 from casework.extras import needs
 
@@ -129,7 +129,7 @@ def _announce(app: App, listener: socket.socket, out: Output, *, has_tokens: boo
     out.verbatim(f"Console: {url}/console")
     out.verbatim(f"API:     {url}/v1, described at {url}/openapi.json", style="")
     if not has_tokens:
-        where = ["--db", passwords.without_password(app._database.url)]
+        where = ["--db", without_password(app._database.url)]
         where += [] if app.tenant == "default" else ["--tenant", app.tenant]
         out.text()
         out.text("To log in, make a token and paste it into the console's login page:")

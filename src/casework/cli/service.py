@@ -1,10 +1,12 @@
-"""What a command needs that runs until it is stopped: signals, a log and a way out."""
+"""Signals, logging and exit, for commands that run for long."""
 
 import asyncio
 import logging
 import os
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from types import FrameType
 
@@ -62,3 +64,23 @@ class _Lines(logging.Formatter):
             return values.to_json({**facts, "message": message, "traceback": trace})
         below = [f"    {shown(line)}" for line in (trace or "").splitlines()]
         return "\n".join([f"{shown(at)} {record.levelname} {shown(message)}", *below])
+
+
+@contextmanager
+def unwinding_on_sigterm() -> Iterator[None]:
+    """So that a command's workers and scratch data go with it, as they do on Ctrl-C."""
+    loop, tasks = asyncio.get_running_loop(), asyncio.all_tasks()
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        received.append(number)
+        for task in tasks:
+            loop.call_soon_threadsafe(task.cancel)
+
+    before = signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        if received:
+            signal.raise_signal(signal.SIGTERM)

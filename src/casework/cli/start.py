@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import limits, options
+from casework.cli import options
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 from casework.cli.output import inline, note
@@ -33,7 +33,7 @@ async def start(
         bool, typer.Option("--replace", help="Cancel the run that has that name, and go next.")
     ] = False,
     priority: Annotated[int, typer.Option(metavar="N", help="A higher one starts first.")] = 0,
-    settings: limits.Settings = None,
+    settings: options.LimitSettings = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the result, and print it in place of the id.")
     ] = False,
@@ -62,7 +62,7 @@ async def start(
         exclusive=exclusive,
         replace=replace,
         priority=priority,
-        limits=limits.from_settings(settings),
+        limits=options.read_limits(settings),
     )
     run = await cli.app.runs.get(handle.id)
     if cli.out.for_people and (wait or not handle.created):

@@ -4,16 +4,15 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from casework.cli import instants, options
+from casework.cli import group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
-from casework.cli.options import After, By, Limit, Reason
+from casework.cli.options import ActorName, After, By, Limit, Reason, Roles
 from casework.cli.output import inline, shown
 from casework.codec import values
 from casework.runs.orders import Account
 from casework.tasks.records import Actor, Task
 
-commands = group("tasks", "See and decide what runs ask of people.")
+commands = group("tasks")
 
 
 def _text(metavar: str, summary: str, *names: str) -> Any:
@@ -21,8 +20,6 @@ def _text(metavar: str, summary: str, *names: str) -> Any:
 
 
 TaskId = Annotated[str, typer.Argument(metavar="TASK", help="The task's id.")]
-ActorName = Annotated[str, _text("NAME", "Who acts. It is taken on trust, as are the roles.")]
-Roles = Annotated[list[str] | None, _text("NAME", "A role of the actor. Repeat it.", "--role")]
 
 
 @command(commands, "list")
@@ -112,7 +109,7 @@ async def open_task(
     ] = None,
     exclude: Annotated[list[str] | None, _text("NAME", "A person who may not. Repeat it.")] = None,
     priority: Annotated[str, _text("NAME", "low, normal, high or urgent.")] = "normal",
-    due: Annotated[Any, instants.when("When it expires, as a denial.")] = None,
+    due: Annotated[Any, options.when("When it expires, as a denial.")] = None,
     escalate_to: Annotated[
         list[str] | None, _text("ROLE", "At --due, add this role in place of expiring. Repeat it.")
     ] = None,

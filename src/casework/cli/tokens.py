@@ -5,15 +5,14 @@ from typing import Annotated, Any
 import typer
 
 from casework.access.records import Token
-from casework.cli import instants
+from casework.cli import group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
 from casework.cli.options import After, Limit
 from casework.codec import values
 from casework.errors import NotFound
 from casework.tasks.records import Actor
 
-commands = group("tokens", "Tokens for the HTTP API and the console.")
+commands = group("tokens")
 
 
 @command(commands, creates=True)
@@ -32,7 +31,7 @@ async def create(
             help="read, start, decide, operate, author or erase. Repeat it. Else all.",
         ),
     ] = None,
-    expires_at: Annotated[Any, instants.when("When it ends. Else never.")] = None,
+    expires_at: Annotated[Any, options.when("When it ends. Else never.")] = None,
 ) -> None:
     """Make a token and print it. It cannot be shown again."""
     person = Actor(actor, roles or ())

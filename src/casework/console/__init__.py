@@ -12,7 +12,7 @@ from casework.console import login, problems, rendering
 from casework.console.pages import (
     cases,
     deadlines,
-    erasing,
+    erasure,
     events,
     graphs,
     memory,
@@ -24,7 +24,7 @@ from casework.console.pages import (
 from casework.errors import CaseworkError
 
 _MAX_FORM_BYTES = 1024 * 1024
-_PAGES = (overview, runs, run, tasks, cases, deadlines, events, memory, erasing, graphs)
+_PAGES = (overview, runs, run, tasks, cases, deadlines, events, memory, erasure, graphs)
 
 
 def mount(api: FastAPI, app: App) -> None:

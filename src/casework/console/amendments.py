@@ -84,6 +84,6 @@ def amended(proposal: Any, form: Mapping[str, str], *, as_json: bool) -> Any:
             for key in way:
                 holder = holder[key]
             holder[last], changed = field.read(typed), True
-    if changed and root[0] is None:  # which would pass for no amendment, and approve the original
+    if changed and root[0] is None:  # None means no amendment, so it would approve the original
         raise Invalid("a proposal cannot be amended to nothing: deny it instead")
     return root[0] if changed else None

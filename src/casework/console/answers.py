@@ -22,7 +22,7 @@ class Question:
 
     @property
     def choices(self) -> list[tuple[str, str]]:
-        """Each as its JSON and as it reads."""
+        """Each choice as a pair: its JSON, and its label."""
         if self.schema.get("type") == "boolean":
             return [("true", "Yes"), ("false", "No")]
         listed = self.schema.get("enum", ())
@@ -53,7 +53,7 @@ def questions(schema: dict[str, Any]) -> list[Question]:
 
 
 def answer(schema: dict[str, Any], form: Mapping[str, str]) -> Any:
-    """What is left blank is left out. The library holds the rest to the schema."""
+    """Blank fields are left out. The library checks the rest against the schema."""
     asked = questions(schema)
     given = {
         question.member: question.read(typed)

@@ -55,7 +55,7 @@ async def _exchange(app: App, run: Run, call: Call, agent: str) -> list[Turn]:
     turn, result = Turn("agent", agent, call), _mapping(call.result)
     if call.status is not CallStatus.SUCCEEDED:
         chunks = await app.runs.chunks(run.id, call=call.id, limit=_MOST_CHUNKS)
-        # What an earlier attempt said has been taken back.
+        # Only the last attempt's chunks count: a retry starts the answer again.
         latest = [_mapping(each.value) for each in chunks if each.attempt == len(call.attempts)]
         turn.text = "".join(str(each.get("text", "")) for each in latest)
         turn.thinking = "".join(str(each.get("thinking", "")) for each in latest)

@@ -29,7 +29,7 @@ async def _authenticate(request: Request, secret: str) -> Token | None:
 
 
 def csrf_token(request: Request) -> str:
-    """Follows from the login, so no other site can know it and no server need store it."""
+    """Derived from the login token, so no other site can know it and no server stores it."""
     return _signature(request.cookies.get(_TOKEN_COOKIE, ""))
 
 
@@ -38,7 +38,7 @@ def _signature(secret: str) -> str:
 
 
 async def read_form(request: Request) -> dict[str, str]:
-    """The fields of a form that one of this person's pages made."""
+    """The fields of a posted form, after checking its CSRF token."""
     form = await _fields(request)
     if not _signed(form, request.cookies.get(_TOKEN_COOKIE, "")):
         problem = "this form belongs to another login, so nothing was done: open the page again"

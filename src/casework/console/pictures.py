@@ -126,7 +126,7 @@ def _arrange(slots: list[_Slot], links: list[tuple[_Slot, _Slot]]) -> None:
 
 
 def _pack(row: list[_Slot], wishes: dict[_Slot, float]) -> None:
-    """As near their wishes as they fit: the mean of pushing them right and pushing them left."""
+    """Places slots near their wanted positions: the mean of packing right and packing left."""
     rightwards, leftwards = dict(wishes), dict(wishes)
     pairs = [(one, other, (one.width + other.width) / 2 + _GAP) for one, other in pairwise(row)]
     for one, other, apart in pairs:

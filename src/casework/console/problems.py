@@ -35,7 +35,7 @@ def describe(error: Exception) -> tuple[int, str, str]:
 def _message(error: Exception) -> str:
     if not isinstance(error, errors.Unavailable):
         return str(error)
-    # Its own message may name hosts and files.
+    # The error's own message is not shown, since it may name hosts and files.
     if error.may_have_committed:
         return "the change may have been saved: look before you repeat it"
     return "the database cannot be used just now: try again in a moment"

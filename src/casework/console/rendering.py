@@ -63,7 +63,7 @@ def link(request: Request, path: str, id: str = "", /, **query: Any) -> str:
 
 def render(request: Request, template: str, status: int = 200, /, **facts: Any) -> Response:
     html = _templates.get_template(template).render(
-        url=partial(link, request), edition=_edition(), **facts
+        url=partial(link, request), edition=_stylesheet_hash(), **facts
     )
     return HTMLResponse(html.encode(errors="backslashreplace"), status, _HEADERS)
 
@@ -95,6 +95,6 @@ def _read(name: str) -> bytes:
 
 
 @cache
-def _edition() -> str:
+def _stylesheet_hash() -> str:
     """Part of the stylesheet's address, so that no browser keeps the one from before an upgrade."""
     return hashlib.sha256(_read("console.css")).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""What every page does first: who is asking, and whether they may do what their form says."""
+"""What all pages share: the logged-in request, and checking and performing a form's action."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Visit:
     form: dict[str, str] = field(default_factory=dict)
     #: Why the form was refused. Its page is shown again, with what the person had typed.
     refusal: CaseworkError | None = None
-    #: Every page says so while the store is a copy.
+    #: Set while the store is marked as a copy, which every page shows in a banner.
     copy: CopyStatus | None = None
 
     @property
@@ -64,8 +64,8 @@ class Visit:
         if not self.may(scope):
             raise HTTPException(403, f"your token lacks the {scope} scope, so nothing was done")
 
-    def asked(self, name: str) -> str | None:
-        """A parameter of the address. A blank one counts as absent."""
+    def query(self, name: str) -> str | None:
+        """A query parameter. A blank one counts as absent."""
         given = self.request.query_params.get(name, "")
         return given if given.strip() else None
 
@@ -73,7 +73,7 @@ class Visit:
         return self.form.get(name, "").strip() or None
 
     def about(self, name: str) -> str:
-        """What the form acts on. It comes percent-encoded, as a browser would alter line ends."""
+        """A hidden field: what the form acts on. It is percent-encoded, to keep its line ends."""
         return dict(parse_qsl(self.form.get("about", ""))).get(name, "")
 
     def link(self, path: str, id: str = "", /, **query: Any) -> str:

@@ -1,4 +1,4 @@
-"""What a route returns, as a response."""
+"""Turns what a route returns into a response."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_args, get_origin
@@ -30,7 +30,7 @@ class Paged(Items[T]):
 
 @dataclass(frozen=True)
 class Changed:
-    """False if it was so already."""
+    """`changed` is false if the request had nothing left to do."""
 
     changed: bool
 
@@ -52,7 +52,7 @@ class Presenter:
 
     @property
     def model(self) -> Any:
-        """For the description. Pydantic cannot see what a `Page` holds."""
+        """The type for OpenAPI. Pydantic cannot see what a `Page` holds."""
         origin, inner = get_origin(self.gives), get_args(self.gives)
         if origin is Page:
             return Paged[inner[0]]  # type: ignore[valid-type]
@@ -65,14 +65,14 @@ class Presenter:
         answer = value if isinstance(value, Answer) else Answer(value, self.status)
         return Saved(answer.status, "" if answer.value is None else to_json(answer.value))
 
-    def quotes(self, call: Caller, value: Any) -> list[Quote]:
+    def quotes(self, caller: Caller, value: Any) -> list[Quote]:
         if isinstance(value, Answer) and value.about:
-            return [*call.quotes, value.about]
+            return [*caller.quotes, value.about]
         if self.about is None:
-            return call.quotes
-        # The two differ for a run that has restarted.
-        things = {call.request.path_params.get("id"), getattr(value, "id", None)}
-        return [*call.quotes, *((self.about, each) for each in things if isinstance(each, str))]
+            return caller.quotes
+        # The path's id and the answer's differ for a run that has restarted.
+        things = {caller.request.path_params.get("id"), getattr(value, "id", None)}
+        return [*caller.quotes, *((self.about, each) for each in things if isinstance(each, str))]
 
     @staticmethod
     def respond(saved: Saved, headers: dict[str, str] | None = None) -> Response:

@@ -8,9 +8,9 @@ from fastapi import FastAPI
 from casework import console
 from casework.app import App
 from casework.http import problems
-from casework.http.health import Health
 from casework.http.limits import Limits
 from casework.http.routes import ALL
+from casework.http.routes.server import Health
 from casework.inbox import documents
 
 

@@ -37,14 +37,15 @@ class Answer(Generic[T]):
 class Caller:
     """`app` acts for the token's tenant, and under the request's Idempotency-Key if it has one.
 
-    A key's response is made inside the write, from what the library's write returned. A route
-    that answers with anything else says so by awaiting the library through `shaped` or `reread`.
+    A keyed request's response is saved in the transaction of its write, and is by default what
+    that write returned. A route with another response awaits the write through `shaped` or
+    `reread`, so that the response can be made inside that transaction.
     """
 
     app: App
     token: Token
     request: Request
-    #: Besides what the path names: whose content the next write's request or response holds.
+    #: Erasing any of these, or what the path names, also erases the saved response.
     quotes: list[Quote] = field(default_factory=list)
     #: Whether the response is being saved.
     saving: bool = False
@@ -71,7 +72,7 @@ class Caller:
     async def reread(
         self, change: Awaitable[Any], read: Callable[[Transaction, Scope, Any], Shown]
     ) -> Shown:
-        """For an answer that needs another look at the store."""
+        """Like `shaped`, for a response that has to read from the store."""
         scope, seen = self.app._session.scope(), list[Shown]()
 
         def in_commit(tx: Transaction, result: Any) -> Shown:
@@ -108,4 +109,4 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-Calling = Annotated[Caller, Depends(_caller)]
+Authenticated = Annotated[Caller, Depends(_caller)]

@@ -54,7 +54,7 @@ def key_of(request: Request) -> str | None:
 
 
 async def _digest(request: Request, *, opaque: bool) -> str:
-    """Of the route and not the URL, so that servers under other prefixes agree."""
+    """Covers the route and not the URL, so that servers under other prefixes agree."""
     body = await request.body()
     meaning = hashlib.sha256(body).hexdigest()
     if not opaque:
@@ -73,25 +73,25 @@ async def _digest(request: Request, *, opaque: bool) -> str:
 
 
 async def answer(
-    call: Caller, key: str, route: Callable[[], Awaitable[Any]], presenter: Presenter
+    caller: Caller, key: str, route: Callable[[], Awaitable[Any]], presenter: Presenter
 ) -> Response:
-    session, returned, answered = call.app._session, list[Any](), False
+    session, returned, answered = caller.app._session, list[Any](), False
     attempt = Attempt(
-        Key(call.token.tenant, _scope_of(call.by), key),
-        await _digest(call.request, opaque=presenter.opaque_body),
+        Key(caller.token.tenant, _scope_of(caller.by), key),
+        await _digest(caller.request, opaque=presenter.opaque_body),
         session.clock() + _KEEP_FOR,
     )
 
     def progress(value: Any) -> Progress:
-        return Progress(presenter.saved(value).dump(), presenter.quotes(call, value))
+        return Progress(presenter.saved(value).dump(), presenter.quotes(caller, value))
 
     def reading(tx: Transaction, result: Any) -> Progress:
         nonlocal answered
-        answered = presenter.is_answer(value := call.in_commit(tx, result))
-        return progress(value) if answered else Progress(None, call.quotes)
+        answered = presenter.is_answer(value := caller.in_commit(tx, result))
+        return progress(value) if answered else Progress(None, caller.quotes)
 
     async def work(guarded: AppSession) -> Progress | None:
-        call.app, call.saving = _writing_to(call.app, guarded.database), True
+        caller.app, caller.saving = _writing_to(caller.app, guarded.database), True
         returned.append(value := await route())
         final = value.final if isinstance(value, Answer) else True
         return progress(value) if final and not answered else None

@@ -1,8 +1,8 @@
 """What every route has in common: its token and scope, strict JSON, and the Idempotency-Key.
 
 @routes.post("/tasks/{id}/claim", DECIDE)
-async def claim(call: Calling, id: str) -> Task:
-    return await call.app.tasks.claim(id, call.actor)
+async def claim(caller: Authenticated, id: str) -> Task:
+    return await caller.app.tasks.claim(id, caller.actor)
 """
 
 import inspect
@@ -110,14 +110,14 @@ class Routes:
         responses: dict[int | str, dict[str, Any]] | None = None,
         **options: Any,
     ) -> Callable[[Endpoint], Endpoint]:
-        """A route needs a token if it takes `call`. With no `needs`, it checks for start itself.
+        """A route needs a token if it takes `caller`. With no `needs`, it checks the scope.
 
-        Its `operationId` is the library's name for it: the tag and the function's, unless `named`.
+        Its `operationId` is the tag and the function's name, as in the library, unless `named`.
         """
 
         def register(endpoint: Endpoint) -> Endpoint:
             signature = inspect.signature(endpoint)
-            guarded, gives = "call" in signature.parameters, signature.return_annotation
+            guarded, gives = "caller" in signature.parameters, signature.return_annotation
             security = [{"token": [str(needs or START)]}] if guarded else []
             description: dict[str, Any] = {"security": security}
             handler: Callable[..., Any] = endpoint
@@ -153,9 +153,9 @@ def _answering(
 
     @wraps(endpoint)
     async def answer(**arguments: Any) -> Response:
-        call = arguments.get("call")
-        if call and keyed in call.token.scopes and (key := idempotency.key_of(call.request)):
-            return await idempotency.answer(call, key, lambda: endpoint(**arguments), presenter)
+        caller = arguments.get("caller")
+        if caller and keyed in caller.token.scopes and (key := idempotency.key_of(caller.request)):
+            return await idempotency.answer(caller, key, lambda: endpoint(**arguments), presenter)
         return presenter.respond(presenter.saved(await endpoint(**arguments)))
 
     return answer

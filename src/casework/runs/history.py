@@ -1,5 +1,6 @@
 """A run's calls and its operators' actions, read from its records without any user code."""
 
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -13,32 +14,14 @@ from casework.journal.calls import AttemptState, CallState, CallStatus
 from casework.journal.entries import CallKind, Cause, Entry, Gate, Kind, Seen
 from casework.journal.rows import RunRow
 from casework.runs import outputs, repair
+from casework.runs.actions import Action
 from casework.runs.records import Attempt, Call, Grounds, Intervention
 
 #: The name of the call that `ctx.record` makes.
 RECORD = "record"
 
-_ACTIONS = {
-    Kind.PAUSED: "pause",
-    Kind.RESUMED: "resume",
-    Kind.CANCEL_REQUESTED: "cancel",
-    Kind.REPAIRED: "repair",
-    Kind.RETRIED: "retry",
-    Kind.LIMITED: "raise_limit",
-    Kind.GRANTED: "grant",
-    Kind.REVOKED: "revoke",
-    Kind.MOVED: "move",
-    Kind.DETACHED: "detach",
-    Kind.COPIED: "copy",
-    Kind.TRUSTED: "clear_copy",
-    Kind.NOTED: "edit",
-}
-_DETAILS = {
-    Kind.LIMITED: "{limit} from {old} to {new}",
-    Kind.GRANTED: "grant {grant}, for {effect}",
-    Kind.REVOKED: "grant {grant}",
-    Kind.MOVED: "from version {old} to {new}",
-}
+# What shows among the interventions, besides the actions of `app.runs`.
+_OTHER_ACTIONS = {Kind.COPIED: "copy", Kind.NOTED: "edit"}
 _CAUSES = {
     Cause.CRASH: "its worker died or lost its lease",
     Cause.STOPPED: "its worker shut down",
@@ -78,22 +61,24 @@ def decisions(tx: Transaction, row: RunRow) -> list[Grounds]:
     return found
 
 
-def _detail(entry: Entry) -> str | None:
+def _detail(entry: Entry, template: str | None) -> str | None:
     facts = entry.facts
     if facts.get("limit") == "deadline":
         facts = {**facts, "old": describe(facts["old"]), "new": describe(facts["new"])}
-    return _DETAILS[entry.kind].format(**facts) if entry.kind in _DETAILS else None
+    return template and template.format(**facts)
 
 
-def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
+def interventions(tx: Transaction, row: RunRow, actions: Sequence[Action]) -> list[Intervention]:
+    names = {**_OTHER_ACTIONS, **{each.record: each.name for each in actions if each.record}}
+    details = {each.record: each.detail for each in actions}
     _, records = ledger.load(tx, row, payloads=True)
     found = []
     for entry in records:
-        if entry.kind in _ACTIONS:
+        if entry.kind in names:
             body = codec.parse(entry.body, f"run {row.id}") if entry.body else {}
             found.append(
                 Intervention(
-                    action=_ACTIONS[entry.kind],
+                    action=names[entry.kind],
                     at=to_datetime(entry.at),
                     by=entry.facts["by"],
                     reason=body.get("reason"),
@@ -101,7 +86,7 @@ def interventions(tx: Transaction, row: RunRow) -> list[Intervention]:
                     verdict=entry.facts.get("verdict"),
                     force=entry.facts.get("force", False),
                     rejected=body.get("rejected"),
-                    detail=_detail(entry),
+                    detail=_detail(entry, details.get(entry.kind)),
                     attempt=entry.facts.get("on_attempt"),
                 )
             )

@@ -17,7 +17,7 @@ from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
 from casework.runs import grants, history, limits, listing, outputs, results, versions
 from casework.runs.limits import Limits
-from casework.runs.records import Call, Chunk, Grant, Grounds, Intervention, Link, Run, VersionInUse
+from casework.runs.records import Call, Chunk, Grant, Grounds, Link, Run, VersionInUse
 from casework.runs.results import Results
 from casework.session import AppSession
 
@@ -175,20 +175,6 @@ class Looking:
             NotFound: There is no such run.
         """
         return await self._read(id, history.calls)
-
-    async def interventions(self, id: str) -> builtins.list[Intervention]:
-        """Reads what operators have done to a run.
-
-        Args:
-            id: The run's id.
-
-        Returns:
-            Who paused, resumed, cancelled or repaired it, when and why.
-
-        Raises:
-            NotFound: There is no such run.
-        """
-        return await self._read(id, history.interventions)
 
     async def verify(self, id: str) -> str:
         """Checks that nothing in a run's journal was changed, removed or added.

@@ -1,35 +1,54 @@
-"""What an operator does to runs through `app.runs`."""
+"""An operator's actions on a run, as methods of `app.runs`. `actions.py` explains the marks."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from casework import codec
 from casework.clock import Duration, check_when
 from casework.db import Transaction
 from casework.errors import Invalid, WrongRole
 from casework.journal import rows
-from casework.journal.entries import Verdict
-from casework.journal.rows import RunRow
+from casework.journal.entries import Kind, Verdict
+from casework.journal.rows import FINAL, RunRow, RunStatus
 from casework.names import check_choice, check_count, check_name, check_optional_name
 from casework.runs import (
     control,
     copies,
     exclusives,
     grants,
+    history,
     limits,
     listing,
     repair,
     retrying,
     versions,
 )
+from casework.runs.actions import Button, Hint, LimitValue, action, declared_by
 from casework.runs.orders import Account, Order
-from casework.runs.records import Grant, Run
+from casework.runs.records import Grant, Intervention, Run
 from casework.runs.service import Looking
 from casework.session import Scope
 from casework.tasks.records import Actor
 from casework.tasks.service import check_actor
+
+#: For the actions that give a verdict.
+VERDICT_HINTS: dict[str, Any] = {
+    "verdict": Hint(Literal["succeeded", "failed", "retry", "cancel"]),
+    "reason": Hint(required=True),
+}
+
+
+def _is_resumable(run: Run, in_doubt: bool) -> bool:
+    stranded = run.status is RunStatus.NEEDS_REPAIR and not in_doubt
+    return run.status is RunStatus.PAUSED or bool(run.flag) or stranded
+
+
+def _cancel_notice(run: Run) -> str:
+    if run.status is RunStatus.CANCELLED:
+        return "Cancelled."
+    return "Cancelling. It ends once its effects are settled and it has cleaned up."
 
 
 class Runs(Looking):
@@ -38,8 +57,31 @@ class Runs(Looking):
     Steering a run that has restarted steers its latest successor.
     """
 
+    async def interventions(self, id: str) -> list[Intervention]:
+        """Reads what operators have done to a run.
+
+        Args:
+            id: The run's id.
+
+        Returns:
+            Who paused, resumed, cancelled or repaired it, when and why.
+
+        Raises:
+            NotFound: There is no such run.
+        """
+        return await self._read(id, lambda tx, row: history.interventions(tx, row, ACTIONS))
+
+    @action(
+        Kind.PAUSED,
+        button=Button(
+            shown=lambda run, _: run.status not in (*FINAL, RunStatus.PAUSED),
+            notice=lambda _: "Paused. It starts nothing new until it is resumed.",
+        ),
+    )
     async def pause(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Starts no new attempt. Results and events still land, and are used on resuming.
+        """Starts no new attempt in a run.
+
+        Results and events still land, and are used when it is resumed.
 
         Args:
             id: The run's id.
@@ -55,8 +97,11 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, control.pause)
 
+    @action(Kind.RESUMED, button=Button(shown=_is_resumable, notice=lambda _: "Resumed."))
     async def resume(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Lifts a pause, replays a run whose code has been put right, or acknowledges a flag.
+        """Lets a run go on.
+
+        This lifts a pause, replays a run whose code has been put right, or acknowledges a flag.
 
         Args:
             id: The run's id.
@@ -72,12 +117,17 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, control.resume)
 
+    @action(
+        Kind.CANCEL_REQUESTED,
+        button=Button(shown=lambda run, _: run.status not in FINAL, notice=_cancel_notice),
+    )
     async def cancel(
         self, id: str, *, by: str | None = None, reason: str | None = None, force: bool = False
     ) -> Run:
-        """Cancels the run and its descendants. An effect in flight is never interrupted.
+        """Cancels a run and its descendants.
 
-        The workflow gets `CancelledError` once, and may make further calls to compensate.
+        This cannot be undone. An effect in flight is never interrupted. The workflow gets
+        `CancelledError` once, and may make further calls to compensate.
 
         Args:
             id: The run's id.
@@ -96,6 +146,12 @@ class Runs(Looking):
             id, by, reason, lambda tx, row, order: control.cancel(tx, row, order, force=bool(force))
         )
 
+    @action(
+        Kind.REPAIRED,
+        button=Button(shown=lambda _, in_doubt: in_doubt, notice=lambda _: "Repaired."),
+        doubt=Hint(metavar="ID"),
+        **VERDICT_HINTS,
+    )
     async def repair(
         self,
         id: str,
@@ -108,15 +164,18 @@ class Runs(Looking):
         attempt: int | None = None,
         doubt: str | None = None,
     ) -> Run:
-        """Gives a verdict on the attempt of a call that is in doubt.
+        """Settles a call in doubt.
 
-        Repeating it changes nothing, and is refused once the call is in doubt again.
+        Name the `call`, its last `attempt` and its `doubt` as the run's history showed them, and
+        it is refused once the call has gone on to another doubt. Repeating it changes nothing.
 
         Args:
             id: The run.
-            verdict: `"succeeded"`, `"failed"`, `"retry"` or `"cancel"`.
+            verdict: `"succeeded"`: it happened, and the workflow gets the result. `"failed"`: it
+                did not, and the workflow gets `CallFailed`. `"retry"`: it did not, and is tried
+                again. `"cancel"`: the call is abandoned, and the run is cancelled.
             by: Who gives it.
-            reason: How you know. It is required.
+            reason: How you know. It must be given.
             result: For `"succeeded"`, what the call would have returned.
             call: The call's id. It is needed if several are in doubt.
             attempt: The number of the call's last attempt when you looked. It is needed if the
@@ -153,8 +212,18 @@ class Runs(Looking):
 
         return await self._steer(id, by, reason, work)
 
+    @action(
+        Kind.RETRIED,
+        button=Button(
+            shown=lambda run, _: run.status is RunStatus.FAILED and not run.erased,
+            notice=lambda _: "Retrying from where it failed.",
+            primary=True,
+        ),
+    )
     async def retry(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Lets a failed run go on from where it failed. Finished calls are not made again.
+        """Lets a failed run go on from where it failed.
+
+        Finished calls are not made again. It is refused once the run has compensated.
 
         Args:
             id: The run's id.
@@ -172,6 +241,7 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, retrying.retry, takes_name=True)
 
+    @action(Kind.DETACHED)
     async def detach(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
         """Frees the exclusive name of a run that needs repair.
 
@@ -189,6 +259,7 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, control.detach)
 
+    @action(Kind.MOVED, detail="from version {old} to {new}", version=Hint(none_flag="unversioned"))
     async def move(
         self,
         id: str,
@@ -197,11 +268,14 @@ class Runs(Looking):
         by: str | None = None,
         reason: str | None = None,
     ) -> Run:
-        """Hands the run to another version of its workflow, which must be able to replay it.
+        """Hands a run to another version of its workflow.
+
+        That version must be able to replay it. No worker may be at work on the run, and none of
+        its effects or operations may be unsettled.
 
         Args:
             id: The run's id.
-            version: That version, or `None` for the unversioned one.
+            version: That version, or `None` for the workflow that has no version.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
 
@@ -215,6 +289,17 @@ class Runs(Looking):
         work = partial(versions.move, version=versions.check_version(version))
         return await self._steer(id, by, reason, work)
 
+    @action(
+        Kind.LIMITED,
+        detail="{limit} from {old} to {new}",
+        button=Button(
+            shown=lambda run, _: run.status is RunStatus.PAUSED,
+            notice=lambda _: "The limit is raised.",
+        ),
+        name=Hint(metavar="LIMIT"),
+        old=Hint(LimitValue),
+        new=Hint(LimitValue),
+    )
     async def raise_limit(
         self,
         id: str,
@@ -225,11 +310,14 @@ class Runs(Looking):
         by: str | None = None,
         reason: str | None = None,
     ) -> Run:
-        """Raises one of the run's limits, and ends the pause that it caused.
+        """Raises one of a run's limits.
+
+        This ends the pause that the limit caused.
 
         Args:
             id: The run's id.
-            name: The name of a field of `Limits`, such as `"spend"`.
+            name: Which limit: `deadline`, `attempts`, `concurrency`, `depth`, `descendants`,
+                `spend`, `ceiling`, `tree_attempts` or `tree_spend`.
             old: Its value as you read it, so that two operators cannot both add to it.
             new: The higher value.
             by: Who does it, for the record. Defaults to the system user.
@@ -248,8 +336,11 @@ class Runs(Looking):
         work = partial(limits.raise_limit, name=name, old=old, new=new)
         return await self._steer(id, by, reason, work)
 
+    @action(Kind.TRUSTED)
     async def clear_copy(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
-        """Vouches that a restored run went no further elsewhere, so its effects are in no doubt.
+        """Vouches that a restored run went no further elsewhere.
+
+        Its new effects then no longer start in doubt. It stays paused until it is resumed.
 
         Args:
             id: The run's id.
@@ -264,6 +355,14 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, copies.clear)
 
+    @action(
+        Kind.GRANTED,
+        detail="grant {grant}, for {effect}",
+        scope="decide",
+        path="grants",
+        effect=Hint(str),
+        uses=Hint(none_flag="unlimited"),
+    )
     async def grant(
         self,
         id: str,
@@ -275,15 +374,17 @@ class Runs(Looking):
         arguments: Mapping[str, Any] | None = None,
         reason: str | None = None,
     ) -> Grant:
-        """Approves the run's next calls of an effect in advance.
+        """Approves a run's next calls of an effect in advance.
+
+        A call that already waits in a task is not covered: decide that task.
 
         Args:
             id: The run's id.
-            effect: The effect or its name.
+            effect: The effect's name. The library also takes the function.
             actor: Who approves.
             uses: How many calls it covers, or `None` for any number.
-            expires_at: When it ends, as an instant or a duration from now.
-            arguments: It covers only calls that have these values.
+            expires_at: When it ends. By default it never does.
+            arguments: It covers only calls that have these arguments, by name.
             reason: Why, for the record.
 
         Returns:
@@ -318,14 +419,17 @@ class Runs(Looking):
             )
         )
 
+    @action(Kind.REVOKED, detail="grant {grant}", scope="decide", path="grants/{grant}/revoke")
     async def revoke(
         self, id: str, grant: int, *, by: str | None = None, reason: str | None = None
     ) -> Run:
-        """Ends a grant. Calls that have used it already go on.
+        """Ends a grant.
+
+        Calls that have used it already go on.
 
         Args:
             id: The run's id.
-            grant: The grant's `id`.
+            grant: The grant's number.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
 
@@ -360,3 +464,6 @@ class Runs(Looking):
             return listing.get(tx, scope, row.id)
 
         return await self._session.change(steer)
+
+
+ACTIONS = declared_by(Runs)

@@ -1,31 +1,23 @@
 """Listing cases, and one case's timeline and deadlines."""
 
-import asyncio
-from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from casework.cases.deadlines.records import Deadline, DeadlineState
 from casework.cases.records import Case, CaseStatus
 from casework.console import outlines
 from casework.console.pages.deadlines import ACKNOWLEDGE
 from casework.console.visits import PAGE_SIZE, Visit, page
-from casework.errors import Corrupt, Invalid
-from casework.journal.calls import CallStatus
-from casework.journal.entries import CallKind
-from casework.journal.rows import FINAL
+from casework.errors import Invalid
 from casework.paging import Page
+from casework.runs import case_timeline
+from casework.runs.case_timeline import Moment
 from casework.runs.records import Run
 from casework.tasks.records import Task
 
-_MOST_RUNS = 20
-_MOST_ROWS = 200
-_TOLD = {CallKind.WAIT: "arrived", CallKind.EFFECT: "done", CallKind.OPERATION: "done"}
 
-
-class Moment(NamedTuple):
+class Line(NamedTuple):
     at: datetime
     what: str
     status: str = ""
@@ -34,11 +26,11 @@ class Moment(NamedTuple):
 
 
 async def _list(visit: Visit) -> Response:
-    cases, key, status = visit.app.cases, (visit.asked("key") or "").strip(), visit.asked("status")
+    cases, key, status = visit.app.cases, (visit.query("key") or "").strip(), visit.query("status")
     found: Page[Case] = Page(())
     namespace, equals, value = (part.strip() for part in key.partition("="))
     if not key:
-        found = await cases.list(status=status, limit=PAGE_SIZE, after=visit.asked("after"))
+        found = await cases.list(status=status, limit=PAGE_SIZE, after=visit.query("after"))
     elif not (namespace and equals and value):
         visit.refusal = Invalid("write a key as name=value, such as invoice=INV-7")
     elif case := await cases.find({namespace: value}):
@@ -47,73 +39,54 @@ async def _list(visit: Visit) -> Response:
 
 
 async def _show(visit: Visit) -> Response:
-    app = visit.app
-    case = await app.cases.get(visit.id)
-    runs, deadlines, tasks, logged = await asyncio.gather(
-        app.runs.list(case=case.id, limit=_MOST_RUNS),
-        app.deadlines.list(case.id, limit=_MOST_ROWS, after=visit.asked("after")),
-        app.tasks.list(case=case.id, limit=_MOST_ROWS),
-        app.cases.history(case.id, limit=_MOST_ROWS),
+    case = await visit.app.cases.get(visit.id)
+    found = await case_timeline.of_case(
+        visit.app, case, abridge=True, deadlines_after=visit.query("after")
     )
-    moments = [Moment(case.opened_at, "Case opened")]
-    moments += (Moment(event.at, event.activity, detail=_by(event.actor)) for event in logged)
-    for of_run in await asyncio.gather(*(_run(visit, run) for run in reversed(runs))):
-        moments += of_run
-    moments += (moment for task in tasks for moment in _task(visit, task))
-    moments += (moment for deadline in deadlines for moment in _deadline(deadline))
     return visit.show(
         "case.html",
         case=case,
-        runs=runs,
-        deadlines=deadlines,
-        moments=sorted(moments, key=lambda moment: (moment.at, moment.status in FINAL)),
-        abridged=any(each.next for each in (runs, deadlines, tasks, logged)),
+        runs=found.runs,
+        deadlines=found.deadlines,
+        moments=[line for moment in found.moments if (line := _line(visit, moment))],
+        abridged=found.abridged,
     )
 
 
-def _by(name: str | None) -> str | None:
-    return name and f"by {name}"
-
-
-async def _run(visit: Visit, run: Run) -> list[Moment]:
-    address = visit.link("/runs/", run.id)
-    moments = [Moment(run.created_at, f"{run.workflow} started", "", _by(run.started_by), address)]
-    try:
-        calls = await visit.app.runs.history(run.id)
-    except Corrupt as damage:
-        return [*moments, Moment(run.updated_at, str(damage), "failed", None, address)]
-    for call in calls:
-        if call.status is CallStatus.SUCCEEDED and call.ended_at and call.kind in _TOLD:
-            detail = None if call.result is None else outlines.gist(call.result)
-            what = f"{call.name} {_TOLD[call.kind]}"
-            moments.append(Moment(call.ended_at, what, "", detail, address))
-    if run.status in FINAL:
-        what = f"{run.workflow} {run.status}"
-        moments.append(Moment(run.updated_at, what, run.status, run.reason, address))
-    return moments[:1] + moments[1:][-_MOST_ROWS:]
-
-
-def _task(visit: Visit, task: Task) -> Iterator[Moment]:
-    address = visit.link("/tasks/", task.id)
-    yield Moment(task.opened_at, f"Asked: {task.summary}", "waiting", None, address)
-    if (decision := task.decision) is not None:
-        verdict = "approved" if decision.approved else "denied"
-        what = f"{verdict.capitalize()} {_by(decision.by) or 'on expiry'}: {task.summary}"
-        yield Moment(decision.at, what, verdict, decision.reason, address)
-
-
-def _deadline(deadline: Deadline) -> Iterator[Moment]:
-    name, state = f"Deadline “{deadline.name}”", deadline.state
-    if state is DeadlineState.BREACHED:
-        yield Moment(deadline.due, f"{name} breached", state)
-    elif deadline.ended_at:
-        yield Moment(deadline.ended_at, f"{name} {state}", state)
-    else:
-        if state is DeadlineState.WARNED and deadline.warn_at:
-            yield Moment(deadline.warn_at, f"{name} warned", state)
-        yield Moment(deadline.due, f"{name} is due")
-    if account := deadline.acknowledgement:
-        yield Moment(account.at, f"{name} acknowledged by {account.by}", "", account.note)
+def _line(visit: Visit, moment: Moment) -> Line | None:
+    """`None` for what the page leaves out, such as who claimed a task."""
+    at, name, verb, of, note = moment.at, moment.name, moment.verb, moment.of, moment.note
+    by = moment.by and f"by {moment.by}"
+    path = {Run: "/runs/", Task: "/tasks/"}.get(type(of))
+    address = path and visit.link(path, of.id)
+    match moment.kind, verb:
+        case "case", _:
+            return Line(at, "Case opened")
+        case "event", "logged":
+            return Line(at, name, "", by)
+        case "run", "started":
+            return Line(at, f"{name} started", "", by, address)
+        case "run", "unreadable":
+            return Line(at, name, "failed", None, address)
+        case "run", "ended":
+            return Line(at, f"{name} {of.status}", of.status, note, address)
+        case _, "received" | "done":
+            detail = None if moment.value is None else outlines.gist(moment.value)
+            return Line(
+                at, f"{name} {'done' if verb == 'done' else 'arrived'}", "", detail, address
+            )
+        case "task", "asked":
+            return Line(at, f"Asked: {name}", "waiting", None, address)
+        case "task", "approved" | "denied" | "expired" if (
+            of.decision is not None and at >= of.decision.at
+        ):
+            if verb == "expired":
+                verb = "approved" if of.decision.approved else "denied"
+            return Line(at, f"{verb.capitalize()} {by or 'on expiry'}: {name}", verb, note, address)
+        case "deadline", _:
+            status = "" if verb in ("is due", "acknowledged") else verb
+            return Line(at, f"Deadline “{name}” {verb} {by or ''}".rstrip(), status, note)
+    return None
 
 
 routes = [page("/cases", _list), page("/cases/{id:path}", _show, acknowledge=ACKNOWLEDGE)]

@@ -21,9 +21,9 @@ async def cases_of(visit: Visit, deadlines: Iterable[Deadline]) -> dict[str, Cas
 
 
 async def _show(visit: Visit) -> Response:
-    view = check_choice(visit.asked("view") or "breached", _VIEWS, "the view")
+    view = check_choice(visit.query("view") or "breached", _VIEWS, "the view")
     listing = visit.app.deadlines.breached if view == "breached" else visit.app.deadlines.due
-    deadlines = await listing(limit=_PAGE_SIZE, after=visit.asked("after"))
+    deadlines = await listing(limit=_PAGE_SIZE, after=visit.query("after"))
     cases = await cases_of(visit, deadlines)
     return visit.show("deadlines.html", deadlines=deadlines, cases=cases, view=view, views=_VIEWS)
 

@@ -14,7 +14,7 @@ _OUTCOMES = {
 
 
 async def _show(visit: Visit) -> Response:
-    letters = await visit.app.events.dead(limit=PAGE_SIZE, after=visit.asked("after"))
+    letters = await visit.app.events.dead(limit=PAGE_SIZE, after=visit.query("after"))
     return visit.show("dead_letters.html", letters=letters)
 
 

@@ -27,21 +27,21 @@ class Drawn:
 
 
 async def _show(visit: Visit) -> Response:
-    name = visit.asked("name")
+    name = visit.query("name")
     try:
         graphs = visit.app.graphs
     except Invalid as no_extra:
         return visit.show("graphs.html", graphs=(), missing=str(no_extra))
     if name is None:
-        listed = await graphs.list(limit=PAGE_SIZE, after=visit.asked("after"))
+        listed = await graphs.list(limit=PAGE_SIZE, after=visit.query("after"))
         return visit.show("graphs.html", graphs=listed, missing=None)
-    revision = await graphs.revision(name, whole_number(visit.asked("revision"), "the revision"))
+    revision = await graphs.revision(name, whole_number(visit.query("revision"), "the revision"))
     return visit.show(
         "graph.html",
         named=await graphs.get(name),
         revision=revision,
         graph=_drawn(await graphs.diagram(name, revision=revision.number)),
-        revisions=await graphs.revisions(name, limit=_RECENT, after=visit.asked("after")),
+        revisions=await graphs.revisions(name, limit=_RECENT, after=visit.query("after")),
         runs=await visit.app.runs.list(workflow=name, limit=_RECENT),
     )
 

@@ -22,14 +22,14 @@ _RECENT = 10
 
 
 async def _subject(visit: Visit) -> Response:
-    app, subject = visit.app, visit.asked("subject")
+    app, subject = visit.app, visit.query("subject")
     if subject is None:
         holds = await app.erasures.holds(limit=_RECENT)
-        receipts = await app.erasures.list(limit=_RECENT, after=visit.asked("after"))
+        receipts = await app.erasures.list(limit=_RECENT, after=visit.query("after"))
         return visit.show("memory_start.html", holds=holds, receipts=receipts)
-    query = visit.asked("query")
+    query = visit.query("query")
     memories = await app.memory.recall(subject, query=query, limit=_MOST_MEMORIES + 1)
-    if not memories and subject != subject.strip():  # as it was pasted
+    if not memories and subject != subject.strip():  # pasting often adds spaces
         subject = subject.strip()
         memories = await app.memory.recall(subject, query=query, limit=_MOST_MEMORIES + 1)
     links = [(source, (each.id, each.version)) for each in memories for source in each.derived_from]
@@ -45,8 +45,8 @@ async def _subject(visit: Visit) -> Response:
 
 
 async def _memory(visit: Visit) -> Response:
-    memories, memory_id = visit.app.memory, visit.asked("id") or ""
-    number = whole_number(visit.asked("version"), "the version")
+    memories, memory_id = visit.app.memory, visit.query("id") or ""
+    number = whole_number(visit.query("version"), "the version")
     current = await memories.get(memory_id)
     memory = current if number is None else await memories.get(memory_id, version=number)
     links = [

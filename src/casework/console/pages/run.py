@@ -1,5 +1,6 @@
 """One run: its calls to scale, and what an operator can do to it."""
 
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -13,7 +14,10 @@ from casework.errors import Corrupt, Invalid, RunFailed, TimedOut
 from casework.journal.calls import CallStatus
 from casework.journal.rows import FINAL, RunStatus
 from casework.names import check_choice
+from casework.runs import actions
+from casework.runs.actions import Button, LimitValue, Parameter
 from casework.runs.records import Call, Run
+from casework.runs.steering import ACTIONS
 
 _CALLS_A_PAGE = 100
 _RELATED = 10
@@ -34,9 +38,11 @@ async def _show(visit: Visit) -> Response:
             **await _ending(visit, run),
         }
     except Corrupt as damage:  # its row is whole, so it can still be seen and cancelled
-        return visit.show("run.html", run=run, live=live, damage=str(damage), limits={})
-    skipped = whole_number(visit.asked("after"), "after") or 0
+        offered = _offered(run, in_doubt=False)
+        return visit.show("run.html", run=run, live=live, damage=str(damage), limits={}, **offered)
+    skipped = whole_number(visit.query("after"), "after") or 0
     shown = calls[skipped : skipped + _CALLS_A_PAGE]
+    doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
     goes_on = len(calls) > skipped + _CALLS_A_PAGE
     return visit.show(
         "run.html",
@@ -48,16 +54,17 @@ async def _show(visit: Visit) -> Response:
         total=len(calls),
         later=skipped + _CALLS_A_PAGE if goes_on else None,
         scales=_scales(visit, run, shown, from_start=not skipped),
-        doubted=[call for call in calls if call.status is CallStatus.IN_DOUBT],
+        doubted=doubted,
         conversation=await conversations.of(visit.app, run, shown),
         children=await runs.list(parent=run.id, limit=_RELATED),
         tasks=await visit.app.tasks.list(run=run.id, state="pending", limit=_RELATED),
         **journal,
+        **_offered(run, in_doubt=bool(doubted)),
     )
 
 
 async def _limits(visit: Visit, run: Run) -> dict[str, Any]:
-    """Those that can have paused the run."""
+    """For a paused run, the limits that may be the cause."""
     if run.status is not RunStatus.PAUSED:
         return {}
     limits = vars(await visit.app.runs.limits(run.id))
@@ -95,65 +102,51 @@ def _scales(visit: Visit, run: Run, calls: list[Call], *, from_start: bool) -> d
     )
 
 
-def _account(visit: Visit) -> dict[str, Any]:
-    return {"by": visit.name, "reason": visit.typed("reason")}
+def _offered(run: Run, *, in_doubt: bool) -> dict[str, Any]:
+    """Actions that take only a reason share one form. Each of the others has its own."""
+    shown = [each for each in ACTIONS if each.button and each.button.shown(run, in_doubt)]
+    return {
+        "buttons": [each for each in reversed(shown) if not _fields(each)],
+        "forms": {each.name: (each, _fields(each)) for each in reversed(shown) if _fields(each)},
+    }
 
 
-async def _pause(visit: Visit) -> Done:
-    await visit.app.runs.pause(visit.id, **_account(visit))
-    return Done("Paused. It starts nothing new until it is resumed.")
+def _fields(action: actions.Action) -> list[Parameter]:
+    return [each for each in action.parameters if each.name not in ("by", "actor", "reason")]
 
 
-async def _resume(visit: Visit) -> Done:
-    await visit.app.runs.resume(visit.id, **_account(visit))
-    return Done("Resumed.")
+def _argument(visit: Visit, parameter: Parameter) -> Any:
+    """Reads one argument from the form's hidden fields, or else from its visible ones."""
+    name = parameter.name
+    if name in ("by", "actor"):
+        return visit.name if name == "by" else visit.token.actor
+    if parameter.type is bool:
+        return name in visit.form
+    stated, what = visit.about(name), f"the {name}"
+    if parameter.type is LimitValue:
+        limit = check_choice(visit.about("name"), _SPENDABLE, "the limit")
+        if stated:
+            return read_json(stated, f"{what} limit")  # a Decimal may be written as 1E+3
+        read = read_number if limit.endswith("spend") else whole_number
+        return read(visit.typed(name) or "", "the limit")
+    if (text := stated or visit.typed(name)) is None:
+        if parameter.required and parameter.positional:
+            verdict = name == "verdict"
+            raise Invalid("choose what happened to the call" if verdict else f"fill in {what}")
+        return parameter.default
+    if parameter.type is int:
+        return whole_number(text, what)
+    return read_json(text, what) if parameter.type is Any else text
 
 
-async def _cancel(visit: Visit) -> Done:
-    run = await visit.app.runs.cancel(visit.id, force="force" in visit.form, **_account(visit))
-    ending = "Cancelling. It ends once its effects are settled and it has cleaned up."
-    return Done("Cancelled." if run.status is RunStatus.CANCELLED else ending)
+async def _perform(action: actions.Action, button: Button, visit: Visit) -> Done:
+    arguments = {each.name: _argument(visit, each) for each in action.parameters}
+    return Done(button.notice(await action.method(visit.app.runs, visit.id, **arguments)))
 
 
-async def _retry(visit: Visit) -> Done:
-    await visit.app.runs.retry(visit.id, **_account(visit))
-    return Done("Retrying from where it failed.")
-
-
-async def _raise_limit(visit: Visit) -> Done:
-    name = check_choice(visit.about("name"), _SPENDABLE, "the limit")
-    read = read_number if name.endswith("spend") else whole_number
-    old = read_json(visit.about("old"), "the old limit")  # as Python wrote it: 1E+3
-    new = read(visit.typed("new") or "", "the limit")
-    await visit.app.runs.raise_limit(visit.id, name, old=old, new=new, **_account(visit))
-    return Done("The limit is raised.")
-
-
-async def _repair(visit: Visit) -> Done:
-    verdict, typed = visit.typed("verdict"), visit.typed("result")
-    if verdict is None:
-        raise Invalid("choose what happened to the call")
-    await visit.app.runs.repair(
-        visit.id,
-        verdict,
-        call=whole_number(visit.about("call"), "the call"),
-        attempt=whole_number(visit.about("attempt"), "the attempt") or None,
-        doubt=visit.about("doubt") or None,
-        result=read_json(typed, "the result") if typed else None,
-        **_account(visit),
-    )
-    return Done("Repaired.")
-
-
-routes = [
-    page(
-        "/runs/{id}",
-        _show,
-        pause=Action("operate", _pause),
-        resume=Action("operate", _resume),
-        cancel=Action("operate", _cancel),
-        retry=Action("operate", _retry),
-        raise_limit=Action("operate", _raise_limit),
-        repair=Action("operate", _repair),
-    )
-]
+_ACTIONS = {
+    each.name: Action(each.scope, partial(_perform, each, each.button))
+    for each in ACTIONS
+    if each.button
+}
+routes = [page("/runs/{id}", _show, **_ACTIONS)]

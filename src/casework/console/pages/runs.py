@@ -14,10 +14,10 @@ _STATUSES = ("active", "needs_attention", "stalled", *RunStatus)
 
 
 async def _show(visit: Visit) -> Response:
-    search = (visit.asked("search") or "").strip()
-    narrowed = {name: visit.asked(name) for name in ("status", "workflow", "case", "parent")}
+    search = (visit.query("search") or "").strip()
+    narrowed = {name: visit.query(name) for name in ("status", "workflow", "case", "parent")}
     exact = None
-    if search and not (visit.asked("partly") or any(narrowed.values())):
+    if search and not (visit.query("partly") or any(narrowed.values())):
         exact = await _named(visit, search)
     if exact:
         runs = Page((exact,))
@@ -29,7 +29,7 @@ async def _show(visit: Visit) -> Response:
             parent=narrowed["parent"],
             search=search,
             limit=PAGE_SIZE,
-            after=visit.asked("after"),
+            after=visit.query("after"),
         )
     return visit.show(
         "runs.html", runs=runs, exact=exact, search=search, narrowed=narrowed, statuses=_STATUSES

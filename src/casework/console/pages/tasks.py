@@ -20,15 +20,15 @@ _VIEWS = {
 
 
 async def _queue(visit: Visit) -> Response:
-    view = check_choice(visit.asked("view") or "mine", _VIEWS, "the view")
+    view = check_choice(visit.query("view") or "mine", _VIEWS, "the view")
     wanted: dict[str, Any] = {"actor": visit.token.actor} if view == "mine" else {"state": view}
-    tasks = await visit.app.tasks.list(**wanted, limit=PAGE_SIZE, after=visit.asked("after"))
+    tasks = await visit.app.tasks.list(**wanted, limit=PAGE_SIZE, after=visit.query("after"))
     return visit.show("tasks.html", tasks=tasks, view=view, views=_VIEWS)
 
 
 async def _show(visit: Visit) -> Response:
     task = await visit.app.tasks.get(visit.id)
-    as_json, schema = bool(visit.asked("json")), task.answer_schema
+    as_json, schema = bool(visit.query("json")), task.answer_schema
     amendable = task.amendable and schema is None
     return visit.show(
         "task.html",
@@ -42,7 +42,7 @@ async def _show(visit: Visit) -> Response:
 
 
 def _obstacle(visit: Visit, task: Task) -> str | None:
-    """Saves a person from filling in a form in vain. It is the library that refuses."""
+    """Why this person cannot decide the task. Only a hint: the library enforces it."""
     if visit.name in task.exclude:
         return "excluded"
     if task.roles and set(task.roles).isdisjoint(visit.token.actor.roles):

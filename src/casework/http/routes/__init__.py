@@ -1,4 +1,4 @@
-"""The routes, one module a subject. They only call the library."""
+"""The routes, with a module or package for each subject. They only call the library."""
 
 from casework.http.routes import (
     cases,
@@ -11,14 +11,13 @@ from casework.http.routes import (
     memory,
     runs,
     server,
-    steering,
     tasks,
-    trust_tasks,
-    webhooks,
 )
+from casework.http.routes.events import webhooks
+from casework.http.routes.runs import actions
 
 _SUBJECTS = (
-    *(runs.routes, steering.routes, events.routes, webhooks.routes, trust_tasks.routes),
+    *(runs.routes, actions.routes, events.routes, webhooks.routes, inbox.trust_task_routes),
     *(tasks.routes, cases.routes, deadlines.routes, memory.routes, *erasure.ALL),
     *(graphs.routes, graphs.run_routes, feed.routes, inbox.routes, server.routes),
 )

@@ -13,7 +13,7 @@ from casework.db import Transaction
 from casework.errors import Invalid, NotFound
 from casework.http.answers import Changed, Items
 from casework.http.bodies import After, Body, Keys, Limit
-from casework.http.callers import Answer, Calling
+from casework.http.callers import Answer, Authenticated
 from casework.http.problems import HEADERS
 from casework.http.routing import OPERATE, READ, START, Routes
 from casework.paging import Page
@@ -56,7 +56,7 @@ class Attached:
     status=201,
     responses={200: {"model": Opening, "description": "The case that had one of the keys"}},
 )
-async def open_(call: Calling, body: NewCase) -> Answer[Opening]:
+async def open_(caller: Authenticated, body: NewCase) -> Answer[Opening]:
     """The case of the first key that has one, or else a new case that holds all the keys.
 
     Of a case that was there already, `state`, `keys` and `runs` are empty without the scope read.
@@ -64,81 +64,81 @@ async def open_(call: Calling, body: NewCase) -> Answer[Opening]:
 
     def read(tx: Transaction, scope: Scope, opening: Opening) -> Answer[Opening]:
         case, opened = opening.case, opening.opened
-        if not opened and READ not in call.token.scopes:  # or a guessed key would read any case
+        if not opened and READ not in caller.token.scopes:  # or a guessed key would read any case
             case = replace(case, state=None, keys=(), runs=())
-        elif not opened and call.saving:  # or an erasure could miss the response
+        elif not opened and caller.saving:  # so that an erasure waits for this commit
             store.lock(tx, scope.tenant, case.id)
             case = store.get(tx, scope.tenant, case.id)
         return Answer(Opening(case, opened), 201 if opened else 200, ("case", case.id))
 
-    return await call.reread(call.app.cases.open(**vars(body)), read)
+    return await caller.reread(caller.app.cases.open(**vars(body)), read)
 
 
 @routes.get("/cases", READ)
 async def list_(
-    call: Calling,
+    caller: Authenticated,
     status: CaseStatus | None = None,
     order: Literal["newest", "id"] = "newest",
     limit: Limit = 100,
     after: After = None,
 ) -> Page[Case]:
-    return await call.app.cases.list(status=status, order=order, limit=limit, after=after)
+    return await caller.app.cases.list(status=status, order=order, limit=limit, after=after)
 
 
 @routes.get("/cases/find", READ)
 async def find(
-    call: Calling, key: Annotated[list[str], Query(description="Such as invoice=INV-7.")]
+    caller: Authenticated, key: Annotated[list[str], Query(description="Such as invoice=INV-7.")]
 ) -> Case:
     """The case of the first key that has one. It is never a closed case."""
     if not all("=" in each for each in key):
         raise Invalid("a key must be NAMESPACE=VALUE, such as invoice=INV-7")
-    if case := await call.app.cases.find([each.partition("=")[::2] for each in key]):
+    if case := await caller.app.cases.find([each.partition("=")[::2] for each in key]):
         return case
     raise NotFound("no case has any of these keys", what="case")
 
 
 @routes.get("/cases/census", READ)
-async def census(call: Calling) -> Census:
-    return await call.app.cases.census()
+async def census(caller: Authenticated) -> Census:
+    return await caller.app.cases.census()
 
 
 @routes.get("/cases/{id}", READ)
-async def get(call: Calling, id: str) -> Case:
-    return await call.app.cases.get(id)
+async def get(caller: Authenticated, id: str) -> Case:
+    return await caller.app.cases.get(id)
 
 
 @routes.get("/cases/{id}/history", READ)
 async def history(
-    call: Calling, id: str, limit: Limit = 1000, after: After = None
+    caller: Authenticated, id: str, limit: Limit = 1000, after: After = None
 ) -> Page[LoggedEvent]:
     """The events that an imported log gave the case."""
-    return await call.app.cases.history(id, limit=limit, after=after)
+    return await caller.app.cases.history(id, limit=limit, after=after)
 
 
 @routes.put("/cases/{id}/state", OPERATE)
-async def put_state(call: Calling, id: str, body: NewState) -> Version:
+async def put_state(caller: Authenticated, id: str, body: NewState) -> Version:
     """Replaces the state if `version` is still the current one."""
-    return Version(await call.app.cases.put_state(id, body.state, version=body.version))
+    return Version(await caller.app.cases.put_state(id, body.state, version=body.version))
 
 
 @routes.post("/cases/{id}/status", OPERATE)
-async def set_status(call: Calling, id: str, body: NewStatus) -> Case:
-    return await call.app.cases.set_status(id, body.status)
+async def set_status(caller: Authenticated, id: str, body: NewStatus) -> Case:
+    return await caller.app.cases.set_status(id, body.status)
 
 
 @routes.post("/cases/{id}/close", OPERATE)
-async def close(call: Calling, id: str) -> Case:
-    return await call.app.cases.close(id)
+async def close(caller: Authenticated, id: str) -> Case:
+    return await caller.app.cases.close(id)
 
 
 @routes.put("/cases/{id}/runs/{run_id}", OPERATE)
-async def attach_run(call: Calling, id: str, run_id: str) -> Changed:
-    return Changed(await call.app.cases.attach_run(id, run_id))
+async def attach_run(caller: Authenticated, id: str, run_id: str) -> Changed:
+    return Changed(await caller.app.cases.attach_run(id, run_id))
 
 
 @routes.delete("/cases/{id}/runs/{run_id}", OPERATE)
-async def detach_run(call: Calling, id: str, run_id: str) -> Changed:
-    return Changed(await call.app.cases.detach_run(id, run_id))
+async def detach_run(caller: Authenticated, id: str, run_id: str) -> Changed:
+    return Changed(await caller.app.cases.detach_run(id, run_id))
 
 
 @routes.post(
@@ -148,19 +148,19 @@ async def detach_run(call: Calling, id: str, run_id: str) -> Changed:
     opaque_body=True,
     described={"requestBody": {"required": True, **_BINARY}},
 )
-async def attach(call: Calling, id: str) -> Attached:
+async def attach(caller: Authenticated, id: str) -> Attached:
     """Stores the body under its SHA-256."""
-    return await call.shaped(call.app.cases.attach(id, await call.request.body()), Attached)
+    return await caller.shaped(caller.app.cases.attach(id, await caller.request.body()), Attached)
 
 
 @routes.get("/cases/{id}/attachments", READ)
-async def attachments(call: Calling, id: str) -> Items[str]:
-    return Items(await call.app.cases.attachments(id))
+async def attachments(caller: Authenticated, id: str) -> Items[str]:
+    return Items(await caller.app.cases.attachments(id))
 
 
 @routes.get(
     "/cases/{id}/attachments/{digest}", READ, response_class=Response, responses={200: _BINARY}
 )
-async def attachment(call: Calling, id: str, digest: str) -> Response:
+async def attachment(caller: Authenticated, id: str, digest: str) -> Response:
     headers = {**HEADERS, "Content-Disposition": "attachment"}
-    return Response(await call.app.cases.attachment(id, digest), 200, headers, _BYTES)
+    return Response(await caller.app.cases.attachment(id, digest), 200, headers, _BYTES)

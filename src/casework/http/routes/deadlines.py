@@ -3,7 +3,7 @@
 from casework.cases.deadlines.records import Deadline
 from casework.http.answers import Changed
 from casework.http.bodies import After, Body, Limit, When
-from casework.http.callers import Calling
+from casework.http.callers import Authenticated
 from casework.http.routing import OPERATE, READ, Routes
 from casework.paging import Page
 
@@ -28,46 +28,52 @@ _NOW, _NO_NOTE = End(), Account()
 
 
 @routes.post("/cases/{id}/deadlines", OPERATE, status=201)
-async def add(call: Calling, id: str, body: NewDeadline) -> Deadline:
+async def add(caller: Authenticated, id: str, body: NewDeadline) -> Deadline:
     """The first registration of a name stands, and is returned."""
-    return await call.app.deadlines.add(id, **vars(body))
+    return await caller.app.deadlines.add(id, **vars(body))
 
 
 @routes.get("/cases/{id}/deadlines", READ)
-async def list_(call: Calling, id: str, limit: Limit = 1000, after: After = None) -> Page[Deadline]:
-    return await call.app.deadlines.list(id, limit=limit, after=after)
+async def list_(
+    caller: Authenticated, id: str, limit: Limit = 1000, after: After = None
+) -> Page[Deadline]:
+    return await caller.app.deadlines.list(id, limit=limit, after=after)
 
 
 @routes.get("/cases/{id}/deadlines/{name}", READ)
-async def get(call: Calling, id: str, name: str) -> Deadline:
-    return await call.app.deadlines.get(id, name)
+async def get(caller: Authenticated, id: str, name: str) -> Deadline:
+    return await caller.app.deadlines.get(id, name)
 
 
 @routes.post("/cases/{id}/deadlines/{name}/meet", OPERATE)
-async def meet(call: Calling, id: str, name: str, body: End = _NOW) -> Deadline:
+async def meet(caller: Authenticated, id: str, name: str, body: End = _NOW) -> Deadline:
     """Gives the deadline as met, or as breached if this comes after its due instant."""
-    return await call.app.deadlines.meet(id, name)
+    return await caller.app.deadlines.meet(id, name)
 
 
 @routes.post("/cases/{id}/deadlines/{name}/cancel", OPERATE)
-async def cancel(call: Calling, id: str, name: str, body: End = _NOW) -> Deadline:
-    return await call.app.deadlines.cancel(id, name)
+async def cancel(caller: Authenticated, id: str, name: str, body: End = _NOW) -> Deadline:
+    return await caller.app.deadlines.cancel(id, name)
 
 
 @routes.post("/cases/{id}/deadlines/{name}/acknowledge", OPERATE)
-async def acknowledge(call: Calling, id: str, name: str, body: Account = _NO_NOTE) -> Changed:
+async def acknowledge(
+    caller: Authenticated, id: str, name: str, body: Account = _NO_NOTE
+) -> Changed:
     """Accounts for a breach. The first account stands."""
-    accounting = call.app.deadlines.acknowledge(id, name, by=call.by, note=body.note)
-    return await call.shaped(accounting, Changed)
+    accounting = caller.app.deadlines.acknowledge(id, name, by=caller.by, note=body.note)
+    return await caller.shaped(accounting, Changed)
 
 
 @routes.get("/deadlines/due", READ)
-async def due(call: Calling, limit: Limit = 100, after: After = None) -> Page[Deadline]:
+async def due(caller: Authenticated, limit: Limit = 100, after: After = None) -> Page[Deadline]:
     """Outstanding deadlines whose warning or due instant has come."""
-    return await call.app.deadlines.due(limit=limit, after=after)
+    return await caller.app.deadlines.due(limit=limit, after=after)
 
 
 @routes.get("/deadlines/breached", READ)
-async def breached(call: Calling, limit: Limit = 100, after: After = None) -> Page[Deadline]:
+async def breached(
+    caller: Authenticated, limit: Limit = 100, after: After = None
+) -> Page[Deadline]:
     """Breaches that nobody has acknowledged."""
-    return await call.app.deadlines.breached(limit=limit, after=after)
+    return await caller.app.deadlines.breached(limit=limit, after=after)

@@ -6,7 +6,7 @@ from fastapi import Query
 
 from casework.feed.records import Changes, Checkpoint
 from casework.http.bodies import Body, Limit
-from casework.http.callers import Calling
+from casework.http.callers import Authenticated
 from casework.http.routing import OPERATE, READ, Routes
 
 routes = Routes("feed")
@@ -19,21 +19,21 @@ class Position(Body):
 
 @routes.get("/feed", READ)
 async def read(
-    call: Calling,
+    caller: Authenticated,
     after: Annotated[int, Query(ge=0, description="The `cursor` of the answer before.")] = 0,
     kind: Annotated[list[str] | None, Query(description="Such as run.failed.")] = None,
     limit: Limit = 100,
 ) -> Changes:
     """The tenant's changes in one order, as ids and no content."""
-    return await call.app.feed.read(after=after, kinds=kind or (), limit=limit)
+    return await caller.app.feed.read(after=after, kinds=kind or (), limit=limit)
 
 
 @routes.get("/feed/checkpoints/{name}", READ)
-async def checkpoint(call: Calling, name: str) -> Checkpoint:
-    return await call.app.feed.checkpoint(name)
+async def checkpoint(caller: Authenticated, name: str) -> Checkpoint:
+    return await caller.app.feed.checkpoint(name)
 
 
 @routes.put("/feed/checkpoints/{name}", OPERATE)
-async def save(call: Calling, name: str, body: Position) -> Checkpoint:
+async def save(caller: Authenticated, name: str, body: Position) -> Checkpoint:
     """Moves a checkpoint forward, if `version` is still the current one."""
-    return await call.app.feed.save(name, body.position, version=body.version)
+    return await caller.app.feed.save(name, body.position, version=body.version)

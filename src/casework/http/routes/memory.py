@@ -6,7 +6,7 @@ from pydantic import Field, Strict
 
 from casework.http.answers import Count, Items
 from casework.http.bodies import Body, Limit, Seconds, Some, When
-from casework.http.callers import Calling
+from casework.http.callers import Authenticated
 from casework.http.routing import READ, START, Routes
 from casework.memory.records import Derivation, Memory, Sensitivity, Trust
 
@@ -37,45 +37,45 @@ class Ids(Body):
 
 
 @routes.post("/memories", START, status=201)
-async def remember(call: Calling, body: NewMemory) -> Memory:
+async def remember(caller: Authenticated, body: NewMemory) -> Memory:
     """Writes a new memory, or the next version of `id`."""
     sources = [(each.id, each.version, each.digest) for each in body.derived_from]
-    # The request's digest covers theirs, and would confirm a guess at an erased source.
-    call.quotes = [("memory", each.id) for each in body.derived_from]
-    options: dict[str, Any] = vars(body) | {"derived_from": sources, "by": call.by}
-    return await call.app.memory.remember(**options)
+    # Erasing a source must erase the request's digest too, which could confirm a guess at it.
+    caller.quotes = [("memory", each.id) for each in body.derived_from]
+    options: dict[str, Any] = vars(body) | {"derived_from": sources, "by": caller.by}
+    return await caller.app.memory.remember(**options)
 
 
 @routes.post("/memories/touch", START)
-async def touch(call: Calling, body: Ids) -> Count:
+async def touch(caller: Authenticated, body: Ids) -> Count:
     """Starts these memories' windows anew, and counts those that now end later."""
-    return await call.shaped(call.app.memory.touch(body.ids), Count)
+    return await caller.shaped(caller.app.memory.touch(body.ids), Count)
 
 
 @routes.get("/memories/{id}", READ)
-async def get(call: Calling, id: str, version: int | None = None) -> Memory:
-    return await call.app.memory.get(id, version=version)
+async def get(caller: Authenticated, id: str, version: int | None = None) -> Memory:
+    return await caller.app.memory.get(id, version=version)
 
 
 @routes.get("/memories/{id}/derivatives", READ)
-async def derivatives(call: Calling, id: str) -> Items[Memory]:
-    return Items(await call.app.memory.derivatives(id))
+async def derivatives(caller: Authenticated, id: str) -> Items[Memory]:
+    return Items(await caller.app.memory.derivatives(id))
 
 
 @routes.get("/memories/{id}/lineage", READ)
-async def lineage(call: Calling, id: str) -> Items[Derivation]:
-    return Items(await call.app.memory.lineage(id))
+async def lineage(caller: Authenticated, id: str) -> Items[Derivation]:
+    return Items(await caller.app.memory.lineage(id))
 
 
 @routes.get("/memories/{id}/readers", READ)
-async def readers(call: Calling, id: str) -> Items[str]:
+async def readers(caller: Authenticated, id: str) -> Items[str]:
     """The runs that wrote or read any version."""
-    return Items(await call.app.memory.readers(id))
+    return Items(await caller.app.memory.readers(id))
 
 
 @routes.get("/subjects/{subject}/memories", READ)
 async def recall(
-    call: Calling,
+    caller: Authenticated,
     subject: str,
     purpose: str | None = None,
     query: str | None = None,
@@ -84,7 +84,7 @@ async def recall(
     limit: Limit = 10,
 ) -> Items[Memory]:
     """A subject's current memories: trusted first, then the newest or the most relevant."""
-    found = await call.app.memory.recall(
+    found = await caller.app.memory.recall(
         subject,
         purpose=purpose,
         query=query,
@@ -96,6 +96,6 @@ async def recall(
 
 
 @routes.get("/subjects/{subject}/memory-ids", READ)
-async def ids(call: Calling, subject: str) -> Items[str]:
+async def ids(caller: Authenticated, subject: str) -> Items[str]:
     """All of them, under every purpose."""
-    return Items(await call.app.memory.ids(subject))
+    return Items(await caller.app.memory.ids(subject))

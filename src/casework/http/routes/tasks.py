@@ -7,7 +7,7 @@ from pydantic import Field
 
 from casework.http.answers import Count, Items
 from casework.http.bodies import After, Amount, Body, Limit, Some, When, Why
-from casework.http.callers import Calling
+from casework.http.callers import Authenticated
 from casework.http.routing import DECIDE, OPERATE, READ, START, Routes
 from casework.paging import Page
 from casework.tasks.records import Task, TaskChange
@@ -46,13 +46,13 @@ class Verdict(Why):
 
 
 @routes.post("/tasks", START, status=201)
-async def open_(call: Calling, body: NewTask) -> Task:
-    return await call.app.tasks.open(**vars(body))
+async def open_(caller: Authenticated, body: NewTask) -> Task:
+    return await caller.app.tasks.open(**vars(body))
 
 
 @routes.get("/tasks", READ)
 async def list_(
-    call: Calling,
+    caller: Authenticated,
     mine: Annotated[bool, Query(description="Only what the caller may decide now.")] = False,
     run: str | None = None,
     case: str | None = None,
@@ -61,8 +61,8 @@ async def list_(
     after: After = None,
 ) -> Page[Task]:
     """The pending tasks by priority, due instant and age; or all of a run or a case."""
-    return await call.app.tasks.list(
-        actor=call.actor if mine else None,
+    return await caller.app.tasks.list(
+        actor=caller.actor if mine else None,
         run=run,
         case=case,
         state=state,
@@ -72,41 +72,41 @@ async def list_(
 
 
 @routes.get("/tasks/backlog", READ)
-async def backlog(call: Calling) -> Count:
-    return Count(await call.app.tasks.backlog())
+async def backlog(caller: Authenticated) -> Count:
+    return Count(await caller.app.tasks.backlog())
 
 
 @routes.get("/tasks/{id}", READ)
-async def get(call: Calling, id: str) -> Task:
-    return await call.app.tasks.get(id)
+async def get(caller: Authenticated, id: str) -> Task:
+    return await caller.app.tasks.get(id)
 
 
 @routes.get("/tasks/{id}/history", READ)
-async def history(call: Calling, id: str) -> Items[TaskChange]:
-    return Items(await call.app.tasks.history(id))
+async def history(caller: Authenticated, id: str) -> Items[TaskChange]:
+    return Items(await caller.app.tasks.history(id))
 
 
 @routes.post("/tasks/{id}/claim", DECIDE)
-async def claim(call: Calling, id: str) -> Task:
-    return await call.app.tasks.claim(id, call.actor)
+async def claim(caller: Authenticated, id: str) -> Task:
+    return await caller.app.tasks.claim(id, caller.actor)
 
 
 @routes.post("/tasks/{id}/release", DECIDE)
-async def release(call: Calling, id: str) -> Task:
-    return await call.app.tasks.release(id, call.actor)
+async def release(caller: Authenticated, id: str) -> Task:
+    return await caller.app.tasks.release(id, caller.actor)
 
 
 @routes.post("/tasks/{id}/take-over", DECIDE)
-async def take_over(call: Calling, id: str, body: TakeOver) -> Task:
-    return await call.app.tasks.take_over(id, call.actor, holder=body.holder)
+async def take_over(caller: Authenticated, id: str, body: TakeOver) -> Task:
+    return await caller.app.tasks.take_over(id, caller.actor, holder=body.holder)
 
 
 @routes.post("/tasks/{id}/decision", DECIDE)
-async def decide(call: Calling, id: str, body: Verdict) -> Task:
+async def decide(caller: Authenticated, id: str, body: Verdict) -> Task:
     """Decides, and wakes the run that asked. `amendment` patches a model, and replaces all else."""
-    return await call.app.tasks.decide(id, call.actor, **vars(body))
+    return await caller.app.tasks.decide(id, caller.actor, **vars(body))
 
 
 @routes.post("/tasks/{id}/cancel", OPERATE)
-async def cancel(call: Calling, id: str) -> Task:
-    return await call.app.tasks.cancel(id, by=call.by)
+async def cancel(caller: Authenticated, id: str) -> Task:
+    return await caller.app.tasks.cancel(id, by=caller.by)

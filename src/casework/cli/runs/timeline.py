@@ -1,22 +1,21 @@
 """`casework runs show`: a run's facts, and all that happened to it in order."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from casework.cli import repairs
 from casework.cli.commands import Invocation
 from casework.cli.output import Aside, Output, inline, shown
+from casework.cli.runs import advice
 from casework.codec import values
 from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
 from casework.journal.entries import CallKind, Gate
 from casework.journal.rows import FINAL, RunStatus
-from casework.paging import MAX_PAGE, Page
+from casework.runs.case_timeline import every
 from casework.runs.records import Call, Intervention, Run
 
-T = TypeVar("T")
 Spelling = Callable[[Any], str]
 
 _LONGEST_VALUE = 240
@@ -37,12 +36,12 @@ async def show(cli: Invocation, run_id: str) -> None:
         _print_facts(out, run)
     calls = await cli.app.runs.history(run_id)
     interventions = await cli.app.runs.interventions(run_id)
-    children = (await every(partial(cli.app.runs.list, parent=run.id)))[::-1]
+    children = [*reversed(await every(partial(cli.app.runs.list, parent=run.id)))]
     ending = await _ending(cli, run)
     doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
-    raises = await repairs.raises(cli, run)
+    raises = await advice.raises(cli, run)
     if out.as_json:
-        repair = [{"call": c.id, "commands": repairs.commands(cli, run, c)} for c in doubted]
+        repair = [{"call": c.id, "commands": advice.commands(cli, run, c)} for c in doubted]
         lists = {"calls": calls, "interventions": interventions, "children": children}
         out.json({**values.fields(run), **ending, **lists, "repairs": repair, "raises": raises})
         return
@@ -58,16 +57,9 @@ async def show(cli: Invocation, run_id: str) -> None:
         for line in ending["traceback"].splitlines():
             out.verbatim(line, style="")
     for call in doubted:
-        repairs.explain(cli, run, call)
+        advice.explain(cli, run, call)
     if raises:
-        repairs.explain_limit(cli, run, raises)
-
-
-async def every(listing: Callable[..., Awaitable[Page[T]]]) -> list[T]:
-    items = list(page := await listing(limit=MAX_PAGE))
-    while page.next:
-        items += (page := await listing(limit=MAX_PAGE, after=page.next))
-    return items
+        advice.explain_limit(cli, run, raises)
 
 
 async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:

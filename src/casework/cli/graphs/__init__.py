@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import apps, graph_packages, graph_presets, graph_runs
-from casework.cli.commands import Invocation, command
-from casework.cli.graph_options import (
+from casework.cli import group
+from casework.cli.commands import Invocation, bare_app, command
+from casework.cli.graphs import packages, presets, runs
+from casework.cli.graphs.common import (
     Activate,
     GraphName,
     Handlers,
@@ -21,16 +22,15 @@ from casework.cli.graph_options import (
     report,
     reporting,
 )
-from casework.cli.groups import group
 from casework.cli.options import After, By, Limit
 from casework.cli.output import inline
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.graphs.records import Diagram, Graph, GraphDraft
 
-commands = group("graphs", "Author and publish graph workflows.")
-commands.add_typer(graph_presets.commands)
-commands.add_typer(graph_packages.commands)
-graph_runs.register(commands)
+commands = group("graphs")
+commands.add_typer(presets.commands)
+commands.add_typer(packages.commands)
+runs.register(commands)
 
 DraftId = Annotated[str, typer.Argument(metavar="DRAFT", help="The draft's id.")]
 Generation = Annotated[int, generation("The draft's, as you read it.")]
@@ -131,7 +131,7 @@ async def publish(
             name = path.resolve().name
             applied = await graphs.apply_package(name, path, generation=generation, by=by)
             try:
-                await graph_packages.publish(cli, name, applied.generation, activate, app_name, by)
+                await packages.publish(cli, name, applied.generation, activate, app_name, by)
             except (CaseworkError, typer.Exit):  # drafts would block the next try
                 with suppress(Conflict):
                     await graphs.discard_package(name, generation=applied.generation)
@@ -299,7 +299,7 @@ async def draw(
         with reporting(cli):
             diagram = await graphs.preview(Path(what))
     else:
-        apps.bare(cli.db, must_exist=True)
+        bare_app(cli.db, must_exist=True)
         diagram = await (graphs.of_run(what) if of_run else graphs.diagram(what, revision=revision))
     if diagram is None:
         raise NotFound(

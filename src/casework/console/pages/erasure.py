@@ -1,4 +1,4 @@
-"""A look at what an erasure would take, the erasure, and its receipt."""
+"""Previewing an erasure, carrying it out, and showing its receipt."""
 
 import asyncio
 import hashlib
@@ -15,13 +15,13 @@ _MOST_LISTED = 25
 
 
 def _reach(visit: Visit) -> dict[str, bool]:
-    return {name: visit.asked(name) == "1" for name in ("cascade", "runs")}
+    return {name: visit.query(name) == "1" for name in ("cascade", "runs")}
 
 
 async def _preview(visit: Visit) -> Erased:
-    if subject := visit.asked("subject"):
+    if subject := visit.query("subject"):
         return await visit.app.erasures.preview(subject)
-    return await visit.app.memory.preview(visit.asked("id") or "", **_reach(visit))
+    return await visit.app.memory.preview(visit.query("id") or "", **_reach(visit))
 
 
 def _fingerprint(preview: Erased) -> str:
@@ -34,7 +34,7 @@ def _rest(preview: Erased) -> tuple[object, ...]:
 
 
 async def _show(visit: Visit) -> Response:
-    subject, memory_id = visit.asked("subject"), visit.asked("id")
+    subject, memory_id = visit.query("subject"), visit.query("id")
     facts = {"subject": subject, "id": memory_id, "reach": _reach(visit)}
     try:
         preview = await _preview(visit)
@@ -63,12 +63,12 @@ async def _erase(visit: Visit) -> Done:
     if visit.about("seen") != _fingerprint(await _preview(visit)):
         raise Conflict("what would be erased has changed since you looked: check it again")
     app, reason = visit.app, visit.typed("reason")
-    if subject := visit.asked("subject"):
+    if subject := visit.query("subject"):
         if cancel := "cancel_live" in visit.form:
             visit.require("operate")
         receipt = await app.erase_subject(subject, cancel_live=cancel, by=visit.name, reason=reason)
     else:
-        memory_id = visit.asked("id") or ""
+        memory_id = visit.query("id") or ""
         receipt = await app.memory.forget(memory_id, **_reach(visit), by=visit.name, reason=reason)
     return Done("Erased.", visit.link("/memory/receipts/", receipt.id))
 

@@ -1,22 +1,40 @@
 """`casework cases`."""
 
+import base64
+import json
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from casework import codec
+from casework.cases.files import CaseFile
 from casework.cases.records import Case
-from casework.cli import case_files, case_timeline, holds, import_log, options
+from casework.cli import erasure, group, options
+from casework.cli.cases import timeline
 from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
-from casework.cli.options import After, Keys, Limit, Subject
-from casework.cli.output import note
+from casework.cli.options import (
+    After,
+    ColumnNames,
+    DateOrder,
+    Encoding,
+    KeepTotals,
+    Keys,
+    Limit,
+    SheetName,
+    SkipTotals,
+    Subject,
+    Zone,
+    totals_policy,
+)
+from casework.cli.output import note, progress_bar
 from casework.codec import values
 from casework.codec.encoding import MAX_VALUE_BYTES
-from casework.errors import Invalid, NotFound
+from casework.errors import Corrupt, Invalid, NotFound
 
-commands = group("cases", "Open, look at and close the matters that runs and people share.")
+commands = group("cases")
 
 CaseId = Annotated[str, typer.Argument(metavar="CASE", help="The case's id.")]
 
@@ -42,7 +60,7 @@ async def list_cases(
             "kind": lambda case: case.kind,
             "status": lambda case: case.status,
             "opened": lambda case: case.opened_at,
-            "keys": lambda case: case_timeline.spelled(case.keys),
+            "keys": lambda case: timeline.spelled(case.keys),
         },
         empty="No cases.",
     )
@@ -51,7 +69,7 @@ async def list_cases(
 @command(commands)
 async def show(cli: Invocation, id: CaseId) -> None:
     """Show one timeline of a case's runs, events, tasks and deadlines."""
-    await case_timeline.show(cli, id)
+    await timeline.show(cli, id)
 
 
 @command(commands, "open", creates=True)
@@ -80,7 +98,7 @@ async def find(cli: Invocation, keys: Keys) -> None:
     pairs = options.pairs(keys)
     case = await cli.app.cases.find(pairs)
     if case is None:
-        wanted = case_timeline.spelled(pairs)
+        wanted = timeline.spelled(pairs)
         raise NotFound(f"no case that is still open holds {wanted}", what="case", id=wanted)
     cli.out.answer(case.id, case)
 
@@ -180,7 +198,7 @@ async def export(cli: Invocation, id: CaseId) -> None:
 
     It has the case's deadlines, attachments and imported history. Runs are named, not included.
     """
-    cli.out.json(case_files.document(await cli.app.cases.export(id)))
+    cli.out.json(_export_document(await cli.app.cases.export(id)))
 
 
 @command(commands, creates=True)
@@ -192,7 +210,7 @@ async def restore(
 
     It is refused if the id exists, or if another case holds one of its keys.
     """
-    case = await cli.app.cases.restore(case_files.read(file))
+    case = await cli.app.cases.restore(_read_export(file))
     cli.out.answer(case.id, case)
 
 
@@ -200,5 +218,81 @@ def _report(cli: Invocation, case: Case) -> None:
     cli.out.row([case.id, case.status], case)
 
 
-command(commands, creates=True)(import_log.import_log)
-holds.register(commands, "case", attrgetter("cases"))
+erasure.add_hold_commands(commands, "case", attrgetter("cases"))
+
+
+_FILE = codec.Shape(CaseFile)
+_FILE_FORMAT = 1
+
+
+def _export_document(file: CaseFile) -> dict[str, Any]:
+    return {
+        "format": _FILE_FORMAT,
+        # Apart, since together they may be larger than any one value may be.
+        "content": codec.encode(replace(file, attachments=()), _FILE, "the case"),
+        "attachments": file.attachments,
+    }
+
+
+def _read_export(file: Path) -> CaseFile:
+    try:
+        saved = json.loads(file.read_bytes())
+        if saved["format"] != _FILE_FORMAT:
+            raise Invalid(f"{file} has format {saved['format']!r:.20}: upgrade casework")
+        content: CaseFile = codec.adopt(saved["content"], _FILE, str(file))
+        data = (base64.b64decode(each, validate=True) for each in saved["attachments"])
+        return replace(content, attachments=tuple(data))
+    except (ValueError, LookupError, TypeError, RecursionError, Corrupt):
+        raise Invalid(f"{file} is not what `casework cases export` prints") from None
+
+
+def _column(summary: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=summary)
+
+
+@command(commands, creates=True)
+async def import_log(
+    cli: Invocation,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV or .xlsx, one row an event.")],
+    case: Annotated[str, _column("The case that a row belongs to.")] = "case:concept:name",
+    activity: Annotated[str, _column("What happened.")] = "concept:name",
+    time: Annotated[str, _column("When it happened.")] = "time:timestamp",
+    actor: Annotated[str | None, _column("Who did it. Else org:resource, if it is there.")] = None,
+    deadline: Annotated[str | None, _column("When the case is due.")] = None,
+    closed: Annotated[str | None, _column("When the case closed. Blank while it is open.")] = None,
+    kind: Annotated[
+        str, typer.Option(metavar="NAME", help="The cases' kind, and the name of their key.")
+    ] = "case",
+    tz: Zone = None,
+    dates: DateOrder = None,
+    encoding: Encoding = "utf-8",
+    sheet: SheetName = None,
+    columns: ColumnNames = None,
+    skip_totals: SkipTotals = False,
+    keep_totals: KeepTotals = False,
+) -> None:
+    """Import an event log as cases with their history.
+
+    The whole file is checked before anything is written. Importing it again, as after Ctrl-C,
+    adds only what is new. It prints the totals for the file's cases.
+    """
+    with progress_bar(cli.out, "events") as progress:
+        totals = await cli.app.cases.import_log(
+            file,
+            case=case,
+            activity=activity,
+            time=time,
+            actor=actor,
+            deadline=deadline,
+            closed=closed,
+            kind=kind,
+            tz=tz,
+            dates=dates,
+            encoding=encoding,
+            sheet=sheet,
+            columns=columns,
+            totals=totals_policy(skip_totals, keep_totals),
+            progress=progress,
+        )
+    line = f"{totals.cases:,} cases, {totals.events:,} events"
+    cli.out.answer(f"{line}, {totals.breached:,} breached, {totals.open:,} open", totals)

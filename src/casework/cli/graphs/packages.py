@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from casework.cli import group
 from casework.cli.commands import Invocation, command
-from casework.cli.graph_options import Activate, Handlers, generation, graphs_of, reporting
-from casework.cli.groups import group
+from casework.cli.graphs.common import Activate, Handlers, generation, graphs_of, reporting
 from casework.cli.options import By
 
 commands = group("packages", "Draft and publish graphs that call each other, all or none.")

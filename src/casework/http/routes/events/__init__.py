@@ -8,11 +8,11 @@ from fastapi import Query
 from casework.erasure.responses import event_name
 from casework.errors import Invalid
 from casework.events.records import DeadLetter, Delivery
-from casework.http import cloud_events
 from casework.http.answers import Items
 from casework.http.bodies import After, Body, Limit, Seconds
-from casework.http.callers import Calling
-from casework.http.cloud_events import Incoming
+from casework.http.callers import Authenticated
+from casework.http.routes.events import cloud_events
+from casework.http.routes.events.cloud_events import Incoming
 from casework.http.routing import OPERATE, READ, START, Routes
 from casework.paging import Page
 
@@ -57,7 +57,7 @@ class Resend(Identity):
 
 @routes.post("/events", START, described={"requestBody": {"required": True, "content": _MODES}})
 async def send(
-    call: Calling,
+    caller: Authenticated,
     to: Annotated[str | None, Query(description="The one run that may have it.")] = None,
     broadcast: bool = False,
     keep_for: Annotated[float, Query(ge=0, description="Seconds.")] = _KEEP_FOR,
@@ -66,8 +66,8 @@ async def send(
     """Takes CloudEvents in binary, structured or batch mode."""
 
     async def admit(event: Incoming) -> Delivery:
-        call.quotes = [("event", event_name(event.source, event.id))]
-        return await call.app.events.send(
+        caller.quotes = [("event", event_name(event.source, event.id))]
+        return await caller.app.events.send(
             event.kind,
             event.keys,
             event.payload,
@@ -79,10 +79,10 @@ async def send(
             subject=about,
         )
 
-    given = cloud_events.read(call.request.headers, await call.request.body())
+    given = cloud_events.read(caller.request.headers, await caller.request.body())
     if isinstance(given, Incoming):
         source, event_id = given.source, given.id
-        return await call.shaped(
+        return await caller.shaped(
             admit(given), lambda done: Items([Outcome(source, event_id, done)])
         )
     outcomes = []
@@ -101,13 +101,15 @@ def _text(member: Any, name: str) -> str | None:
 
 
 @routes.get("/events/dead", READ)
-async def dead(call: Calling, limit: Limit = 100, after: After = None) -> Page[DeadLetter[Any]]:
+async def dead(
+    caller: Authenticated, limit: Limit = 100, after: After = None
+) -> Page[DeadLetter[Any]]:
     """The events that no run claimed in time."""
-    return await call.app.events.dead(limit=limit, after=after)
+    return await caller.app.events.dead(limit=limit, after=after)
 
 
 @routes.post("/events/resend", OPERATE)
-async def resend(call: Calling, body: Resend) -> Outcome:
+async def resend(caller: Authenticated, body: Resend) -> Outcome:
     """Offers a dead letter again."""
-    resending = call.app.events.resend(**vars(body))
-    return await call.shaped(resending, lambda done: Outcome(body.source, body.id, done))
+    resending = caller.app.events.resend(**vars(body))
+    return await caller.shaped(resending, lambda done: Outcome(body.source, body.id, done))

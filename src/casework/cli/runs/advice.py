@@ -1,12 +1,11 @@
-"""What an operator needs in order to settle a doubt or lift a limit, down to the commands."""
+"""The advice that `runs show` prints: commands that settle a doubt or raise a limit."""
 
 import os
 import shlex
 from typing import Any
 
 from casework.cli.commands import Invocation
-from casework.cli.output import UNPRINTABLE, inline
-from casework.cli.passwords import without_password
+from casework.cli.output import UNPRINTABLE, inline, without_password
 from casework.journal.entries import MUTATING
 from casework.journal.rows import RunStatus
 from casework.runs.records import Call, Run
@@ -82,7 +81,7 @@ async def raises(cli: Invocation, run: Run) -> list[str]:
     """For a run that a limit has paused, a command line that doubles it wherever it was set."""
     if (name := run.exhausted) is None:
         return []
-    # Runs inherit a tree's limit, so of those with one value, the highest has set it.
+    # A tree's limit is inherited, so the topmost run with a given value is the one that set it.
     setters: dict[Any, str] = {}
     while (value := getattr(await cli.app.runs.limits(run.id), name)) is not None:
         setters[value] = run.id

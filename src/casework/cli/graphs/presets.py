@@ -4,10 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import limits, options
+from casework.cli import group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.graph_options import GraphName, Number, generation
-from casework.cli.groups import group
+from casework.cli.graphs.common import GraphName, Number, generation
 from casework.cli.options import After, Limit
 from casework.cli.output import inline
 
@@ -22,7 +21,7 @@ async def put(
     name: GraphName,
     preset: PresetName,
     config: Annotated[Any, options.json_value("Merged over the graph's defaults.")] = None,
-    settings: limits.Settings = None,
+    settings: options.LimitSettings = None,
     revision: Number = None,
     generation: Annotated[int | None, generation("Needed to replace a preset.")] = None,
 ) -> None:
@@ -32,7 +31,7 @@ async def put(
         preset,
         revision=revision,
         config=config,
-        limits=limits.from_settings(settings),
+        limits=options.read_limits(settings),
         generation=generation,
     )
     cli.out.answer(str(stored.generation), stored)

@@ -1,6 +1,6 @@
 """Starting runs and looking at them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
@@ -11,6 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.exceptions import HTTPException
 
 from casework.codec.values import to_json
+from casework.db import Transaction
 from casework.errors import (
     CaseworkError,
     NeedsRepair,
@@ -19,15 +20,19 @@ from casework.errors import (
     RunFailed,
     TimedOut,
 )
-from casework.http import starts
 from casework.http.answers import Items
 from casework.http.bodies import After, Body, GivenLimits, Limit, limits_of
-from casework.http.callers import Answer, Calling, authenticate
+from casework.http.callers import Answer, Authenticated, Caller, authenticate
 from casework.http.routing import OPERATE, READ, START, Routes
-from casework.http.starts import StartedRun
+from casework.inbox.content import read_by_user_code
+from casework.journal import rows
 from casework.paging import Page
+from casework.runs import listing
 from casework.runs.limits import Limits
 from casework.runs.records import Call, Grant, Grounds, Intervention, Link, Run, VersionInUse
+from casework.runs.service import RunHandle
+from casework.runs.starting import Started
+from casework.session import Scope
 
 routes = Routes("runs", "run")
 
@@ -66,25 +71,51 @@ class Verified:
     head: str
 
 
-@routes.post("/runs", START, status=201, responses=starts.FOUND)
-async def start(call: Calling, body: Start) -> Answer[StartedRun]:
+@dataclass(frozen=True)
+class StartedRun(Run):
+    """`created` is false, and the status 200, if the run's `key` had already been used."""
+
+    created: bool
+
+
+FOUND: dict[int | str, dict[str, Any]] = {
+    200: {"model": StartedRun, "description": "The run that had been started before"}
+}
+
+
+async def started(caller: Caller, starting: Awaitable[RunHandle[Any]]) -> Answer[StartedRun]:
+    def read(tx: Transaction, scope: Scope, start: Started | RunHandle[Any]) -> Answer[StartedRun]:
+        try:
+            if caller.saving and not start.created:  # so that an erasure waits for this commit
+                rows.lock(tx, scope.tenant, start.id)
+            run = StartedRun(**vars(listing.get(tx, scope, start.id)), created=start.created)
+        except NotFound:
+            raise HTTPException(410, f"this key's run, {start.id}, has been pruned") from None
+        return Answer(run, 201 if start.created else 200, ("run", run.id))
+
+    with read_by_user_code("the input"):
+        return await caller.reread(starting, read)
+
+
+@routes.post("/runs", START, status=201, responses=FOUND)
+async def start(caller: Authenticated, body: Start) -> Answer[StartedRun]:
     """Starts a workflow or a graph. `revision` and `preset` are for a graph.
 
     `replace` cancels another run, so it also needs the scope operate.
     """
     if body.replace:
-        call.require(OPERATE)
-    options: dict[str, Any] = vars(body) | {"by": call.by, "limits": limits_of(body.limits)}
+        caller.require(OPERATE)
+    options: dict[str, Any] = vars(body) | {"by": caller.by, "limits": limits_of(body.limits)}
     name, given = options.pop("workflow"), options.pop("input")
     if body.revision is not None or body.preset is not None:
-        return await starts.started(call, call.app.graphs.start(name, given, **options))
+        return await started(caller, caller.app.graphs.start(name, given, **options))
     del options["revision"], options["preset"]
-    return await starts.started(call, call.app.start(name, given, **options))
+    return await started(caller, caller.app.start(name, given, **options))
 
 
 @routes.get("/runs", READ)
 async def list_(
-    call: Calling,
+    caller: Authenticated,
     status: Annotated[
         str | None, Query(description="Also active, needs_attention or stalled.")
     ] = None,
@@ -97,7 +128,7 @@ async def list_(
     limit: Limit = 100,
     after: After = None,
 ) -> Page[Run]:
-    return await call.app.runs.list(
+    return await caller.app.runs.list(
         status=status,
         workflow=workflow,
         case=case,
@@ -111,34 +142,34 @@ async def list_(
 
 
 @routes.get("/runs/find", READ)
-async def find(call: Calling, key: str | None = None, exclusive: str | None = None) -> Run:
+async def find(caller: Authenticated, key: str | None = None, exclusive: str | None = None) -> Run:
     """The newest run with this key, or with this exclusive name."""
-    if run := await call.app.runs.find(key=key, exclusive=exclusive):
+    if run := await caller.app.runs.find(key=key, exclusive=exclusive):
         return run
     raise NotFound("there is no such run", what="run", id=key or exclusive)
 
 
 @routes.get("/runs/linked", READ)
-async def linked(call: Calling, external_id: str) -> Link:
+async def linked(caller: Authenticated, external_id: str) -> Link:
     """The attempt that an outside system's id belongs to."""
-    if link := await call.app.runs.linked(external_id):
+    if link := await caller.app.runs.linked(external_id):
         return link
     raise NotFound("no attempt is linked to this id", what="link", id=external_id)
 
 
 @routes.get("/runs/versions", READ)
-async def versions(call: Calling) -> Items[VersionInUse]:
+async def versions(caller: Authenticated) -> Items[VersionInUse]:
     """The workflows and versions that live runs still need."""
-    return Items(await call.app.runs.versions())
+    return Items(await caller.app.runs.versions())
 
 
 @routes.get("/runs/{id}", READ)
 async def get(
-    call: Calling,
+    caller: Authenticated,
     id: str,
     wait: Annotated[float, Query(ge=0, le=60, description="Seconds to wait for its end.")] = 0,
 ) -> RunWithResult:
-    runs, result = call.app.runs, None
+    runs, result = caller.app.runs, None
     unfinished = (TimedOut, RunFailed, RunCancelled, NeedsRepair, NotFound)
     if wait:
         with suppress(*unfinished):
@@ -150,50 +181,50 @@ async def get(
 
 
 @routes.get("/runs/{id}/input", READ)
-async def input_(call: Calling, id: str) -> Input:
+async def input_(caller: Authenticated, id: str) -> Input:
     """What the run was started with."""
-    return Input(await call.app.runs.input(id))
+    return Input(await caller.app.runs.input(id))
 
 
 @routes.get("/runs/{id}/history", READ)
-async def history(call: Calling, id: str) -> Items[Call]:
-    return Items(await call.app.runs.history(id))
+async def history(caller: Authenticated, id: str) -> Items[Call]:
+    return Items(await caller.app.runs.history(id))
 
 
 @routes.get("/runs/{id}/interventions", READ)
-async def interventions(call: Calling, id: str) -> Items[Intervention]:
-    return Items(await call.app.runs.interventions(id))
+async def interventions(caller: Authenticated, id: str) -> Items[Intervention]:
+    return Items(await caller.app.runs.interventions(id))
 
 
 @routes.get("/runs/{id}/decisions", READ)
-async def decisions(call: Calling, id: str) -> Items[Grounds]:
-    return Items(await call.app.runs.decisions(id))
+async def decisions(caller: Authenticated, id: str) -> Items[Grounds]:
+    return Items(await caller.app.runs.decisions(id))
 
 
 @routes.get("/runs/{id}/limits", READ)
-async def limits(call: Calling, id: str) -> Limits:
-    return await call.app.runs.limits(id)
+async def limits(caller: Authenticated, id: str) -> Limits:
+    return await caller.app.runs.limits(id)
 
 
 @routes.get("/runs/{id}/grants", READ)
-async def grants(call: Calling, id: str) -> Items[Grant]:
-    return Items(await call.app.runs.grants(id))
+async def grants(caller: Authenticated, id: str) -> Items[Grant]:
+    return Items(await caller.app.runs.grants(id))
 
 
 @routes.get("/runs/{id}/verify", READ)
-async def verify(call: Calling, id: str) -> Verified:
+async def verify(caller: Authenticated, id: str) -> Verified:
     """Checks the journal, and gives its head hash."""
-    return Verified(await call.app.runs.verify(id))
+    return Verified(await caller.app.runs.verify(id))
 
 
-async def _existing(call: Calling, id: str) -> Run:
-    """Before the stream begins, while a refusal can still have its status."""
-    return await call.app.runs.get(id)
+async def _existing(caller: Authenticated, id: str) -> Run:
+    """Runs before the stream begins, while an error can still set the HTTP status."""
+    return await caller.app.runs.get(id)
 
 
 @routes.get("/runs/{id}/stream", READ, response_class=EventSourceResponse)
 async def stream(
-    call: Calling,
+    caller: Authenticated,
     run: Annotated[Run, Depends(_existing)],
     after: Annotated[int, Query(ge=0, lt=2**53)] = 0,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**53)] = None,
@@ -203,12 +234,12 @@ async def stream(
     A stream that stops without it was cut off: ask again with Last-Event-ID.
     """
     position, checked = after if last_event_id is None else last_event_id, monotonic()
-    with suppress(CaseworkError, HTTPException):  # asking again gives it its status
-        async for chunk in call.app.runs.stream(run.id, after=position):
+    with suppress(CaseworkError, HTTPException):  # the client's retry gets the error
+        async for chunk in caller.app.runs.stream(run.id, after=position):
             if monotonic() - checked >= _RECHECK_SECONDS:  # the token may have been revoked
-                await authenticate(call.request)
+                await authenticate(caller.request)
                 checked = monotonic()
             yield ServerSentEvent(id=str(chunk.position), raw_data=to_json(chunk))
-        await authenticate(call.request)
-        status = (await call.app.runs.get(run.id)).status
+        await authenticate(caller.request)
+        status = (await caller.app.runs.get(run.id)).status
         yield ServerSentEvent(event="end", raw_data=to_json({"status": status}))

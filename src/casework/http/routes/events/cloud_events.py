@@ -84,7 +84,7 @@ def _binary(headers: Headers, media_type: str, body: bytes) -> Incoming:
 
 
 def _data(media_type: str, body: bytes) -> Any:
-    """As the same event's data would be in structured mode."""
+    """Decodes a binary-mode body to the value that structured mode would give."""
     if body and _JSON.fullmatch(media_type):
         try:
             return content.parse(body, "the event's data", exact=True)
@@ -108,7 +108,7 @@ def _event(given: dict[str, Any], message: HTTPMessage, payload: Any) -> Incomin
         raise Malformed(f"the event is not valid: {causes:.1000}") from None
     except (ValueError, TypeError, AttributeError, OverflowError):
         raise Malformed("the event's time is not an RFC 3339 time") from None
-    # It would pass for signed, and make a duplicate of the real webhook with its id.
+    # Such an event would look signed, and the real webhook with its id would be dropped.
     if event.get_source().startswith(webhooks.SOURCE):
         raise Malformed(f"a source that starts with {webhooks.SOURCE!r} is for signed webhooks")
     keys = [

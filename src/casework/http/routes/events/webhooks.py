@@ -46,7 +46,7 @@ async def receive(request: Request, name: str) -> Outcome:
     app, text = served_app(request), await request.body()
     endpoint: Endpoint | None = app._registry.webhooks.get(name)
     now = app._session.clock()
-    # An unknown name is not told from a bad signature.
+    # An unknown name gets the same answer as a bad signature, so that names stay secret.
     if endpoint is None or not _is_signed(endpoint, request.headers, text, now):
         detail = "no such endpoint has a secret that signed this within five minutes of now"
         raise HTTPException(401, detail, {"WWW-Authenticate": "Webhook-Signature"})
@@ -76,7 +76,7 @@ async def receive(request: Request, name: str) -> Outcome:
 
 
 def _is_signed(endpoint: Endpoint, headers: Headers, body: bytes, now: int) -> bool:
-    """The library's own `verify` goes by the system's clock, and not by the app's."""
+    """The SDK's `verify` goes by the system's clock, and not by the app's."""
     message_id, timestamp, signatures = (headers.get(name, "") for name in _HEADERS)
     if not (message_id and re.fullmatch("[0-9]{1,11}", timestamp)):
         return False

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from casework.cli import apps
-from casework.cli.commands import Invocation
+from casework.cli.commands import Invocation, bare_app
 from casework.cli.output import note, shown
 from casework.errors import Invalid
 from casework.graphs.records import Problem
@@ -38,7 +37,7 @@ def graphs_of(cli: Invocation, app_name: str | None) -> "Graphs":
     """Checking a document does not create the database."""
     store = False
     with suppress(Invalid):
-        store = bool(apps.bare(cli.app._database.url, must_exist=True))
+        store = bool(bare_app(cli.app._database.url, must_exist=True))
     return cli.app.graphs._consulting(handlers=app_name is not None, store=store)
 
 

@@ -7,7 +7,7 @@ import typer
 
 from casework.cli import options, runs
 from casework.cli.commands import Invocation, command
-from casework.cli.graph_options import GraphName, Handlers, graphs_of, reporting
+from casework.cli.graphs.common import GraphName, Handlers, graphs_of, reporting
 from casework.cli.options import By, Reason, RunId
 from casework.codec import values
 from casework.runs.service import RunHandle

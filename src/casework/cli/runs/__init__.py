@@ -1,19 +1,20 @@
-"""`casework runs`, and its commands that only look."""
+"""`casework runs`. The commands here only read; `actions.py` adds those that change a run."""
 
+from datetime import datetime
 from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import typer
 
-from casework.cli import erasure, holds, run_deploys, timeline
-from casework.cli.commands import Invocation, command
-from casework.cli.groups import group
-from casework.cli.options import After, Limit, RunId
-from casework.cli.output import inline
+from casework.cli import erasure, group
+from casework.cli.commands import Invocation, bare_app, command
+from casework.cli.options import After, AppName, Limit, RunId
+from casework.cli.output import inline, note, progress_bar
+from casework.cli.runs import actions, timeline
+from casework.codec import values
 from casework.errors import NotFound
-from casework.runs.records import Run
 
-commands = group("runs", "Look at runs and steer them.")
+commands = group("runs")
 
 
 def _filter(metavar: str, summary: str) -> Any:
@@ -64,7 +65,7 @@ async def list_runs(
             "updated": lambda run: run.updated_at,
             "key": lambda run: run.key,
             "label": lambda run: run.label,
-            "reason": _why,
+            "reason": actions.why,
         },
         empty="No runs.",
     )
@@ -95,7 +96,7 @@ async def find(
     if run is None:
         wanted = f"exclusive name {exclusive!r}" if key is None else f"key {key!r}"
         raise NotFound(f"no run has the {wanted}", what="run", id=key or exclusive)
-    report(cli, run)
+    actions.report(cli, run)
 
 
 @command(commands)
@@ -156,15 +157,98 @@ async def stream(
         print(inline(chunk) if cli.out.as_json else "\t".join(map(str, cells)), flush=True)
 
 
-command(commands)(run_deploys.check)
-command(commands)(run_deploys.versions)
+def _limit_text(value: Any) -> str | None:
+    """A limit as `--old` takes it, so a deadline keeps its microseconds."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return None if value is None else str(value)
+
+
+@command(commands)
+async def limits(cli: Invocation, id: RunId) -> None:
+    """Show the limits that are in force for a run."""
+    found = await cli.app.runs.limits(id)
+    if cli.out.as_json:
+        cli.out.json(found)
+    else:
+        cli.out.facts({name: _limit_text(value) for name, value in values.fields(found).items()})
+
+
+@command(commands)
+async def grants(cli: Invocation, id: RunId) -> None:
+    """List a run's grants.
+
+    A pipe gets the number, effect, giver, uses so far, uses in all, expiry, whether it is revoked,
+    and the arguments.
+    """
+    cli.out.items(
+        await cli.app.runs.grants(id),
+        {
+            "grant": lambda grant: grant.id,
+            "effect": lambda grant: grant.effect,
+            "by": lambda grant: grant.by,
+            "used": lambda grant: grant.used,
+            "of": lambda grant: grant.uses or "any",
+            "expires": lambda grant: grant.expires_at,
+            "state": lambda grant: "revoked" if grant.revoked else None,
+            "arguments": lambda grant: inline(grant.arguments) if grant.arguments else None,
+        },
+        empty="No grants.",
+    )
+
+
+@command(commands)
+async def check(
+    cli: Invocation,
+    app_name: AppName,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also fail for runs of workflows that the app lacks.")
+    ] = False,
+) -> None:
+    """Try an app's code on the live runs, before a deploy.
+
+    It replays those of all tenants, makes no call and writes nothing. The exit status is 1 if one
+    would be stranded, or if a workflow's new runs would be refused. A pipe gets the tenant, id,
+    workflow and reason of each stranded run.
+    """
+    bare_app(cli.app._database.url, must_exist=True)  # a mistyped path would pass any code
+    if cli.tenant is not None:
+        note("--tenant does not narrow a check: workers serve all tenants")
+    with progress_bar(cli.out, "runs") as progress:
+        report = await cli.app.check(progress=progress)
+    if cli.out.as_json:
+        cli.out.json(report)
+    else:
+        if report.stranded:
+            rows = [[run.tenant, run.run_id, run.workflow, run.reason] for run in report.stranded]
+            cli.out.table(rows, header=["tenant", "id", "workflow", "reason"])
+        for workflow, reason in sorted(report.refused.items()):
+            note(f"New runs of {workflow} would be refused: {reason}")
+        for workflow, count in sorted(report.foreign.items()):
+            note(f"Not checked: {count:,} live run(s) of {workflow}, which this app does not have.")
+        note(f"{report.checked:,} live run(s) checked: {len(report.stranded):,} would be stranded.")
+    if not report or (strict and report.foreign):
+        raise typer.Exit(1)
+
+
+@command(commands)
+async def versions(cli: Invocation) -> None:
+    """List the workflows and versions that live runs need.
+
+    A pipe gets the workflow, the version, the number of runs, and whether a worker has it.
+    """
+    cli.out.items(
+        await cli.app.runs.versions(),
+        {
+            "workflow": lambda needed: needed.workflow,
+            "version": lambda needed: needed.version,
+            "runs": lambda needed: needed.runs,
+            "served": lambda needed: "yes" if needed.served else "no",
+        },
+        empty="No live runs.",
+    )
+
+
+actions.register(commands)
 command(commands, "erase")(erasure.erase_run)
-holds.register(commands, "run", attrgetter("runs"))
-
-
-def _why(run: Run) -> str | None:
-    return "; ".join(filter(None, [run.reason, run.flag])) or None
-
-
-def report(cli: Invocation, run: Run) -> None:
-    cli.out.row([run.id, run.status, _why(run)], run)
+erasure.add_hold_commands(commands, "run", attrgetter("runs"))
