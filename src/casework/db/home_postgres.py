@@ -90,7 +90,7 @@ class PostgresCopyDetector(CopyDetector):
         def has_lost(tx: Transaction, home: Home) -> bool:
             if home.since != home_since:
                 return home.since < (home_since or 0)
-            counted = dict(tx.fetch(_LANES, [(lane,) for lane in lanes]))
+            counted: dict[str, int] = dict(tx.fetch(_LANES, [(lane,) for lane in lanes]))
             if any(counted.get(lane, 0) < number for lane, number in lanes.items()):
                 return True
             found = tx.fetch(_HASHES, [record[:3] for record in records])

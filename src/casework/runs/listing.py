@@ -79,7 +79,8 @@ def describe(
     row: RunRow, below: RunRow | None, live_workers: LiveWorkers, now: int, *, detailed: bool
 ) -> Run:
     """`below` is a descendant that needs repair."""
-    reasons = [trouble(row, detailed=detailed), below and held_up_by(below, detailed=detailed)]
+    held_up = held_up_by(below, detailed=detailed) if below else None
+    reasons = [trouble(row, detailed=detailed), held_up]
     return Run(
         id=row.id,
         workflow=row.workflow,
