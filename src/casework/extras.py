@@ -8,7 +8,7 @@ from casework.errors import Invalid
 
 @contextmanager
 def needs(extra: str, what: str) -> Iterator[None]:
-    """Around an import that works only with the extra installed."""
+    """Turns an `ImportError` in the block into advice on which extra to install."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""What an id, a name, a business key, a number or an operator's note may be."""
+"""Validation of ids, names, business keys, numbers and notes."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -41,7 +41,7 @@ def check_optional_name(name: str | None, what: str, limit: int = MAX_NAME_BYTES
 
 
 def check_names(names: Iterable[str], what: str) -> tuple[str, ...]:
-    """A lone name counts as one: taken for its letters, it would exclude nobody."""
+    """Accepts one name or many. A bare string is one name, and not a list of letters."""
     if not isinstance(names, Iterable):
         raise Invalid(f"{what} must be a list of names, not {type(names).__name__}")
     listed = [names] if isinstance(names, str) else list(islice(names, MAX_NAMES + 1))
@@ -98,7 +98,7 @@ def check_zone(tz: str | ZoneInfo) -> ZoneInfo:
 
 
 def new_id() -> str:
-    """Starts with the time, so that new rows land together at the end of an index."""
+    """Makes an id that starts with the time, so that new rows cluster at the end of an index."""
     return f"{system_clock():013x}{os.urandom(6).hex()[:11]}"
 
 

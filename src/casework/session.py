@@ -1,4 +1,4 @@
-"""What a part such as `cases` works through, so that it is written once for `app` and `ctx`."""
+"""Sessions, which let a service such as `cases` be written once for both `app` and `ctx`."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ T = TypeVar("T")
 
 
 class Scope(NamedTuple):
-    """For whom and when an operation acts, and in which run if it came through `ctx`."""
+    """The tenant and time of an operation, and its run if it came through `ctx`."""
 
     tenant: str
-    #: The time that the operation goes by: its `at=`, if it was given one.
+    #: The operation's effective time: its `at=`, if it was given one.
     now: int
     #: The clock's time, which a backdated write stores too.
     real_now: int
@@ -39,7 +39,7 @@ class Operation(Generic[T]):
     arguments: Mapping[str, Any]
     returns: Shape
     work: Callable[[Transaction, Scope], T]
-    #: Names that the work will lock, for a run to take before it locks itself.
+    #: The advisory locks that the work needs. A run takes them before it locks its own row.
     locks: Callable[[str], Sequence[str]] | None = None
     at: datetime | None = None
     #: Slow work to do first, outside any transaction. A replay skips it.
@@ -83,7 +83,8 @@ class AppSession:
 
     async def read(self, operation: Operation[T]) -> T:
         work = await self._prepared(operation)
-        leaves_a_record = operation.refer and self.caller()  # of which run read which memory
+        # So that erasure can find the runs that read a memory.
+        leaves_a_record = operation.refer and self.caller()
         return await (self.database.write if leaves_a_record else self.database.read)(work)
 
     async def write(self, operation: Operation[T]) -> T:

@@ -1,4 +1,4 @@
-"""Whom a run, a case, an event or a task is about, so that one request can erase them all."""
+"""Links runs, cases, events and tasks to a data subject, so one request can erase them all."""
 
 from hashlib import sha256
 from typing import Literal
@@ -9,7 +9,7 @@ Kind = Literal["run", "case", "event", "task"]
 
 
 def _digest(subject: str) -> str:
-    """A run's link can outlive the memories that it read, and must not go on naming them."""
+    """Subjects are stored hashed, because a run's link can outlive the memories that it read."""
     return sha256(subject.encode()).hexdigest()[:32]
 
 

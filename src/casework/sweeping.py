@@ -1,4 +1,4 @@
-"""A sweep goes through what is due in small transactions, and adds up what they did."""
+"""Running a sweep as a series of small transactions, and adding up their reports."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Report = TypeVar("Report")
 @dataclass(frozen=True)
 class Portion(Generic[Report]):
     swept: Report
-    #: Where the next one starts, so that rows which are passed over cannot fill every one.
+    #: Where the next portion starts, so that skipped rows cannot fill every portion.
     next: tuple[Any, ...] | None
 
 
@@ -26,7 +26,7 @@ async def sweep_all(
     report: type[Report],
     at: datetime | None,
 ) -> Report:
-    """`sweep` takes a transaction, a scope and `after`. Each field of a report can be added."""
+    """Calls `sweep(tx, scope, after=...)` until it is done, and sums the reports' fields."""
     total, after, returns = vars(report()), None, Shape(Portion | report)
     while True:
         portion = await session.write(

@@ -23,7 +23,7 @@ def is_on() -> bool:
 
 
 def derived(run_id: str) -> Anchor:
-    """For a run that was started where nothing traced."""
+    """Derives a trace from a run's id, for a run that was started without tracing."""
     digest = sha256(run_id.encode()).hexdigest()
     return f"{digest[:32]}-{digest[32:48]}-01"
 
@@ -32,7 +32,7 @@ class Span:
     def __init__(
         self, name: str, parent: Anchor | None, attributes: Attributes, since: int | None = None
     ) -> None:
-        """With no `parent` it goes beneath the caller's span. `since` is for one in hindsight."""
+        """With no `parent`, it is a child of the current span. `since` backdates its start."""
         from opentelemetry import trace
 
         context = None
@@ -50,7 +50,7 @@ class Span:
         return f"{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
 
     def make_current(self) -> None:
-        """In a context of its own, which ends with it."""
+        """Makes this the current span. Call it in a copied context, since it is never detached."""
         from opentelemetry import context, trace
 
         context.attach(trace.set_span_in_context(self._span))

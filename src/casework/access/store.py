@@ -1,4 +1,4 @@
-"""Tokens' rows. Of a secret, they hold only the hash."""
+"""The table of tokens. It holds only the hash of each secret."""
 
 import hashlib
 import json

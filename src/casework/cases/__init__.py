@@ -1,1 +1,1 @@
-"""Cases: the matter, such as a claim or an invoice, that runs, people and messages share."""
+"""Cases and their deadlines. A case, such as a claim, is what runs and people work on."""

@@ -1,4 +1,4 @@
-"""A whole case as one value, to carry it to another store."""
+"""Exporting a whole case as one value, and restoring it in another store."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,7 +69,7 @@ def export(tx: Transaction, tenant: str, case_id: str) -> CaseFile:
 
 
 def check(file: CaseFile) -> None:
-    """A file may have been built or edited by hand, so it is held to every rule again."""
+    """Validates a case file in full, since it may have been built or edited by hand."""
     case = file.case
     status = check_choice(case.status, CaseStatus, "the case's status")
     for name in (case.id, case.kind, *case.runs):

@@ -50,7 +50,7 @@ class LogTotals:
 
 
 class LogImport:
-    """The method of `app.cases` that reads a file, which `ctx.cases` cannot."""
+    """Adds `import_log` to `app.cases`. It reads a file, so `ctx.cases` does not have it."""
 
     _app_session: AppSession
 
@@ -155,7 +155,7 @@ def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence[Trace]) -
 
 
 def _imported_before(tx: Transaction, tenant: str, kind: str, names: list[str]) -> dict[str, str]:
-    """Closed cases too. Where a key has been used again, the case that has history keeps it."""
+    """Finds the cases, open or closed, that have these keys. One with imported history wins."""
     with_history = (
         "SELECT value, case_id FROM case_keys k WHERE tenant = ? AND namespace = ?"
         f" AND value IN ({marks(names)}) AND held = {{}} AND (SELECT 1 FROM case_history h"

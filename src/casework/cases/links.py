@@ -1,4 +1,4 @@
-"""What hangs on a case: its runs, its attachments and its imported history."""
+"""A case's runs, attachments and imported history."""
 
 from hashlib import sha256
 

@@ -39,7 +39,7 @@ def _on_case(
 
 
 class Cases:
-    """Cases, their state, and what hangs on them."""
+    """Cases, with their state, runs, attachments and history."""
 
     def __init__(self, session: Session) -> None:
         self._session = session

@@ -22,7 +22,7 @@ KEYS = Table.of("case_keys", "tenant case_id place namespace value held")
 
 @dataclass(frozen=True)
 class CaseSpec:
-    """What it takes to open or find a case."""
+    """The kind, keys and subject by which a case is opened or found."""
 
     kind: str
     keys: Pairs
@@ -59,12 +59,12 @@ def check_exists(tx: Transaction, tenant: str, case_id: str) -> None:
 
 
 def lock(tx: Transaction, tenant: str, case_id: str) -> CaseStatus:
-    """The case's lock also guards its deadlines and attachments."""
+    """Locks the case, which also guards its deadlines and attachments."""
     return status_of(tx, tenant, case_id, "FOR UPDATE")
 
 
 def require(tx: Transaction, tenant: str, case_id: str) -> None:
-    """For attaching something. Only a closed case can be pruned meanwhile, and needs the lock."""
+    """Checks that the case exists. Locks it only if it is closed, and so could be pruned."""
     if status_of(tx, tenant, case_id) is CaseStatus.CLOSED:
         lock(tx, tenant, case_id)
 
@@ -77,7 +77,7 @@ def get(tx: Transaction, tenant: str, case_id: str) -> Case:
 
 
 def complete(tx: Transaction, tenant: str, found: Sequence[Row]) -> list[Case]:
-    """Rows of `COLUMNS` as cases, with their keys and runs."""
+    """Builds cases from rows of `COLUMNS`, adding their keys and runs."""
     ids = [columns[0] for columns in found]
     keys: dict[str, list[tuple[str, str]]] = {case_id: [] for case_id in ids}
     runs: dict[str, list[str]] = {case_id: [] for case_id in ids}
@@ -109,7 +109,7 @@ def key_locks(tenant: str, keys: Pairs) -> list[str]:
 
 
 def holder(tx: Transaction, tenant: str, keys: Pairs) -> str | None:
-    """The case of the first key that has one."""
+    """Returns the case that holds the first of these keys that is held."""
     sql = (
         "SELECT case_id FROM case_keys"
         " WHERE tenant = ? AND namespace = ? AND value = ? AND held = 1"
@@ -166,7 +166,8 @@ def put_state(tx: Transaction, tenant: str, case_id: str, state: bytes, version:
 def set_status(tx: Transaction, scope: Scope, case_id: str, status: CaseStatus) -> None:
     tenant = scope.tenant
     keys = _keys(tx, tenant, case_id)
-    # Closing too, or an opening could find the case by its key and then read it as closed.
+    # Closing takes the key locks too. Otherwise `open` could find the case by its key and then read
+    # it as closed.
     tx.lock_names(key_locks(tenant, keys))
     was_closed = lock(tx, tenant, case_id) is CaseStatus.CLOSED
     if status is CaseStatus.CLOSED and not was_closed:

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def agree(stored: Any, now: Any, *, may_grow: bool = False) -> bool:
-    """Of two trees. Parameters and fields may have been added since, and classes moved."""
+    """Compares two trees, allowing for added parameters and fields, and for moved classes."""
     if type(stored) is not type(now):
         return False
     if type(stored) is list:

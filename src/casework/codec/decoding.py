@@ -59,7 +59,7 @@ def revealed(tree: Any, row: str) -> Any:
 
 
 def without_secrets(message: str, *trees: Any) -> str:
-    """The message without the secrets of these trees, which a validator may have quoted."""
+    """Masks these trees' secrets in a message, since a validator may have quoted them."""
     contents = (revealed(secret, "a secret") for secret in secrets.within(list(trees)))
     texts = {
         text

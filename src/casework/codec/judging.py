@@ -1,4 +1,4 @@
-"""An amended value, held to its classes. Their validators may refuse it, and never change it."""
+"""Validating an amended value against its classes, whose validators may not change it."""
 
 import copy
 import dataclasses

@@ -1,4 +1,4 @@
-"""Holding a value to a JSON Schema that anyone may have written, in time linear in the value.
+"""Validating a value against an untrusted JSON Schema, in time linear in the value.
 
 jsonschema's own `pattern` backtracks, its `uniqueItems` compares all pairs, and a schema that
 refers to itself twice takes twice as long for each level of the value.

@@ -1,4 +1,4 @@
-"""A class's validators, taken apart so that each can be asked without its answer being used."""
+"""A class's validators, extracted so that each can be run without using its result."""
 
 import copy
 import dataclasses

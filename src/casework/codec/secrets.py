@@ -51,7 +51,7 @@ _QUERY = re.compile(r"[?#]")
 
 
 def masked(text: str) -> str:
-    """Without the user, password, query and fragment of any URL in it."""
+    """Masks the user, password, query and fragment of any URL in the text."""
     if "/" not in text:
         return text
     return _WORD.sub(_without_query, _USER.sub(f"{_URL_MASK}@", text))

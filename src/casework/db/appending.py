@@ -1,4 +1,4 @@
-"""The usual commit: a run's owner adds records to its journal, without reading anything."""
+"""The fast path of a commit: a run's owner appends to its journal, without reading anything."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -11,7 +11,7 @@ RECORDS = Table.of("journal", "tenant run_id seq kind at call facts digest hash 
 
 
 class AppendRequest(Struct, gc=False, array_like=True):
-    """Stored only if the run's row still has the first five values, and no unread mail."""
+    """Succeeds only if the run's row still matches the first five fields, with no unread mail."""
 
     tenant: str
     id: str
@@ -24,16 +24,16 @@ class AppendRequest(Struct, gc=False, array_like=True):
     records: Sequence[Row]
 
 
-#: Hears whether it was stored, or why nobody knows. It must not raise.
+#: Called with whether it was stored, or with an error if that is unknown. Must not raise.
 Answer = Callable[[bool | Exception], None]
 
 
 class Appender(Protocol):
-    """Serves one event loop. It may pass over anything, which then takes the long way."""
+    """Serves one event loop. It may decline any request, which then gets a full transaction."""
 
     def add(self, request: AppendRequest, answer: Answer) -> None: ...
 
     def flush(self) -> None:
-        """No more are coming for now. An answer may be given before this returns."""
+        """Sends what has been added. A callback may be called before this returns."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""The usual commit on PostgreSQL: one statement, which the event loop sends itself.
+"""The fast path of a commit on PostgreSQL: one statement, sent by the event loop itself.
 
 A thread would have to wait for the GIL to send it, and so until the loop had nothing left to do.
 This way the server commits some runs while the worker advances the others.
@@ -80,7 +80,7 @@ class PostgresAppender:
 
     def _connected(self, attempt: asyncio.Future[Connection]) -> None:
         self._connecting = False
-        if attempt.exception():  # the long way finds out why, and says so
+        if attempt.exception():  # the full transaction reports the cause
             self._pass_over()
             return
         connection = attempt.result()

@@ -86,7 +86,7 @@ class _Resources:
                 return result
 
     def verify_home(self, pool: Pool, *, wait: bool = True) -> bool:
-        """Whether writes may go on: this is the store that it was, or is now marked as a copy."""
+        """Whether writes may go on, because this is the original store or a marked copy."""
         detector = self.driver.detector
 
         def look(tx: Transaction) -> Callable[[], None] | None:
@@ -183,7 +183,7 @@ class Database:
         bulk: Callable[[Transaction, list[Item]], Sequence[T | Exception]],
         items: Sequence[tuple[Item, Callable[[T | Exception], None]]],
     ) -> None:
-        """The same for many, each with a function that takes its answer and must not raise.
+        """Queues many items, each with a callback that takes its result and must not raise.
 
         A lone item may be committed, and answered, before this returns.
         """
@@ -194,7 +194,7 @@ class Database:
         return self.read(partial(home.examine, detector=self._resources.driver.detector))
 
     def verify_home(self, *, wait: bool = True) -> asyncio.Future[bool]:
-        """Has such a copy marked. False while it should `wait` for workers to vouch for it."""
+        """Marks the store if it is a copy. False while it should `wait` for workers to vouch."""
         resources = self._resources
         work = partial(resources.verify_home, resources.shared, wait=wait)
         return asyncio.get_running_loop().run_in_executor(resources.writers, work)
@@ -204,7 +204,7 @@ class Database:
         self._resources.workers.add(worker)
 
     def appender(self) -> Appender:
-        """For the running loop. Close it after use."""
+        """Makes an appender for the running loop. Close it after use."""
         return self._resources.driver.appender(self.post_in_bulk)
 
     def rebuild_file(self) -> asyncio.Future[None]:
@@ -215,7 +215,7 @@ class Database:
         )
 
     def empty_log(self) -> asyncio.Future[bool]:
-        """The same for its log. False if a reader in another process still needs that."""
+        """Empties SQLite's write-ahead log. False if a reader in another process needs it."""
         resources = self._resources
         return asyncio.get_running_loop().run_in_executor(resources.writers, resources.empty_log)
 

@@ -12,7 +12,7 @@ from casework.db.transaction import Transaction
 
 T = TypeVar("T")
 
-# How long a caller waits on locks that others hold before it hears `Unavailable`.
+# How long a caller waits for others' locks before `Unavailable` is raised.
 LOCK_TIMEOUT_SECONDS = 30.0
 
 
@@ -39,12 +39,12 @@ class Driver(ABC):
     def transact_at_once(
         self, pool: Pool, work: Callable[[Transaction], T]
     ) -> tuple[T, set[Hashable]] | None:
-        """A write, if it needs to wait for nothing but the local disk. Else `None`."""
+        """Commits a write if it need wait only for the local disk. Otherwise returns `None`."""
         return None
 
     @abstractmethod
     def appender(self, post_in_bulk: Callable[..., None]) -> Appender:
-        """For the running loop. It may go through `Database.post_in_bulk`."""
+        """Makes an appender for the running loop. It may use `Database.post_in_bulk`."""
 
     @abstractmethod
     def watch(
@@ -58,4 +58,4 @@ class Driver(ABC):
 
     @abstractmethod
     def empty_log(self, writer: Pool) -> bool:
-        """The same for its log. False if a reader still needs that."""
+        """Empties the write-ahead log. False if a reader still needs it."""

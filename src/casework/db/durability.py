@@ -1,4 +1,4 @@
-"""What it takes for PostgreSQL's answer to a commit to mean that the commit will last."""
+"""Making sure that a commit which PostgreSQL acknowledges is durable."""
 
 from functools import partial
 from typing import Any, Self

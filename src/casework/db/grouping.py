@@ -75,7 +75,7 @@ class GroupWriter:
                 self._writing = True
 
     def post_or_write(self, bulk: Bulk, items: Sequence[tuple[Any, Callable[[Any], None]]]) -> None:
-        """The same, but a lone item may be committed, and answered, before this returns."""
+        """Like `post`, but a lone item may be committed, and answered, before this returns."""
         if not (len(items) == 1 and self._write_at_once(bulk, *items[0])):
             self.post(bulk, items)
 

@@ -1,7 +1,8 @@
-"""Telling a store from a copy of it, which may be older than the outside world.
+"""Detecting that a store is a copy, which may lag behind the outside world.
 
-A store notes its place, and each commit leaves evidence outside it. A process writes nothing until
-it has compared both with what it finds, and compares again whenever a write says `MaybeCopied`.
+A store records its home: the location where it was last found to be the original. Each commit also
+leaves evidence outside the store. A process writes nothing until it has compared both with what it
+finds, and compares again whenever a write raises `MaybeCopied`.
 """
 
 import json
@@ -13,7 +14,7 @@ from casework.clock import SECOND
 from casework.db.transaction import Transaction
 from casework.errors import Corrupt
 
-#: How long workers have to vouch for a new timeline. Writes wait, so it is below their patience.
+#: How long workers have to vouch for a new timeline. Writes wait, so it is below their timeout.
 VOUCH_TIMEOUT_SECONDS = 25.0
 
 #: Facts that a copy does not inherit. One that this system cannot tell is left out.
@@ -45,21 +46,21 @@ class Home(NamedTuple):
 
 
 class CopyDetector(ABC):
-    """What one process can learn of where its store is, and remembers of its commits there."""
+    """Finds a store's location, and remembers this process's commits to it."""
 
     @abstractmethod
     def place(self, tx: Transaction) -> Location: ...
 
     @abstractmethod
     def recall(self) -> Callable[[Transaction, Home], bool]:
-        """A test of whether commits known by now are missing from a snapshot that begins later."""
+        """Returns a test of whether a later snapshot lacks commits that are known by now."""
 
     @abstractmethod
     def accept(self, tx: Transaction, home: Home) -> Callable[[], None]:
-        """Returns what lets this process write, to be called once the transaction has committed."""
+        """Returns a function that enables this process's writes. Call it after the commit."""
 
     def last_mark(self) -> int:
-        """How far a store in this place has got, as far as that is noted outside it."""
+        """The commit counter that is kept outside the store, if there is one."""
         return 0
 
 
@@ -83,7 +84,7 @@ def read(tx: Transaction) -> Home | None:
 
 
 def examine(tx: Transaction, detector: CopyDetector) -> Suspicion | None:
-    """Changes nothing. In a read, it must come first."""
+    """Looks for signs of a copy, without writing. It must come first in a read transaction."""
     has_lost = detector.recall()
     if (home := read(tx)) is None:
         return None
@@ -97,7 +98,7 @@ def examine(tx: Transaction, detector: CopyDetector) -> Suspicion | None:
 
 
 def settle(tx: Transaction, detector: CopyDetector) -> Home:
-    """Makes this place the store's home. What was known of earlier commits counts no more."""
+    """Records the current location as the store's home, and forgets earlier commits."""
     before = read(tx) or Home(0, {}, 0, None)
     since, mark = max(tx.lease_time(), before.since + 1), max(detector.last_mark(), before.mark + 1)
     leave(tx)
@@ -109,7 +110,7 @@ def settle(tx: Transaction, detector: CopyDetector) -> Home:
 
 
 def leave(tx: Transaction) -> None:
-    """For a store whose runs are marked as copies, and which is at home wherever it is put."""
+    """Forgets the home, for a store whose runs are already marked as copies."""
     tx.execute("DELETE FROM casework_home")
     tx.execute("DELETE FROM casework_anchor")
 
@@ -129,7 +130,7 @@ def decide(
     *,
     wait: bool,
 ) -> Decision:
-    """Has a copy marked as one. `workers` are this process's, which vouch for what it finds."""
+    """Calls `on_copy` if this is a copy. `workers`, of this process, vouch for what it finds."""
     tx.lock_names(["casework home"])
     suspicion, home = examine(tx, detector), read(tx)
     if home is None:

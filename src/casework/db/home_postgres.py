@@ -1,4 +1,4 @@
-"""A PostgreSQL store's place is its cluster, database, table, anchor row and timeline.
+"""Copy detection on PostgreSQL, by cluster, database, table, anchor row and timeline.
 
 A process remembers its last commits, so that it can look for them on another server. Each write
 counts itself in a row, its lane, which no other write uses meanwhile. That also gives it something

@@ -1,4 +1,4 @@
-"""A SQLite store's place is its file's identity. Beside the file, a mark counts its commits.
+"""Copy detection on SQLite, by the file's identity and a mark beside it that counts commits.
 
 The mark is the name of an empty file. A rename is never torn, fails if another process was quicker,
 and is not undone by copying an older folder over this one. It follows its commit and is never

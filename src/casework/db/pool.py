@@ -71,7 +71,7 @@ class Pool:
 
 
 def open_between_forks(connect: Callable[[], T]) -> T:
-    """For a connection that no pool keeps. A child could inherit a lock that connecting holds."""
+    """Opens an unpooled connection while no fork can happen, or a child could inherit a lock."""
     pool = Pool(connect)
     connection: T = pool.take()
     pool.give_back(None)

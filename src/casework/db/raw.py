@@ -1,4 +1,4 @@
-"""A store as upkeep needs it: in any state, with one long transaction on a connection of its own.
+"""Low-level access for upkeep: a store in any state, in one long transaction of its own.
 
 All of it blocks. Nothing is retried, since what has been streamed cannot be streamed again.
 """
@@ -15,7 +15,7 @@ from casework.db.schema import Seal, State
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import Conflict
 
-#: How long a store may be busy before whoever needs it alone hears that it is in use.
+#: How long to wait for exclusive access before reporting that the store is in use.
 EXCLUSIVE_TIMEOUT_SECONDS = 1
 
 
@@ -94,7 +94,7 @@ class RawStore(ABC):
     def _open_gate(self) -> None: ...  # noqa: B027
 
     def damage(self) -> list[str]:
-        """What is wrong with the database's own pages and indexes, where that can be asked."""
+        """Runs the database's own integrity check, if it has one, and returns the problems."""
         return []
 
     @abstractmethod
@@ -112,11 +112,11 @@ class RawStore(ABC):
 
     @abstractmethod
     def commit(self) -> None:
-        """Begins another transaction of the same kind when it is next used."""
+        """Commits. Another transaction of the same kind begins when the store is next used."""
 
     @abstractmethod
     def end_snapshot(self) -> None:
-        """Of one that only reads. Another begins when it is next used."""
+        """Ends a read-only transaction. Another begins when the store is next used."""
 
     @abstractmethod
     def load(self, table: Table, rows: Sequence[Row]) -> None:

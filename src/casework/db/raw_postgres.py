@@ -1,4 +1,4 @@
-"""Upkeep's way into PostgreSQL."""
+"""`RawStore` for PostgreSQL."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Upkeep's way into a SQLite file."""
+"""`RawStore` for SQLite."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -80,7 +80,7 @@ class RawSqlite(RawStore):
         return [line for line in lines if line != "ok" and "readonly database" not in line]
 
     def copy_pages(self, path: Path, step: Callable[[int, int], None]) -> None:
-        """Of this transaction's snapshot, before it has written anything."""
+        """Copies this transaction's snapshot to a file. Call it before writing anything."""
         self.tables()  # begins the snapshot, without which each commit elsewhere restarts the copy
         with _explaining(Sqlite(str(path))), closing(_connect_draft(path)) as copy:
             self._connection.backup(
@@ -145,7 +145,7 @@ def _write(file: Sqlite) -> sqlite3.Connection:
 
 
 def _take(file: Sqlite) -> sqlite3.Connection:
-    """In WAL mode, this lock is to be had only while no other connection is open."""
+    """Locks the file. In WAL mode, that works only while no other connection is open."""
     with opened(file, Access.READ) as look:
         look.state()
     connection = _connect(file.path.as_uri(), raw.EXCLUSIVE_TIMEOUT_SECONDS)

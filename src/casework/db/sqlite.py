@@ -101,7 +101,7 @@ class SqliteTransaction(Transaction):
         return stored
 
     def lock_names(self, names: Iterable[str]) -> None:
-        """A writer already excludes every other."""
+        """Does nothing, since a SQLite writer already excludes every other."""
 
     def lease_time(self) -> int:
         return system_clock()
@@ -171,7 +171,7 @@ class _Appender:
 
 
 class _UnchangedPolls:
-    """How many looks in a row have found a file unchanged. That is half the cost of a query."""
+    """Counts the polls in a row that found a file unchanged, which is cheaper than a query."""
 
     def __init__(self, path: str) -> None:
         self._path, self._changed_at, self._looks = path, 0, 0
@@ -217,7 +217,7 @@ class Sqlite(driver.Driver):
         return connection
 
     def connect_when_free(self) -> sqlite3.Connection:
-        """The same, waiting for whoever is setting the database up or writing to it."""
+        """Like `connect`, but waits for whoever is setting the database up or writing to it."""
         pool = Pool(self.connect)
         self._retry_while_busy(pool, lambda _: None)
         connection: sqlite3.Connection = pool.take()

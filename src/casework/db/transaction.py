@@ -1,4 +1,4 @@
-"""What a store operation may ask of a database. Its SQL is written once, with `?` for values."""
+"""The transaction interface of both databases. SQL is written once, with `?` for values."""
 
 import os
 from abc import ABC, abstractmethod

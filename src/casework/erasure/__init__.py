@@ -1,1 +1,1 @@
-"""Erasing for good: what goes, what a legal hold keeps, and the receipt that stays."""
+"""Permanent erasure, the legal holds that block it, and the receipts that record it."""

@@ -1,4 +1,4 @@
-"""Legal holds. Whoever places, lifts or checks one holds the lock of the thing itself."""
+"""Legal holds. To place, lift or check one, the caller must lock the thing that is held."""
 
 from typing import Literal
 

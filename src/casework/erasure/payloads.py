@@ -18,7 +18,7 @@ _NO_CONTENT = codec.dump(
 
 
 def erase_memories(tx: Transaction, tenant: str, losses: dict[str, tuple[int, ...]]) -> None:
-    """By id, the versions to remove. An id that loses its current one becomes a tombstone."""
+    """Removes these versions of each memory. One that loses its current one is a tombstone."""
     responses.erase(tx, tenant, "memory", list(losses))
     heads = memories.heads(tx, tenant, losses).values()
     whole = [head for head in heads if head.version in losses[head.id]]

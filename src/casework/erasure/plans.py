@@ -26,7 +26,7 @@ _GOING_ON = f"AND spoiled = 0 AND {UNFINISHED}"
 
 
 class Plan:
-    """With `locking`, all that it gathers stays as found until the transaction ends."""
+    """What one erasure reaches. With `locking`, it all stays locked until the transaction ends."""
 
     def __init__(self, tx: Transaction, scope: Scope, *, locking: bool = True) -> None:
         self._tx, self._scope, self._tenant = tx, scope, scope.tenant
@@ -64,7 +64,7 @@ class Plan:
         return {(run_id, needed) for version, run_id, needed in found if version in self._versions}
 
     def add_runs(self, ids: Iterable[str]) -> None:
-        """With their descendants. Those that no longer exist are passed over."""
+        """Adds runs and their descendants, skipping those that no longer exist."""
         wanted, column = sorted(ids), "id"
         while wanted:
             found = [row for row in self._read_runs(column, wanted) if row.id not in self._runs]
@@ -203,7 +203,7 @@ class Plan:
         return receipts.issue(tx, tenant, order, erased)
 
     def _stop_readers(self, now: int) -> None:
-        """A run whose replay needs an erased memory must not go on, even from a worker's cache."""
+        """Stops the runs whose replay needs an erased memory, even if a worker has them cached."""
         needing = sorted({run_id for run_id, needed in self._readers() if needed})
         for row in self._read_runs("id", needing, _GOING_ON):
             row.spoiled = 1

@@ -1,4 +1,4 @@
-"""Receipts, and clearing SQLite's files of what the erased rows left behind."""
+"""Erasure receipts, and scrubbing deleted rows out of SQLite's files."""
 
 from dataclasses import replace
 
@@ -81,7 +81,7 @@ async def scrub(database: Database) -> bool:
 
 
 async def scrubbed(session: Session, receipt: Erasure) -> Erasure:
-    """The erasure has committed, so trouble from here on must not make it look undone."""
+    """Scrubs after an erasure. That has committed, so a failure here must not be raised."""
     if receipt.scrubbed or not isinstance(session, AppSession):  # a run leaves it to its worker
         return receipt
     try:

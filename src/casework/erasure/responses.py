@@ -17,7 +17,7 @@ def event_name(source: str, event_id: str) -> str:
 
 
 def erase(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
-    """The entries stay, so that a repeat of such a request is still not done again."""
+    """Keeps the inbox entries, so that a repeated request is still recognised as one."""
     sql = "SELECT scope, id FROM inbox_quotes WHERE tenant = ? AND kind = ? AND thing IN ({})"
     for scope, entry_id in tx.among(sql, (tenant, kind), things):
         tx.update(_CONTENT, (tenant, scope, entry_id, "erased", None, None))

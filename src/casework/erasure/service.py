@@ -273,7 +273,7 @@ class Events(events_service.Events):
 
 
 class Erasures:
-    """The receipts of erasures, the holds that block them, and a look before erasing."""
+    """Erasure receipts, legal holds, and previews of an erasure."""
 
     def __init__(self, session: AppSession) -> None:
         self._session = session

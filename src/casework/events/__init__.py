@@ -1,1 +1,1 @@
-"""Events: messages from outside that meet waiting runs, whichever of the two comes first."""
+"""Events: messages from outside that are matched to waiting runs, whichever comes first."""

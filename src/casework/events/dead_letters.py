@@ -1,4 +1,4 @@
-"""Events that nobody claimed in time. Being one follows from the clock, so no sweep is needed."""
+"""Dead letters: events that expired unclaimed. The clock decides that, so there is no sweep."""
 
 from typing import Any
 

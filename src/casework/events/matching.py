@@ -1,4 +1,4 @@
-"""How events and waits meet.
+"""Matching events to waits.
 
 Both sides lock their routes before they look, so one of two racers always sees the other.
 An event handed to a wait lies in the run's mailbox, and is used up only by being journaled.
@@ -71,7 +71,8 @@ class Wait:
     def takes(self, event: EventRow) -> bool:
         offered = set(event.pairs)
         if not (offered and self.keys):
-            # An address says all that keys would; without one, keyless only meets keyless.
+            # An addressed event ignores keys. Otherwise, an event without keys matches only a wait
+            # without keys.
             return bool(event.target) or not (offered or self.keys)
         return offered.issuperset(self.keys) if self.match_all else bool(offered & set(self.keys))
 
@@ -89,7 +90,7 @@ def routes(tenant: str, kind: str, keys: Pairs) -> list[str]:
 
 
 def _private_route(tenant: str, kind: str, run_id: str) -> str:
-    """For events addressed to one run. The run's own lock guards it."""
+    """The route of events addressed to one run. The run's own lock guards it."""
     return _route(tenant, kind, run_id)
 
 
@@ -251,7 +252,7 @@ def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int
 
 
 def settle_addressed(tx: Transaction, row: RunRow, now: int) -> None:
-    """What an ended run was handed and gave back goes to its successor, or is a dead letter now."""
+    """Passes an ended run's unclaimed events to its successor, or makes them dead letters."""
     for columns in tx.all(
         f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND target = ? AND claimed = 0"
         " AND erased + 0 = 0 AND expires_at + 0 > ? ORDER BY position + 0",

@@ -1,4 +1,4 @@
-"""Writers only add rows. Readers number them once they have committed, so none is ever skipped."""
+"""The feed's table. Changes are numbered after they commit, so that readers never skip one."""
 
 from collections.abc import Sequence
 
@@ -27,12 +27,12 @@ def has_news(tx: Transaction, tenant: str) -> bool:
 
 
 def lock(tx: Transaction, tenant: str) -> None:
-    """For whoever numbers changes or removes them."""
+    """Takes the lock that is needed to number or remove changes."""
     tx.lock_names([f"feed\0{tenant}"])
 
 
 def number(tx: Transaction, tenant: str) -> bool:
-    """Whether it has left some for another time."""
+    """Numbers a batch of committed changes. Returns whether more remain."""
     lock(tx, tenant)
     last = head(tx, tenant)
     arrivals = _unnumbered(tx, tenant, _NUMBERED_AT_ONCE)

@@ -1,4 +1,4 @@
-"""Memory as a model may use it: for one purpose, up to a sensitivity, and never to write trust."""
+"""A model's view of memory: one purpose, limited sensitivity, and only untrusted writes."""
 
 from typing import Any
 

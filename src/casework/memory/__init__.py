@@ -1,1 +1,1 @@
-"""Memory: what an agent remembers, with its versions, its sources, its purpose and its end."""
+"""Agents' memories, with their versions, sources, purposes and expiry."""

@@ -1,4 +1,4 @@
-"""Memories filed under a name in a folder, as a key-value store wants them.
+"""Memories addressed by folder and name, as a key-value store needs them.
 
 An id is never used again, so a name that is emptied and filled again gets a new memory.
 """
@@ -76,13 +76,13 @@ def find(tx: Transaction, scope: Scope, place: Place) -> Filed | None:
 
 
 def ids_at(tx: Transaction, tenant: str, place: Place) -> list[str]:
-    """Expired ones that are still stored too."""
+    """Returns the ids of the memories at a place, including expired ones still stored."""
     sql = "SELECT id FROM memories WHERE tenant = ? AND folder = ? AND name = ?"
     return sorted(memory_id for (memory_id,) in tx.all(sql, tenant, *place))
 
 
 def below(tx: Transaction, scope: Scope, folder: Folder) -> Iterator[list[Filed]]:
-    """A few at a time: by folder, and then as they were first filed."""
+    """Yields the memories in and below a folder in batches, by folder and then by age."""
     start = _path(folder)
     last, position = start, 0
 
@@ -103,7 +103,7 @@ def below(tx: Transaction, scope: Scope, folder: Folder) -> Iterator[list[Filed]
 
 
 def folders(tx: Transaction, scope: Scope, folder: Folder) -> list[Folder]:
-    """Those at or below the folder that hold anything."""
+    """Lists the non-empty folders at or below this one."""
     start = _path(folder)
     found = tx.all(
         "SELECT DISTINCT folder FROM memories"
@@ -120,7 +120,7 @@ def load(tx: Transaction, tenant: str, filed: Sequence[Filed]) -> list[tuple[Fil
 
 
 def embeddings(tx: Transaction, scope: Scope, filed: Sequence[Filed]) -> list[similarity.Stored]:
-    """Of those that were put with one."""
+    """Reads the embeddings of the memories that have one."""
     found = tx.among(
         f"SELECT {similarity.COLUMNS} FROM memory_versions v"
         " WHERE tenant = ? AND embedding IS NOT NULL AND id IN ({})",

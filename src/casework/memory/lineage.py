@@ -1,4 +1,4 @@
-"""What was derived from what, and so what a cascade must take."""
+"""Which memories were derived from which, and so what a cascading erasure removes."""
 
 from collections import defaultdict
 from typing import Literal
@@ -34,7 +34,7 @@ def _links(tx: Transaction, tenant: str, memory_id: str, direction: Direction) -
 
 
 def lock(tx: Transaction, tenant: str, memory_id: str) -> Head | None:
-    """Keeps a memory and all that was derived from it as they are. `None` if there is none."""
+    """Locks a memory and all that was derived from it. `None` if it does not exist."""
     head = rows.head_of(tx, tenant, memory_id)
     if head is None:
         return None

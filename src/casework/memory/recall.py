@@ -33,7 +33,7 @@ class Search:
     stale: Sequence[int] = ()
 
     def conditions(self, scope: Scope, *, by_subject: bool = True) -> tuple[str, list[Any]]:
-        # Joining to nothing keeps the planner off the subject's index when another is better.
+        # `|| ''` keeps the planner off the subject's index when another is better.
         whose = "m.tenant = ? AND m.subject = ?"
         if not by_subject:
             whose = "m.tenant || '' = ? AND m.subject || '' = ?"
@@ -61,7 +61,7 @@ def recall(tx: Transaction, scope: Scope, search: Search) -> list[Memory]:
 
 def _by_words(tx: Transaction, scope: Scope, search: Search) -> list[tuple[float, Row]]:
     wanted = set(search.language.terms(search.query or "", query=True))
-    # The index cannot speak for these, so they are read.
+    # These were indexed in another language, so their text is read instead.
     search.stale = indexing.stale(tx, scope.tenant, search.subject, search.language)
     positions = set(search.stale)
     tokens = words.tokens(scope.tenant, search.subject, wanted)

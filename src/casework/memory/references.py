@@ -14,7 +14,7 @@ _READERS = Table.of("memory_readers", "tenant id version run_id journaled", key=
 
 
 def note_readers(tx: Transaction, scope: Scope, result: Memory | list[Memory]) -> None:
-    """The caller holds the subject's lock, so an erasure either sees this or came before it."""
+    """Records which run read these. Under the subject's lock, no erasure can miss that."""
     if run_id := scope.run_id or scope.caller:
         memories = result if isinstance(result, list) else [result]
         # So that erasing the subject finds the run even after these memories have been swept.
@@ -29,7 +29,7 @@ def note_readers(tx: Transaction, scope: Scope, result: Memory | list[Memory]) -
 
 
 def copy_readings(tx: Transaction, tenant: str, old_run: str, new_run: str) -> None:
-    """For a run that is given another's values. Its replay needs none of those memories."""
+    """Makes a new run a reader of the old one's memories, though its replay needs none."""
     tx.execute(
         "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
         " SELECT DISTINCT tenant, id, version, ?, 0 FROM memory_readers"

@@ -1,4 +1,4 @@
-"""Reading memories. All who write, hold or erase one, or read it for a run, lock its subject."""
+"""Reading memories. Writing, holding, erasing or reading one for a run locks its subject."""
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
@@ -25,7 +25,7 @@ _HEADS = Table.of("memories", "tenant id position version subject purpose ends_a
 
 
 class Head(NamedTuple):
-    """An id's row. Without a subject it is a tombstone."""
+    """A memory's row, apart from its versions. Without a subject it is a tombstone."""
 
     id: str
     position: int
@@ -89,7 +89,7 @@ def get(tx: Transaction, tenant: str, head: Head, version: int) -> Memory:
 
 
 def load_current(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> list[Memory]:
-    """Versions that a live id's row names, so that a missing one is damage."""
+    """Loads versions that must exist, so that a missing one is corruption."""
     found = load(tx, tenant, wanted)
     if lost := set(wanted) - {(memory.id, memory.version) for memory in found}:
         raise unreadable(min(lost)[0])
@@ -97,7 +97,7 @@ def load_current(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> lis
 
 
 def load(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> list[Memory]:
-    """Those of the versions that still exist, in the order given, expired or not."""
+    """Loads the versions that still exist, expired or not, in the order given."""
     owners = heads(tx, tenant, (memory_id for memory_id, _ in wanted))
     keys = [(tenant, *version) for version in wanted]
     stored = {columns[1:3]: columns for columns in tx.fetch(_VERSIONS, keys)}

@@ -44,12 +44,12 @@ class Memories:
         self._session = session
         self._embed = embed
         self._language = language or Language()
-        # An app's is kept only on request, since a program may hold on to it for ever.
+        # `app.memory` tracks what it returns only on request, since it may live for ever.
         self._tracked = not isinstance(session, AppSession)
         self._handed_out: defaultdict[str, dict[Source, None]] = defaultdict(dict)
 
     def _track(self) -> Callable[[str], list[Source]]:
-        """What this object has handed out about a subject: all that a model may be drawing on."""
+        """Starts tracking. The result lists the memories returned so far about a subject."""
         self._tracked = True
         return lambda subject: list(self._handed_out.get(subject, ()))
 
@@ -212,7 +212,8 @@ class Memories:
             if scope.run_id or scope.caller:
                 tx.lock_names(locks(scope.tenant))
             references.note_readers(tx, scope, found := recall.recall(tx, scope, search))
-            if scope.run_id and search.stale:  # a run has this one transaction, so it does a part
+            # A run gets one transaction, so it reindexes one portion.
+            if scope.run_id and search.stale:
                 reindex(tx, scope, positions=indexing.portions(search.stale)[0])
             return found
 

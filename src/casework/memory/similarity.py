@@ -52,7 +52,7 @@ class Comparison:
         self._fresh: dict[Version, bytes | None] = {}
 
     async def scores(self, stored: list[Stored]) -> dict[Version, float]:
-        """Leaves out those that have no text, and those that the embed function refuses."""
+        """Scores memories by similarity, except those with no text or that cannot be embedded."""
         for memo in (self._embedder.witnesses, self._embedder.refusals):
             if len(memo) > _MOST_REMEMBERED:
                 memo.clear()
@@ -140,7 +140,7 @@ def _text(tx: Transaction, scope: Scope, key: Version) -> str:
 
 
 def _keep(tx: Transaction, scope: Scope, key: Version, label: str, vector: bytes) -> None:
-    """An update, so that it cannot bring back anything of a memory erased meanwhile."""
+    """Saves an embedding. It is an UPDATE, so it cannot revive a memory erased meanwhile."""
     tx.execute(
         "UPDATE memory_versions SET embedding = ?, embedder = ?"
         " WHERE tenant = ? AND id = ? AND version = ? AND superseded_at IS NULL",

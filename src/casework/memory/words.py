@@ -1,4 +1,4 @@
-"""Words, as both databases' indexes see them. Splitting them here is what makes the two agree."""
+"""Splitting text into search terms here, so that both databases' indexes agree."""
 
 import math
 import re
@@ -54,7 +54,7 @@ class Language:
         return f"{self.name} {Stemmer.version()}" if self.name else "none"
 
     def terms(self, text: str, *, query: bool = False) -> Iterator[str]:
-        """What a text is indexed and found by."""
+        """Yields the terms by which a text is indexed and searched."""
         import Stemmer
 
         # A new one, since threads cannot share it, and with no cache, which only slows it.
@@ -105,7 +105,7 @@ def split(text: str, *, query: bool = False) -> Iterator[str]:
 
 
 def tokens(tenant: str, subject: str, words: Iterable[str]) -> list[str]:
-    """Plain letters and digits for any script, and apart for each subject, so no lookup is long."""
+    """Hashes words with their subject, so that tokens are ASCII and each matches few rows."""
     scope = blake2b(f"{tenant}\0{subject}\0".encode(), digest_size=8)
     made = []
     for word in dict.fromkeys(words):

@@ -1,4 +1,4 @@
-"""Writing memories. Nothing is edited in place, and deriving launders nothing."""
+"""Writing memories. Each edit is a new version, and is no more trusted than its sources."""
 
 from dataclasses import dataclass
 from hashlib import sha256

@@ -1,1 +1,1 @@
-"""Runs: the rules for starting, owning, steering, ending and looking at them."""
+"""The rules for starting, owning, operating, ending and querying runs."""

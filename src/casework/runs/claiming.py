@@ -1,4 +1,4 @@
-"""Which runs a worker takes next: tenants in turn, then by priority, and within free slots."""
+"""Claiming runs for a worker: tenants in turn, then by priority, within concurrency limits."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _TENANTS = (
 
 
 class Queue(NamedTuple):
-    """The runs of one queue that are ready (1) or asleep (0), and when the first sleeper is due."""
+    """A queue's ready runs (`ready` is 1) or sleeping runs (0), and their first wake time."""
 
     name: str
     ready: int
@@ -34,7 +34,7 @@ class Backlog(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """How many runs of a workflow one tenant may have at work."""
+    """How many runs of a workflow one tenant may execute at once."""
 
     workflow: str
     count: int  # type: ignore[assignment]
@@ -45,8 +45,8 @@ class Request(NamedTuple):
     due: Sequence[Queue]
     now: int
     room: int
-    #: The runs that the worker has not heard it has let go of. One tenure at a time is what lets
-    #: `reclaim` and `free_orphans` go by the owner alone.
+    #: Runs that the worker may still be executing. It must not claim one twice, because `reclaim`
+    #: and `free_orphans` tell claims apart by owner alone.
     busy: Collection[RunKey]
     slots: Mapping[str, Slots]
     #: The tenant that was served last.
@@ -54,15 +54,15 @@ class Request(NamedTuple):
 
 
 class Claimed(NamedTuple):
-    #: Each with whether it may have mail.
+    #: Each run, and whether its mailbox may hold anything.
     runs: list[tuple[RunRow, bool]]
     after: str
-    #: Whether a look may find more at once.
+    #: Whether polling again at once may find more.
     more: bool
 
 
 def look(tx: Transaction, worker: str) -> Backlog:
-    """All that a poll needs, in one query whose cost ignores how many runs wait."""
+    """Finds a worker's pending work, in one query whose cost does not grow with the backlog."""
     found = tx.all(
         "SELECT NULL, w.queue, (SELECT min(wake_at) FROM runs r"
         " WHERE r.queue = w.queue AND r.ready = 0 AND r.wake_at IS NOT NULL),"
@@ -106,7 +106,7 @@ def claim(tx: Transaction, request: Request) -> Claimed:
             row.ready, row.wake_at, row.unread, row.waiting_for = 0, None, 0, None
             rows.save(tx, row)
     after = tenants[-1] if len(lanes) > len(tenants) else ""
-    # A lone tenant's share was all the room, so what it has left over is not to be had.
+    # A single tenant was offered all the room. If it did not fill it, nothing is left to claim.
     drained = len(lanes) == 1 and not request.after and len(claimed) < request.room
     return Claimed(claimed, after, more=bool(after or (claimed and (woke or not drained))))
 
@@ -123,7 +123,7 @@ def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
 
 
 def _lanes(tx: Transaction, request: Request, after: str) -> dict[str, list[str]]:
-    """The next tenants that have ready runs, each with the queues that those are in."""
+    """Finds the next tenants that have ready runs, and the queues that those runs are in."""
     lanes: dict[str, list[str]] = {}
     for queue in dict.fromkeys(queue.name for queue in request.due):
         for (tenant,) in tx.all(_TENANTS, queue, after, queue, request.room + 1):
@@ -166,6 +166,6 @@ def _first_in_line(
 
 
 def _at_work(tx: Transaction, tenant: str, workflow: str) -> int:
-    # By owner, so that the count never walks the workflow's history.
+    # Uses the index of owners, so that the count never scans the workflow's history.
     sql = "SELECT count(*) FROM runs WHERE owner > '' AND tenant || '' = ? AND workflow || '' = ?"
     return int(tx.all(sql, tenant, workflow)[0][0])

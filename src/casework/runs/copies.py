@@ -1,4 +1,4 @@
-"""A tenant and its live runs in a copy of a store, which may be older than the outside world."""
+"""Pausing tenants and runs in a copy of a store, which may lag behind the outside world."""
 
 from casework.db import Transaction
 from casework.journal import ledger, mailbox
@@ -22,7 +22,7 @@ def mark(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> None:
 
 
 def clear(tx: Transaction, row: RunRow, order: Order) -> None:
-    """An operator vouches that the original went no further."""
+    """Clears the mark, once an operator vouches that the original went no further."""
     if row.copied and not row.is_final:
         row.copied = 0
         reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], order.entry(Kind.TRUSTED))
@@ -50,7 +50,7 @@ def skip_slots(tx: Transaction, tenant: str, now: int) -> None:
 
 
 def held(tx: Transaction, tenant: str | None = None) -> dict[str, tuple[str, int]]:
-    """Why and since when this tenant, or each, waits for an answer."""
+    """Maps this tenant, or each held one, to why and since when it is held."""
     sql = "SELECT tenant, reason, at FROM copies"
     found = tx.all(sql) if tenant is None else tx.all(f"{sql} WHERE tenant = ?", tenant)
     return {name: (reason, at) for name, reason, at in sorted(found)}

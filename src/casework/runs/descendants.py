@@ -23,12 +23,12 @@ def halted(
     live_ids: Collection[str],
     statuses: Sequence[RunStatus] = (RunStatus.NEEDS_REPAIR,),
 ) -> dict[str, RunRow]:
-    """For each of these runs that has descendants in such a status, one of them."""
+    """Maps each run that has descendants in one of these statuses to one of them."""
     children, values = _HALTED_CHILDREN.format(marks(statuses)), (tenant, *map(str, statuses))
     if not (live_ids and tx.one(f"SELECT 1 {children} LIMIT 1", *values)):
         return {}
     parents = [run_id for (run_id,) in tx.among(_PARENTS, (tenant,), list(live_ids))]
-    # Upwards, since few runs are halted and a tree can be huge. A run that has ended ends the way.
+    # Walks upwards, since few runs are halted and a tree can be huge. It stops at a finished run.
     found = tx.among(
         "WITH RECURSIVE above (id, halted) AS ("
         f"SELECT parent_id, min(id) {children} GROUP BY parent_id UNION ALL"

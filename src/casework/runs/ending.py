@@ -1,4 +1,4 @@
-"""Ending a run: its last record, what it still waited for, and the word to its parent."""
+"""Ending a run: writing its last record, abandoning its waits and notifying its parent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +27,7 @@ class Ending(Struct, frozen=True):
     loose_ends: bool = False
     #: Whether it may ever have waited for an event.
     had_waits: bool = True
-    #: Of a failure: where in the journal it began, for a retry.
+    #: For a failure, where in the journal it began. A retry needs that.
     facts: dict[str, Any] = {}
     #: Starts the run that goes on in this one's place, and returns its id.
     successor: Callable[[Transaction, RunRow, int], str] | None = None
@@ -73,7 +73,7 @@ def _tell_parent(tx: Transaction, row: RunRow, parent: RunRow, ending: Ending, n
 
 
 def error_of(row: RunRow, failure: bytes | None) -> CaseworkError:
-    """What whoever awaits a failed or cancelled run is told."""
+    """The error raised to whoever awaits a failed or cancelled run."""
     if failure is None:
         return RunCancelled(f"run {row.id} of {row.workflow} was cancelled", run_id=row.id)
     name = f"run {row.id}"
@@ -99,7 +99,7 @@ def end_without_a_worker(tx: Transaction, row: RunRow, now: int) -> None:
 
 
 def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int) -> None:
-    """Ends these calls' waits, or all: their events are offered again, their tasks cancelled."""
+    """Ends these calls' waits, or all. Their events are offered again, their tasks cancelled."""
     matching.abandon_waits(tx, row, calls, now)
     topics = watches.end(tx, row.tenant, row.id, calls)
     tasks.cancel_unwatched(tx, Scope.at(row.tenant, now), topics)

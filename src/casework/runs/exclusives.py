@@ -20,14 +20,14 @@ def guard(tx: Transaction, tenant: str, name: str) -> None:
 
 
 def claimants(tx: Transaction, tenant: str, name: str) -> list[str]:
-    """The holder, and then whoever is queued behind it."""
+    """Returns the name's holder, and then the run queued behind it."""
     sql = f"SELECT behind, id FROM runs WHERE tenant = ? AND exclusive = ? AND {_CLAIMS}"
     found = sorted(tx.all(sql, tenant, name), key=lambda each: each[0] is not None)
     return [run_id for _, run_id in found]
 
 
 def lock_claimants(tx: Transaction, tenant: str, name: str) -> list[RunRow]:
-    """The caller has taken the guard. A holder may yet end, or pass the name on by restarting."""
+    """Locks the claimants, under `guard`. Retries if one ends or restarts meanwhile."""
     while True:
         found = [rows.lock(tx, tenant, run_id) for run_id in claimants(tx, tenant, name)]
         if all(row.naming == Naming.CLAIMS for row in found):
@@ -35,7 +35,7 @@ def lock_claimants(tx: Transaction, tenant: str, name: str) -> list[RunRow]:
 
 
 def is_at_work(tx: Transaction, tenant: str, run_id: str) -> bool:
-    """Whether the run or any descendant is live. A detached run holds nobody up."""
+    """Whether the run or any descendant is live. A detached run does not count."""
     return tx.one(_AT_WORK, tenant, run_id) is not None
 
 
@@ -50,7 +50,7 @@ def newest(tx: Transaction, tenant: str, name: str, limit: int) -> list[str]:
 
 
 def still_at_work(tx: Transaction, tenant: str, name: str) -> str | None:
-    """A recent holder that has ended, and whose descendants have not."""
+    """Finds a recent holder that has ended, but still has live descendants."""
     recent = newest(tx, tenant, name, _RECENT_HOLDERS)
     return next((run_id for run_id in recent if is_at_work(tx, tenant, run_id)), None)
 
@@ -61,7 +61,7 @@ def let_in_next(tx: Transaction, gone: RunRow, now: int) -> None:
 
 
 def admit_queued(tx: Transaction, key: RunKey, now: int) -> None:
-    """Never waits for a lock: the sweep comes back to a run that is passed over."""
+    """Wakes a queued run whose predecessor is done. If it is locked, the sweep does so later."""
     for row in rows.lock_those_free(tx, [key]).values():
         if row.behind and not row.is_final and not is_at_work(tx, row.tenant, row.behind):
             row.behind = row.waiting_for = None
@@ -70,7 +70,7 @@ def admit_queued(tx: Transaction, key: RunKey, now: int) -> None:
 
 
 def overlooked(tx: Transaction) -> list[RunKey]:
-    """Queued runs whose way is clear, as when a descendant was the last to end."""
+    """Finds queued runs that can start now, as when a descendant was the last to end."""
     queued = tx.all(
         "SELECT q.tenant, q.id, q.behind FROM runs q WHERE q.behind IS NOT NULL AND NOT EXISTS"
         f" (SELECT 1 FROM runs h WHERE h.tenant = q.tenant AND h.id = q.behind AND h.{_CLAIMS})"

@@ -105,7 +105,7 @@ def _tightest(wishes: Iterable[dict[str, Any]]) -> dict[str, Any]:
 def settle(
     tx: Transaction, row: RunRow, wishes: Iterable[Limits | None], inherited: Terms | None
 ) -> Terms:
-    """A new run's terms: the tightest of what is wished for and what it inherits."""
+    """Works out a new run's limits: the tightest of those requested and those inherited."""
     own = _tightest(_given(wish, row.created_at) for wish in wishes if wish)
     if not own:
         return inherited or USUAL

@@ -1,7 +1,7 @@
-"""Named resources that calls lock, all or none, across a tenant's runs.
+"""Named locks that calls take, all or none, across a tenant's runs.
 
-Nothing is ever reserved for a waiter, whose run might be paused or have no worker. It is only told
-to try again: by whoever frees a lock, or else by the sweep.
+A lock is never reserved for a waiter, whose run might be paused or have no worker. The waiter is
+only told to try again, by whoever frees the lock or else by the sweep.
 """
 
 from collections.abc import Iterable, Mapping
@@ -39,7 +39,7 @@ class Shared:
 
 
 class _State(IntEnum):
-    """A waiter may have been told to try again. From `STEP` up, the call holds the lock."""
+    """`WAITS` and `TOLD` (to try again) are waiters. From `STEP` up, the call holds the lock."""
 
     WAITS = 0
     TOLD = 1
@@ -61,12 +61,12 @@ def check_locks(given: str | Shared | Iterable[str | Shared]) -> Wanted:
 
 
 def guards(tenant: str, wanted: Wanted) -> list[str]:
-    """What a transaction locks, before its run, in order to take or free these."""
+    """The advisory locks to take, before the run's row, in order to take or free these."""
     return [f"lock\0{tenant}\0{name}" for name in wanted]
 
 
 def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: bool) -> bool:
-    """Takes them all, or joins the waiters."""
+    """Takes all the locks and returns true, or else joins the waiters."""
     mine = (row.tenant, row.id, call)
     earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING name, since, state", *mine)
     held = tx.all(
@@ -75,7 +75,7 @@ def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: b
         *(row.tenant, *wanted),
     )
     free = all(shared and wanted[name] for name, shared in held)
-    kept = {name for name, _, state in earlier if state >= _State.STEP}  # as it is in doubt
+    kept = {name for name, _, state in earlier if state >= _State.STEP}  # by a call in doubt
     since = earlier[0][1] if earlier else system_clock()
     holding = _State.STEP if for_step else _State.EFFECT
     for name in wanted.keys() | kept:
@@ -85,7 +85,7 @@ def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: b
 
 
 def free(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
-    """The locks of one call, or of all."""
+    """Frees the locks of one call, or with `None` of all the run's calls."""
     sql = "DELETE FROM locks WHERE tenant = ? AND run_id = ? {} RETURNING name"
     only = ("", ()) if call is None else ("AND call = ?", (call,))
     for (name,) in set(tx.all(sql.format(only[0]), row.tenant, row.id, *only[1])):
@@ -93,7 +93,7 @@ def free(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
 
 
 def free_steps(tx: Transaction, row: RunRow) -> None:
-    """For a run whose worker is gone. Its effects are in doubt, and keep theirs."""
+    """Frees the steps' locks when a worker is gone. Effects are in doubt, and keep theirs."""
     sql = f"DELETE FROM locks WHERE tenant = ? AND run_id = ? AND state = {_State.STEP}"
     tx.execute(sql, row.tenant, row.id)
 
@@ -111,13 +111,13 @@ _COULD_GO = (
 
 
 def overlooked(tx: Transaction) -> list[tuple[str, str]]:
-    """The tenants and names with a waiter that could go."""
+    """Finds the tenants and names that have a waiter which could take its locks now."""
     sql = f"SELECT DISTINCT w.tenant, w.name FROM locks w WHERE {_COULD_GO} LIMIT 1000"
     return [(tenant, name) for tenant, name in tx.all(sql)]
 
 
 def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
-    """Tells the oldest that could go, and if that one shares, the others that share."""
+    """Wakes the oldest waiter that could proceed and, if it shares, the others that share."""
     waiters = tx.all(
         "SELECT w.run_id, w.call, w.shared FROM locks w WHERE w.tenant = ? AND w.name = ?"
         f" AND {_COULD_GO} ORDER BY w.since LIMIT 100",

@@ -1,4 +1,4 @@
-"""Jobs that run elsewhere. Any worker with the operation looks at them, without owning the run."""
+"""External jobs. Any worker that has the operation polls them, without owning the run."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from casework.journal.calls import CallState
 from casework.journal.entries import Kind, Seen
 from casework.journal.rows import RunRow
 
-#: The signal that a job is due for a look.
+#: The signal that a job is due to be polled.
 LOOK = "look"
 
 
@@ -37,7 +37,7 @@ _NOT_HELD = (
 
 
 def describe(tenant: str, run_id: str, call: CallState, now: int) -> Job:
-    """Of a call that has just got its receipt."""
+    """Builds the job of a call whose submit has just returned its receipt."""
     receipt = codec.parse(call.receipt.body if call.receipt else None, str(call))
     if call.receipt and call.receipt.kind is Kind.REPAIRED:
         receipt = receipt["result"]
@@ -59,7 +59,7 @@ def forget(tx: Transaction, call: tuple[str, str, int]) -> None:
 
 
 def request_cancel(tx: Transaction, row: RunRow, call: int | None, now: int) -> None:
-    """One call's job, or all."""
+    """Asks for one call's job to be cancelled, or with `None` all the run's jobs."""
     sql = "UPDATE operations SET cancel = 1, look_at = ? WHERE tenant = ? AND run_id = ?"
     only = ("", ()) if call is None else (" AND call = ?", (call,))
     tx.execute(sql + only[0], now, row.tenant, row.id, *only[1])
@@ -72,7 +72,7 @@ def next_look(tx: Transaction, names: Collection[str]) -> int | None:
 
 
 def take_due(tx: Transaction, every: dict[str, int], now: int, limit: int) -> list[Job]:
-    """Puts off each one's next look, so that other workers leave it alone meanwhile."""
+    """Takes the due jobs, and postpones their next poll so that other workers skip them."""
     found = tx.all(
         f"SELECT {', '.join(Job._fields)} FROM operations WHERE name IN ({marks(list(every))})"
         f" AND look_at <= ? AND {_NOT_HELD} ORDER BY look_at LIMIT ? FOR UPDATE SKIP LOCKED",
@@ -85,7 +85,7 @@ def take_due(tx: Transaction, every: dict[str, int], now: int, limit: int) -> li
 
 
 def current(tx: Transaction, job: Job) -> Job | None:
-    """`None` once a verdict has come."""
+    """Locks and reads the job again. `None` if it has finished."""
     found = [Job(*columns) for columns in tx.fetch(_JOBS, [job[:3]], "FOR UPDATE")]
     return found[0] if found and found[0].job == job.job else None
 

@@ -1,4 +1,4 @@
-"""What an attempt gives out while it runs: chunks for readers, and an external id."""
+"""What an attempt emits while it runs: stream chunks, and an external id."""
 
 from typing import NamedTuple
 
@@ -72,7 +72,7 @@ def _link(tx: Transaction, row: RunRow, origin: Origin, external_id: str, now: i
 
 
 def _links(tx: Transaction, tenant: str, external_id: str) -> list[Row]:
-    """Each one's place, run, call and attempt, oldest first."""
+    """Lists the links to an external id, oldest first, as place, run, call and attempt."""
     sql = "SELECT place, run_id, call, attempt FROM external_ids"
     return sorted(tx.all(f"{sql} WHERE tenant = ? AND external_id = ?", tenant, external_id))
 

@@ -1,4 +1,8 @@
-"""Which worker has which run. A lease belongs to the worker; each run has a generation."""
+"""Which worker owns which run.
+
+A worker holds one lease for all its runs. A run's generation rises with each claim, and acts as a
+fencing token against commits from an earlier owner.
+"""
 
 import logging
 from collections.abc import Collection
@@ -48,7 +52,7 @@ def enlist(tx: Transaction, worker: str, lease: int) -> None:
 
 
 def renew(tx: Transaction, worker: str, lease: int) -> bool:
-    """False once the worker has been dismissed; its runs are then gone for good."""
+    """Extends the lease. False if the worker has been dismissed, and has lost its runs."""
     sql = "UPDATE workers SET expires_at = ? WHERE id = ? RETURNING id"
     return tx.one(sql, tx.lease_time() + lease, worker) is not None
 
@@ -65,7 +69,7 @@ def hold_worker(tx: Transaction, worker: str, lock: str) -> Row | None:
 
 
 def readable(tx: Transaction, found: list[Row]) -> list[RunRow]:
-    """Sets aside a damaged row, which would otherwise stop every claim."""
+    """Parses run rows. A corrupt one is taken off its queue, or it would block every claim."""
     whole = []
     for columns in found:
         try:
@@ -78,7 +82,7 @@ def readable(tx: Transaction, found: list[Row]) -> list[RunRow]:
 
 
 def reclaim(tx: Transaction, held: Claim) -> RunRow:
-    """A new generation, which shuts out any commit of the old one that is still on its way."""
+    """Raises the run's generation, which fences off any earlier commit still in flight."""
     row = rows.lock(tx, held.tenant, held.run_id)
     if row.owner != held.worker:
         raise Lost
@@ -96,13 +100,13 @@ def halt(tx: Transaction, held: Claim, problem: str) -> None:
 
 
 def roster(tx: Transaction) -> dict[str, bool]:
-    """Every worker, and whether its lease has run out."""
+    """Maps each worker to whether its lease has expired."""
     now = tx.lease_time()
     return {worker: until < now for worker, until in tx.all("SELECT id, expires_at FROM workers")}
 
 
 def dismiss(tx: Transaction, worker: str, now: int, *, died: bool, if_expired: bool) -> int | None:
-    """Ends a lease and frees its runs, in one transaction. Returns how many, if it ended."""
+    """Ends a lease and frees its runs. Returns how many, or `None` if it ended no lease."""
     lease = hold_worker(tx, worker, "FOR UPDATE")
     if lease is None or (if_expired and lease[0] >= tx.lease_time()):
         return None

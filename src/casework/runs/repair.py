@@ -24,7 +24,7 @@ ShapeOf = Callable[[str, bool], codec.Shape | None]
 
 
 class About(NamedTuple):
-    """What a verdict says that it is about."""
+    """The attempt and the doubt that a verdict refers to."""
 
     run_id: str
     call: int | None
@@ -33,7 +33,7 @@ class About(NamedTuple):
 
 
 def doubt_of(row: RunRow, state: Ledger, call: CallState) -> str | None:
-    """Tells apart what an attempt's number cannot: its submit and its job, a store and its copy."""
+    """Identifies a doubt. One attempt can have several: submit and job, or store and copy."""
     if not _is_open_to_repair(call, state):
         return None
     began = [attempt.start.at for attempt in call.attempts]
@@ -73,7 +73,7 @@ def repair(
         return
     if call.receipt:
         operations.forget(tx, (row.tenant, row.id, call.id))
-    # The fact `attempt` would make it that attempt's own report.
+    # Not stored as `attempt`, which would make the record look like that attempt's own report.
     facts = {"verdict": verdict, "by": order.by, "on_attempt": len(call.attempts)}
     reports.post(
         tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
@@ -85,7 +85,7 @@ def repair(
 
 
 def _is_open_to_repair(call: CallState, state: Ledger) -> bool:
-    """Besides doubt: a job that cannot be observed, or that a cancel by force still waits for."""
+    """True for a call in doubt, and for a job that is unobservable or blocks a forced cancel."""
     if call.receipt and not call.ending:
         unobservable = call.seen is not None and call.seen.facts["state"] == Seen.ERROR
         return bool(call.stuck) or unobservable or state.forced

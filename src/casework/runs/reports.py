@@ -1,4 +1,4 @@
-"""News of a call from a worker that does not own its run."""
+"""Reports on a call from a worker that does not own its run."""
 
 from msgspec.structs import replace
 
@@ -11,13 +11,14 @@ from casework.runs import ending, locks, operations
 
 
 def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str | None:
-    """How an effect ended, from a worker that no longer owns the run. Returns a flag it raised."""
+    """Records an effect's outcome for a former owner. Returns the run's flag if that set one."""
     row = rows.lock(tx, tenant, run_id)
     state, _ = ledger.load(tx, row, payloads=False)
     if not state.accepts(entry) or state.calls[entry.call or 0].kind not in MUTATING:
         return None
     if entry.kind is Kind.DOUBTED and "quiet" not in entry.facts:
-        # Its thread still runs, and if its process dies no dismissal will speak for it.
+        # Its thread still runs, and no dismissal will record it if its process dies. So bound how
+        # long it may go on.
         attempt = state.calls[entry.call or 0].attempts[entry.facts["attempt"] - 1]
         entry = replace(entry, facts={**entry.facts, "quiet": entry.at + attempt.timeout})
     before = state.flag
@@ -26,13 +27,13 @@ def report_late(tx: Transaction, tenant: str, run_id: str, entry: Entry) -> str 
 
 
 def report_look(tx: Transaction, job: operations.Job, entry: Entry, look_at: int | None) -> None:
-    """What a worker saw of an operation's job. The first verdict stands."""
+    """Records a poll of an operation's job. The first final state wins."""
     row = rows.lock_with_parent(tx, job.tenant, job.run_id)
     stored, seen = operations.current(tx, job), str(entry.facts["state"])
     if stored is None:
         return
     if seen in NO_VERDICT:
-        if stored.cancel and not job.cancel:  # the wish came during this look
+        if stored.cancel and not job.cancel:  # the cancel was requested during this poll
             look_at = entry.at
         operations.save(tx, stored._replace(state=seen, look_at=look_at or stored.look_at))
         if seen == stored.state and "spent" not in entry.facts:

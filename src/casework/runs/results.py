@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 
 def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError | None:
-    """A run's result, the error to raise instead, or `None` while it may still move by itself."""
+    """Returns a run's result, or the error to raise, or `None` while it can still progress."""
     try:
         row = rows.get(tx, tenant, run_id)
         if row.erased:
@@ -51,7 +51,7 @@ def outcome(tx: Transaction, tenant: str, run_id: str) -> Result | CaseworkError
 
 
 def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | CaseworkError | None]:
-    """Leaves out those that still move. Results are read in bulk, and all else one by one."""
+    """Reads finished runs' outcomes: results in bulk, and errors one by one."""
     found = tx.fetch(_STATUS, keys)
     completed = [columns for columns in found if columns[2:4] == (RunStatus.COMPLETED, 0)]
     payload = chain.fetch_payloads(tx, [(*columns[:2], columns[5]) for columns in completed])
@@ -65,7 +65,7 @@ def _outcomes(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, Result | Case
 
 
 def _held_up(tx: Transaction, keys: list[RunKey]) -> dict[RunKey, NeedsRepair]:
-    """Those of these live runs that cannot end before a descendant has been repaired."""
+    """Finds which of these live runs are blocked by a descendant that needs repair."""
     errors = {}
     for tenant, group in groupby(sorted(keys), key=itemgetter(0)):
         for run_id, below in descendants.halted(tx, tenant, [key[1] for key in group]).items():
@@ -154,7 +154,7 @@ class _Watch:
         try:
             outcomes = await self._database.read(lambda tx: _outcomes(tx, keys))
         except Unavailable as error:
-            # Whoever has once reached the database waits out its restart, as the run does.
+            # Once the database has been reached, keep waiting through an outage, as the run does.
             outcomes = {key: error for key in keys if key not in self._seen}
         except CaseworkError as error:
             outcomes = dict.fromkeys(keys, error)

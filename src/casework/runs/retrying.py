@@ -1,4 +1,4 @@
-"""The way out of `failed`. The journal stays whole, and a record says which calls to make again."""
+"""Retrying a failed run. The journal stays whole, and a record lists the calls to repeat."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ def retry(tx: Transaction, row: RunRow, order: Order) -> None:
 
 
 def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -> None:
-    """A retried parent goes on with its failed child. A new one would repeat its effects."""
+    """Retries the failed child of a retried parent. A new child would repeat its effects."""
     child = rows.lock_latest(tx, parent.tenant, child_id)
     facts = _plan(tx, child)
     child.parent_call = call
@@ -39,7 +39,7 @@ def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -
 
 
 def supersede(tx: Transaction, tenant: str, run_id: str, by: str) -> None:
-    """Another run takes over the request of this failed one, whose lock the caller holds."""
+    """Notes that run `by` takes over this failed run's request. The caller holds its lock."""
     tx.execute("UPDATE runs SET superseded_by = ? WHERE tenant = ? AND id = ?", by, tenant, run_id)
 
 
@@ -65,7 +65,7 @@ def _take_back_failure(tx: Transaction, row: RunRow, parent: RunRow) -> None:
 
 
 def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
-    """The calls to make again, and those made since the failure, which a replay may not meet."""
+    """Lists the calls to repeat, and those made since the failure, which a replay may skip."""
     if row.status is not RunStatus.FAILED:
         problem = f"only a failed run can be retried, and run {row.id} is {row.status}"
         raise AlreadyFinal(problem, status=row.status) if row.is_final else Conflict(problem)
@@ -105,7 +105,7 @@ def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
 
 
 def _timer_behind(records: list[Entry], state: ledger.Ledger) -> int | None:
-    """Where the timer ended that raised a timeout at the last of these records."""
+    """Finds the position of the timer whose firing raised a timeout at the last record."""
     last = records[-1]
     for position in range(len(records), 0, -1):
         entry = records[position - 1]
@@ -118,7 +118,7 @@ def _timer_behind(records: list[Entry], state: ledger.Ledger) -> int | None:
 
 
 def _is_adopted(tx: Transaction, row: RunRow, call: CallState) -> bool:
-    """Raises if the call cannot be made again without repeating work."""
+    """Whether the call keeps its child. Raises if making it again would repeat work."""
     if call.kind is CallKind.OPERATION and call.given_up:
         raise _refused(row, f"{call} was cancelled after the failure, and may be half done")
     if call.kind is not CallKind.CHILD or (call.ending and "refused" in call.ending.facts):

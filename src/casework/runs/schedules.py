@@ -1,4 +1,4 @@
-"""Schedules. A row says how far each has got, and a run's key makes each slot happen once."""
+"""Cron schedules. A row tracks each one's progress, and run keys make each slot start once."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -117,7 +117,7 @@ class Schedule:
         return from_datetime(theirs.replace(tzinfo=self.zone), "the slot")
 
     def latest(self, after: int, now: int) -> list[int]:
-        """Looks back ever further, so that years of downtime cost little."""
+        """Finds the latest slot. The window searched grows, so long downtime costs little."""
         span = _PUNCTUAL
         while True:
             found = list(takewhile(now.__ge__, self.slots(max(after, now - span))))

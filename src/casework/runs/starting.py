@@ -36,9 +36,9 @@ class Input(NamedTuple):
 
     data: bytes
     digest: str
-    #: The case that the workflow's `case=` makes of it.
+    #: The case that the workflow's `case=` derives from it.
     case_spec: CaseSpec | None = None
-    #: Only for a value with objects in it, whose factories may draw something else each time.
+    #: Set only if the value holds objects, whose default factories may differ between calls.
     shape: codec.Shape | None = None
     #: The digest of what the caller gave, if validation has made objects of it.
     given: str | None = None
@@ -55,7 +55,7 @@ class Input(NamedTuple):
         return stored._replace(shape=shape)
 
     def digester(self, tree: Any = None) -> Callable[[], str] | None:
-        """What works out the digest again: this input's, or that of another's tree."""
+        """Returns a function that recomputes the digest of this input, or of `tree`."""
         if self.shape is None:
             return None
         tree = codec.parse(self.data, "the input") if tree is None else tree
@@ -64,7 +64,7 @@ class Input(NamedTuple):
         )
 
     def repeats(self, first: dict[str, Any]) -> bool:
-        """Whether the caller gave the same as for the start with this payload."""
+        """Whether this input equals that of the earlier start whose payload is `first`."""
         if first["digest"] == self.digest or (self.given and first.get("given") == self.given):
             return True
         try:
@@ -86,13 +86,13 @@ class Launch(NamedTuple):
     """What to start."""
 
     workflow: str
-    #: Only workers that have this take the run.
+    #: Only workers that serve this queue take the run.
     queue: str
     input: Input
     limits: Limits | None = None
-    #: Commits with a new run, and may refuse it.
+    #: Runs in the transaction that creates the run, and may refuse it by raising.
     along: Callable[[Transaction, RunRow], None] | None = None
-    #: Who started the runs whose work this one continues. They are no second person either.
+    #: Who started the runs that this one continues. They may not approve its calls either.
     earlier_starters: tuple[str, ...] = ()
 
 
@@ -134,7 +134,7 @@ class Start:
     limits: Limits | None = None
     anchor: Anchor | None = None
     id: str = field(default_factory=new_id)
-    #: Effect keys and `ctx.uuid()` derive from it. It is payload, so it goes when they do.
+    #: Effect keys and `ctx.uuid()` derive from it. It is erased with the run's payloads.
     secret: bytes = field(default_factory=lambda: os.urandom(32))
 
     @classmethod
@@ -198,7 +198,7 @@ def start_one(tx: Transaction, start: Start) -> Started:
 
 
 def start_all(tx: Transaction, starts: list[Start]) -> list[Started | Exception]:
-    """For starts that are plain."""
+    """Starts runs in bulk. Each start must be `is_plain`."""
     results: dict[int, Started | Exception] = {}
     # In key order, so that two groups with the same keys cannot deadlock.
     for index, start in sorted(
@@ -247,7 +247,7 @@ def run_of_key(tx: Transaction, tenant: str, key: str) -> str | None:
 
 
 def _make_way(tx: Transaction, start: Start, name: str) -> str | None:
-    """The run to queue behind, if the exclusive name is not free."""
+    """Cancels the name's holders if `replace` is set, and returns the run to queue behind."""
     claimants = exclusives.lock_claimants(tx, start.scope.tenant, name)
     if not claimants:
         return exclusives.still_at_work(tx, start.scope.tenant, name) if start.replace else None
@@ -321,7 +321,7 @@ def _terms(
 def after(
     row: RunRow, state: Ledger, launch: Launch, run_id: str, secret: bytes, now: int
 ) -> Start:
-    """The start of a child or a successor. A derived secret keeps its keys over a restore."""
+    """Builds the start of a child or successor. `secret` is derived, so keys survive a restore."""
     if state.earlier_starters:
         launch = launch._replace(earlier_starters=state.earlier_starters)
     start = Start(Scope.at(row.tenant, now), launch, by=row.started_by, id=run_id, secret=secret)
@@ -331,7 +331,7 @@ def after(
 
 
 def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
-    """Starts the run that goes on in place of one that is ending."""
+    """Starts the successor of a run that restarts."""
     start.key, start.label = row.key, row.label
     start.anchor = None  # or a loop that restarts for ever would be one endless trace
     start.exclusive = row.exclusive if row.naming == Naming.CLAIMS else None

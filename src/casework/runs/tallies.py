@@ -1,4 +1,4 @@
-"""What a whole tree of runs has used. A tally is locked after the runs that change it."""
+"""Counters of what a tree of runs has used. A tally is locked after the runs that change it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -59,7 +59,7 @@ def bounds(tx: Transaction, tenant: str, trees: Iterable[str]) -> list[dict[str,
 
 
 def count_child(tx: Transaction, parent: RunRow, terms: Terms) -> Terms:
-    """The terms that a new child inherits. Raises `Denied`, having counted nothing."""
+    """Counts a new child and returns its limits. Raises `Denied`, having counted nothing."""
     if terms.depth == 0:
         raise Denied(f"run {parent.id} is as deep as its limit allows", limit="depth")
     trees = terms.trees or (parent.id,)
@@ -95,7 +95,7 @@ def add(tx: Transaction, tenant: str, trees: Iterable[str], attempts: int, spent
 
 
 def hand_on(tx: Transaction, old: RunRow, new_id: str, terms: Terms) -> Terms:
-    """A successor begins a tally of its own, with what has been spent."""
+    """Gives a successor its own tally, which carries over only the amount spent."""
     for columns in tx.fetch(_TALLIES, [(old.tenant, old.id)] if old.id in terms.trees else []):
         tally = _Tally(*columns)
         tally.run_id, tally.descendants, tally.attempts = new_id, 0, 0

@@ -1,4 +1,4 @@
-"""The owner's commit: what has happened in a run, and what it means to do next."""
+"""Committing a turn: what has happened in a run, and the calls that it starts next."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ Action = Callable[[Transaction, RunRow, int], Entry | None]
 
 
 class Parking(NamedTuple):
-    """How a run is left when its owner lets go of it."""
+    """The state in which a run is left when its owner releases it."""
 
     wake_at: int | None = None
     ready: bool = False
@@ -31,7 +31,7 @@ class Parking(NamedTuple):
 
 
 class End(Struct, frozen=True, gc=False):
-    """Of a run's journal, as its owner last saw it."""
+    """The end of a run's journal, as its owner last saw it."""
 
     updated_at: int = 0
     length: int = 0
@@ -39,7 +39,7 @@ class End(Struct, frozen=True, gc=False):
 
 
 class Turn(Struct):
-    """What is seldom there, and bounded, is a tuple: empty lists are work for the collector."""
+    """One commit by a run's owner. Rare fields are tuples, to spare the garbage collector."""
 
     claim: Claim
     now: int
@@ -48,14 +48,14 @@ class Turn(Struct):
     consumed: tuple[int, ...] = ()
     abandoned_waits: set[int] = set()
     consequences: list[Action] = []
-    # What is to happen is written only if no order, such as a pause, lies unread.
+    # New calls are written only if no operator's action, such as a pause, is unread.
     intents: list[Entry] = []
     actions: tuple[Action, ...] = ()
     locks: list[str] = []
-    # Where that leaves the run is written only if nothing at all lies unread.
+    # The run's new state is written only if its mailbox has nothing unread.
     standing: Standing = PLAIN
     leave: Parking | Ending | None = None
-    #: Whether either of those differs from what the run's row says.
+    #: Whether `standing` or `leave` differs from what the run's row says.
     moves_run: bool = True
     end: End = End()
 
@@ -82,11 +82,11 @@ class Receipt(Struct, gc=False):
 
 
 class Overruled(Exception):
-    """What the owner has in memory was overtaken, as by a repair. Nothing was written."""
+    """The owner's state is stale, as after a repair. Nothing was written."""
 
 
 def append_request(turn: Turn, salts: Iterator[bytes]) -> AppendRequest:
-    """For a turn that `only_appends`."""
+    """Builds the fast-path commit of a turn that `only_appends`."""
     claim, end = turn.claim, turn.end
     new = AppendRequest(
         claim.tenant,
@@ -104,7 +104,7 @@ def append_request(turn: Turn, salts: Iterator[bytes]) -> AppendRequest:
 
 
 def commit_all(tx: Transaction, turns: list[Turn]) -> list[Receipt | Exception | None]:
-    """Turns that each touch one run. `None` for one that is locked: `commit` that."""
+    """Commits single-run turns in bulk. One whose run is locked gets `None`: use `commit`."""
     free = rows.lock_those_free(tx, [turn.claim.key for turn in turns])
     receipts: list[Receipt | Exception | None] = []
     for turn in turns:
@@ -127,7 +127,7 @@ def commit(tx: Transaction, turn: Turn) -> Receipt:
 def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     if not turn.claim.holds(row):
         raise Lost
-    if row.length != turn.end.length:  # the store has gone back, as after a failover
+    if row.length != turn.end.length:  # the store has lost commits, as after a failover
         raise Overruled
     started = not (row.unread and _unread_orders(tx, row, turn))
     mailbox.remove(tx, turn.consumed)

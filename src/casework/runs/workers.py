@@ -1,4 +1,4 @@
-"""Which workers there are, and whether a run has one that can move it."""
+"""The live workers, and why a run is waiting for one."""
 
 from casework.db import Transaction
 from casework.journal.rows import RunRow, RunStatus
@@ -24,7 +24,7 @@ def is_due(row: RunRow, now: int) -> bool:
 
 
 def delay(row: RunRow, live: LiveWorkers, now: int) -> str | None:
-    """What a run that is in no trouble waits for."""
+    """Says in words what a healthy run is waiting for."""
     if row.status is RunStatus.RUNNING and row.owner not in live.workers:
         return f"its worker, {row.owner}, has stopped answering, and no other has taken over"
     if row.behind is not None:

@@ -1,1 +1,1 @@
-"""The one reader of files that people save or type: CSV, Excel workbooks and JSON Lines."""
+"""Reading the files that people save or type: CSV, Excel workbooks and JSON Lines."""

@@ -1,4 +1,4 @@
-"""A file's own habits, such as writing the day first, which settle its ambiguous cells."""
+"""A file's conventions, such as writing the day first, which settle its ambiguous cells."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -11,7 +11,7 @@ class Ambiguous(ValueError):
 
 
 class Convention:
-    """Stated by an option, or else shown by all the cells that can be read in only one way."""
+    """Given by an option, or else inferred from the cells that have only one reading."""
 
     def __init__(self, stated: str | None, advice: str) -> None:
         self.stated, self._advice = stated, advice
@@ -22,7 +22,7 @@ class Convention:
             self._shown.update(meanings)
 
     def choose(self, text: str, meanings: Mapping[str, T], what: str) -> T:
-        """`meanings` holds what the text says under each habit that can read it."""
+        """Picks a reading. `meanings` has the text's value under each convention that fits it."""
         if self.stated:
             meanings = {
                 convention: value

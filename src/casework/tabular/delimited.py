@@ -1,4 +1,4 @@
-"""Lines of text as rows of cells."""
+"""Splitting delimited text into rows of cells."""
 
 import csv
 import re

@@ -1,4 +1,4 @@
-"""Which column a name means."""
+"""Matching a requested name to a column of the header."""
 
 import re
 import unicodedata

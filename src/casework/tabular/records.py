@@ -1,4 +1,4 @@
-"""What the readers of files hand on."""
+"""The rows and cells that the file readers produce."""
 
 from collections.abc import Mapping
 from decimal import Decimal

@@ -78,7 +78,7 @@ class Sheet:
                     yield Record(number, cells, info)
 
     def _is_header(self, cells: list[str]) -> bool:
-        """As where two exports were joined."""
+        """Whether a row repeats the header, as where two exports were joined."""
         return len(cells) == len(self._plain) > 1 and all(
             plain_name(cell) == name for cell, name in zip(cells, self._plain, strict=True)
         )
@@ -141,5 +141,5 @@ class Sheet:
 
 
 def _tidy(cell: str) -> str:
-    """Cells that look alike must be alike, or one invoice would have two keys."""
+    """Normalises a cell, or two spellings that look alike would give one invoice two keys."""
     return unicodedata.normalize("NFC", cell).replace("\u00a0", " ").strip()

@@ -1,4 +1,4 @@
-"""Rows of totals. Run as an item, one would pay everything a second time."""
+"""Detecting rows of totals. Run as an item, one would pay everything a second time."""
 
 import re
 from collections import Counter, defaultdict

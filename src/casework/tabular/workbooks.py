@@ -104,7 +104,7 @@ class Workbook:
         raise Invalid(f"{self.path.name} {problem}: give --sheet with one of {titles:.500}")
 
     def _with_rows(self, sheets: list[Any]) -> list[Any]:
-        """Not notes, which lack the key. A table may go on without its header, but is as wide."""
+        """Finds the sheets that hold the table: those with the key column, or as wide as it is."""
         widths, keyed = {}, []
         for sheet in sheets:
             rows = (

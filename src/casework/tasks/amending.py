@@ -1,4 +1,4 @@
-"""What a decision makes of a task's proposal, as far as the deciding process can tell.
+"""Applying an amendment to a task's proposal, as far as the deciding process can check it.
 
 The run's worker is the only one that is sure to have the classes, so it has the last word.
 """
@@ -19,7 +19,7 @@ _seen: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
 def describe(tree: Any, classes: dict[str, Any]) -> dict[str, Any]:
-    """What a process that lacks a proposal's classes needs to know of them."""
+    """Describes a proposal's classes for processes that do not have them."""
     known = {name: classes[name] for name in labels(tree) if name in classes}
     _seen.update(known)
     namings = {name: patching.naming(cls) for name, cls in known.items()}
@@ -43,13 +43,13 @@ def shape_of(tree: Any, classes: dict[str, Any]) -> codec.Shape:
 
 
 def loaded(tree: Any) -> dict[str, Any]:
-    """Those of its classes that this process has."""
+    """Finds the tree's classes that this process has loaded."""
     found = {name: shapes.loaded(name) or shapes.standard(name) for name in set(labels(tree))}
     return {name: cls for name, cls in found.items() if cls}
 
 
 def amend(proposal: Any, amendment: Any, classes: dict[str, Any]) -> Any:
-    """All three are trees. Raises `Invalid` if the classes refuse what is new."""
+    """Patches the proposal's tree. Raises `Invalid` if its classes refuse the new values."""
     from casework.codec.judging import judge  # pydantic is slow to import
 
     namings = {name: patching.naming(cls) for name, cls in classes.items()}

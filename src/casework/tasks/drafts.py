@@ -85,7 +85,7 @@ class Draft:
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What is decided, and by whom. Wording and timing may change under a live run."""
+        """What identifies the task to a replay. Wording and timing may change under a live run."""
         return {
             "kind": self.kind,
             "roles": sorted(self._people["roles"]),

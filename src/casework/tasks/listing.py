@@ -52,7 +52,7 @@ def page(
 
 @dataclass(frozen=True)
 class _Reader:
-    """Roles are a list and expiry goes by the clock, so rows are read in order and sifted here."""
+    """Reads rows in order and filters them here, since no index covers roles or expiry."""
 
     tx: Transaction
     scope: Scope

@@ -1,4 +1,4 @@
-"""A task's row, and what its due instant makes of it whether or not a sweep has come by."""
+"""A task's row. Its expiry and escalation apply by the clock, even before a sweep."""
 
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal

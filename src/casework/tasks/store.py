@@ -84,7 +84,7 @@ def _not_pending(row: TaskRow) -> NotPending:
 
 
 def _require_eligible(row: TaskRow, actor: Actor) -> None:
-    """Before all else, so that someone who can never act learns nothing about the task's state."""
+    """Checked first, so that someone who can never act learns nothing of the task's state."""
     if row.excludes(actor):
         problem = f"{actor.name} is excluded from {row.name}: it needs a second person"
         raise Excluded(problem, task_id=row.id, actor=actor.name)
@@ -194,7 +194,7 @@ def cancel_for_run(tx: Transaction, scope: Scope, run_id: str, by: str) -> None:
 
 
 def cancel_unwatched(tx: Transaction, scope: Scope, topics: list[str]) -> None:
-    """Nobody should spend time on a question whose run has stopped waiting for the answer."""
+    """Cancels the tasks whose runs have stopped waiting for them."""
     ids = [each.removeprefix(_TOPIC) for each in topics if each.startswith(_TOPIC)]
     cancel_all(tx, scope, ids, None)
 

@@ -1,1 +1,1 @@
-"""Looking after a store for years: migrating, copying, checking, pruning and measuring it."""
+"""Maintenance of a store: migrating, copying, checking, pruning and measuring it."""

@@ -1,4 +1,4 @@
-"""Taking in live runs whose rows were written in another store, or at another time."""
+"""Marking and releasing live runs that came from another store, or from a backup."""
 
 import logging
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ _START = (LOWEST, "")
 
 
 def free_runs(tx: Transaction, names: Iterable[str], now: int) -> None:
-    """Their workers do not know this store. What those had in flight is in doubt."""
+    """Frees runs owned by another store's workers. Their calls in flight become in doubt."""
     stranger = f"elsewhere:{new_id()}"
     sql = "UPDATE runs SET owner = ? WHERE owner IS NOT NULL AND tenant IN ({})"
     tx.among(sql, (stranger,), list(names))
@@ -61,7 +61,7 @@ def noticed(why: str) -> str:
 
 
 def notice(store: RawStore, now: int) -> None:
-    """What every other write does first. Else upkeep could pass a copy off as the original."""
+    """Checks whether the store is a copy, so that upkeep cannot pass one off as the original."""
     home.decide(store.tx, store.detector, partial(mark_noticed, now=now), wait=False)
 
 
@@ -99,7 +99,7 @@ def _mark_one(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> bool
 
 
 def _leave_for_a_retry(tx: Transaction, row: RunRow, entry: Entry) -> None:
-    """Its age stays as it is, since pruning goes by that."""
+    """Marks a failed run in case it is retried. Keeps its age, which pruning goes by."""
     ended_at = row.updated_at
     mailbox.post(tx, row, entry, wake=False)
     row.updated_at = ended_at

@@ -63,7 +63,7 @@ def export(store: RawStore, tenant: str, path: Path, now: int, progress: Progres
 
 @contextmanager
 def reading(path: Path) -> Iterator[tuple[RawStore, int | None]]:
-    """An export or a backup, checked and in the current format, and its age if it states one."""
+    """Opens and checks an export or backup, in the current format. Yields it with its time."""
     if not path.is_file():
         raise Invalid(f"there is no file {path}")
     signed = _check_signature(path)

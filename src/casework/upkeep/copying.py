@@ -1,4 +1,4 @@
-"""Streams tenants' rows from one store into another, in memory that ignores their number."""
+"""Streaming tenants' rows from one store into another, in bounded memory."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

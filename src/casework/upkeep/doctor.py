@@ -123,7 +123,7 @@ class _Examination:
             self._total += self._store.tx.all(sql, *self._values)[0][0]
 
     def _pages(self, table: str, identity: str, columns: str = "") -> Iterator[list[Row]]:
-        """Rows that begin with their tenant and identity."""
+        """Pages through a table. Each row begins with its tenant and identity."""
         key = ["tenant", *identity.split(", ")]
         # With the tenant fixed, SQLite seeks only if the comparison leaves it out.
         varying = ", ".join(key[len(self._values) :])

@@ -69,7 +69,7 @@ def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[
 
 
 def _calls_in_doubt(tx: Transaction, tenant: str) -> int:
-    """From the runs' own summaries: after a provider's outage, their journals would be many."""
+    """Counts from the runs' rows, since after an outage there would be too many journals."""
     sql = "SELECT doubt FROM runs WHERE tenant = ? AND status = 'needs_repair' AND doubt <> ''"
     return sum(
         int(more.replace(",", "") or 1)

@@ -100,7 +100,7 @@ def mark_copies(database: Database, now: int) -> int:
 
 
 def _beside(store: RawStore, occasion: str, now: int) -> Path:
-    """A new name beside a SQLite file, or else in the current folder."""
+    """Picks an unused name for a backup, beside a SQLite file or else in the current folder."""
     place = store.path if isinstance(store, RawSqlite) else Path.cwd() / "casework"
     stem = f"{place.stem}.{occasion}.{to_datetime(now):%Y%m%dT%H%M%SZ}"
     names = (place.with_name(f"{stem}{f'-{n}' if n > 1 else ''}.db") for n in count(1))

@@ -60,7 +60,7 @@ _CANDIDATES = (
 
 
 async def prune_all_tenants(database: Database, clock: Clock, retain: int) -> None:
-    """A worker's chore. Any number of them may do it at once."""
+    """A worker's periodic job. Any number of workers may run it at once."""
     names = await database.read(lambda tx: [*tables.tenants(tx)])
     pruned = await prune(database, names, clock(), retain)
     if pruned != Pruned():
@@ -172,7 +172,7 @@ class _Pruner:
     def _old_events(
         self, tx: Transaction, positions: list[int], lock: bool
     ) -> list[matching.EventRow]:
-        """Those that expired long ago, and those that their one run has journaled."""
+        """Finds events that expired long ago, or that their one recipient has journaled."""
         columns = matching.EVENT_COLUMNS.replace("payload", "NULL")
         found = tx.among(
             f"SELECT {columns} FROM events WHERE erased + 0 = 0"
@@ -202,7 +202,7 @@ class _Pruner:
             payloads.erase_event(tx, event)
 
     async def trim_feed(self) -> int:
-        """From its beginning up to the first change that is young, or ahead of a checkpoint."""
+        """Removes changes up to the first that is recent, or is ahead of a checkpoint."""
 
         def old(numbered: bool, after: Row, tx: Transaction) -> list[Row]:
             sql = "SELECT min(position) FROM feed_checkpoints WHERE tenant = ?"

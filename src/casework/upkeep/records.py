@@ -1,4 +1,4 @@
-"""What upkeep answers with."""
+"""The results of `app.db`'s methods."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -22,7 +22,7 @@ class TreeRemover:
         self._dry_run = dry_run
 
     async def remove(self, root_ids: list[str]) -> int:
-        """Those of these trees that may go. Returns how many runs they had."""
+        """Removes the trees that nothing retains. Returns how many runs they had."""
         count, waiting = 0, await self._database.read(partial(self._roots, root_ids))
         while waiting:
             taken, nodes = await self._database.read(partial(self._gather, waiting))
@@ -31,7 +31,7 @@ class TreeRemover:
         return count
 
     def _roots(self, ids: list[str], tx: Transaction) -> list[tuple[Node, bool, bool]]:
-        """Each with whether it has children, and whether it is the last of a chain."""
+        """Reads each root, whether it has children, and whether it ends a chain of restarts."""
         other = "SELECT 1 FROM runs o WHERE o.tenant = r.tenant AND o.{} = r.id LIMIT 1"
         found = tx.among(
             f"SELECT id, length, ({other.format('parent_id')}), CASE WHEN successor_id IS NULL THEN"
@@ -58,7 +58,7 @@ class TreeRemover:
         return taken, [node for node in nodes if node.root not in kept]
 
     def _with_first(self, tx: Transaction, last: list[Node]) -> list[Node]:
-        """Nothing, if a run in between is staying."""
+        """Adds the first tree of the chain. Returns nothing if a run in between is retained."""
         first: list[Node] = []
         for earlier in retention.predecessors(tx, self._tenant, last[0]):
             if first and (not self._dry_run or retention.kept_trees(tx, self._reach, first)):
@@ -102,7 +102,7 @@ class TreeRemover:
 
 
 def _batches(nodes: list[Node]) -> Iterator[list[Node]]:
-    """Twice the size that is gathered, so that only a large tree is split."""
+    """Makes batches of twice the size that is gathered, so that only a large tree is split."""
     batch, records = [], 0
     for node in nodes:
         batch.append(node)

@@ -14,7 +14,7 @@ _LAST_IN_LINE = (
 
 
 class PruneScope(NamedTuple):
-    """Whose rows are pruned, and if they finished before when."""
+    """The tenant to prune, and the time before which its rows must have finished."""
 
     tenant: str
     cutoff: int
@@ -30,7 +30,7 @@ class Node(NamedTuple):
 
 
 def tree(tx: Transaction, tenant: str, top: Node) -> list[Node]:
-    """Each run comes after its parent."""
+    """Lists a run and its descendants, parents first."""
     nodes, level = [top], [top]
     sql = "SELECT id, parent_id, length FROM runs WHERE tenant = ? AND parent_id IN ({})"
     while level:
@@ -90,7 +90,7 @@ def kept_trees(
 
 
 def _in_held_lines(tx: Transaction, tenant: str, ids: list[str]) -> list[str]:
-    """People know a run that restarts by its first id or its last: a hold on either keeps all."""
+    """Finds the runs whose chain of restarts has a legal hold on its first or last run."""
     found = tx.among(
         f"SELECT id, first_id, {_LAST_IN_LINE} FROM runs r"
         " WHERE tenant = ? AND first_id || '' <> '' AND id IN ({})",
@@ -105,7 +105,7 @@ def _in_held_lines(tx: Transaction, tenant: str, ids: list[str]) -> list[str]:
 def kept_cases(
     tx: Transaction, scope: PruneScope, ids: list[str], *, lock: bool = False
 ) -> set[str]:
-    """Those that stay, and keep their runs, whatever those runs are."""
+    """Finds the cases that are retained, together with all their runs."""
     tenant = scope.tenant
     closed = tx.among(
         "SELECT id FROM cases WHERE tenant = ? AND status || '' = 'closed' AND closed_at + 0 < ?"
@@ -126,7 +126,7 @@ def kept_cases(
 
 
 def quoted(tx: Transaction, scope: PruneScope, kind: str, things: Sequence[str]) -> set[str]:
-    """Those in a saved response that is still valid. An erasure finds that through them."""
+    """Finds the things that an unexpired saved response quotes. Erasure needs them to find it."""
     found = tx.among(
         "SELECT thing FROM inbox_quotes q WHERE tenant = ? AND kind = ? AND (SELECT expires_at"
         " FROM inbox i WHERE i.tenant = q.tenant AND i.scope = q.scope AND i.id = q.id) > ?"
@@ -152,5 +152,5 @@ def runs_of_cases(tx: Transaction, tenant: str, ids: list[str]) -> list[tuple[st
 
 
 def locking(lock: bool) -> str:
-    """No lock is waited for: what somebody is using is left for another time."""
+    """The locking clause. It skips rows in use, which a later pruning gets."""
     return " FOR UPDATE SKIP LOCKED" if lock else ""

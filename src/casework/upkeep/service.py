@@ -331,7 +331,7 @@ class Upkeep:
     async def _read(
         self, work: Callable[[RawStore, int, Progress], T], progress: Progress | None
     ) -> T:
-        """On one snapshot of a store that is neither empty nor sealed."""
+        """Runs the work on one snapshot. Refuses a store that is empty or sealed."""
 
         def read(now: int, step: Progress) -> T:
             with stores.opened(self._database.url, Access.READ) as store:
@@ -343,7 +343,7 @@ class Upkeep:
         return await self._run(read, progress)
 
     async def _run(self, work: Callable[[int, Progress], T], progress: Progress | None = None) -> T:
-        """In a thread. Cancelling stops it at its next step, and waits until it has tidied up."""
+        """Runs the work in a thread. A cancel stops it at its next step, and waits for clean-up."""
         abandoned = threading.Event()
 
         def step(done: int, total: int) -> None:

@@ -23,7 +23,7 @@ def opened(url: str, access: Access) -> AbstractContextManager[RawStore]:
 
 @contextmanager
 def exclusive(database: Database) -> Iterator[RawStore]:
-    """Raises `Conflict` at once if a worker holds a lease, or another program is in the way."""
+    """Opens the store exclusively. Raises `Conflict` if a worker or another program uses it."""
     with opened(database.url, Access.READ) as look:
         _refuse_if_workers_are_live(database, look)  # before any lock, which would hold them up
     with database.disconnected(), opened(database.url, Access.EXCLUSIVE) as store:

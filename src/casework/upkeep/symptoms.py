@@ -1,4 +1,4 @@
-"""What can be wrong with a run."""
+"""The doctor's checks of a run."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -140,7 +140,7 @@ def _vain_waits(tx: Transaction, row: RunRow, state: Ledger) -> Iterator[str]:
 
 
 def _lack(tx: Transaction, row: RunRow, call: CallState) -> str | None:
-    """What is missing for the call to be answered."""
+    """Names the missing row, if any, without which the call can never finish."""
     own = ("WHERE tenant = ? AND run_id = ? AND call = ?", row.tenant, row.id, call.id)
     if call.kind is CallKind.WAIT:
         waits = tx.one(f"SELECT 1 FROM event_waits {own[0]}", *own[1:])

@@ -1,4 +1,4 @@
-"""Every table, and how its rows refer to others. Copying, pruning and the doctor all go by this.
+"""Every table, and how its rows refer to others. Copying, pruning and the doctor use this.
 
 Columns are not listed: they are read from the database.
 """

@@ -74,7 +74,7 @@ def move(database: Database, url: str, now: int, progress: Progress) -> Transfer
 
 
 def _check_target(database: Database, url: str) -> str:
-    """Before any lock: were it the source under another name, the move would wait for itself."""
+    """Checks the target before locking. If it were the source, the move would deadlock."""
     with (
         stores.opened(database.url, Access.READ) as source,
         stores.opened(url, Access.READ) as target,
@@ -89,7 +89,7 @@ def _check_target(database: Database, url: str) -> str:
 
 
 def _announce(target: RawStore, seal: Seal) -> None:
-    """By this, a second try tells a target that never got the rows from one that has lost them."""
+    """Leaves a receipt, so that a retry can tell a target that lost the rows from a new one."""
     target.tx.execute(
         "INSERT INTO casework_receipts (id, kind, at, old_format, new_format)"
         " VALUES (?, 'awaited', ?, ?, ?)",

@@ -148,7 +148,7 @@ def _weekday(day: int | str) -> int:
 
 @lru_cache(maxsize=1024)
 def _holidays_in(country: str, subdivision: str | None, year: int) -> Any:
-    """Whole before it is shared. One that adds years on demand shows threads half of a year."""
+    """Builds a whole year before caching it. A lazy one would show threads a partial year."""
     import holidays
 
     return holidays.country_holidays(country, subdivision, years=year, expand=False)

@@ -71,7 +71,7 @@ class Deadlines:
             )
             return store.add(tx, scope.tenant, new)
 
-        # The instants do not identify the call, so a changed calendar strands no run.
+        # The instants are left out of the call's identity, so a changed calendar breaks no replay.
         return await self._session.write(Operation("deadlines.add", which, DEADLINE, work))
 
     async def get(self, case_id: str, name: str) -> Deadline:

@@ -28,7 +28,7 @@ _DEADLINES = Table.of("deadlines", f"tenant {_STORED} attention_at sweep_at", ke
 _SWEEP_BATCH = 200
 
 DEADLINE = codec.Shape(Deadline)
-#: The condition of an index, to the letter.
+#: Must match a partial index's condition exactly, or the index is not used.
 UNACKNOWLEDGED = "state = 'breached' AND acknowledged_by IS NULL"
 OUTSTANDING = (DeadlineState.PENDING, DeadlineState.WARNED)
 
@@ -114,7 +114,7 @@ def add(tx: Transaction, tenant: str, deadline: Deadline) -> Deadline:
 
 
 def ended(deadline: Deadline, wanted: DeadlineState, scope: Scope) -> Deadline:
-    """An outstanding deadline once it is met or cancelled. Too late for that, it is breached."""
+    """Returns the deadline as met or cancelled, or as breached if it is past due."""
     at = to_datetime(scope.now)
     state = DeadlineState.BREACHED if at > deadline.due else wanted
     return replace(deadline, state=state, ended_at=at, recorded_at=to_datetime(scope.real_now))
@@ -153,7 +153,7 @@ def _topics(case_id: str, name: str) -> list[str]:
 def _tell_watchers(
     tx: Transaction, tenant: str, deadline: Deadline, at: int, *, warning: bool
 ) -> None:
-    """Once it has ended, or has been warned of if that is what they wait for."""
+    """Notifies the runs that wait for the deadline's end, or for its warning."""
     if deadline.state not in OUTSTANDING or (warning and deadline.state is DeadlineState.WARNED):
         topic = _topic(deadline.case_id, deadline.name, warning=warning)
         body = codec.store(deadline, DEADLINE, "the deadline")

@@ -47,7 +47,7 @@ def memory_tools(
     model_memory = ModelMemory(memory, purpose, max_sensitivity)
 
     def refuse_misplaced() -> None:
-        """The programmer's mistake. Told to the model, it would pass for a poor memory."""
+        """Raises for a programmer's mistake, which the model must not see as a tool's error."""
         if isinstance(memory._session, AppSession) == (running_run_loop() is not None):
             raise Invalid("memory_tools takes ctx.memory in workflow code, and else app.memory")
 

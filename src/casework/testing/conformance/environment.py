@@ -1,4 +1,4 @@
-"""What one check works with: tenants, connections, workflows and workers of its own.
+"""The environment of one check: its own tenants, connections, workflows and workers.
 
 The database may be in use, so the kit and its other users must not meet. The kit's workflows
 have names that nobody else's worker knows. Its workers keep real time and do no chores: no sweep

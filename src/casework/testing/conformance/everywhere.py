@@ -1,4 +1,4 @@
-"""What holds for every part: tenants, refusals, damage, paging, names and times."""
+"""Checks across all services: tenants, refusals, damage, paging, names and times."""
 
 from datetime import datetime
 

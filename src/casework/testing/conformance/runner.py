@@ -1,4 +1,4 @@
-"""Runs the checks one after another, each in tenants of its own, and removes those."""
+"""Runs the checks in turn, each in tenants of its own, and removes those tenants afterwards."""
 
 import asyncio
 import os
