@@ -744,6 +744,7 @@ class Graphs:
 
         Raises:
             NotFound: There is no such run.
+            Invalid: It is no run of a graph.
             Conflict: The run has exhausted no loop, or was continued with another number.
         """
         passes = check_count(passes, "passes", 1, structure.MAX_PASSES)
