@@ -37,7 +37,7 @@ async def owned(app):
         for tenure, answer in zip(tenures, answers, strict=True):
             claim = Claim(app.tenant, run.id, None, *tenure)
             turn = turns.Turn(claim, 1, [Entry(Kind.BEGAN, 1, body=body)], end=end)
-            appender.add(turns.appendage(turn, draw_salts()), answer.set_result)
+            appender.add(turns.append_request(turn, draw_salts()), answer.set_result)
         appender.flush()
         return await asyncio.wait_for(asyncio.gather(*answers), PATIENCE)
 
