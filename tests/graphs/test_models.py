@@ -19,6 +19,8 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from casework import Invalid
+
 from support import PATIENCE, until
 from support.graphs import BOB, edge, failure, graph, loop
 
@@ -298,3 +300,31 @@ async def test_what_an_expression_makes_of_a_secret_is_a_secret(app, transform):
         await finish(app, run := await app.start("g"))
     assert taken == ["to DE89"]
     assert "DE89" not in repr([await app.runs.history(run.id), await app.tasks.list()])
+
+
+@pytest.mark.parametrize("secret", ["DE89", "DE89" + "x9" * 400], ids=["short", "cut off"])
+async def test_a_failure_does_not_quote_a_secret(app, secret):
+    transfer = Transfer(cents=1, iban=secret)
+
+    @app.step
+    async def make() -> Transfer:
+        return transfer
+
+    schema = {"properties": {"iban": {"maxLength": 2}}}
+    gate = {"approval": {}}
+    await app.graphs.deploy(graph({"ok": gate}, name="inner", input=schema))
+    cases = {
+        "at iban": (gate | {"input": schema}, {}),
+        "the input of inner": ({"call": "inner"}, {}),
+        "must be true or false": (gate, {"when": "value.iban"}),
+        "Key not found": (gate, {"transform": "value[value.iban]"}),
+        "not found": (gate, {"transform": "[value].map(t, t[t.iban])"}),
+    }
+    async with app.worker():
+        for words, (node, options) in cases.items():
+            await app.graphs.deploy(graph({"make": "make", "b": node}, edge("make>b", **options)))
+            assert words in await failure(run := await app.start("g"))
+            assert "DE89" not in repr([await app.runs.get(run.id), await app.runs.history(run.id)])
+    with pytest.raises(Invalid, match="at iban") as refusal:
+        await app.start("inner", transfer)
+    assert "DE89" not in str(refusal.value)

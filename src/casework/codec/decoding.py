@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from os.path import commonprefix
 from typing import Any, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -18,6 +19,8 @@ from casework.codec.shapes import ANY, Shape, family, fields, is_model, short_na
 from casework.errors import Corrupt, Invalid
 
 T = TypeVar("T")
+
+_TELLING_LENGTH = 16
 
 _from_text = msgspec.json.Decoder().decode
 
@@ -66,8 +69,15 @@ def without_secrets(message: str, *trees: Any) -> str:
         for content in contents
         for text in (str(content), repr(content).removeprefix("b").strip("'\""))
     }
-    for text in sorted(filter(None, texts), key=len, reverse=True):
+    longest_first = sorted(filter(None, texts), key=len, reverse=True)
+    for text in longest_first:
         message = message.replace(text, secrets.MASK)
+    for text in longest_first:
+        # Messages cut long values short, so a secret is known by its beginning.
+        before, *quotes = message.split(start := text[:_TELLING_LENGTH])
+        rest = text.removeprefix(start)
+        kept = (quote[len(commonprefix([rest, quote])) :] for quote in quotes)  # noqa: RUF071
+        message = secrets.MASK.join([before, *kept])
     return message
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from casework import codec
 from casework.codec import secrets
+from casework.codec.decoding import without_secrets
 from casework.graphs import cel_process, trees, values
 from casework.graphs.cel_process import ExpressionError
 from casework.graphs.trees import Tree
@@ -134,12 +135,18 @@ class Evaluation:
         """Raises `AmbiguousModel` if a map in the result could be one of several models."""
         return trees.of(self._restored(result) if self._exact else result, "its result")
 
-    def with_secrets(self, part: Any) -> Any:
+    def without_leaks(self, answer: dict[str, Any]) -> Any:
+        """The sandbox's answer as it may be journaled."""
+        if "error" in answer:
+            return answer | {"error": without_secrets(answer["error"], self._secrets)}
+        return self._with_secrets(answer)
+
+    def _with_secrets(self, part: Any) -> Any:
         """Text that holds a secret which the expression read is a secret too."""
         if self._secrets and isinstance(part, dict):
-            return {key: self.with_secrets(item) for key, item in part.items()}
+            return {key: self._with_secrets(item) for key, item in part.items()}
         if self._secrets and isinstance(part, list):
-            return [self.with_secrets(item) for item in part]
+            return [self._with_secrets(item) for item in part]
         if isinstance(part, str) and any(text in part for text in self._secret_texts):
             return secrets.wrap(part)
         return part
@@ -152,7 +159,7 @@ class Evaluation:
         if isinstance(part, list):
             return [self._restored(item) for item in part]
         if not isinstance(part, dict) or not self._models:
-            return self.with_secrets(part)
+            return self._with_secrets(part)
         if self._numbered:
             found = [self._models[part[_NUMBER]]] if _NUMBER in part else []
         else:

@@ -8,7 +8,6 @@ from typing import Any
 
 from casework import codec
 from casework.codec import shapes
-from casework.codec.decoding import without_secrets
 from casework.engine.instance import Instance
 from casework.errors import Invalid
 from casework.graphs import schemas, trees
@@ -49,9 +48,9 @@ class Approval(_Gate):
         verdict = super().judge(verdict)
         # Again, since a task of format 1 does not hold the schema.
         tree = verdict.get("amendment", self.tree)
-        misfit = schemas.misfit(self._content["output"], trees.plain(tree))
+        misfit = schemas.misfit_of_tree(self._content["output"], tree)
         if misfit and verdict["approved"]:
-            raise Invalid(f"the output {without_secrets(misfit, tree)}")
+            raise Invalid(f"the output {misfit}")
         return verdict
 
 

@@ -412,7 +412,7 @@ def _as_node_failed(id: str, error: BaseException, reason: str) -> NodeFailed:
 
 
 def _check(id: str | None, what: str, schema: Any, value: Tree, edge: Edge | None = None) -> None:
-    if schema and (misfit := schemas.misfit(schema, trees.plain(value))):
+    if misfit := schemas.misfit_of_tree(schema, value):
         raise failure(id, f"{what} {misfit}", edge)
 
 

@@ -12,7 +12,8 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from casework.codec import fitting, matching
-from casework.graphs import values
+from casework.codec.decoding import without_secrets
+from casework.graphs import trees, values
 
 Schema = dict[str, Any]
 
@@ -111,6 +112,12 @@ def misfit(schema: Schema | None, value: Any, *, partial: bool = False) -> str |
     if error is None:
         return None
     return f"does not fit its schema{_at(error)}: {error.message:.300}"
+
+
+def misfit_of_tree(schema: Schema | None, tree: trees.Tree) -> str | None:
+    """For a value on an edge, whose secrets the schema sees and the answer must not quote."""
+    cause = schema and misfit(schema, trees.plain(tree))
+    return without_secrets(cause, tree) if cause else None
 
 
 def _at(error: Any) -> str:

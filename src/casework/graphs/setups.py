@@ -44,7 +44,7 @@ class Setup:
         """With its input, and defaults under its configuration. Raises `Invalid` for a misfit."""
         plan = self.plan
         input = trees.of(input, f"the input of {plan.name}")
-        if misfit := schemas.misfit(plan.document.get("input"), trees.plain(input)):
+        if misfit := schemas.misfit_of_tree(plan.document.get("input"), input):
             raise Invalid(f"the input of {plan.name} {misfit}")
         config, misfit = plan.configured(self.config)
         if misfit:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from casework import codec
+from casework.codec.decoding import without_secrets
 from casework.engine.context import Context
 from casework.engine.data_requests import AskRequest, DataRequest
 from casework.engine.labels import labelled
@@ -105,7 +106,8 @@ class Work:
                     "keys: split it in two"
                 )
         except (ExpressionError, Invalid) as error:
-            raise failure(node.id, f"`{text:.200}` failed: {error}", edge) from None
+            cause = without_secrets(str(error), variables)
+            raise failure(node.id, f"`{text:.200}` failed: {cause}", edge) from None
         return tree
 
     async def _answer(self, label: str, text: str, evaluation: Evaluation) -> Any:
@@ -124,7 +126,8 @@ class Work:
     ) -> bool:
         answer = await self.evaluate(node, label, text, value, edge)
         if not isinstance(answer, bool):
-            problem = f"`{text:.200}` must be true or false, and is {trees.plain(answer)!r:.80}"
+            shown = codec.plain(answer, node.id)
+            problem = f"`{text:.200}` must be true or false, and is {shown!r:.80}"
             raise failure(node.id, problem, edge)
         return answer
 
@@ -234,7 +237,7 @@ def _sandboxed(text: str, evaluation: Evaluation) -> DataRequest:
 
     async def evaluate(_: AppSession) -> None:
         given = await asyncio.to_thread(sandbox.evaluate, text, evaluation.read)
-        answer.update(evaluation.with_secrets(given))
+        answer.update(evaluation.without_leaks(given))
 
     identity = {"expression": text, "reads": values.digest(evaluation.read)}
     return DataRequest(
