@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from casework import Invalid, codec
+from casework import Invalid, NotPending, codec
 from casework.codec import values
 from casework.engine.data_requests import AskRequest
 from casework.tasks import amending
@@ -373,3 +373,21 @@ async def test_an_amendment_that_format_1_recorded_replays_as_it_was_taken(app, 
     await app.tasks.decide(second.id, ALICE, approved=True)
     async with app.worker():
         assert await run.result(PATIENCE) == "EUR"
+
+
+class Claim(BaseModel):
+    refunds: list[Refund] = []
+
+
+@pytest.mark.anyio
+async def test_a_decision_can_be_repeated_though_its_amendment_draws_a_default(app):
+    task = await app.tasks.open("Refund?", proposal=Claim())
+
+    async def decide(actor=ALICE, cents=5, approved=True):
+        amendment = {"refunds": [{"cents": cents}]}
+        return await app.tasks.decide(task.id, actor, approved=approved, amendment=amendment)
+
+    assert await decide() == await decide()
+    for other in ({"actor": BOB}, {"cents": 6}, {"approved": False}):
+        with pytest.raises(NotPending):
+            await decide(**other)

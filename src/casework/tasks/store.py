@@ -136,6 +136,10 @@ def decide(
     decision = codec.dump({**_fitted(row, actor, verdict), "at": scope.now}, "the decision")
     log(tx, scope, row, "approved" if verdict["approved"] else "denied", actor.name)
     decided = replace(row, state=TaskState.DECIDED, holder=actor.name, decision=decision)
+    if amendment := verdict.get("amendment"):
+        content = {**codec.parse(row.content, row.name), "given": codec.digest(amendment.tree)}
+        decided = replace(decided, content=codec.dump(content))
+        rows.save_terms(tx, decided)
     return _save(tx, decided, scope.real_now)
 
 
@@ -167,7 +171,12 @@ def reopen(tx: Transaction, scope: Scope, task_id: str, cause: str) -> bool:
 
 
 def _repeats(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> bool:
-    stored = codec.parse(row.decision, row.name)
+    stored, amendment = codec.parse(row.decision, row.name), verdict.get("amendment")
+    given = codec.parse(row.content, row.name).get("given")
+    if amendment and codec.digest(amendment.tree) == given:
+        # It is not applied again, since a new object in it would draw its defaults anew.
+        outcome = {"amendment": stored.get("amendment"), "at": stored["at"]}
+        return bool({**verdict, "by": actor.name, **outcome} == stored)
     try:
         return bool({**_fitted(row, actor, verdict), "at": stored["at"]} == stored)
     except Invalid:
