@@ -32,6 +32,33 @@ def test_a_remark_that_may_change_the_meaning_is_not_passed_over(items, header):
         items(f"id;amount;{header}\nA;10.50;250\n")
 
 
+@pytest.mark.parametrize(
+    "header", ["Fees", "FEES (EUR)", "Fée", "Feee", "Fee amount", "Service fees", "serviceFee"]
+)
+def test_a_column_that_nearly_names_a_field_does_not_leave_it_at_its_default(items, header):
+    with pytest.raises(Invalid, match=r"row 1: 'fee' has no column .* rename it 'fee'"):
+        items(f"id;amount;{header}\nA;10.50;2.50\n")
+    assert "fee" not in items(f"id;amount;{header};fee\nA;10.50;2.50;\n")[0].input
+
+
+def test_only_an_unused_column_of_a_like_name_is_a_near_miss(items):
+    @dataclass
+    class Order:
+        id: str
+        fees: int
+        fee: int = 0
+        tax: int = 0
+        name: str = ""
+        currency: str = "EUR"
+        line_2: str = ""
+
+    text = "id,fees,Coffee,Bank name,Line 1,{}\nA,1,2,x,y,z\n"
+    assert items(text.format("Country"), Order)[0].input["fees"] == 1
+    for header in ("Taxes", "Currancy", "Currencies"):
+        with pytest.raises(Invalid, match=f"{header!r} may be meant"):
+            items(text.format(header), Order)
+
+
 def test_a_column_belongs_to_the_field_of_its_whole_name(items):
     @dataclass
     class Priced:

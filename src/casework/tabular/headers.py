@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from difflib import SequenceMatcher
 
 # Codes of ISO 4217 that are no common word.
 _CODES = (
@@ -29,6 +30,9 @@ _PREFIXED = re.compile(rf"[(\[]?({CURRENCY}|%)[)\]]? (.+)")
 _SURE_PREFIX = re.compile("[$€£¥₹]|eur|usd|gbp|chf|jpy")
 _LONGEST = 200
 _MOST_REMARKS = 3
+#: Takes "amonut" for "amount", and not "account".
+_ALIKE = 0.8
+_DIGITS = re.compile(r"\d+")
 
 
 def plain_name(header: str) -> str:
@@ -42,8 +46,7 @@ def likeness(name: str) -> str:
 
 def _peeled(header: str) -> Iterator[tuple[str, bool]]:
     """`Fee (EUR) (net)` as `feeeur`, then `fee`, each with whether all it lost was harmless."""
-    words = plain_name(re.sub("(?<=[a-z])(?=[A-Z])", " ", header))
-    rest, harmless = unicodedata.normalize("NFKC", words).replace("_", " "), True
+    rest, harmless = unicodedata.normalize("NFKC", _spaced(header)).replace("_", " "), True
     for _ in range(_MOST_REMARKS if len(rest) <= _LONGEST else 0):
         rest = rest.strip("*: ")
         if match := _REMARKED.fullmatch(rest):
@@ -108,6 +111,38 @@ class Header:
                 f" name the column {name!r} if it does, and something else if it does not"
             )
         return next(iter(found), None)
+
+
+def resembles(header: str, name: str, *, as_word: bool) -> bool:
+    """Whether it is the name misspelt or in the plural or, if `as_word`, with further words."""
+    if len(header) > _LONGEST:
+        return False
+    wanted = _folded(likeness(name))
+    for each in map(_folded, (likeness(header), *(rest for rest, _ in _peeled(header)))):
+        if _DIGITS.findall(each) != _DIGITS.findall(wanted):  # as in address_1 and address_2
+            continue
+        if SequenceMatcher(None, each, wanted).ratio() >= _ALIKE:
+            return True
+    words, part = (" ".join(map(_stem, _words(each))) for each in (header, name))
+    return words == part or (as_word and f" {part} " in f" {words} ")
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", _folded(_spaced(name)))
+
+
+def _spaced(name: str) -> str:
+    return plain_name(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
+
+
+def _folded(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return "".join(each for each in letters if not unicodedata.combining(each))
+
+
+def _stem(word: str) -> str:
+    """The same for an English noun and its plural."""
+    return re.sub("(?<=..)(ies|es|s|e|y)$", "", word)
 
 
 def _marks(name: str) -> list[str]:

@@ -100,6 +100,9 @@ class CsvItems:
             sheet.require_distinct()
         names = [key, *(field.name for field in fields)]
         found = {name: sheet.column(name, names) for name in names}
+        for field in fields:
+            if not found[field.name]:
+                sheet.refuse_near_miss(field.name, found.values(), as_word=field.kind in _NUMBERS)
         self._key = found[key] or key
         self._fields = {
             column: field

@@ -8,7 +8,7 @@ from itertools import islice
 
 from casework.errors import Invalid
 from casework.tabular import delimited
-from casework.tabular.headers import Header, plain_name
+from casework.tabular.headers import Header, plain_name, resembles
 from casework.tabular.records import TOP_ROWS, Record, Row
 from casework.tabular.sources import Source
 from casework.tabular.text import TextFile
@@ -43,6 +43,15 @@ class Sheet:
         except ValueError as error:
             raise self._problem(error) from None
         return None if index is None else self.names[index]
+
+    def refuse_near_miss(self, name: str, used: Collection[str | None], *, as_word: bool) -> None:
+        """For a name with no column, whose default would silently stand in for the file's value."""
+        for column, cell in zip(self.names, self._header.cells, strict=True):
+            if column and column not in used and resembles(cell, name, as_word=as_word):
+                raise self._problem(
+                    f"{name!r} has no column and would take its default, but {cell!r} may be meant:"
+                    f" rename it {name!r} if so, and if not, add an empty column {name!r}"
+                )
 
     def require_distinct(self) -> None:
         """For a reader that may use any column."""
