@@ -39,7 +39,7 @@ from casework.memory.embedding import Embed
 from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 from casework.runs.results import Results
 from casework.runs.schedules import Schedule
 from casework.runs.service import RunHandle
@@ -263,7 +263,7 @@ class App(Decorators):
             self._session,
             self._core.results,
             check_name(subject, "the subject"),
-            Account.of(by, reason),
+            Attribution.of(by, reason),
             cancel_live=cancel_live,
         )
 

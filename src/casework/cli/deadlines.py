@@ -14,7 +14,7 @@ from casework.cli.commands import Invocation, command
 from casework.cli.options import After, By, Limit
 from casework.cli.output import shown
 from casework.errors import Corrupt
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 
 commands = group("deadlines")
 
@@ -135,7 +135,9 @@ async def acknowledge(
 
     The first account stands.
     """
-    first = await cli.app.deadlines.acknowledge(case, name, by=Account.of(by, None).by, note=note)
+    first = await cli.app.deadlines.acknowledge(
+        case, name, by=Attribution.of(by, None).by, note=note
+    )
     cli.out.answer("acknowledged" if first else "already_acknowledged", {"changed": first})
 
 

@@ -9,7 +9,7 @@ from casework.cli.commands import Invocation, command
 from casework.cli.options import ActorName, After, By, Limit, Reason, Roles
 from casework.cli.output import inline, shown
 from casework.codec import values
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 from casework.tasks.records import Actor, Task
 
 commands = group("tasks")
@@ -187,7 +187,7 @@ async def cancel(cli: Invocation, id: TaskId, by: By = None) -> None:
 
     A run that waits for the answer gets NotPending.
     """
-    _report(cli, await cli.app.tasks.cancel(id, by=Account.of(by, None).by))
+    _report(cli, await cli.app.tasks.cancel(id, by=Attribution.of(by, None).by))
 
 
 @command(commands)

@@ -127,3 +127,19 @@ def _guesses(
                 others = ([c for c in choices[f] if c != start.get(f, set())] for f in changed)
                 for chosen in product(*others):
                     yield start | dict(zip(changed, chosen, strict=True))
+
+
+def agree(stored: Any, now: Any, *, may_grow: bool = False) -> bool:
+    """Whether a stored tree is the present one, allowing for added fields and moved classes."""
+    if type(stored) is not type(now):
+        return False
+    if type(stored) is list:
+        return len(stored) == len(now) and all(map(agree, stored, now))
+    if type(stored) is not dict:
+        return bool(stored == now)
+    if stored.get("$") == now.get("$") == "object":
+        return agree(stored["v"], now["v"], may_grow=True)
+    ignored = {"class", "secret"} if "$" in stored else set()
+    compared, present = stored.keys() - ignored, now.keys() - ignored
+    fits = compared <= present if may_grow else compared == present
+    return fits and all(agree(stored[key], now[key]) for key in compared)

@@ -11,7 +11,7 @@ from casework.journal.entries import CallKind, Entry, Kind
 from casework.journal.rows import RunRow
 from casework.journal.terms import Terms
 from casework.runs import control, locks, operations, tallies
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.runs.turns import Action, Turn
 
 
@@ -36,11 +36,11 @@ def _consequences(turn: Turn, entry: Entry, call: CallState, terms: Terms) -> It
 
 
 def _cancel_child(tx: Transaction, row: RunRow, child_id: str, now: int) -> None:
-    order = Order(f"run {row.id}", "its parent no longer waits for it", now)
+    stamp = AuditStamp(f"run {row.id}", "its parent no longer waits for it", now)
     with suppress(NotFound):  # a limit kept it from starting
-        control.cancel_tree(tx, rows.lock_latest(tx, row.tenant, child_id), order, force=False)
+        control.cancel_tree(tx, rows.lock_latest(tx, row.tenant, child_id), stamp, force=False)
 
 
 def cancel_as_overdue(tx: Transaction, row: RunRow, now: int) -> None:
-    order = Order("its deadline", None, now)
-    control.cancel_tree(tx, row, order, force=False, overdue=True)
+    stamp = AuditStamp("its deadline", None, now)
+    control.cancel_tree(tx, row, stamp, force=False, overdue=True)

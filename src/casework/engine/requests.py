@@ -12,7 +12,7 @@ from casework import codec
 from casework.cases import store as cases
 from casework.clock import SECOND, to_datetime
 from casework.codec import factories, failures
-from casework.codec.comparing import agree
+from casework.codec.factories import agree
 from casework.db import Transaction
 from casework.engine.definitions import Arguments, CallDefinition
 from casework.engine.tasks import RunFuture, RunTask

@@ -8,25 +8,25 @@ from casework.db.transaction import Row
 from casework.erasure.records import Hold
 from casework.errors import Corrupt, OnHold
 from casework.paging import Page, make_page, start_after
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 
 Kind = Literal["memory", "run", "case"]
 
 
-def place(tx: Transaction, tenant: str, kind: Kind, thing: str, order: Order) -> bool:
+def place(tx: Transaction, tenant: str, kind: Kind, thing: str, stamp: AuditStamp) -> bool:
     placed = tx.one(
         "INSERT INTO holds (tenant, kind, id, held_by, reason, held_at) VALUES (?, ?, ?, ?, ?, ?)"
         " ON CONFLICT DO NOTHING RETURNING position",
-        *(tenant, kind, thing, order.by, order.reason, order.now),
+        *(tenant, kind, thing, stamp.by, stamp.reason, stamp.now),
     )
     return placed is not None
 
 
-def lift(tx: Transaction, tenant: str, kind: Kind, thing: str, order: Order) -> bool:
+def lift(tx: Transaction, tenant: str, kind: Kind, thing: str, stamp: AuditStamp) -> bool:
     lifted = tx.one(
         "UPDATE holds SET released_by = ?, release_reason = ?, released_at = ?"
         " WHERE tenant = ? AND kind = ? AND id = ? AND released_at IS NULL RETURNING position",
-        *(order.by, order.reason, order.now, tenant, kind, thing),
+        *(stamp.by, stamp.reason, stamp.now, tenant, kind, thing),
     )
     return lifted is not None
 

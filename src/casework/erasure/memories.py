@@ -17,7 +17,7 @@ from casework.memory import references, rows, service, writing
 from casework.memory.records import Derivation, MemorySweep
 from casework.names import check_name
 from casework.paging import LOWEST
-from casework.runs.orders import Account, Order
+from casework.runs.audit import Attribution, AuditStamp
 from casework.session import AppSession, Operation, Scope
 from casework.sweeping import Portion, sweep_all
 
@@ -83,7 +83,7 @@ class Memories(service.Memories):
         check_switches(cascade=cascade)
         identity = {"id": check_name(id, "the memory's id"), "cascade": cascade}
         gather = partial(Plan.add_memory, memory_id=id, cascade=cascade)
-        return await self._erase("forget", identity, gather, Account.of(by, reason), runs=runs)
+        return await self._erase("forget", identity, gather, Attribution.of(by, reason), runs=runs)
 
     async def forget_subject(
         self, subject: str, *, runs: bool = False, by: str | None = None, reason: str | None = None
@@ -106,7 +106,7 @@ class Memories(service.Memories):
         identity = {"about": codec.digest(check_name(subject, "the subject"))}
         gather = partial(Plan.add_memories_of, subject=subject)
         return await self._erase(
-            "forget_subject", identity, gather, Account.of(by, reason), runs=runs
+            "forget_subject", identity, gather, Attribution.of(by, reason), runs=runs
         )
 
     async def _erase(
@@ -114,7 +114,7 @@ class Memories(service.Memories):
         name: str,
         identity: dict[str, Any],
         gather: Callable[[Plan], None],
-        account: Account,
+        attribution: Attribution,
         *,
         runs: bool,
     ) -> Erasure:
@@ -124,7 +124,7 @@ class Memories(service.Memories):
             gather(plan := Plan(tx, scope))
             if runs:
                 plan.add_readers()
-            return plan.erase(account.at(scope.now))
+            return plan.erase(attribution.at(scope.now))
 
         operation = Operation(f"memory.{name}", {**identity, "runs": runs}, _RECORDS, work)
         return await receipts.scrubbed(self._session, await self._session.write(operation))
@@ -162,16 +162,16 @@ class Memories(service.Memories):
         Raises:
             NotFound: There is no such memory.
         """
-        return await self._change_hold("release_hold", id, Account.of(by, reason), holds.lift)
+        return await self._change_hold("release_hold", id, Attribution.of(by, reason), holds.lift)
 
     async def _change_hold(
-        self, name: str, id: str, account: Account, change: Callable[..., bool]
+        self, name: str, id: str, attribution: Attribution, change: Callable[..., bool]
     ) -> bool:
         def work(tx: Transaction, scope: Scope) -> bool:
             head = rows.lock_heads(tx, scope.tenant, [id]).get(id)
             # One that has expired can be held for as long as it is stored.
             rows.require_live(head and head._replace(ends_at=None), id, scope.now)
-            changed = change(tx, scope.tenant, "memory", id, account.at(scope.now))
+            changed = change(tx, scope.tenant, "memory", id, attribution.at(scope.now))
             writing.schedule_sweep(tx, scope.tenant, id)
             return changed
 
@@ -217,7 +217,7 @@ def _sweep(tx: Transaction, scope: Scope, after: tuple[int, str] | None) -> Port
     if due := [head for head in expired.values() if head.id not in needed]:
         plan = Plan(tx, scope)
         plan.add_memories(due)
-        plan.erase(Order("sweep", "expired", scope.real_now))
+        plan.erase(AuditStamp("sweep", "expired", scope.real_now))
     swept = MemorySweep(len(due), len(needed), tuple(unreadable))
     return Portion(swept, found[-1] if len(found) == _BATCH else None)
 

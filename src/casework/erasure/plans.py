@@ -19,7 +19,7 @@ from casework.memory import lineage, references
 from casework.memory import rows as memories
 from casework.memory.rows import Version
 from casework.runs import control, ending
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.session import Scope
 
 _GOING_ON = f"AND spoiled = 0 AND {UNFINISHED}"
@@ -169,13 +169,13 @@ class Plan:
 
     # Acting
 
-    def cancel_live(self, order: Order) -> list[RunRow]:
+    def cancel_live(self, stamp: AuditStamp) -> list[RunRow]:
         self._refuse_if_held(self._losses())
         for row in self.live:
-            control.cancel_tree(self._tx, row, order, force=False)
+            control.cancel_tree(self._tx, row, stamp, force=False)
         return self.live
 
-    def erase(self, order: Order, *, leave_pending: bool = False) -> Erasure:
+    def erase(self, stamp: AuditStamp, *, leave_pending: bool = False) -> Erasure:
         tx, tenant, losses = self._tx, self._tenant, self._losses()
         self._refuse_if_held(losses)
         if (live := self.live) and not leave_pending:
@@ -185,10 +185,10 @@ class Plan:
                 count=len(live),
                 runs=[row.id for row in live[:100]],
             )
-        self._stop_readers(order.now)
+        self._stop_readers(stamp.now)
         payloads.erase_memories(tx, tenant, losses)
         erased = self._summary(losses)
-        payloads.erase_tasks(tx, self._scope, list(erased.tasks), order.by)
+        payloads.erase_tasks(tx, self._scope, list(erased.tasks), stamp.by)
         payloads.erase_runs(tx, tenant, [self._runs[run_id] for run_id in erased.runs])
         for case_id in erased.cases:
             payloads.erase_case(tx, tenant, case_id)
@@ -200,7 +200,7 @@ class Plan:
             subjects.link(tx, tenant, "run", run_id, self._subject)
         for case_id in erased.cases if erased.pending else ():
             subjects.link(tx, tenant, "case", case_id, self._subject)
-        return receipts.issue(tx, tenant, order, erased)
+        return receipts.issue(tx, tenant, stamp, erased)
 
     def _stop_readers(self, now: int) -> None:
         """Stops the runs whose replay needs an erased memory, even if a worker has them cached."""

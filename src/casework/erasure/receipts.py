@@ -11,17 +11,17 @@ from casework.errors import Corrupt, NotFound, Unavailable
 from casework.feed import log as feed
 from casework.names import new_id
 from casework.paging import HIGHEST, Page, make_page, start_after
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.session import AppSession, Session
 
 _IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0
 _COLUMNS = "position, id, at, erased_by, reason, items, traces"
 
 
-def issue(tx: Transaction, tenant: str, order: Order, erased: Erased) -> Erasure:
+def issue(tx: Transaction, tenant: str, stamp: AuditStamp, erased: Erased) -> Erasure:
     anything = replace(erased, pending=()) != Erased()
     items = codec.dump(vars(erased)).decode()
-    columns = (new_id(), order.now, order.by, order.reason, items)
+    columns = (new_id(), stamp.now, stamp.by, stamp.reason, items)
     # A repeat that finds nothing left is no more finished than the erasure before it.
     [(unfinished,)] = tx.all("SELECT max(traces) FROM erasures WHERE traces > 0")
     traces = _IN_FILE if anything and tx.leaves_traces else unfinished or _NOWHERE
@@ -30,7 +30,7 @@ def issue(tx: Transaction, tenant: str, order: Order, erased: Erased) -> Erasure
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
         *(tenant, *columns, traces),
     )
-    feed.note(tx, tenant, "erasure.done", columns[0], order.now)
+    feed.note(tx, tenant, "erasure.done", columns[0], stamp.now)
     return _receipt((0, *columns, traces))
 
 

@@ -22,7 +22,7 @@ from casework.names import check_name
 from casework.paging import Page, check_limit
 from casework.runs import service as runs_service
 from casework.runs import steering
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 from casework.runs.results import Results
 from casework.runs.workers import LiveWorkers
 from casework.session import AppSession, Operation, Scope
@@ -34,11 +34,11 @@ _RECEIPT = codec.Shape(Erasure)
 
 
 async def _erase(
-    session: AppSession, account: Account, gather: Gather, *, leave_pending: bool = False
+    session: AppSession, attribution: Attribution, gather: Gather, *, leave_pending: bool = False
 ) -> Erasure:
     def work(tx: Transaction, scope: Scope) -> Erasure:
         gather(tx, scope, plan := Plan(tx, scope))
-        return plan.erase(account.at(scope.now), leave_pending=leave_pending)
+        return plan.erase(attribution.at(scope.now), leave_pending=leave_pending)
 
     return await receipts.scrubbed(session, await session.change(work))
 
@@ -56,10 +56,10 @@ def _run_tree(run_id: str) -> Gather:
     return lambda tx, scope, plan: plan.add_runs([rows.get(tx, scope.tenant, run_id).id])
 
 
-def check_hold(by: str | None, reason: str | None) -> Account:
+def check_hold(by: str | None, reason: str | None) -> Attribution:
     if reason is None:
         raise Invalid("a legal hold needs a reason")
-    return Account.of(by, reason)
+    return Attribution.of(by, reason)
 
 
 def check_switches(**switches: bool) -> None:
@@ -105,14 +105,16 @@ class _Holdable:
         Raises:
             NotFound: It does not exist.
         """
-        return await self._change_hold(id, Account.of(by, reason), holds.lift)
+        return await self._change_hold(id, Attribution.of(by, reason), holds.lift)
 
-    async def _change_hold(self, thing: str, account: Account, change: Callable[..., bool]) -> bool:
+    async def _change_hold(
+        self, thing: str, attribution: Attribution, change: Callable[..., bool]
+    ) -> bool:
         check_name(thing, f"the {self._kind} id")
 
         def work(tx: Transaction, scope: Scope) -> bool:
             type(self)._lock(tx, scope.tenant, thing)
-            return change(tx, scope.tenant, self._kind, thing, account.at(scope.now))
+            return change(tx, scope.tenant, self._kind, thing, attribution.at(scope.now))
 
         return await self._app_session.change(work)
 
@@ -144,7 +146,7 @@ class Runs(steering.Runs, _Holdable):
             OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
         gather = _run_tree(id)
-        return await _erase(self._app_session, Account.of(by, reason), gather)
+        return await _erase(self._app_session, Attribution.of(by, reason), gather)
 
     async def preview_erasure(self, id: str) -> Erased:
         """Shows what `erase` would erase now, and changes nothing.
@@ -187,7 +189,7 @@ class RunCases(cases_service.Cases):
             "id": check_name(id, "the case id"),
             "digest": check_name(digest, "the digest"),
         }
-        account = Account.of(by, reason)
+        attribution = Attribution.of(by, reason)
 
         def work(tx: Transaction, scope: Scope) -> Erasure | None:
             cases.lock(tx, scope.tenant, id)
@@ -196,7 +198,7 @@ class RunCases(cases_service.Cases):
                 return None
             responses.erase(tx, scope.tenant, "case", [id])
             return receipts.issue(
-                tx, scope.tenant, account.at(scope.now), Erased(attachments=(id,))
+                tx, scope.tenant, attribution.at(scope.now), Erased(attachments=(id,))
             )
 
         operation = Operation("cases.erase_attachment", arguments, _RECEIPT, work)
@@ -235,7 +237,7 @@ class Cases(RunCases, LogImport, _Holdable):
             cases.status_of(tx, scope.tenant, id)
             plan.add_cases([id])
 
-        return await _erase(self._app_session, Account.of(by, reason), gather)
+        return await _erase(self._app_session, Attribution.of(by, reason), gather)
 
 
 class Events(events_service.Events):
@@ -269,7 +271,7 @@ class Events(events_service.Events):
         def gather(tx: Transaction, scope: Scope, plan: Plan) -> None:
             plan.add_event(matching.get(tx, scope.tenant, *identity))
 
-        return await _erase(self._app_session, Account.of(by, reason), gather)
+        return await _erase(self._app_session, Attribution.of(by, reason), gather)
 
 
 class Erasures:
@@ -343,14 +345,19 @@ class Erasures:
 
 
 async def erase_subject(
-    session: AppSession, results: Results, subject: str, account: Account, *, cancel_live: bool
+    session: AppSession,
+    results: Results,
+    subject: str,
+    attribution: Attribution,
+    *,
+    cancel_live: bool,
 ) -> Erasure:
     check_switches(cancel_live=cancel_live)
 
     def cancel(tx: Transaction, scope: Scope) -> list[rows.RunKey]:
         plan = Plan(tx, scope)
         plan.add_subject(subject)
-        live, live_workers = plan.cancel_live(account.at(scope.now)), LiveWorkers(tx)
+        live, live_workers = plan.cancel_live(attribution.at(scope.now)), LiveWorkers(tx)
         return [(row.tenant, row.id) for row in live if row.queue in live_workers.queues]
 
     if cancel_live:
@@ -363,7 +370,7 @@ async def erase_subject(
                         await results.wait(key)
     return await _erase(
         session,
-        account,
+        attribution,
         lambda tx, scope, plan: plan.add_subject(subject),
         leave_pending=cancel_live,
     )

@@ -20,7 +20,7 @@ from casework.graphs.reading import Document, refusal
 from casework.journal import mailbox, rows
 from casework.journal.entries import MUTATING, Entry, Kind
 from casework.journal.rows import RunRow
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 from casework.session import AppSession, Scope
 from casework.tasks import store as tasks
 
@@ -29,7 +29,7 @@ class Edit(NamedTuple):
     run_id: str
     id: str | None
     revision: int
-    account: Account
+    attribution: Attribution
 
 
 class _Ends(msgspec.Struct, forbid_unknown_fields=True, rename={"source": "from"}, frozen=True):
@@ -223,7 +223,7 @@ def _post(
     withdrawn = _withdrawn(progress, prepared.plan)
     needs = _needs(progress, prepared)
     note = {
-        "reason": edit.account.reason,
+        "reason": edit.attribution.reason,
         "fingerprint": fingerprint,
         "digest": prepared.plan.digest,
         "contents": {
@@ -235,9 +235,9 @@ def _post(
     }
     needs.announce(tx, row.tenant)
     row.queue = needs.queue
-    facts = {"by": edit.account.by, "edit": edit.id, "revision": progress.revision + 1}
+    facts = {"by": edit.attribution.by, "edit": edit.id, "revision": progress.revision + 1}
     mailbox.post(tx, row, Entry(Kind.NOTED, scope.now, None, facts, codec.dump(note, "the edit")))
     # In this transaction, so that nobody decides a task whose node is gone.
     asked = (call.made.facts.get("task") for id in withdrawn for call in progress.open_calls(id))
-    tasks.cancel_all(tx, scope, list(filter(None, asked)), edit.account.by)
+    tasks.cancel_all(tx, scope, list(filter(None, asked)), edit.attribution.by)
     return needs

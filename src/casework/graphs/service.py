@@ -39,8 +39,8 @@ from casework.graphs.records import (
 )
 from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
+from casework.runs.audit import Attribution
 from casework.runs.limits import Limits
-from casework.runs.orders import Account
 from casework.runs.service import RunHandle
 from casework.runs.starting import StartOptions
 from casework.session import AppSession, Scope
@@ -63,7 +63,7 @@ def _optional(number: int | None, what: str = "the revision") -> int | None:
 
 
 def _who(by: str | None) -> str:
-    return Account.of(by, None).by
+    return Attribution.of(by, None).by
 
 
 class Graphs:
@@ -725,7 +725,7 @@ class Graphs:
             check_name(run_id, "the run id"),
             check_optional_name(id, "the edit's id"),
             _number(revision),
-            Account.of(by, reason),
+            Attribution.of(by, reason),
         )
         return await editing.edit(self._session, self._publisher, edit, changes)
 

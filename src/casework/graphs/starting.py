@@ -14,8 +14,8 @@ from casework.journal import rows
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.memory import references
 from casework.runs import limits
+from casework.runs.audit import Attribution
 from casework.runs.limits import Limits
-from casework.runs.orders import Account
 from casework.runs.starting import Launch
 from casework.session import Scope
 
@@ -44,14 +44,14 @@ def continuation(
     tx: Transaction, scope: Scope, registry: Registry, run_id: str, passes: int, by: str | None
 ) -> tuple[Launch, dict[str, Any]]:
     """The run that continues an exhausted one, and its options. Its key allows only one."""
-    row, account = rows.get(tx, scope.tenant, run_id), Account.of(by, None)
+    row, attribution = rows.get(tx, scope.tenant, run_id), Attribution.of(by, None)
     past = progress.Progress(tx, row)
     if row.status is not RunStatus.FAILED or past.exhaustion is None or row.cancel:
         problem = f"only an exhausted run can be continued, and run {run_id} is {row.status}"
         raise Conflict(problem + (" for another reason" if row.problem else ""), run_id=run_id)
     if row.spoiled:
         raise rows.forgotten(run_id)
-    resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": account.by}
+    resume = past.exhaustion | {"predecessor": run_id, "passes": passes, "by": attribution.by}
     contents = plans.closure(past.plan.digest, past.contents.__getitem__)
     setup = replace(past.setup, digest=past.plan.digest, contents=contents, resume=resume)
     first = setup.launch(registry, INTERPRETER, replace(limits.of_run(tx, row), deadline=None))
@@ -65,7 +65,7 @@ def continuation(
         if first.along:
             first.along(tx, new)
 
-    starter = by or row.started_by or account.by
+    starter = by or row.started_by or attribution.by
     earlier = dict.fromkeys([*past.ledger.earlier_starters, row.started_by])
     others = tuple(name for name in earlier if name and name != starter)
     return first._replace(along=along, earlier_starters=others), {

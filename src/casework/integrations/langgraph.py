@@ -25,7 +25,7 @@ from casework.memory.filing import Filed, Place
 from casework.memory.records import Memory, Sensitivity, Trust
 from casework.memory.similarity import Comparison
 from casework.names import check_choice, check_count, check_name
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.session import Scope
 
 with needs("langgraph", "casework.integrations.langgraph"):
@@ -257,7 +257,7 @@ def _write(
         return None
     plan = Plan(tx, scope)
     plan.add_memories(rows.lock_heads(tx, tenant, doomed).values())
-    return plan.erase(Order(_WRITER, "deleted from the store", scope.now))
+    return plan.erase(AuditStamp(_WRITER, "deleted from the store", scope.now))
 
 
 def _get(tx: Transaction, scope: Scope, place: Place) -> list[Scored]:

@@ -21,7 +21,7 @@ from casework.errors import (
 from casework.extras import needs
 from casework.integrations.model_memory import ModelMemory
 from casework.names import check_name, check_names, storable
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 from casework.runs.records import Run
 
 with needs("mcp", "casework mcp"):
@@ -47,7 +47,7 @@ class Tools:
         self, app: App, *, allow: Iterable[str], purpose: str, max_sensitivity: str, by: str | None
     ) -> None:
         self._app, self._allowed = app, check_names(allow, "--allow")
-        self._by = Account.of(by, None).by
+        self._by = Attribution.of(by, None).by
         self._model_memory = ModelMemory(app.memory, purpose, max_sensitivity)
         self._drafts: set[str] = set()
 

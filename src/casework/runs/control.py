@@ -9,7 +9,7 @@ from casework.journal.entries import Kind
 from casework.journal.ledger import SPOILED
 from casework.journal.rows import UNFINISHED, Cancel, Naming, RunRow, RunStatus
 from casework.runs import ending, exclusives, operations
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.session import Scope
 from casework.tasks import store as tasks
 
@@ -24,14 +24,14 @@ def require_live(row: RunRow, verb: str) -> None:
         raise _already_final(row, verb)
 
 
-def pause(tx: Transaction, row: RunRow, order: Order) -> None:
+def pause(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     require_live(row, "paused")
     if row.paused_by is None or row.exhausted:
-        row.paused_by, row.pause_reason, row.exhausted = order.by, order.reason, None
-        mailbox.post(tx, row, order.entry(Kind.PAUSED), wake=False)
+        row.paused_by, row.pause_reason, row.exhausted = stamp.by, stamp.reason, None
+        mailbox.post(tx, row, stamp.entry(Kind.PAUSED), wake=False)
 
 
-def resume(tx: Transaction, row: RunRow, order: Order) -> None:
+def resume(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     """Lifts a pause, lets a run that could not be replayed try again, and acknowledges a flag."""
     if row.spoiled and not (row.is_final or row.cancel):
         raise Forgotten(f"run {row.id} cannot go on: {SPOILED}", what="run", id=row.id)
@@ -39,31 +39,33 @@ def resume(tx: Transaction, row: RunRow, order: Order) -> None:
         row.flag = None
         if not row.is_final:
             _unblock(row)
-        mailbox.post(tx, row, order.entry(Kind.RESUMED))
+        mailbox.post(tx, row, stamp.entry(Kind.RESUMED))
 
 
 def _unblock(row: RunRow) -> None:
     row.paused_by = row.pause_reason = row.problem = row.detail = row.exhausted = None
 
 
-def detach(tx: Transaction, row: RunRow, order: Order) -> None:
+def detach(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     if row.naming == Naming.DETACHED:
         return
     if row.exclusive is None or row.status is not RunStatus.NEEDS_REPAIR:
         why = f"it is {row.status}, and needs no repair" if row.exclusive else "it has no name"
         raise Conflict(f"run {row.id} cannot give up an exclusive name: {why}", run_id=row.id)
     row.naming = int(Naming.DETACHED)
-    mailbox.post(tx, row, order.entry(Kind.DETACHED), wake=False)
-    exclusives.let_in_next(tx, row, order.now)
+    mailbox.post(tx, row, stamp.entry(Kind.DETACHED), wake=False)
+    exclusives.let_in_next(tx, row, stamp.now)
 
 
-def cancel(tx: Transaction, row: RunRow, order: Order, *, force: bool) -> None:
+def cancel(tx: Transaction, row: RunRow, stamp: AuditStamp, *, force: bool) -> None:
     if row.is_final and not row.cancel and row.status is not RunStatus.CANCELLED:
         raise _already_final(row, "cancelled")
-    cancel_tree(tx, row, order, force=force)
+    cancel_tree(tx, row, stamp, force=force)
 
 
-def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool, **facts: bool) -> None:
+def cancel_tree(
+    tx: Transaction, top: RunRow, stamp: AuditStamp, *, force: bool, **facts: bool
+) -> None:
     """`facts` go into the record of the top run alone."""
     level = Cancel.FORCED if force else Cancel.ASKED
     remaining = [top]
@@ -74,14 +76,14 @@ def cancel_tree(tx: Transaction, top: RunRow, order: Order, *, force: bool, **fa
             continue
         row.cancel = int(Cancel.FORCED if row.spoiled else level)  # its code cannot be replayed
         _unblock(row)
-        mailbox.post(tx, row, order.entry(Kind.CANCEL_REQUESTED, force=force, **facts))
+        mailbox.post(tx, row, stamp.entry(Kind.CANCEL_REQUESTED, force=force, **facts))
         facts = {}
         if row.cancel == Cancel.FORCED:  # its jobs must stop, even if no worker has its workflow
-            operations.request_cancel(tx, row, None, order.now)
-        tasks.cancel_for_run(tx, Scope.at(row.tenant, order.now), row.id, order.by)
+            operations.request_cancel(tx, row, None, stamp.now)
+        tasks.cancel_for_run(tx, Scope.at(row.tenant, stamp.now), row.id, stamp.by)
         remaining += _live_children(tx, row)
         with suppress(Corrupt):  # a worker will find the damage too, and stop the run for repair
-            ending.end_without_a_worker(tx, row, order.now)
+            ending.end_without_a_worker(tx, row, stamp.now)
 
 
 def _live_children(tx: Transaction, row: RunRow) -> list[RunRow]:

@@ -5,7 +5,7 @@ from casework.journal import ledger, mailbox
 from casework.journal.entries import Kind
 from casework.journal.rows import RunRow
 from casework.runs import control, reports
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 
 ADVICE = (
     "answer with `casework db resume-copies` if the original may have gone on, or with"
@@ -13,26 +13,26 @@ ADVICE = (
 )
 
 
-def mark(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> None:
+def mark(tx: Transaction, row: RunRow, stamp: AuditStamp, taken_at: int) -> None:
     """Pauses the run. Any effect that it goes on to may have been made by the original."""
     if not row.is_final:
         row.copied = 1
-        mailbox.post(tx, row, order.entry(Kind.COPIED, taken_at=taken_at), wake=False)
-        control.pause(tx, row, order)
+        mailbox.post(tx, row, stamp.entry(Kind.COPIED, taken_at=taken_at), wake=False)
+        control.pause(tx, row, stamp)
 
 
-def clear(tx: Transaction, row: RunRow, order: Order) -> None:
+def clear(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     """Clears the mark, once an operator vouches that the original went no further."""
     if row.copied and not row.is_final:
         row.copied = 0
-        reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], order.entry(Kind.TRUSTED))
+        reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], stamp.entry(Kind.TRUSTED))
 
 
-def hold(tx: Transaction, tenant: str, order: Order) -> None:
+def hold(tx: Transaction, tenant: str, stamp: AuditStamp) -> None:
     """Notes that the tenant's data is a copy. Its schedules start nothing until `answer`."""
     tx.execute("DELETE FROM copies WHERE tenant = ?", tenant)
     sql = "INSERT INTO copies (tenant, reason, at) VALUES (?, ?, ?)"
-    tx.execute(sql, tenant, order.reason, order.now)
+    tx.execute(sql, tenant, stamp.reason, stamp.now)
 
 
 def answer(tx: Transaction, tenant: str, now: int) -> None:

@@ -12,7 +12,7 @@ from casework.journal.entries import Entry, Kind
 from casework.journal.grants import GrantState
 from casework.journal.rows import RunRow
 from casework.runs import control
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.runs.records import Grant
 
 
@@ -24,28 +24,32 @@ def nobody_named(run_id: str) -> Invalid:
 
 
 def give(
-    tx: Transaction, row: RunRow, order: Order, facts: dict[str, Any], arguments: dict[str, Any]
+    tx: Transaction,
+    row: RunRow,
+    stamp: AuditStamp,
+    facts: dict[str, Any],
+    arguments: dict[str, Any],
 ) -> Grant:
     control.require_live(row, "given a grant")
     if row.started_by is None:
         raise nobody_named(row.id)
     state, _ = ledger.load(tx, row, payloads=False)
-    if order.by in (row.started_by, *state.earlier_starters):
-        problem = f"{order.by} started run {row.id}, so its grants need a second person"
-        raise Excluded(problem, actor=order.by)
+    if stamp.by in (row.started_by, *state.earlier_starters):
+        problem = f"{stamp.by} started run {row.id}, so its grants need a second person"
+        raise Excluded(problem, actor=stamp.by)
     number = len(state.grants) + 1
-    body = codec.dump({"reason": order.reason, "arguments": arguments}, "the grant")
-    entry = Entry(Kind.GRANTED, order.now, None, {"by": order.by, "grant": number, **facts}, body)
+    body = codec.dump({"reason": stamp.reason, "arguments": arguments}, "the grant")
+    entry = Entry(Kind.GRANTED, stamp.now, None, {"by": stamp.by, "grant": number, **facts}, body)
     mailbox.post(tx, row, entry, wake=False)
     return _describe(GrantState(entry))
 
 
-def revoke(tx: Transaction, row: RunRow, order: Order, number: int) -> None:
+def revoke(tx: Transaction, row: RunRow, stamp: AuditStamp, number: int) -> None:
     grant = ledger.load(tx, row, payloads=False)[0].grants.get(number)
     if grant is None:
         raise NotFound(f"run {row.id} has no grant {number}", what="grant", id=str(number))
     if not (grant.revoked or row.is_final):
-        mailbox.post(tx, row, order.entry(Kind.REVOKED, grant=number), wake=False)
+        mailbox.post(tx, row, stamp.entry(Kind.REVOKED, grant=number), wake=False)
 
 
 def of_run(tx: Transaction, row: RunRow) -> list[Grant]:

@@ -15,7 +15,7 @@ from casework.journal.rows import RunRow
 from casework.journal.terms import CEILINGS, USUAL, Terms
 from casework.names import check_amount, check_choice, check_count
 from casework.runs import control, tallies
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 
 _COUNTS = {
     "attempts": (0, 10**12),
@@ -137,15 +137,17 @@ def of_run(tx: Transaction, row: RunRow) -> Limits:
 def exhaust(tx: Transaction, row: RunRow, now: int, name: str) -> None:
     """Pauses a run that would go past a limit with its next attempt."""
     if not row.paused_by:
-        control.pause(tx, row, Order(f"its limit on {name}", "raise the limit to go on", now))
+        control.pause(tx, row, AuditStamp(f"its limit on {name}", "raise the limit to go on", now))
         row.exhausted = name
         rows.save(tx, row)
 
 
-def raise_limit(tx: Transaction, row: RunRow, order: Order, name: str, old: Any, new: Any) -> None:
+def raise_limit(
+    tx: Transaction, row: RunRow, stamp: AuditStamp, name: str, old: Any, new: Any
+) -> None:
     control.require_live(row, "given a higher limit")
     size, terms = _size(name), _in_force(tx, row)
-    old, new = _stored(name, old, order.now), _stored(name, new, order.now)
+    old, new = _stored(name, old, stamp.now), _stored(name, new, stamp.now)
     if size(new) <= size(old):
         raise Invalid(f"a limit can only be raised, and {_shown(name, new)} is not higher")
     current = getattr(terms, name)
@@ -163,7 +165,7 @@ def raise_limit(tx: Transaction, row: RunRow, order: Order, name: str, old: Any,
         above = getattr(_in_force(tx, rows.get(tx, row.tenant, row.parent_id)), name)
         if above is not None and size(new) > size(above):
             raise Invalid(f"a child cannot go past its parent's {name}: raise that one first")
-    mailbox.post(tx, row, order.entry(Kind.LIMITED, limit=name, old=old, new=new))
+    mailbox.post(tx, row, stamp.entry(Kind.LIMITED, limit=name, old=old, new=new))
     for each in [row, *(control.live_descendants(tx, row) if name in tallies.BOUNDS else ())]:
         if each.exhausted == name:
-            control.resume(tx, each, order)
+            control.resume(tx, each, stamp)

@@ -17,7 +17,7 @@ from casework.journal.entries import Entry, Kind, Seen, Verdict
 from casework.journal.ledger import Ledger
 from casework.journal.rows import RunRow
 from casework.runs import control, ending, operations, reports
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 
 #: The annotation that a call's result must fit, if this process has it.
 ShapeOf = Callable[[str, bool], codec.Shape | None]
@@ -44,7 +44,7 @@ def doubt_of(row: RunRow, state: Ledger, call: CallState) -> str | None:
 def repair(
     tx: Transaction,
     row: RunRow,
-    order: Order,
+    stamp: AuditStamp,
     verdict: Verdict,
     *,
     about: About,
@@ -58,7 +58,7 @@ def repair(
         raise Conflict(f"{problem}: look at that run, and name it", run_id=row.id)
     state, _ = ledger.load(tx, row, payloads=True)
     call = _choose(row, state, about.call)
-    body = {"reason": order.reason}
+    body = {"reason": stamp.reason}
     is_open = _is_open_to_repair(call, state)
     if is_open:
         _require_current(row, state, call, about)
@@ -74,14 +74,14 @@ def repair(
     if call.receipt:
         operations.forget(tx, (row.tenant, row.id, call.id))
     # Not stored as `attempt`, which would make the record look like that attempt's own report.
-    facts = {"verdict": verdict, "by": order.by, "on_attempt": len(call.attempts)}
+    facts = {"verdict": verdict, "by": stamp.by, "on_attempt": len(call.attempts)}
     reports.post(
-        tx, row, state, Entry(Kind.REPAIRED, order.now, call.id, facts, codec.dump(body, "result"))
+        tx, row, state, Entry(Kind.REPAIRED, stamp.now, call.id, facts, codec.dump(body, "result"))
     )
     if verdict is Verdict.CANCEL:
-        control.cancel_tree(tx, row, order, force=True)
+        control.cancel_tree(tx, row, stamp, force=True)
     if not row.is_final:
-        ending.end_without_a_worker(tx, row, order.now)
+        ending.end_without_a_worker(tx, row, stamp.now)
 
 
 def _is_open_to_repair(call: CallState, state: Ledger) -> bool:

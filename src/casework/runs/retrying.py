@@ -10,14 +10,14 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.entries import MUTATING, CallKind, Entry, Kind
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.runs import exclusives
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 
 
 def _refused(row: RunRow, why: str) -> Conflict:
     return Conflict(f"run {row.id} cannot be retried: {why}", run_id=row.id)
 
 
-def retry(tx: Transaction, row: RunRow, order: Order) -> None:
+def retry(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     if not row.is_final and any(
         entry.kind is Kind.RETRIED for entry in chain.read(tx, row, payloads=False)
     ):
@@ -25,7 +25,7 @@ def retry(tx: Transaction, row: RunRow, order: Order) -> None:
     facts = _plan(tx, row)
     if row.parent_id is not None:
         _take_back_failure(tx, row, rows.lock(tx, row.tenant, row.parent_id))
-    _revive(tx, row, order, facts)
+    _revive(tx, row, stamp, facts)
 
 
 def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -> None:
@@ -35,7 +35,7 @@ def adopt(tx: Transaction, parent: RunRow, call: int, child_id: str, now: int) -
     child.parent_call = call
     sql = "UPDATE runs SET parent_call = ? WHERE tenant = ? AND id = ?"
     tx.execute(sql, call, child.tenant, child.id)
-    _revive(tx, child, Order(f"run {parent.id}", "its parent was retried", now), facts)
+    _revive(tx, child, AuditStamp(f"run {parent.id}", "its parent was retried", now), facts)
 
 
 def supersede(tx: Transaction, tenant: str, run_id: str, by: str) -> None:
@@ -43,16 +43,16 @@ def supersede(tx: Transaction, tenant: str, run_id: str, by: str) -> None:
     tx.execute("UPDATE runs SET superseded_by = ? WHERE tenant = ? AND id = ?", by, tenant, run_id)
 
 
-def _revive(tx: Transaction, row: RunRow, order: Order, facts: dict[str, Any]) -> None:
+def _revive(tx: Transaction, row: RunRow, stamp: AuditStamp, facts: dict[str, Any]) -> None:
     if row.exclusive is not None and row.naming != Naming.DETACHED:
         if holders := exclusives.claimants(tx, row.tenant, row.exclusive):
             raise _refused(row, f"run {holders[0]} has its exclusive name now")
         row.naming = int(Naming.CLAIMS)
-    chain.append(tx, row, [order.entry(Kind.RETRIED, **facts)])
+    chain.append(tx, row, [stamp.entry(Kind.RETRIED, **facts)])
     row.status, row.problem, row.detail, row.unread = RunStatus.QUEUED, None, None, 1
-    row.wake(order.now)
+    row.wake(stamp.now)
     rows.save(tx, row)
-    feed.note(tx, row.tenant, "run.retried", row.id, order.now)
+    feed.note(tx, row.tenant, "run.retried", row.id, stamp.now)
 
 
 def _take_back_failure(tx: Transaction, row: RunRow, parent: RunRow) -> None:

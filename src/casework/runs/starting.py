@@ -12,7 +12,7 @@ from casework.cases import links
 from casework.cases import store as cases
 from casework.cases.store import CaseSpec
 from casework.codec import factories
-from casework.codec.comparing import agree
+from casework.codec.factories import agree
 from casework.db import Transaction
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.journal import chain, rows
@@ -22,8 +22,8 @@ from casework.journal.rows import Naming, RunRow
 from casework.journal.terms import Terms
 from casework.names import check_count, check_optional_name, new_id
 from casework.runs import control, exclusives, limits, tallies
+from casework.runs.audit import AuditStamp
 from casework.runs.limits import Limits
-from casework.runs.orders import Order
 from casework.session import Scope
 from casework.tracing import Anchor
 
@@ -259,9 +259,11 @@ def _make_way(tx: Transaction, start: Start, name: str) -> str | None:
             status=holder.status,
         )
     ahead = holder.behind or holder.id
-    order = Order(start.by or f"run {start.id}", f"run {start.id} replaces it", start.scope.now)
+    stamp = AuditStamp(
+        start.by or f"run {start.id}", f"run {start.id} replaces it", start.scope.now
+    )
     for row in reversed(claimants):
-        control.cancel_tree(tx, row, order, force=False)
+        control.cancel_tree(tx, row, stamp, force=False)
     return ahead if exclusives.is_at_work(tx, holder.tenant, ahead) else None
 
 

@@ -26,7 +26,7 @@ from casework.runs import (
     versions,
 )
 from casework.runs.actions import Button, Hint, LimitValue, action, declared_by
-from casework.runs.orders import Account, Order
+from casework.runs.audit import Attribution, AuditStamp
 from casework.runs.records import Grant, Intervention, Run
 from casework.runs.service import Looking
 from casework.session import Scope
@@ -143,7 +143,7 @@ class Runs(Looking):
             AlreadyFinal: The run has ended in another way.
         """
         return await self._steer(
-            id, by, reason, lambda tx, row, order: control.cancel(tx, row, order, force=bool(force))
+            id, by, reason, lambda tx, row, stamp: control.cancel(tx, row, stamp, force=bool(force))
         )
 
     @action(
@@ -204,10 +204,10 @@ class Runs(Looking):
             check_count(attempt, "attempt", 1, 2**62)
         about = repair.About(id, call, attempt, check_optional_name(doubt, "the doubt"))
 
-        def work(tx: Transaction, row: RunRow, order: Order) -> None:
+        def work(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
             shape_of = self._annotations.call_result
             repair.repair(
-                tx, row, order, Verdict(verdict), about=about, result=result, shape_of=shape_of
+                tx, row, stamp, Verdict(verdict), about=about, result=result, shape_of=shape_of
             )
 
         return await self._steer(id, by, reason, work)
@@ -397,7 +397,7 @@ class Runs(Looking):
             AlreadyFinal: The run has ended.
         """
         check_name(id, "the run id")
-        account = Account.of(check_actor(actor).name, reason)
+        attribution = Attribution.of(check_actor(actor).name, reason)
         name = effect if isinstance(effect, str) else getattr(effect, "_casework_name", None)
         facts: dict[str, Any] = {"effect": check_name(name, "the effect"), "roles": actor.roles}  # type: ignore[arg-type]
         roles = self._annotations.approver_roles(facts["effect"])
@@ -415,7 +415,7 @@ class Runs(Looking):
         }
         return await self._session.change(
             lambda tx, scope: grants.give(
-                tx, rows.lock_latest(tx, scope.tenant, id), account.at(scope.now), facts, trees
+                tx, rows.lock_latest(tx, scope.tenant, id), attribution.at(scope.now), facts, trees
             )
         )
 
@@ -447,12 +447,12 @@ class Runs(Looking):
         run_id: str,
         by: str | None,
         reason: str | None,
-        work: Callable[[Transaction, RunRow, Order], None],
+        work: Callable[[Transaction, RunRow, AuditStamp], None],
         *,
         takes_name: bool = False,
     ) -> Run:
         run_id = check_name(run_id, "the run id")
-        account = Account.of(by, reason)
+        attribution = Attribution.of(by, reason)
 
         def steer(tx: Transaction, scope: Scope) -> Run:
             if takes_name and (name := rows.get(tx, scope.tenant, run_id).exclusive):
@@ -460,7 +460,7 @@ class Runs(Looking):
             row = rows.lock_with_parent(tx, scope.tenant, run_id)
             if not row.flag:  # or a run that keeps restarting could hardly be caught
                 row = rows.lock_latest(tx, scope.tenant, run_id)
-            work(tx, row, account.at(scope.now))
+            work(tx, row, attribution.at(scope.now))
             return listing.get(tx, scope, row.id)
 
         return await self._session.change(steer)

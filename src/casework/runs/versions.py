@@ -7,7 +7,7 @@ from casework.journal.entries import Kind
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_name
 from casework.runs import control, ownership
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.runs.records import VersionInUse
 from casework.runs.workers import LiveWorkers
 
@@ -31,7 +31,7 @@ def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
     ]
 
 
-def move(tx: Transaction, row: RunRow, order: Order, version: str | None) -> None:
+def move(tx: Transaction, row: RunRow, stamp: AuditStamp, version: str | None) -> None:
     if row.status is not RunStatus.FAILED:  # which a retry may yet bring back
         control.require_live(row, "moved")
     queue = rows.queue_of(row.workflow, version)
@@ -43,11 +43,11 @@ def move(tx: Transaction, row: RunRow, order: Order, version: str | None) -> Non
         if row.owner in LiveWorkers(tx).workers:
             problem = f"run {row.id} is at work on {row.owner}: pause it, and then move it"
             raise Conflict(problem, run_id=row.id)
-        ownership.set_free(tx, row, order.now, died=False)
+        ownership.set_free(tx, row, stamp.now, died=False)
     if ledger.load(tx, row, payloads=False)[0].unsettled:
         problem = f"run {row.id} has an effect or operation that is not settled yet"
         raise Conflict(problem, run_id=row.id)
-    entry = order.entry(Kind.MOVED, old=row.version, new=version)
+    entry = stamp.entry(Kind.MOVED, old=row.version, new=version)
     row.queue = queue
     if not (row.spoiled or row.is_final):
         row.problem = row.detail = None

@@ -15,7 +15,7 @@ from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import new_id
 from casework.paging import LOWEST
 from casework.runs import control, copies, ownership
-from casework.runs.orders import Order
+from casework.runs.audit import AuditStamp
 from casework.upkeep import tables
 from casework.upkeep.records import CopyStatus
 
@@ -73,28 +73,28 @@ def mark(tx: Transaction, names: list[str], reason: str, now: int, taken_at: int
     # The next slot must not wait for a run that is paused as a copy.
     tx.among("UPDATE schedules SET last_run = NULL WHERE tenant IN ({})", (), names)
     free_runs(tx, names, now)
-    marked, order = 0, Order(PAUSER, reason, now)
+    marked, stamp = 0, AuditStamp(PAUSER, reason, now)
     for tenant in names:
-        copies.hold(tx, tenant, order)
+        copies.hold(tx, tenant, stamp)
         for status in _MAY_ACT:
             after = _START
             while page := _page(tx, tenant, status, after):
                 tx.locked.clear()
                 for _, run_id in page:
                     try:
-                        marked += _mark_one(tx, rows.lock(tx, tenant, run_id), order, taken_at)
+                        marked += _mark_one(tx, rows.lock(tx, tenant, run_id), stamp, taken_at)
                     except Corrupt as damage:
                         logger.error("%s, so it can neither be marked as a copy nor run", damage)
                 after = page[-1]
     return marked
 
 
-def _mark_one(tx: Transaction, row: RunRow, order: Order, taken_at: int) -> bool:
+def _mark_one(tx: Transaction, row: RunRow, stamp: AuditStamp, taken_at: int) -> bool:
     if not row.is_final:
-        copies.mark(tx, row, order, taken_at)
+        copies.mark(tx, row, stamp, taken_at)
     elif not (row.copied or row.erased):
         row.copied = 1
-        _leave_for_a_retry(tx, row, order.entry(Kind.COPIED, taken_at=taken_at))
+        _leave_for_a_retry(tx, row, stamp.entry(Kind.COPIED, taken_at=taken_at))
     return not row.is_final
 
 
@@ -121,7 +121,7 @@ async def status(database: Database, tenant: str) -> CopyStatus | None:
     return CopyStatus(found[0], to_datetime(found[1])) if found else None
 
 
-async def release(database: Database, tenant: str, order: Order, *, trusted: bool) -> int:
+async def release(database: Database, tenant: str, stamp: AuditStamp, *, trusted: bool) -> int:
     """Lifts the pauses of copies, and if they are `trusted` their doubt. Counts live runs."""
 
     def resumable(row: RunRow) -> bool:
@@ -146,12 +146,12 @@ async def release(database: Database, tenant: str, order: Order, *, trusted: boo
             return False
         if row.is_final:
             row.copied = 0
-            _leave_for_a_retry(tx, row, order.entry(Kind.TRUSTED))
+            _leave_for_a_retry(tx, row, stamp.entry(Kind.TRUSTED))
             return False
         if trusted:
-            copies.clear(tx, row, order)
+            copies.clear(tx, row, stamp)
         if resumable(row):
-            control.resume(tx, row, order)
+            control.resume(tx, row, stamp)
         return True
 
     total, before = 0, -1
@@ -162,5 +162,5 @@ async def release(database: Database, tenant: str, order: Order, *, trusted: boo
             while page:
                 count, page = await database.write(partial(release_page, status, page[-1]))
                 total += count
-    await database.write(partial(copies.answer, tenant=tenant, now=order.now))
+    await database.write(partial(copies.answer, tenant=tenant, now=stamp.now))
     return total

@@ -17,7 +17,7 @@ from casework.erasure.service import check_switches
 from casework.errors import Invalid
 from casework.names import check_optional_name
 from casework.runs import copies
-from casework.runs.orders import Account
+from casework.runs.audit import Attribution
 from casework.session import AppSession
 from casework.upkeep import adopting, backups, doctor, migrating, pruning, stores, tables, transfers
 from casework.upkeep.records import (
@@ -241,7 +241,7 @@ class Upkeep:
         Raises:
             Invalid: An argument is not valid.
         """
-        return await self._release(Account.of(by, reason), all_tenants, trusted=False)
+        return await self._release(Attribution.of(by, reason), all_tenants, trusted=False)
 
     async def clear_copies(
         self, *, by: str | None = None, reason: str | None = None, all_tenants: bool = False
@@ -263,16 +263,16 @@ class Upkeep:
         """
         if reason is None:
             raise Invalid("clearing copies needs a reason: say how you know that nothing ran since")
-        return await self._release(Account.of(by, reason), all_tenants, trusted=True)
+        return await self._release(Attribution.of(by, reason), all_tenants, trusted=True)
 
-    async def _release(self, account: Account, all_tenants: bool, *, trusted: bool) -> int:
-        order, count = account.at(self._session.clock()), 0
+    async def _release(self, attribution: Attribution, all_tenants: bool, *, trusted: bool) -> int:
+        stamp, count = attribution.at(self._session.clock()), 0
         names = await self._tenants(all_tenants)
         await self._database.verify_home(wait=False)  # nobody may have noticed the copy yet
         if all_tenants:
             names = sorted({*names, *await self._database.read(copies.held)})
         for tenant in names:
-            count += await adopting.release(self._database, tenant, order, trusted=trusted)
+            count += await adopting.release(self._database, tenant, stamp, trusted=trusted)
         return count
 
     async def doctor(

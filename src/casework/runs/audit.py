@@ -1,4 +1,4 @@
-"""Who acts on a run, and why."""
+"""Who performs an action and why, for the audit trail."""
 
 import getpass
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 
 
 @dataclass(frozen=True)
-class Order:
+class AuditStamp:
     """Who acts, why and when."""
 
     by: str
@@ -23,19 +23,19 @@ class Order:
         return Entry(kind, self.now, None, {"by": self.by, **facts}, body)
 
 
-class Account(NamedTuple):
+class Attribution(NamedTuple):
     """Who acts and why, as checked. `by` defaults to the name of the system user."""
 
     by: str
     reason: str | None
 
     @classmethod
-    def of(cls, by: str | None, reason: str | None) -> "Account":
+    def of(cls, by: str | None, reason: str | None) -> "Attribution":
         try:
             who = getpass.getuser() if by is None else by
         except (KeyError, OSError):
             raise Invalid("this process has no user name: say who acts, with by") from None
         return cls(check_name(who, "by"), check_optional_name(reason, "the reason", MAX_NOTE_BYTES))
 
-    def at(self, now: int) -> Order:
-        return Order(self.by, self.reason, now)
+    def at(self, now: int) -> AuditStamp:
+        return AuditStamp(self.by, self.reason, now)
