@@ -44,7 +44,7 @@ from casework.runs.results import Results
 from casework.runs.schedules import Schedule
 from casework.runs.service import RunHandle
 from casework.runs.starting import Launch, StartOptions
-from casework.session import AppSession
+from casework.session import AppSession, UnitOfWork
 from casework.tasks.service import Tasks
 
 if TYPE_CHECKING:
@@ -111,6 +111,7 @@ class App(Decorators):
         self._registry.launch_graph = partial(launching.launch, self._registry)
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True
+        self._unit_of_work: UnitOfWork | None = None
         self._core = _Core(url, system_clock, check_optional_name(identity, "the identity"))
         if clock is not None:
             self._core.clock = lambda: from_datetime(clock(), "the time from the app's clock")
@@ -145,6 +146,12 @@ class App(Decorators):
         other._tenant, other._follows_calls = check_name(name, "the tenant"), False
         return other
 
+    def _within(self, unit_of_work: UnitOfWork | None) -> Self:
+        """The same app, whose writes all commit through this unit of work."""
+        other = copy.copy(self)
+        other._unit_of_work = unit_of_work
+        return other
+
     def _acting_tenant(self) -> str:
         if running_run_loop():
             advice = "use ctx (such as ctx.events or ctx.child), or move this into a step"
@@ -158,7 +165,13 @@ class App(Decorators):
 
     @property
     def _session(self) -> AppSession:
-        return AppSession(self._database, self._acting_tenant, self._core.clock, self._calling_run)
+        return AppSession(
+            self._database,
+            self._acting_tenant,
+            self._core.clock,
+            self._calling_run,
+            self._unit_of_work,
+        )
 
     @property
     def runs(self) -> Runs:
@@ -331,10 +344,10 @@ class App(Decorators):
         session = self._session
         start = starting.Start.of(session.scope(), launch, **options)
         with starting.traced(start):
-            if start.is_plain:
+            if start.is_plain and not session.unit_of_work:
                 started = await session.database.write_in_bulk(starting.start_all, start)
             else:
-                started = await session.database.write(lambda tx: starting.start_one(tx, start))
+                started = await session.commit(lambda tx: starting.start_one(tx, start))
         return RunHandle(started.id, started.created, start.scope.tenant, self.runs)
 
     def schedule(

@@ -60,6 +60,12 @@ class Session(Protocol):
     def write(self, operation: Operation[T]) -> Awaitable[T]: ...
 
 
+class UnitOfWork(Protocol):
+    """Commits the writes of one request, and may add its own to each of their transactions."""
+
+    def commit(self, work: Callable[[Transaction], T]) -> Awaitable[T]: ...
+
+
 @dataclass(frozen=True)
 class AppSession:
     """The session of an app: each operation is a transaction of its own."""
@@ -68,6 +74,11 @@ class AppSession:
     tenant: Callable[[], str]
     clock: Clock
     caller: Callable[[], str | None] = lambda: None
+    unit_of_work: UnitOfWork | None = None
+
+    def commit(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
+        """Every write for the caller goes through this, so that its unit of work sees it."""
+        return self.unit_of_work.commit(work) if self.unit_of_work else self.database.write(work)
 
     def scope(self) -> Scope:
         now = self.clock()
@@ -79,16 +90,16 @@ class AppSession:
 
     def change(self, work: Callable[[Transaction, Scope], T]) -> Awaitable[T]:
         scope = self.scope()
-        return self.database.write(lambda tx: work(tx, scope))
+        return self.commit(lambda tx: work(tx, scope))
 
     async def read(self, operation: Operation[T]) -> T:
         work = await self._prepared(operation)
         # So that erasure can find the runs that read a memory.
         leaves_a_record = operation.refer and self.caller()
-        return await (self.database.write if leaves_a_record else self.database.read)(work)
+        return await (self.commit if leaves_a_record else self.database.read)(work)
 
     async def write(self, operation: Operation[T]) -> T:
-        return await self.database.write(await self._prepared(operation))
+        return await self.commit(await self._prepared(operation))
 
     async def _prepared(self, operation: Operation[T]) -> Callable[[Transaction], T]:
         if operation.prepare:

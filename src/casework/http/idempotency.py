@@ -1,6 +1,5 @@
 """The Idempotency-Key header."""
 
-import copy
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
@@ -11,9 +10,8 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from casework.app import App
 from casework.clock import SECOND
-from casework.db import Database, Transaction
+from casework.db import Transaction
 from casework.http.answers import Presenter
 from casework.http.callers import Answer, Caller
 from casework.http.problems import problem
@@ -90,8 +88,8 @@ async def answer(
         answered = presenter.is_answer(value := caller.in_commit(tx, result))
         return progress(value) if answered else Progress(None, caller.quotes)
 
-    async def work(guarded: AppSession) -> Progress | None:
-        caller.app, caller.saving = _writing_to(caller.app, guarded.database), True
+    async def work(keyed: AppSession) -> Progress | None:
+        caller.app, caller.saving = caller.app._within(keyed.unit_of_work), True
         returned.append(value := await route())
         final = value.final if isinstance(value, Answer) else True
         return progress(value) if final and not answered else None
@@ -112,10 +110,3 @@ async def answer(
     return presenter.respond(
         saved, {} if state is ClaimState.FRESH else {"Idempotent-Replayed": "true"}
     )
-
-
-def _writing_to(app: App, database: Database) -> App:
-    view = copy.copy(app)
-    view._core = copy.copy(app._core)
-    view._core.database = database
-    return view

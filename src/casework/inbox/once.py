@@ -1,7 +1,7 @@
 """Makes a call of the library idempotent: its claim, its writes and its response commit together.
 
-The call gets a session in which each write first checks the inbox, and then saves its progress
-there in the same transaction.
+The call runs in a unit of work. Each of its writes first checks the inbox, and then saves the
+request's progress there, in the same transaction.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from casework.clock import SECOND
-from casework.db import Database, Transaction
+from casework.db import Transaction
 from casework.erasure.responses import Quote
 from casework.errors import CaseworkError, Corrupt, NotFound, Unavailable
 from casework.inbox import store
@@ -21,7 +21,6 @@ from casework.journal import rows
 from casework.session import AppSession
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 
 # If a process dies between two writes of one call, the id stays claimed for this long.
 _BETWEEN_WRITES = 60 * SECOND
@@ -51,25 +50,25 @@ async def once(
 
     If none of its writes gave the response, `work` returns it. Without one, no entry is left.
     """
-    guard = _ClaimingDatabase(session, attempt, progress_of)
+    unit = _KeyedWork(session, attempt, progress_of)
     try:
         try:
-            last = await work(replace(session, database=guard))
+            last = await work(replace(session, unit_of_work=unit))
         except CaseworkError as refusal:
             if not isinstance(refusal, Unavailable):
-                await guard.check_claim()
+                await unit.check_claim()
             raise
         if last is None:
-            await guard.check_claim()
-        elif guard.entry is None:
-            await guard.write_recording(lambda _: last, _unless_erased(attempt.key.tenant))
+            await unit.check_claim()
+        elif unit.entry is None:
+            await unit.write_recording(lambda _: last, _unless_erased(attempt.key.tenant))
     except _AlreadyClaimed as taken:
-        if taken.guard is not guard:
+        if taken.unit is not unit:
             raise
         return taken.entry.state_for(attempt.digest), taken.entry
     finally:
-        await guard.release()
-    return ClaimState.FRESH, guard.entry
+        await unit.release()
+    return ClaimState.FRESH, unit.entry
 
 
 def _unless_erased(tenant: str) -> ProgressOf:
@@ -91,38 +90,22 @@ _ERASED = Progress(b"")
 class _AlreadyClaimed(Exception):
     """Another attempt holds the id. Not a `CaseworkError`, which the work might catch."""
 
-    def __init__(self, guard: "_ClaimingDatabase", entry: Entry) -> None:
-        self.guard, self.entry = guard, entry
+    def __init__(self, unit: "_KeyedWork", entry: Entry) -> None:
+        self.unit, self.entry = unit, entry
 
 
-class _ClaimingDatabase(Database):
-    """Wraps each write in a check of the inbox, until the response has been saved."""
+class _KeyedWork:
+    """A unit of work that checks the inbox in each write, until the response is saved."""
 
     def __init__(self, session: AppSession, attempt: Attempt, progress_of: ProgressOf) -> None:
         self._session, self._attempt, self._progress_of = session, attempt, progress_of
-        self.url = session.database.url
         self.entry: Entry | None = None
         self._begun = False
 
-    @property
-    def _resources(self) -> Any:
-        return self._session.database._resources
-
-    def write(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
+    def commit(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
         if self.entry is not None:
-            return self._session.database.write(work)
+            return self._session.commit(work)
         return asyncio.ensure_future(self.write_recording(work, self._progress_of))
-
-    def write_in_bulk(
-        self, bulk: Callable[[Transaction, list[Item]], Sequence[T | Exception]], item: Item
-    ) -> asyncio.Future[T]:
-        def alone(tx: Transaction) -> T:
-            [result] = bulk(tx, [item])
-            if isinstance(result, Exception):
-                raise result
-            return result
-
-        return self.write(alone)
 
     async def write_recording(
         self, work: Callable[[Transaction], T], progress_of: ProgressOf | None
@@ -140,7 +123,7 @@ class _ClaimingDatabase(Database):
             return progress_of and self._record(tx, progress_of(tx, result), now), result
 
         try:
-            entry, result = await self._session.database.write(guarded)
+            entry, result = await self._session.commit(guarded)
         except Unavailable as error:
             raise store.unavailable(error) from None
         if entry is not None and entry.holder != attempt.holder:

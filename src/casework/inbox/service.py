@@ -77,7 +77,7 @@ class Inbox:
             )
 
         with store.failing_closed():
-            entry = await self._session.database.write(work)
+            entry = await self._session.commit(work)
             if entry.holder == attempt.holder:
                 handle = _ClaimHandle(self._session, attempt, now - acting.now)
                 return Claim(id, scope, ClaimState.FRESH, _handle=handle)
@@ -177,9 +177,7 @@ class _ClaimHandle:
             self._now(at),
         )
         try:
-            return await self.session.database.write(
-                lambda tx: store.complete(tx, attempt, now, saved)
-            )
+            return await self.session.commit(lambda tx: store.complete(tx, attempt, now, saved))
         except CaseworkError as cause:  # raising would make the sender repeat finished work
             logger.error(
                 "the work for %r in scope %r is done, but its response may not be saved, so the id"
@@ -191,7 +189,7 @@ class _ClaimHandle:
     async def release(self, at: datetime | None) -> bool:
         attempt, now = self.attempt, self._now(at)
         with store.failing_closed():
-            return await self.session.database.write(
+            return await self.session.commit(
                 lambda tx: store.release(tx, attempt.key, now, attempt.holder)
             )
 

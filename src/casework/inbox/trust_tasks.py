@@ -80,7 +80,7 @@ class TrustTasks:
         envelope = codec.dump(vars(Envelope.answering(document.members, self.identity)))
 
         async def begin(session: AppSession) -> None:
-            await session.database.write(lambda tx: starting.start_one(tx, start))
+            await session.commit(lambda tx: starting.start_one(tx, start))
 
         started = Progress(envelope, [("run", start.id)], start.id)
         state, entry = await once(self.session, attempt, begin, lambda *_: started)
