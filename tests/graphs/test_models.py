@@ -1,6 +1,7 @@
 """A model passes from handler to handler unchanged."""
 
 import random
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -263,6 +264,18 @@ async def test_a_handler_that_names_another_type_gets_the_fields(app):
         "both": Both.model_construct(one=Line(cents=200), same=one, other=price),
         "by_name": (one, 2),
     }
+
+
+class Iban(str):
+    __slots__ = ()
+
+
+async def test_a_keys_class_and_a_deques_bound_pass_along_an_edge(app):
+    taken = handlers(app, dict[Iban, deque[int]], [{Iban("DE89"): deque([1], maxlen=2)}])
+    await app.graphs.deploy(graph({"make": "make", "take": "take"}, "make>take"))
+    async with app.worker():
+        await finish(app, await app.start("g", 0))
+    assert [(type(key), item.maxlen) for key, item in taken[0].items()] == [(Iban, 2)]
 
 
 async def test_python_gets_a_graphs_result_as_a_map_and_no_reader_sees_a_secret(app):

@@ -6,6 +6,7 @@ for a handler whose annotation names its class, and no validator runs for that.
 
 import types
 import typing
+from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -63,7 +64,7 @@ def argument(tree: Tree, shape: codec.Shape) -> Any:
     if shape.annotation in (Any, object, dict):
         return plain(tree)
     classes, inner = _parts(shape)
-    named = type(tree) is dict and "$" in tree and "class" in tree and shape.pick(tree["class"])
+    named = _named(tree, shape)
     if named and (not is_model(tree) or issubclass(named, classes)):
         return codec.plain(tree, _WHAT, shape)
     if (wrapped := without_root(tree)) is not tree:
@@ -72,13 +73,25 @@ def argument(tree: Tree, shape: codec.Shape) -> Any:
         return argument(tree, shape.members(roots[0])["root"])
     if (elements := items(tree)) is not None:
         listed = [argument(item, inner) for item in elements]
+        if type(tree) is dict and tree.get("maxlen") is not None:
+            return deque(listed, tree["maxlen"])
         return tuple(listed) if type(tree) is dict and tree["$"] == "tuple" else listed
     if (parts := fields(tree)) is not None:
         return _mapping(parts, shape)
     if type(tree) is dict and tree["$"] == "dict":
         rebuilt = (argument(item, inner) for item in tree["v"][1::2])
-        return dict(zip(plain(tree), rebuilt, strict=True))
+        keys = (
+            codec.plain(key, _WHAT, shape) if _named(key, shape) else bare
+            for key, bare in zip(tree["v"][::2], plain(tree), strict=True)
+        )
+        return dict(zip(keys, rebuilt, strict=True))
     return plain(tree)
+
+
+def _named(tree: Tree, shape: codec.Shape) -> type | None:
+    """The value's class, if the annotation names it."""
+    has_class = type(tree) is dict and "$" in tree and "class" in tree
+    return shape.pick(tree["class"]) if has_class else None
 
 
 def _mapping(parts: dict[str, Tree], shape: codec.Shape) -> dict[str, Any]:
