@@ -104,6 +104,21 @@ def test_a_trailing_zero_that_a_spreadsheet_dropped_is_no_conflict(small_office)
     assert small_office.run(HEADER + "a,19.9,2024-01-31\n") == first
 
 
+def test_a_column_fills_a_field_under_its_name_or_any_alias(small_office):
+    aliased = """
+from pydantic import AliasChoices, BaseModel, Field
+
+class Invoice(BaseModel):
+    number: str
+    amount: Decimal = Field(0, validation_alias=AliasChoices("sum", "Betrag"))
+    due_date: date | None = Field(None, alias="faellig")
+
+@app.effect"""
+    (small_office.folder / "billing.py").write_text(BILLING.replace("\n@app.effect", aliased))
+    status, _, notes = small_office.run("number,Betrag,Due date\na,2.50,31.01.2024\n")
+    assert (status, notes, small_office.paid) == (0, "", ["a 2.50 2024-01-31"])
+
+
 def test_bad_rows_are_named_and_set_the_exit_status(small_office):
     rows = "a,1,2024-01-31\na,2,2024-01-31\nb,much,2024-01-31\n,1,2024-01-31\nc,1,5,2024-01-31\n"
     status, report, _ = small_office.run(HEADER + rows)

@@ -65,6 +65,15 @@ def test_subtotals_are_totals_too(items):
     assert keys(items(totals="skip")) == "ABCD"
 
 
+@pytest.mark.parametrize("tax", ["VAT,1.20\nGross,7.20", "VAT,1.20\nRebate,-2\nDue,5.20"])
+def test_a_net_and_a_gross_amount_are_totals_whatever_their_labels(items, tax):
+    text = f"id,amount\nA,1\nB,2\nC,3\nNet,6\n{tax}\n"
+    with pytest.raises(Invalid, match=r"row 5: .*its amount is the sum"):
+        items(text)
+    assert keys(items(totals="skip")) in ("ABCVAT", "ABCVATRebate")
+    assert len(items(text + "D,50\n")) == text.count("\n")
+
+
 def test_a_workbook_has_its_totals_refused_too(items, workbook):
     workbook(["id", "amount"], ["A", 0.1], ["B", 0.2], ["C", 4], ["", ("=SUM(B2:B4)", None, 4.3)])
     with pytest.raises(Invalid, match=r"row 5: .*totals"):

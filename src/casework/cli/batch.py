@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -22,7 +22,7 @@ from casework.cli.options import (
     totals_policy,
 )
 from casework.cli.output import Output, note, progress_bar
-from casework.codec import values
+from casework.codec import patching, values
 from casework.errors import Invalid
 from casework.graphs import launching
 from casework.names import check_count
@@ -74,7 +74,15 @@ async def batch(
             raise Invalid(f"{file.name} is JSON Lines, which names its own fields: drop --columns")
         items = partial(json_items, source, key, values.from_json)
     else:
-        table = CsvItems(source, key, schema, *notation, columns=columns, totals=totals)
+        table = CsvItems(
+            source,
+            key,
+            schema,
+            *notation,
+            columns=columns,
+            totals=totals,
+            synonyms=_synonyms(cli, workflow),
+        )
         _note_omissions(table)
         items = table.__iter__
     total, digest = _survey(source, items())
@@ -109,6 +117,19 @@ async def _input_schema(cli: Invocation, workflow: str) -> dict[str, Any]:
     if definition.parameter is None:
         raise Invalid(f"the workflow {workflow} takes no input, so it cannot be given a row")
     return definition.shape(definition.parameter.name).json_schema() or {}
+
+
+def _synonyms(cli: Invocation, workflow: str) -> dict[str, list[str]]:
+    """For each name or alias of a field of the input, all of them."""
+    if not cli.app._registry.has(workflow):
+        return {}
+    definition = cli.app._registry.workflow(workflow)
+    annotation = definition.parameter and definition.shape(definition.parameter.name).annotation
+    by_field: dict[str, list[str]] = {}
+    for cls in get_args(annotation) or [annotation]:
+        for alias, name in patching.naming(cls)["aliases"].items() if isinstance(cls, type) else ():
+            by_field.setdefault(name, [name]).append(alias)
+    return {name: names for names in by_field.values() for name in names}
 
 
 def _as_pydantic_writes(schema: Any) -> dict[str, Any]:

@@ -69,7 +69,10 @@ class _Field(NamedTuple):
 
 
 class CsvItems:
-    """`schema` is the JSON Schema of the input. One that is no object is fed the key's column."""
+    """`schema` is the JSON Schema of the input. One that is no object is fed the key's column.
+
+    `synonyms` has the further names of its properties, which a schema cannot give.
+    """
 
     def __init__(
         self,
@@ -81,6 +84,7 @@ class CsvItems:
         *,
         columns: Sequence[str] | None = None,
         totals: str | None = None,
+        synonyms: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._dates, self._numbers = dates, numbers
         record = next((each for each in _choices(schema, schema) if "properties" in each), {})
@@ -100,6 +104,10 @@ class CsvItems:
             sheet.require_distinct()
         names = [key, *(field.name for field in fields)]
         found = {name: sheet.column(name, names) for name in names}
+        for field in fields:
+            for other in (synonyms or {}).get(field.name, ()):
+                if not found[field.name] and other not in names:
+                    found[field.name] = sheet.column(other, names)
         for field in fields:
             if not found[field.name]:
                 sheet.refuse_near_miss(field.name, found.values(), as_word=field.kind in _NUMBERS)

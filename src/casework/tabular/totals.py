@@ -63,6 +63,8 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
     whole, group, previous = _Sums(), _Sums(), 0
     #: Rows that are totals if no ordinary one follows.
     tail: list[tuple[int, str]] = []
+    #: The latest sum of all rows, and what has been added to it since, as tax is to a net amount.
+    net: tuple[tuple[int, str], _Sums] | None = None
     for row in rows:
         amounts, label = _amounts(row, columns), label_of(row, key)
         # Beside a key, the first cell is more often a name, so it takes more to believe it.
@@ -75,10 +77,13 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
         if label and (summed or label_of(row, key, loosely=False)):
             yield from () if of_all else tail  # what a total counts is an item
             yield row.number, label
-            group, tail = _Sums(), []
+            group, tail, net = _Sums(), [], None
             continue
         if label or summed:
             tail.append((row.number, label or f"its {summed} is the sum of the rows above"))
+            net = (tail[-1], _Sums()) if of_all else net
+        elif net and (gross := net[1].made_by(amounts, 2)):
+            tail = [net[0], (row.number, f"its {gross} adds the rows after a sum to that sum")]
         elif amounts or not whole.rows:  # else it is a footer, such as the date of the export
             tail.clear()
         if row.number > previous + 1:
@@ -86,6 +91,8 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
         previous = row.number
         whole.add(amounts)
         group.add(amounts)
+        if net:
+            net[1].add(amounts)
     yield from tail
 
 
