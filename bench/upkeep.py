@@ -20,7 +20,7 @@ from stores import KINDS, fresh_stores
 from casework import App, Context, RunStatus
 from casework.db import Transaction
 from casework.journal import chain, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import Called, CallKind, Succeeded
 from casework.runs import ending, starting
 
 SIZES = (100_000, 1_000_000)
@@ -40,8 +40,8 @@ async def fill(app: App, size: int, file: str) -> None:
             starting.start_one(tx, start)
             row = rows.lock(tx, scope.tenant, start.id)
             for call in range(1, RECORDS_A_RUN // 2):
-                made = Entry(Kind.CALLED, scope.now, call, {"kind": "data", "name": "note"}, BODY)
-                chain.append(tx, row, [made, Entry(Kind.SUCCEEDED, scope.now, call, {}, BODY)])
+                made = Called(scope.now, call, BODY, call_kind=CallKind.DATA, name="note")
+                chain.append(tx, row, [made, Succeeded(scope.now, call, BODY)])
             ending.end(tx, row, ending.Ending(RunStatus.COMPLETED, BODY), scope.now)
 
     runs = range(size // RECORDS_A_RUN)

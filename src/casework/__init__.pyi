@@ -1,7 +1,7 @@
 """The public names. `__all__` is the contract."""
 
 from .access.records import Token, TokenScope
-from .app import App
+from .api.app import App
 from .batches.records import BatchReport
 from .cases.deadlines.calendar import Calendar
 from .cases.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
@@ -10,10 +10,9 @@ from .cases.importing import LogTotals
 from .cases.records import Case, CaseStatus, Census, LoggedEvent, Opening
 from .engine.checking import CheckReport, Stranded
 from .engine.context import Context
-from .engine.definitions import Landed, NotLanded
-from .engine.operations import Observation
-from .engine.permissions import Approval
-from .engine.running import CurrentCall, current_call
+from .engine.definitions.functions import Approval, Landed, NotLanded
+from .engine.definitions.operations import Observation
+from .engine.worker.current import CurrentCall, current_call
 from .erasure.records import Erased, Erasure, Hold
 from .errors import (
     AlreadyClaimed,
@@ -58,7 +57,7 @@ from .graphs.records import (
 )
 from .inbox.records import Claim, ClaimState, Reply
 from .journal.calls import CallStatus
-from .journal.entries import CallKind
+from .journal.records import CallKind
 from .journal.rows import RunStatus
 from .memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from .paging import Page

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from casework import Observation, current_call
-from casework.engine.labels import labelled
+from casework.engine.core.requests import labelled
 
 from support import reaches
 from support.governed import ANN, decide, locked_out, outcome, pending, register_payments

@@ -2,7 +2,7 @@
 
 import pytest
 
-from casework.engine.transport import lost_reply
+from casework.engine.definitions.transport import lost_reply
 
 from support import PATIENCE, connect
 from support.provider import CLIENTS, HALF, HANG_UP, RESET, SILENCE, refusal

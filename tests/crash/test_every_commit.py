@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from casework.engine import policy
+from casework.engine.core import policy
 
 from support import every_call
 from support.payments import LONG_LEASE

@@ -8,7 +8,7 @@ import pytest
 
 from casework import App, Unavailable
 from casework.db import driver
-from casework.engine.lease import Lease
+from casework.engine.worker.lease import Lease
 
 from support import PATIENCE, is_postgres, locked, payments, postgres, reaches, sql, until
 

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from casework.db.transaction import Transaction
-from casework.engine.planner import Planner
+from casework.engine.core.planner import Planner
+from casework.engine.worker import committer
 from casework.journal import mailbox
-from casework.runs import turns
 
 from support import reaches
 
@@ -53,7 +53,7 @@ async def send_last_first(app, after_each=None):
 
 
 async def test_a_wake_up_does_not_revisit_the_other_waits(app, counted, monkeypatch):
-    monkeypatch.setattr("casework.engine.worker._CACHE_SECONDS", 600)
+    monkeypatch.setattr("casework.engine.worker.worker._CACHE_SECONDS", 600)
     register_gatherer(app)
     async with app.worker():
         run = await app.start("gatherer")
@@ -86,9 +86,9 @@ async def test_a_paused_run_is_not_woken_for_each_event(app, counted):
 
 async def test_a_turn_takes_few_locks_however_many_keys_a_run_waits_on(app, monkeypatch):
     """PostgreSQL's table of locks is small, and shared by all of its sessions."""
-    taken, commit = [], turns.commit
+    taken, commit = [], committer._commit
     monkeypatch.setattr(
-        turns, "commit", lambda tx, turn: taken.append(len(turn.locks)) or commit(tx, turn)
+        committer, "_commit", lambda tx, turn: taken.append(len(turn.locks)) or commit(tx, turn)
     )
 
     @app.workflow

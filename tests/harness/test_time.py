@@ -91,7 +91,7 @@ async def test_the_clock_cannot_go_back(t):
 
 
 async def test_a_step_that_never_returns_is_an_error_and_not_a_hang(app, t, monkeypatch):
-    monkeypatch.setattr(harnesses, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(harnesses, "PATIENCE_SECONDS", 0.1)
 
     @app.step
     async def stuck():

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from casework import Invalid
-from casework.engine import awaiting
+from casework.engine.loop import internals
 
 from support import PATIENCE, reaches
 
@@ -52,7 +52,7 @@ async def test_a_run_replays_under_a_library_that_wraps_asyncio(app, monkeypatch
     ],
 )
 async def test_a_worker_refuses_to_start_if_asyncio_has_changed(app, monkeypatch, name, moved):
-    monkeypatch.setattr(awaiting, name, moved)
+    monkeypatch.setattr(internals, name, moved)
     with pytest.raises(Invalid, match="self-test fails"):
         async with app.worker():
             pass

@@ -10,7 +10,7 @@ from pydantic import Field, create_model
 
 from casework import App, Conflict, NeedsRepair, current_call
 from casework.codec import factories
-from casework.engine import requests
+from casework.engine.calls import wait
 
 from support import PATIENCE
 from support.graphs import graph
@@ -245,7 +245,7 @@ async def test_a_graphs_handler_gets_the_same_defaults_at_each_attempt(app, rebu
 async def test_an_event_that_was_taken_in_format_1_may_be_passed_on_day_after_day(
     app, shop, rebuilt, monkeypatch
 ):
-    monkeypatch.setattr(requests, "_with_fitted", lambda mail, *_: mail)
+    monkeypatch.setattr(wait, "with_fitted", lambda mail, *_: mail)
     order_class = shop.make(placed=shop.drawn["placed"])
 
     @app.effect

@@ -8,9 +8,9 @@ import socket
 import pytest
 
 from casework import NeedsRepair
-from casework.engine.definitions import CallDefinition
-from casework.engine.transport import lost_reply
-from casework.journal.entries import CallKind, Cause
+from casework.engine.definitions.functions import CallDefinition
+from casework.engine.definitions.transport import lost_reply
+from casework.journal.records import CallKind, Cause
 
 from support.scenes import Busy, scripted, start_calling
 

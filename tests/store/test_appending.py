@@ -10,10 +10,11 @@ import pytest
 from casework import App
 from casework.db.appending_postgres import PostgresAppender
 from casework.db.transaction import draw_salts
+from casework.engine.core import turns
+from casework.engine.worker.committer import append_request
 from casework.journal import rows
-from casework.journal.entries import Entry, Kind
-from casework.runs import turns
-from casework.runs.ownership import Claim
+from casework.journal.records import Began
+from casework.journal.rows import Claim
 
 from support import PATIENCE, connect, sql, until
 from support.scenes import register_echo
@@ -30,14 +31,14 @@ async def owned(app):
         row = rows.lock(tx, app.tenant, run.id)
         row.owner, row.generation = "new", 2
         rows.save(tx, row)
-        return turns.End(row.updated_at, row.length, row.head)
+        return turns.JournalEnd(row.updated_at, row.length, row.head)
 
     async def append(*tenures, body=None):
         answers = [asyncio.get_running_loop().create_future() for _ in tenures]
         for tenure, answer in zip(tenures, answers, strict=True):
             claim = Claim(app.tenant, run.id, None, *tenure)
-            turn = turns.Turn(claim, 1, [Entry(Kind.BEGAN, 1, body=body)], end=end)
-            appender.add(turns.append_request(turn, draw_salts()), answer.set_result)
+            turn = turns.Turn(claim, 1, [Began(1, body=body)], end=end)
+            appender.add(append_request(turn, draw_salts()), answer.set_result)
         appender.flush()
         return await asyncio.wait_for(asyncio.gather(*answers), PATIENCE)
 

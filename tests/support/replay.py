@@ -9,11 +9,13 @@ from itertools import pairwise
 import pytest
 
 from casework import current_call
-from casework.engine import planner, worker
-from casework.engine.execution import Execution
+from casework.engine.core import planner
+from casework.engine.core.turns import Overruled
 from casework.engine.guard.refusals import Guard
-from casework.engine.loop import running_run_loop
-from casework.runs.turns import Overruled
+from casework.engine.loop.event_loop import running_run_loop
+from casework.engine.worker import worker
+from casework.engine.worker.driver import RunDriver
+from casework.journal.records import Checks
 
 from support import PATIENCE, until
 
@@ -23,14 +25,14 @@ def force_rebuilds(monkeypatch, *, one_at_a_time=True):
 
     With `one_at_a_time`, no two outcomes share a commit.
     """
-    committed = Execution._committed
+    committed = RunDriver._committed
 
-    def commit_and_forget(execution, plan, receipt):
-        committed(execution, plan, receipt)
-        if (plan.turn.entries or receipt.results) and not execution._over:
-            execution._fail(Overruled())
+    def commit_and_forget(driver, planner, state, receipt):
+        committed(driver, planner, state, receipt)
+        if (driver._plan.turn.records or receipt.results) and not driver.is_released:
+            driver._fail(Overruled())
 
-    monkeypatch.setattr(Execution, "_committed", commit_and_forget)
+    monkeypatch.setattr(RunDriver, "_committed", commit_and_forget)
     keep_nothing_cached(monkeypatch)
     if one_at_a_time:
         monkeypatch.setattr(planner, "MAX_NEWS_A_TURN", 1)
@@ -42,7 +44,8 @@ def as_format_1():
     record = planner.Planner._record
 
     def without_checks(self, entry):
-        entry.facts.pop("checks", None)
+        if entry.kind == "began":
+            entry.checks = Checks.NONE
         if entry.kind != "upgraded":
             record(self, entry)
 

@@ -20,7 +20,7 @@ from pydantic import (
 
 from casework import Invalid, NotPending, codec
 from casework.codec import values
-from casework.engine.data_requests import AskRequest
+from casework.engine.calls.task import AskRequest
 from casework.tasks import amending
 
 from support import PATIENCE, reaches, until

@@ -1,7 +1,7 @@
 """Safeguards to switch off in a worker, to show that the checker notices."""
 
+from casework.engine.core.turns import Turn
 from casework.journal import chain
-from casework.runs.turns import Turn
 
 from support import fencing
 
@@ -13,7 +13,7 @@ def without_intents():
     def append_late(tx, row, new):
         if new:
             new, held[row.id] = held.get(row.id, []) + new, []
-            while new and new[-1].facts.get("kind") == "effect" and "worker" in new[-1].facts:
+            while new and (last := new[-1].facts()).get("kind") == "effect" and "worker" in last:
                 held[row.id].insert(0, new.pop())
         append(tx, row, new)
 

@@ -7,11 +7,8 @@ from typing import NamedTuple
 from casework.batches import store
 from casework.db import Transaction
 from casework.journal import ledger, rows
-from casework.journal.entries import CallKind
 from casework.journal.rows import UNFINISHED, RunRow
 from casework.runs.workers import LiveWorkers, is_due
-
-_EXTERNAL_WAITS = {CallKind.WAIT, CallKind.TASK, CallKind.DEADLINE}
 
 
 class Activity(IntEnum):
@@ -77,7 +74,7 @@ def _is_runnable(tx: Transaction, row: RunRow, criteria: Criteria) -> bool:
         return False
     # The batch does not wait for the timeout of an event, a task or a deadline.
     calls = ledger.load(tx, row, payloads=False)[0].open.values()
-    return not any(call.kind in _EXTERNAL_WAITS for call in calls)
+    return not any(call.kind.traits.is_external for call in calls)
 
 
 def _children(tx: Transaction, tenant: str, parents: list[str]) -> Iterable[RunRow]:

@@ -12,7 +12,7 @@ from casework.batches.records import BatchReport
 from casework.batches.store import MAX_LISTED, Refusal
 from casework.batches.window import Window
 from casework.codec.secrets import masked
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.errors import CaseworkError, Invalid
 from casework.names import check_count, check_name, storable
 from casework.runs.starting import Launch, Start

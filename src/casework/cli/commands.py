@@ -24,7 +24,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from casework.app import App
+from casework.api.app import App
 from casework.cli.output import Output, note
 from casework.errors import Invalid
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from casework.app import App
+from casework.api.app import App
 from casework.cli.commands import Invocation, command, confirm, declare, parameters_of
 from casework.cli.options import By, Reason, RunId, Yes
 from casework.cli.output import Aside, Output, note

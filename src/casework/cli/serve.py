@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from casework import http
-from casework.app import App
+from casework.api.app import App
 from casework.cli import service
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse
 from starlette.routing import Route
 
-from casework.app import App
+from casework.api.app import App
 from casework.console import login, problems, rendering
 from casework.console.pages import (
     cases,

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal
 
-from casework.app import App
+from casework.api.app import App
 from casework.codec import values
 from casework.journal.calls import CallStatus
-from casework.journal.entries import CallKind
+from casework.journal.records import CallKind
 from casework.runs.records import Call, Run
 
 _LABEL = "agent:"

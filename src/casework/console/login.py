@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from casework.access.records import Token
-from casework.app import App
+from casework.api.app import App
 from casework.console.rendering import link, render, set_cookie
 
 _TOKEN_COOKIE = "casework_token"

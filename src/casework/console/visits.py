@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from casework.access.records import Token
-from casework.app import App
+from casework.api.app import App
 from casework.clock import to_datetime
 from casework.console import login, problems, rendering
 from casework.errors import CaseworkError

@@ -5,7 +5,7 @@ from decimal import Decimal
 from pydantic_ai import Agent, ModelMessage, ModelResponse, RequestUsage, TextPart, ToolCallPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
-from casework.app import App
+from casework.api.app import App
 from casework.demo.workflows import World
 from casework.engine.context import Context
 from casework.integrations.pydantic_ai import Durable

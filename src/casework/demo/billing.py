@@ -5,11 +5,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
-from casework.app import App
+from casework.api.app import App
 from casework.demo.bank import Bank
 from casework.engine.context import Context
-from casework.engine.definitions import Landed, NotLanded
-from casework.engine.running import current_call
+from casework.engine.definitions.functions import Landed, NotLanded
+from casework.engine.worker.current import current_call
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from casework.app import App
+from casework.api.app import App
 from casework.clock import SECOND
 from casework.demo import workflows
 from casework.demo.billing import billing_app

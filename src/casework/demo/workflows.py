@@ -7,9 +7,9 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.engine.context import Context
-from casework.engine.running import current_call
+from casework.engine.worker.current import current_call
 
 REFUND_GRAPH = """\
 name: refund

@@ -8,12 +8,11 @@ from functools import partial
 from casework import codec
 from casework.codec.secrets import masked
 from casework.db import Database, Transaction
-from casework.engine.context import Context
+from casework.engine.core.state import RunState
+from casework.engine.definitions.registry import Registry
 from casework.engine.guard import io
 from casework.engine.guard.refusals import CannotReplay
-from casework.engine.loading import Loaded, load_all
-from casework.engine.registry import Registry
-from casework.engine.replica import Replica
+from casework.engine.worker.loading import Loaded, load_all
 from casework.errors import Corrupt
 from casework.journal import chain, rows
 from casework.journal.rows import LIVE, Cancel, RunRow
@@ -107,12 +106,12 @@ def _load(tx: Transaction, key: tuple[str, str], registry: Registry) -> RunRow |
 def _replay(loaded: Loaded, registry: Registry, answer: asyncio.Future[str | None]) -> None:
     """From a plain callback, since a run's loop cannot be drained inside a task."""
     try:
-        replica = Replica(loaded.row, registry, loaded.records[0], strict=True)
+        state = RunState(loaded.row, registry, loaded.records[0], strict=True)
         try:
-            replica.replay(loaded.records)
-            problem = replica.problem or replica.instance.misfit()
+            state.replay(loaded.records)
+            problem = state.problem or state.instance.misfit()
         finally:
-            replica.instance.drop()
+            state.instance.drop()
         words = [problem.problem, problem.detail] if problem else []
         answer.set_result(masked(": ".join(filter(None, words))) or None)
     except Exception as error:
@@ -156,7 +155,7 @@ def _refused(registry: Registry) -> dict[str, str]:
     for queue, workflow in registry.workflows.items():
         try:
             if registry.has(workflow.name) and registry.workflow(workflow.name).queue == queue:
-                workflow.must_be_watched(Context)
+                workflow.must_be_watched(registry.context_class)
         except CannotReplay as refusal:
             refused[workflow.name] = refusal.problem
     return refused

@@ -13,11 +13,15 @@ from casework import codec
 from casework.cases.deadlines.records import Deadline
 from casework.cases.deadlines.service import Deadlines, check_deadline
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
-from casework.engine.data_requests import AskRequest, DataRequest, DeadlineRequest
+from casework.engine.calls.child import ChildRequest, GraphRequest, restarting
+from casework.engine.calls.data import DataRequest
+from casework.engine.calls.deadline import DeadlineRequest
+from casework.engine.calls.task import AskRequest
+from casework.engine.calls.timer import TimerRequest
+from casework.engine.calls.wait import WaitRequest
+from casework.engine.core.instance import WorkflowInstance
 from casework.engine.guard import refusals
-from casework.engine.instance import Instance, Restarting
-from casework.engine.loop import running_run_loop
-from casework.engine.requests import ChildRequest, GraphRequest, TimerRequest, WaitRequest
+from casework.engine.loop.event_loop import running_run_loop
 from casework.erasure.memories import Memories
 from casework.erasure.service import RunCases
 from casework.errors import Invalid
@@ -43,11 +47,16 @@ class Context:
     `app` there.
     """
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: WorkflowInstance) -> None:
         self._run = instance
 
+    @staticmethod
+    def _timer(delay: int) -> TimerRequest:
+        """For the timers that asyncio itself sets on the run's loop."""
+        return TimerRequest(delay=delay)
+
     @property
-    def _instance(self) -> Instance:
+    def _instance(self) -> WorkflowInstance:
         if running_run_loop() is not self._run.loop:
             raise Invalid("ctx works only in its own workflow's code: inside a call, use app")
         return self._run
@@ -345,7 +354,8 @@ class Context:
         Raises:
             Invalid: The input does not fit the workflow's annotation.
         """
-        raise Restarting(self._instance.workflow.launch(input))
+        run = self._instance
+        raise restarting(run.workflow.launch(input), run.derive("successor"), run.ledger)
 
     async def record(self, name: str, value: Any) -> None:
         """Keeps a decision and its grounds with the run, for `app.runs.decisions`.
@@ -390,7 +400,7 @@ class _Journaled:
 
 
 class _RunLog(logging.LoggerAdapter[logging.Logger]):
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: WorkflowInstance) -> None:
         super().__init__(logging.getLogger("casework.workflow"))
         self._instance = instance
 

@@ -12,8 +12,8 @@ from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Outstanding
 from casework.events import matching
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Kind
 from casework.journal.ledger import SPOILED
+from casework.journal.records import Spoiled
 from casework.journal.rows import UNFINISHED, Cancel, RunRow
 from casework.memory import lineage, references
 from casework.memory import rows as memories
@@ -211,7 +211,7 @@ class Plan:
                 row.cancel = int(Cancel.FORCED)
             elif row.owner is None:
                 row.problem, row.detail, row.ready, row.wake_at = SPOILED, None, 0, None
-            mailbox.post(self._tx, row, Entry(Kind.SPOILED, now))
+            mailbox.post(self._tx, row, Spoiled(now))
             if row.cancel:
                 with suppress(Corrupt, NotFound):
                     ending.end_without_a_worker(self._tx, row, now)

@@ -16,7 +16,7 @@ from casework.db.transaction import Row, marks
 from casework.errors import NotFound
 from casework.events.records import Delivery
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import Succeeded, event_of
 from casework.journal.rows import RunRow
 from casework.names import Pairs
 
@@ -240,10 +240,10 @@ def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int
         tx.execute("DELETE FROM event_waits WHERE tenant = ? AND run_id = ?", row.tenant, row.id)
     for call in calls or ():
         _forget_wait(tx, row, call)
-    for position, entry in mailbox.read(tx, row):
-        if "event" in entry.facts and (calls is None or entry.call in calls):
+    for position, record in mailbox.read(tx, row):
+        if (key := event_of(record)) and (calls is None or record.call in calls):
             mailbox.remove(tx, [position])
-            event = find(tx, row.tenant, *entry.facts["event"])
+            event = find(tx, row.tenant, *key)
             if event is not None:
                 tx.lock_names(event.routes)
                 _take_back(tx, event := _lock_event(tx, event.position), row)
@@ -293,8 +293,8 @@ def _hand_over(tx: Transaction, event: EventRow, row: RunRow, call: int, at: int
     if event.broadcast:
         tx.insert(_RECEIPTS, (row.tenant, event.position, row.id))
     body = b'{"keys":%b,"payload":%b}' % (event.keys, event.payload)
-    facts = {"event": [event.source, event.id], "sent_at": event.sent_at}
-    mailbox.post(tx, row, Entry(Kind.SUCCEEDED, at, call, facts, body))
+    key = event.source, event.id
+    mailbox.post(tx, row, Succeeded(at, call, body, event=key, sent_at=event.sent_at))
 
 
 def _take_back(tx: Transaction, event: EventRow, row: RunRow) -> None:

@@ -7,8 +7,8 @@ import msgspec
 
 from casework import codec
 from casework.db import Transaction
-from casework.engine import running
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
+from casework.engine.worker.current import current
 from casework.errors import AlreadyFinal, Conflict, Denied, Invalid
 from casework.graphs import plans, publishing, reading, setups, values
 from casework.graphs.interpreter import INTERPRETER
@@ -18,7 +18,7 @@ from casework.graphs.publishing import Callees, Prepared, Publisher
 from casework.graphs.queues import Needs
 from casework.graphs.reading import Document, refusal
 from casework.journal import mailbox, rows
-from casework.journal.entries import MUTATING, Entry, Kind
+from casework.journal.records import MUTATING, Noted
 from casework.journal.rows import RunRow
 from casework.runs.audit import Attribution
 from casework.session import AppSession, Scope
@@ -51,7 +51,7 @@ class _Changes(msgspec.Struct, forbid_unknown_fields=True):
 
 
 async def edit(session: AppSession, publisher: Publisher, edit: Edit, document: Document) -> int:
-    tenant, call = session.tenant(), running.current.get()
+    tenant, call = session.tenant(), current.get()
     if call and (call.tenant, call.run_id) != (tenant, edit.run_id):
         raise Denied(f"a task may edit only its own run, {call.run_id}")
     source = await asyncio.to_thread(reading.read, document)
@@ -90,11 +90,11 @@ async def edit(session: AppSession, publisher: Publisher, edit: Edit, document: 
 def _editable(tx: Transaction, row: RunRow, edit: Edit, fingerprint: str) -> Progress | int:
     """The run's progress, or for a repeated edit, the revision that it made."""
     progress = Progress(tx, row)
-    for facts, earlier in progress.edits:
-        if edit.id is not None and facts["edit"] == edit.id:
+    for noted, earlier in progress.edits:
+        if edit.id is not None and noted.edit == edit.id:
             if earlier["fingerprint"] != fingerprint:
                 raise Conflict(f"run {row.id} has had another edit with the id {edit.id!r}")
-            return int(facts["revision"])
+            return noted.revision
     if row.is_final or progress.closing:
         raise AlreadyFinal(
             f"run {row.id} has come to its end, and cannot be edited", status=row.status
@@ -235,9 +235,9 @@ def _post(
     }
     needs.announce(tx, row.tenant)
     row.queue = needs.queue
-    facts = {"by": edit.attribution.by, "edit": edit.id, "revision": progress.revision + 1}
-    mailbox.post(tx, row, Entry(Kind.NOTED, scope.now, None, facts, codec.dump(note, "the edit")))
+    body, by, revision = codec.dump(note, "the edit"), edit.attribution.by, progress.revision + 1
+    mailbox.post(tx, row, Noted(scope.now, body=body, by=by, edit=edit.id, revision=revision))
     # In this transaction, so that nobody decides a task whose node is gone.
-    asked = (call.made.facts.get("task") for id in withdrawn for call in progress.open_calls(id))
+    asked = (call.made.task for id in withdrawn for call in progress.open_calls(id))
     tasks.cancel_all(tx, scope, list(filter(None, asked)), edit.attribution.by)
     return needs

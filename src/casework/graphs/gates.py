@@ -8,7 +8,7 @@ from typing import Any
 
 from casework import codec
 from casework.codec import shapes
-from casework.engine.instance import Instance
+from casework.engine.core.instance import WorkflowInstance
 from casework.errors import Invalid
 from casework.graphs import schemas, trees
 from casework.graphs.topology import Node
@@ -35,7 +35,9 @@ class Question(_Gate):
 
 
 class Approval(_Gate):
-    def __init__(self, node: Node, summary: str, tree: Tree, run: Instance, **options: Any) -> None:
+    def __init__(
+        self, node: Node, summary: str, tree: Tree, run: WorkflowInstance, **options: Any
+    ) -> None:
         super().__init__(summary, trees.plain(tree), **options)
         self.amendable = node.spec["approval"].get("amendable", False)
         self.starters = [*filter(None, [run.started_by]), *run.ledger.earlier_starters]
@@ -54,7 +56,7 @@ class Approval(_Gate):
         return verdict
 
 
-def _classes(tree: Tree, run: Instance) -> dict[str, type]:
+def _classes(tree: Tree, run: WorkflowInstance) -> dict[str, type]:
     """One that is defined inside a function is found by the annotation of a handler."""
     found = amending.loaded(tree)
     if lacking := {*amending.labels(tree)} - {*found}:

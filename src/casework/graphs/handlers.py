@@ -7,8 +7,8 @@ from typing import Any
 
 from casework import codec
 from casework.clock import from_duration
-from casework.engine.definitions import CallDefinition
-from casework.engine.requests import FunctionRequest
+from casework.engine.calls.function import FunctionRequest
+from casework.engine.definitions.functions import CallDefinition
 from casework.errors import Invalid
 from casework.graphs import trees
 from casework.graphs.trees import Tree

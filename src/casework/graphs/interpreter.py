@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from casework import codec
 from casework.engine.context import Context
-from casework.engine.definitions import WorkflowDefinition
+from casework.engine.definitions.workflows import WorkflowDefinition
 from casework.engine.guard.refusals import CannotReplay
 from casework.errors import Exhausted, NodeFailed
 from casework.graphs import marks, plans, schemas, trees, values

@@ -7,7 +7,7 @@ from typing import Any
 
 from casework import codec
 from casework.db import Database, Transaction
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.errors import Corrupt
 from casework.extras import needs
 from casework.graphs.queues import Needs

@@ -15,7 +15,7 @@ from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
 from casework.journal import ledger, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Entry, Kind
+from casework.journal.records import Called, CallKind, Ended, Noted, Record, Retried
 from casework.journal.rows import RunRow, RunStatus
 from casework.runs import history, starting
 from casework.session import Scope
@@ -48,7 +48,7 @@ class Progress:
         self.ledger, records = ledger.load(tx, row, payloads=True)
         self.setup = Setup.load(codec.parse(records[0].body, name)["input"])
         self.contents, self.plan = dict(self.setup.contents), self.setup.plan
-        self.edits: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self.edits: list[tuple[Noted, dict[str, Any]]] = []
         self.closing = False
         #: The handlers that have been called so far. A replay needs them, even after an edit.
         self.used: list[Needs] = []
@@ -63,8 +63,8 @@ class Progress:
         self._failed_node: str | None = None
         if resume := self.setup.resume:
             self._inherit(resume)
-        for entry in records:
-            self._read(entry)
+        for record in records:
+            self._read(record)
 
     @property
     def revision(self) -> int:
@@ -81,24 +81,24 @@ class Progress:
             for known in (self._own, self._members, self._choices, self._inherited):
                 known.pop(id, None)
 
-    def _read(self, entry: Entry) -> None:
-        if entry.kind is Kind.NOTED:
-            edit = codec.parse(entry.body, f"an edit of run {self._row.id}")
-            self.edits.append((entry.facts, edit))
+    def _read(self, record: Record) -> None:
+        if isinstance(record, Noted):
+            edit = codec.parse(record.body, f"an edit of run {self._row.id}")
+            self.edits.append((record, edit))
             self.contents |= edit["contents"]
             self.plan = plans.plan_of(self.contents[edit["digest"]])
             self._forget(edit["withdrawn"])
-        elif entry.kind is Kind.CALLED:
-            self._read_call(self.ledger.calls[entry.call or 0])
-        elif entry.kind is Kind.RETRIED:
-            again = {*entry.facts["again"]} - {*entry.facts["adopt"]}
+        elif isinstance(record, Called):
+            self._read_call(self.ledger.calls[record.call])
+        elif isinstance(record, Retried):
+            again = {*record.again} - {*record.adopt}
             self._own = {id: call for id, call in self._own.items() if call.id not in again}
-        elif entry.kind is Kind.ENDED and self._row.status is RunStatus.FAILED:
-            attributes = codec.parse(entry.body, f"run {self._row.id}").get("attributes", {})
+        elif isinstance(record, Ended) and self._row.status is RunStatus.FAILED:
+            attributes = codec.parse(record.body, f"run {self._row.id}").get("attributes", {})
             self._failed_node = attributes.get("node")
 
     def _read_call(self, call: CallState) -> None:
-        text = call.made.facts.get("label", "")
+        text = call.made.label or ""
         if (label := marks.read(text)) is None:
             self.closing = True
             if call.name == marks.EXHAUSTED:

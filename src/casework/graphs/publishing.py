@@ -10,7 +10,7 @@ from types import NoneType
 
 from casework.clock import to_datetime
 from casework.db import Transaction
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.errors import Invalid, NotFound
 from casework.graphs import drafts, missing_joins, plans, reading, revisions, validation
 from casework.graphs.plans import Plan

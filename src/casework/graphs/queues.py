@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from casework import codec
 from casework.db import Transaction
-from casework.engine.definitions import WorkflowDefinition
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
+from casework.engine.definitions.workflows import WorkflowDefinition
 
 _PREFIX = "graph:"
 

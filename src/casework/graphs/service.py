@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from casework.db import Transaction
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.graphs import (
     drafts,
     editing,

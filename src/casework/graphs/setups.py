@@ -5,8 +5,8 @@ from typing import Any
 
 from casework import codec
 from casework.db import Transaction
-from casework.engine.definitions import WorkflowDefinition
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
+from casework.engine.definitions.workflows import WorkflowDefinition
 from casework.errors import Invalid
 from casework.graphs import plans, schemas, trees, values
 from casework.graphs.queues import Needs

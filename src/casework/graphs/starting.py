@@ -5,7 +5,7 @@ from typing import Any
 
 from casework import subjects
 from casework.db import Transaction
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.errors import Conflict, Invalid, NotFound
 from casework.graphs import plans, presets, progress, revisions
 from casework.graphs.interpreter import INTERPRETER

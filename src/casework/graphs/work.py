@@ -7,10 +7,11 @@ from typing import Any
 
 from casework import codec
 from casework.codec.decoding import without_secrets
+from casework.engine.calls.child import ChildRequest
+from casework.engine.calls.data import DataRequest
+from casework.engine.calls.task import AskRequest
 from casework.engine.context import Context
-from casework.engine.data_requests import AskRequest, DataRequest
-from casework.engine.labels import labelled
-from casework.engine.requests import ChildRequest, Outcome, Request
+from casework.engine.core.requests import Outcome, Request, labelled
 from casework.errors import InDoubt, Invalid, NodeFailed
 from casework.graphs import cel_process, expressions, gates, marks, plans, sandbox, trees, values
 from casework.graphs.cel_process import ExpressionError
@@ -20,7 +21,7 @@ from casework.graphs.setups import Setup
 from casework.graphs.topology import Edge, Node
 from casework.graphs.trees import Tree
 from casework.journal.calls import CallState
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import Failed, Record
 from casework.session import AppSession, Operation
 from casework.tasks.drafts import Draft
 
@@ -52,8 +53,8 @@ def report(status: str, value: Any = None, error: str | None = None) -> dict[str
 class _InnerGraph(ChildRequest):
     """A graph that a graph calls. Its result keeps its classes."""
 
-    def outcome(self, call: CallState, ending: Entry) -> Outcome:
-        if ending.kind is Kind.FAILED:
+    def outcome(self, call: CallState, ending: Record) -> Outcome:
+        if isinstance(ending, Failed):
             return super().outcome(call, ending)
         return codec.Encoded(codec.parse(ending.body, call)), None
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from casework.app import App
+from casework.api.app import App
 from casework.extras import needs
 from casework.names import check_count
 

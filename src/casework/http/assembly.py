@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from casework import console
-from casework.app import App
+from casework.api.app import App
 from casework.http import problems
 from casework.http.limits import Limits
 from casework.http.routes import ALL

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from casework.access.records import Token, TokenScope
-from casework.app import App
+from casework.api.app import App
 from casework.db import Transaction
 from casework.erasure.responses import Quote
 from casework.inbox import store

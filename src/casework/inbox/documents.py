@@ -8,8 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from casework.clock import SECOND, describe, from_datetime
-from casework.engine.definitions import WorkflowDefinition
-from casework.engine.registry import Registry, recency
+from casework.engine.definitions.registry import Registry, recency
+from casework.engine.definitions.workflows import WorkflowDefinition
 from casework.errors import Invalid
 from casework.inbox import content, proofs
 from casework.inbox.replies import Code, Refusal

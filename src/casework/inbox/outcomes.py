@@ -8,10 +8,9 @@ from casework.errors import NotFound
 from casework.inbox import replies
 from casework.journal import chain, ledger, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind
+from casework.journal.records import CallKind
 from casework.journal.rows import RunRow, RunStatus
 
-_HARMLESS = {CallKind.STEP, CallKind.TIMER, CallKind.DEADLINE}
 # Whatever is not known to be a read counts as a change.
 _READS = {
     *("attachment", "attachments", "backlog", "breached", "census", "dead", "derivatives", "due"),
@@ -61,7 +60,7 @@ def _changed_nothing(tx: Transaction, row: RunRow) -> bool:
 
 
 def _is_harmless(call: CallState) -> bool:
-    if call.kind in _HARMLESS:
+    if call.kind.traits.is_harmless:
         return True
     if call.kind is CallKind.DATA and call.name.rpartition(".")[2] in _READS:
         return True

@@ -9,7 +9,7 @@ from typing import Any
 from casework import codec
 from casework.clock import Duration, from_datetime, from_duration
 from casework.db import Transaction
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.erasure.responses import Quote
 from casework.errors import CaseworkError, Conflict, Invalid
 from casework.inbox import content as contents

@@ -11,7 +11,7 @@ from casework.access.records import TokenScope
 from casework.access.store import is_permitted
 from casework.clock import SECOND
 from casework.db import Transaction
-from casework.engine.registry import Registry
+from casework.engine.definitions.registry import Registry
 from casework.errors import CaseworkError, Corrupt, Unavailable
 from casework.inbox import content, documents, outcomes, store
 from casework.inbox.documents import Document

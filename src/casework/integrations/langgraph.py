@@ -12,7 +12,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from casework import codec
-from casework.app import App
+from casework.api.app import App
 from casework.clock import from_duration, to_datetime
 from casework.db import Transaction
 from casework.erasure import receipts

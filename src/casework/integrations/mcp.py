@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from importlib import metadata
 from typing import Annotated, Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.codec import values
 from casework.errors import (
     CaseworkError,

@@ -5,16 +5,35 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from casework.journal.entries import (
+from casework.journal.records import (
     MUTATING,
     Answer,
+    Attempted,
+    Called,
     CallKind,
     Cause,
-    Entry,
+    Checked,
+    Cleared,
+    Doubted,
+    Ended,
+    Failed,
     Gate,
-    Kind,
+    Gated,
+    GivenUp,
+    Missed,
+    Observed,
+    Record,
+    Repaired,
     Seen,
+    Setback,
+    Stuck,
+    Succeeded,
+    Suspected,
+    Trusted,
+    Unknown,
     Verdict,
+    Withdrawn,
+    attempt_of,
 )
 
 
@@ -42,13 +61,12 @@ class CallStatus(StrEnum):
     ABANDONED = "abandoned"
 
 
-_CALL_KINDS = {kind.value: kind for kind in CallKind}
-_ENDINGS = {
-    Kind.SUCCEEDED: CallStatus.SUCCEEDED,
-    Kind.FAILED: CallStatus.FAILED,
-    Kind.UNKNOWN: CallStatus.UNKNOWN,
-    Kind.WITHDRAWN: CallStatus.CANCELLED,
-    Kind.ENDED: CallStatus.CANCELLED,
+_ENDINGS: dict[type[Record], CallStatus] = {
+    Succeeded: CallStatus.SUCCEEDED,
+    Failed: CallStatus.FAILED,
+    Unknown: CallStatus.UNKNOWN,
+    Withdrawn: CallStatus.CANCELLED,
+    Ended: CallStatus.CANCELLED,
 }
 _RULINGS = {
     Verdict.SUCCEEDED: CallStatus.SUCCEEDED,
@@ -58,27 +76,36 @@ _RULINGS = {
 
 
 class AttemptState(Struct, gc=False):
-    start: Entry
+    start: Called | Attempted | Suspected
     status: CallStatus = CallStatus.RUNNING
-    end: Entry | None = None
+    end: Record | None = None
     #: Whether its own worker has said how it ended. A crash or a timeout is only presumed.
     reported: bool = False
     #: When it is taken to have stopped sending; `None` while its code may still be running.
     quiet_at: int | None = None
     #: The check or repair that said it did not happen.
-    ruled_out: Entry | None = None
+    ruled_out: Record | None = None
 
     @property
     def timeout(self) -> int:
         """An effect's, as it was when the attempt began."""
-        return int(self.start.facts["timeout"])
+        return 0 if isinstance(self.start, Suspected) else self.start.timeout or 0
+
+    @property
+    def worker(self) -> str | None:
+        return None if isinstance(self.start, Suspected) else self.start.worker
+
+    @property
+    def cause(self) -> Cause | None:
+        """Why it gave no result, if it gave none."""
+        return self.end.cause if isinstance(self.end, Setback | Suspected) else None
 
 
 class CallState(Struct, gc=False):
     id: int
     kind: CallKind
     name: str
-    made: Entry
+    made: Called
     attempts: list[AttemptState] = []
     #: When a timer or wait is over, or when the next attempt may start.
     due: int | None = None
@@ -89,33 +116,34 @@ class CallState(Struct, gc=False):
     failures: int = 0
     crashes: int = 0
     check_errors: int = 0
+    #: Whether its last attempt raised an exception in `fails_on`.
     refused: bool = False
     error: bytes | None = None
-    stuck: Entry | None = None
-    repair: Entry | None = None
+    #: Why it needs a person.
+    stuck: Stuck | Observed | None = None
+    repair: Repaired | None = None
     given_up: bool = False
     #: What it waits for before its next attempt.
-    gate: str | None = None
+    gate: Gate | None = None
     approved_by: str | None = None
     #: Whether it has ever held a lock or waited for one.
     locks: bool = False
     #: Whether evidence has shown, since the store was last copied, that it has not happened.
     vetted: bool = False
     #: An operation's: the record with its job's receipt, how many it has had, and the last news.
-    receipt: Entry | None = None
+    receipt: Record | None = None
     receipts: int = 0
-    seen: Entry | None = None
+    seen: Observed | None = None
+    #: Whether an attempt turned out otherwise than a check or a person had ruled.
     contradicted: bool = False
-    ending: Entry | None = None
+    ending: Record | None = None
     outcome: CallStatus | None = None
 
     @classmethod
-    def of(cls, made: Entry) -> "CallState":
-        facts = made.facts
-        call = cls(made.call or 0, _CALL_KINDS[facts["kind"]], facts["name"], made)
-        call.due, call.gate = facts.get("due"), facts.get("gate")
-        call.approved_by = facts.get("approved_by")
-        if "worker" in facts:
+    def of(cls, made: Called) -> "CallState":
+        call = cls(made.call, made.call_kind, made.name, made)
+        call.due, call.gate, call.approved_by = made.due, made.gate, made.approved_by
+        if made.worker is not None:
             call.attempts.append(AttemptState(made))
         return call
 
@@ -133,8 +161,8 @@ class CallState(Struct, gc=False):
     @property
     def unstorable(self) -> str | None:
         """What was wrong with the result of an attempt that is known to have happened."""
-        ends = (attempt.end.facts for attempt in self.doubted if attempt.end)
-        return next((end["why"] for end in ends if end["cause"] == Cause.UNSTORABLE), None)
+        ends = (attempt.end for attempt in self.doubted)
+        return next((end.why for end in ends if isinstance(end, Doubted) and end.why), None)
 
     @property
     def status(self) -> CallStatus:
@@ -155,6 +183,7 @@ class CallState(Struct, gc=False):
 
     @property
     def unsettled(self) -> bool:
+        """Whether it keeps its run from ending."""
         return self.kind in MUTATING and self.engaged
 
     def key(self, first: str) -> str:
@@ -167,165 +196,157 @@ class CallState(Struct, gc=False):
         times = [attempt.quiet_at for attempt in self.doubted]
         return None if None in times else max(filter(None, times), default=0)
 
-    def accepts(self, entry: Entry) -> bool:
+    def accepts(self, record: Record) -> bool:
         """False for a record that has been overtaken, and would add nothing."""
-        if "attempt" in entry.facts:
-            number = entry.facts["attempt"]
+        if number := attempt_of(record):
             late_counts = self.kind in MUTATING or (
                 self.in_flight and number == len(self.attempts) and not self.ending
             )
             return late_counts and not self.attempts[number - 1].reported
         if self.ending is not None:
             return False
-        if "gate" in entry.facts:
-            return bool(entry.facts["gate"] == self.gate)
-        if entry.kind is Kind.OBSERVED:
-            return bool(self.receipt and not self.stuck and entry.facts["job"] == self.receipts)
+        if isinstance(record, Cleared | Failed) and record.gate:
+            return record.gate is self.gate
+        if isinstance(record, Observed):
+            return bool(self.receipt and not self.stuck and record.job == self.receipts)
         return True
 
-    def apply(self, entry: Entry) -> None:
-        if "attempt" in entry.facts:
-            self._attempt_ended(self.attempts[entry.facts["attempt"] - 1], entry)
-        elif entry.kind is Kind.ATTEMPTED:
-            self.attempts.append(AttemptState(entry))
-            self.due = None
-            self.locks |= "locks" in entry.facts
-        elif entry.kind is Kind.GATED:
-            self.gate, self.locks = Gate.LOCKS, True
-        elif entry.kind is Kind.CLEARED:
-            self.gate, self.approved_by = None, entry.facts.get("approved_by", self.approved_by)
-        elif entry.kind is Kind.SUSPECTED:
-            self.attempts.append(AttemptState(entry, CallStatus.IN_DOUBT, entry, True, entry.at))
-            self.due, self.check_at, self.check_errors, self.settled_at = None, 0, 0, None
-        elif entry.kind is Kind.OBSERVED:
-            self._observed(entry)
-        elif entry.kind is Kind.CHECKED:
-            self._checked(entry)
-        elif entry.kind is Kind.STUCK:
-            self.stuck = entry
-        elif entry.kind is Kind.REPAIRED:
-            self._repaired(entry)
-        elif entry.kind is Kind.GIVEN_UP:
-            self.given_up = True
-        else:
-            self._end(entry, _ENDINGS[entry.kind])
+    def apply(self, record: Record) -> None:
+        match record:
+            case Succeeded() if record.attempt:
+                self._attempt_succeeded(self.attempts[record.attempt - 1], record)
+            case Setback():
+                self._attempt_failed(self.attempts[record.attempt - 1], record)
+            case Attempted():
+                self.attempts.append(AttemptState(record))
+                self.due, self.locks = None, self.locks or record.locks
+            case Gated():
+                self.gate, self.locks = Gate.LOCKS, True
+            case Cleared():
+                self.gate, self.approved_by = None, record.approved_by or self.approved_by
+            case Suspected():
+                self.attempts.append(attempt := AttemptState(record, end=record, reported=True))
+                self._doubt(attempt, record.at)
+                self.due = None
+            case Observed():
+                self._observed(record)
+            case Checked():
+                self._checked(record)
+            case Stuck():
+                self.stuck = record
+            case Repaired():
+                self._repaired(record)
+            case GivenUp():
+                self.given_up = True
+            case _:
+                self._end(record, _ENDINGS[type(record)])
 
-    def _end(self, entry: Entry, outcome: CallStatus) -> None:
+    def _end(self, record: Record, outcome: CallStatus) -> None:
         if self.kind is CallKind.OPERATION and outcome is CallStatus.SUCCEEDED and not self.receipt:
             # Only its submit has succeeded.
-            self.receipt, self.receipts, self.stuck, self.seen = (
-                entry,
-                self.receipts + 1,
-                None,
-                None,
-            )
+            self.receipt, self.receipts = record, self.receipts + 1
+            self.stuck = self.seen = None
             return
-        self.ending, self.outcome, self.stuck, self.gate = entry, outcome, None, None
+        self.ending, self.outcome, self.stuck, self.gate = record, outcome, None, None
         if self.in_flight and self.kind is CallKind.STEP:
-            self.attempts[-1].status, self.attempts[-1].end = CallStatus.CANCELLED, entry
+            self.attempts[-1].status, self.attempts[-1].end = CallStatus.CANCELLED, record
 
-    def _attempt_ended(self, attempt: AttemptState, entry: Entry) -> None:
-        first_news = attempt.end is None
-        attempt.end, attempt.reported = entry, not entry.facts.get("presumed")
-        if entry.kind is Kind.SUCCEEDED:
-            attempt.status = CallStatus.SUCCEEDED
-            if attempt.ruled_out or self.outcome not in (None, CallStatus.SUCCEEDED):
-                self.contradicted = True
-            if self.ending is None and self.receipt is None:
-                self._end(entry, CallStatus.SUCCEEDED)
-            return
-        cause = entry.facts["cause"]
-        if first_news:
-            self.crashes += cause == Cause.CRASH
+    def _attempt_succeeded(self, attempt: AttemptState, record: Succeeded) -> None:
+        attempt.end, attempt.reported, attempt.status = record, True, CallStatus.SUCCEEDED
+        if attempt.ruled_out or self.outcome not in (None, CallStatus.SUCCEEDED):
+            self.contradicted = True
+        if self.ending is None and self.receipt is None:
+            self._end(record, CallStatus.SUCCEEDED)
+
+    def _attempt_failed(self, attempt: AttemptState, record: Setback) -> None:
+        cause, is_latest = record.cause, attempt is self.attempts[-1]
+        if attempt.end is None:
+            self.crashes += cause is Cause.CRASH
             self.failures += cause in (Cause.ERROR, Cause.TIMEOUT)
-        if self.ending is None and attempt is self.attempts[-1]:
-            self.error = entry.body or self.error
-            self.due = entry.facts.get("due")
-            self.refused = cause == Cause.REFUSED and not attempt.ruled_out
-        if entry.kind is Kind.MISSED:
+        attempt.end, attempt.reported = record, not record.presumed
+        if self.ending is None and is_latest:
+            self.error, self.due = record.body or self.error, record.due
+            self.refused = cause is Cause.REFUSED and not attempt.ruled_out
+        if not isinstance(record, Doubted):
             attempt.status = CallStatus.FAILED
             if self.stuck and not (self.doubted or self.receipt):
                 self.stuck = None
             possible = any(other.status is not CallStatus.FAILED for other in self.attempts)
             self.contradicted |= self.outcome is CallStatus.SUCCEEDED and not possible
-        elif cause == Cause.UNSTORABLE:
+        elif cause is Cause.UNSTORABLE:
             self.contradicted |= attempt.ruled_out is not None
-            attempt.status, attempt.ruled_out = CallStatus.IN_DOUBT, None
-            attempt.quiet_at, self.check_at, self.check_errors = entry.at, 0, 0
-        elif attempt.ruled_out is None or (
-            # It was still running when the check was trusted, and nothing has come of that yet.
-            attempt.ruled_out.kind is Kind.CHECKED and attempt is self.attempts[-1]
-        ):
-            attempt.status, attempt.ruled_out = CallStatus.IN_DOUBT, None
-            attempt.quiet_at = entry.facts.get("quiet")
-            self.check_at, self.check_errors, self.settled_at = 0, 0, None
+            self._doubt(attempt, record.quiet)
+        # A check that ruled it out was trusted too soon, and nothing has come of that yet.
+        elif attempt.ruled_out is None or (isinstance(attempt.ruled_out, Checked) and is_latest):
+            self._doubt(attempt, record.quiet)
 
-    def _observed(self, entry: Entry) -> None:
-        self.seen, state = entry, entry.facts["state"]
-        if state == Seen.UNKNOWN:
-            self.stuck = entry
-        elif state == Seen.RETRYABLE:
-            self._drop_job(entry)
+    def _doubt(self, attempt: AttemptState, quiet_at: int | None) -> None:
+        attempt.status, attempt.ruled_out, attempt.quiet_at = CallStatus.IN_DOUBT, None, quiet_at
+        self.check_at, self.check_errors, self.settled_at = 0, 0, None
+
+    def _observed(self, record: Observed) -> None:
+        self.seen, state = record, record.state
+        if state is Seen.UNKNOWN:
+            self.stuck = record
+        elif state is Seen.RETRYABLE:
+            self._drop_job(record)
             self.vetted = False  # the original of a copy would have gone on to another job
-            self.failures, self.error, self.due = self.failures + 1, entry.body, entry.facts["due"]
-        elif state == Seen.SUCCEEDED:
-            self._end(entry, CallStatus.SUCCEEDED)
+            self.failures, self.error, self.due = self.failures + 1, record.body, record.due
+        elif state is Seen.SUCCEEDED:
+            self._end(record, CallStatus.SUCCEEDED)
         elif state in (Seen.FAILED, Seen.CANCELLED):
-            self._end(entry, CallStatus.CANCELLED if "wished" in entry.facts else CallStatus.FAILED)
+            self._end(record, CallStatus.CANCELLED if record.wished else CallStatus.FAILED)
 
-    def _drop_job(self, entry: Entry) -> None:
+    def _drop_job(self, record: Record) -> None:
         self.receipt = None
-        self._rule_out(entry)
+        self._rule_out(record)
         for attempt in self.attempts:
             if attempt.status is CallStatus.SUCCEEDED:
                 attempt.status = CallStatus.FAILED
 
-    def trust(self, entry: Entry) -> None:
+    def trust(self, record: Trusted) -> None:
         """Drops the doubt that came only from the store's being a copy."""
         doubted = self.doubted
-        if doubted and not self.receipt and all(a.start.kind is Kind.SUSPECTED for a in doubted):
-            self._rule_out(entry)
+        if doubted and not self.receipt and all(isinstance(a.start, Suspected) for a in doubted):
+            self._rule_out(record)
             self.stuck = None
 
-    def _checked(self, entry: Entry) -> None:
-        self.check_at = entry.facts.get("due")
-        self.settled_at = entry.facts.get("settled_at", self.settled_at)
-        if entry.facts["answer"] == Answer.NOT_LANDED:
-            self._rule_out(entry)
-        elif entry.facts["answer"] == Answer.ERROR:
+    def _checked(self, record: Checked) -> None:
+        self.check_at, self.settled_at = record.due, record.settled_at or self.settled_at
+        if record.answer is Answer.NOT_LANDED:
+            self._rule_out(record)
+        elif record.answer is Answer.ERROR:
             self.check_errors += 1
 
-    def _repaired(self, entry: Entry) -> None:
-        if "rejected" in entry.facts:
+    def _repaired(self, record: Repaired) -> None:
+        if record.rejected:
             return
-        self.repair, self.stuck = entry, None
-        verdict = Verdict(entry.facts["verdict"])
-        if verdict in (Verdict.FAILED, Verdict.RETRY):
-            self._rule_out(entry)
-        if verdict is Verdict.RETRY:
-            self._drop_job(entry)
+        self.repair, self.stuck = record, None
+        if record.verdict in (Verdict.FAILED, Verdict.RETRY):
+            self._rule_out(record)
+        if record.verdict is Verdict.RETRY:
+            self._drop_job(record)
             self.failures = self.crashes = self.check_errors = 0
             self.refused, self.due = False, None
         else:
-            self._end(entry, _RULINGS[verdict])
+            self._end(record, _RULINGS[record.verdict])
 
-    def _rule_out(self, entry: Entry) -> None:
+    def _rule_out(self, record: Record) -> None:
         self.vetted = True
         for attempt in self.doubted:
-            attempt.status, attempt.ruled_out = CallStatus.FAILED, entry
+            attempt.status, attempt.ruled_out = CallStatus.FAILED, record
 
-    def interrupted(self, now: int, *, died: bool) -> list[Entry]:
+    def interrupted(self, now: int, *, died: bool) -> list[Setback]:
         """Records for the attempts of a worker that is gone: dead for certain, or only silent."""
-        records = []
+        records: list[Setback] = []
         for number, attempt in enumerate(self.attempts, 1):
             if attempt.status is CallStatus.RUNNING or (
                 attempt.status is CallStatus.IN_DOUBT and attempt.quiet_at is None
             ):
-                facts = {"attempt": number, "cause": Cause.CRASH, "presumed": True}
-                if self.kind is CallKind.STEP:
-                    records.append(Entry(Kind.MISSED, now, self.id, facts))
-                    continue
-                # A silent worker may have sent the request at the last instant of its lease.
-                facts["quiet"] = now if died else now + attempt.timeout
-                records.append(Entry(Kind.DOUBTED, now, self.id, facts))
+                cls = Missed if self.kind is CallKind.STEP else Doubted
+                record = cls(now, self.id, attempt=number, cause=Cause.CRASH, presumed=True)
+                if isinstance(record, Doubted):
+                    # A silent worker may have sent the request at the last instant of its lease.
+                    record.quiet = now if died else now + attempt.timeout
+                records.append(record)
         return records

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from typing import Protocol
 
-from casework import codec
 from casework.db import Table, Transaction
 from casework.db.appending import RECORDS
 from casework.db.transaction import Row
 from casework.errors import Corrupt
-from casework.journal import entries, rows
-from casework.journal.entries import Entry
+from casework.journal import records, rows
+from casework.journal.records import Record
 from casework.journal.rows import RunKey, RunRow
 
 _PAYLOADS = Table.of("journal", "tenant run_id seq digest salt body", key=3)
@@ -46,31 +45,31 @@ def _is_whole(digest: object, salt: object, body: object) -> bool:
     return type(salt) is bytes and type(body) is bytes and sha256(salt + body).digest() == digest
 
 
-def seal(tip: Tip, new: Sequence[Entry], salts: Iterator[bytes]) -> list[Row]:
+def seal(tip: Tip, new: Sequence[Record], salts: Iterator[bytes]) -> list[Row]:
     """The rows for these records. Moves the tip past them."""
     sealed = []
-    for entry in new:
+    for record in new:
         salt = digest = None
-        if entry.body is not None:
+        if record.body is not None:
             salt = next(salts)
-            digest = sha256(salt + entry.body).digest()
+            digest = sha256(salt + record.body).digest()
         tip.length += 1
-        facts = codec.dump(entry.facts).decode()
-        header = (tip.length, str(entry.kind), entry.at, entry.call, facts)
+        facts = records.encode(record)
+        header = (tip.length, record.kind, record.at, record.call or None, facts)
         tip.head = _link(tip.head, tip.id, header, digest)
-        if entry.at > tip.updated_at:
-            tip.updated_at = entry.at
-        sealed.append((tip.tenant, tip.id, *header, digest, tip.head, salt, entry.body))
+        if record.at > tip.updated_at:
+            tip.updated_at = record.at
+        sealed.append((tip.tenant, tip.id, *header, digest, tip.head, salt, record.body))
     return sealed
 
 
-def write(tx: Transaction, row: RunRow, new: Sequence[Entry]) -> None:
+def write(tx: Transaction, row: RunRow, new: Sequence[Record]) -> None:
     """Adds the records and moves the row's head, but does not store the row."""
     for record in seal(row, new, tx.salts):
         tx.insert(RECORDS, record)
 
 
-def append(tx: Transaction, row: RunRow, new: list[Entry]) -> None:
+def append(tx: Transaction, row: RunRow, new: Sequence[Record]) -> None:
     """The caller holds the run's lock, and is its owner or has seen that there is none."""
     if new:
         write(tx, row, new)
@@ -79,7 +78,7 @@ def append(tx: Transaction, row: RunRow, new: list[Entry]) -> None:
 
 def read(
     tx: Transaction, row: RunRow, after: tuple[int, bytes] = START, *, payloads: bool = True
-) -> list[Entry]:
+) -> list[Record]:
     """The records after a known length and head, verified against the row."""
     stored = tx.all(
         f"SELECT {COLUMNS if payloads else _WITHOUT_PAYLOAD} FROM journal"
@@ -102,7 +101,7 @@ def fetch_whole(tx: Transaction, runs: list[RunRow]) -> dict[RunKey, list[Row]]:
 
 def verify(
     row: RunRow, stored: list[Row], after: tuple[int, bytes] = START, *, payloads: bool = True
-) -> list[Entry]:
+) -> list[Record]:
     length, head = after
     verified = []
     for seq, kind, at, call, facts, digest, link, salt, body in stored:
@@ -122,7 +121,7 @@ def verify(
             raise Corrupt(f"{name} was changed or moved", row=name)
         if not whole:
             raise Corrupt(f"the payload of {name} was changed or removed", row=name)
-        verified.append(entries.from_columns(name, kind, at, call, facts, body))
+        verified.append(records.decode(name, kind, at, call, facts, body))
     if (length, head) != (row.length, row.head):
         name = f"run {row.id}"
         raise Corrupt(f"the journal of {name} does not end as recorded: its tail is cut", row=name)

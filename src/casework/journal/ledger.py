@@ -1,16 +1,44 @@
-"""What a run's records add up to. Needs no payload and runs no user code."""
+"""A run's state, as its records leave it. It needs no payload and runs none of the user's code."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from typing import NamedTuple
+
+from msgspec.structs import asdict
 
 from casework.clock import describe
 from casework.db import Transaction
 from casework.errors import Corrupt
 from casework.journal import chain, mailbox
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Checks, Entry, Gate, Kind, Seen
-from casework.journal.grants import GrantState
+from casework.journal.records import (
+    FUNCTIONS,
+    Attempted,
+    Began,
+    Called,
+    CancelRequested,
+    Checks,
+    Copied,
+    Ended,
+    Flagged,
+    Gate,
+    Granted,
+    Limited,
+    OperatorRecord,
+    Paused,
+    Record,
+    Resumed,
+    Revoked,
+    Seen,
+    Setback,
+    Spoiled,
+    Started,
+    Trusted,
+    Upgraded,
+    event_of,
+)
 from casework.journal.rows import RunRow
 from casework.journal.terms import USUAL, Terms
 
@@ -18,7 +46,7 @@ SPOILED = "a memory that it used has been erased, so it can only be cancelled"
 _JOB_NEWS = {Seen.PAUSED: ": its job is paused", Seen.ERROR: ": its job cannot be observed"}
 
 
-class Standing(NamedTuple):
+class Summary(NamedTuple):
     """What a run's row repeats from its records, so that a listing need not read them."""
 
     doubt: str | None = None
@@ -26,18 +54,35 @@ class Standing(NamedTuple):
     spent: str = "0"
 
 
-PLAIN = Standing()
+PLAIN = Summary()
+
+
+@dataclass(slots=True)
+class GrantState:
+    """An approval that was given in advance."""
+
+    given: Granted
+    used: int = 0
+    revoked: bool = False
+
+    def has_lapsed(self, now: int) -> bool:
+        return self.revoked or (self.given.expires is not None and now >= self.given.expires)
+
+    def uses_left(self, now: int) -> int:
+        return 0 if self.has_lapsed(now) else (self.given.uses or 2**62) - self.used
 
 
 class Ledger:
     def __init__(self) -> None:
         self.calls: dict[int, CallState] = {}
+        #: Those that have not ended, and those of them that need a person.
         self.open: dict[int, CallState] = {}
         self.stuck: dict[int, CallState] = {}
         self.began = False
         self.checks = Checks.NONE
         self.paused = False
         self.cancelling = False
+        #: Whether it is cancelled without its code being run.
         self.forced = False
         self.spoiled = False
         self.flag: str | None = None
@@ -61,53 +106,45 @@ class Ledger:
 
     @property
     def doubt(self) -> str | None:
-        if not self.stuck:
-            return None
-        return _some(
-            (
-                f"{call} is in doubt: {call.stuck.facts['why']}"
-                for call in self.stuck.values()
-                if call.stuck
-            ),
-            len(self.stuck),
-        )
+        stuck = self.stuck.values()
+        sentences = (f"{call} is in doubt: {call.stuck.why}" for call in stuck if call.stuck)
+        return _first_few(sentences, len(stuck)) if stuck else None
 
     @property
-    def standing(self) -> Standing:
+    def summary(self) -> Summary:
         if not (self.stuck or self.flag or self.spent):
             return PLAIN
-        return Standing(self.doubt, self.flag, str(self.spent))
+        return Summary(self.doubt, self.flag, str(self.spent))
 
     @property
     def unsettled(self) -> bool:
         return any(call.unsettled for call in self.open.values())
 
-    def accepts(self, entry: Entry) -> bool:
-        if entry.call is None:
+    def accepts(self, record: Record) -> bool:
+        if not record.call:
             return True
-        return entry.call in self.calls and self.calls[entry.call].accepts(entry)
+        return record.call in self.calls and self.calls[record.call].accepts(record)
 
-    def apply(self, entry: Entry) -> CallState | None:
+    def apply(self, record: Record) -> CallState | None:
         """Returns the call that this record ended, if it ended one."""
-        facts = entry.facts
-        if "spent" in facts:
-            self.spent += Decimal(facts["spent"])
-        if entry.call is None:
-            self._apply_to_run(entry)
+        if record.spent is not None:
+            self.spent += Decimal(record.spent)
+        if not record.call:
+            self._apply_to_run(record)
             return None
-        self.attempts += "generation" in facts
-        if entry.kind is Kind.CALLED:
-            call = CallState.of(entry)
-            self.calls[call.id] = self.open[call.id] = call
-            if "grant" in facts:
-                self.grants[facts["grant"]].used += 1
+        if isinstance(record, Called):
+            self.calls[record.call] = self.open[record.call] = CallState.of(record)
+            self.attempts += record.worker is not None
+            if record.grant is not None:
+                self.grants[record.grant].used += 1
             return None
-        call = self.calls[entry.call]
+        self.attempts += isinstance(record, Attempted)
+        call = self.calls[record.call]
         was_contradicted = call.contradicted
-        call.apply(entry)
+        call.apply(record)
         if call.contradicted and not was_contradicted:
             self.flag = f"{call} ended otherwise than was ruled: compare with the outside system"
-        if call.repair is entry:
+        if call.repair is record:
             self.last_repaired = call
             if call.outcome is CallStatus.ABANDONED:
                 self.cancelling = self.forced = True
@@ -115,106 +152,105 @@ class Ledger:
             self.stuck[call.id] = call
         elif self.stuck:
             self.stuck.pop(call.id, None)
-        return self.open.pop(call.id) if call.ending is entry else None
+        return self.open.pop(call.id) if call.ending is record else None
 
-    def _apply_to_run(self, entry: Entry) -> None:
-        if entry.kind is Kind.BEGAN:
-            self.began, self.checks = True, Checks(entry.facts.get("checks", Checks.NONE))
-        elif entry.kind is Kind.UPGRADED:
-            self.checks = Checks.IO
-        elif entry.kind is Kind.PAUSED:
-            self.paused = True
-        elif entry.kind is Kind.RESUMED:
-            self.paused, self.flag = False, None
-        elif entry.kind is Kind.FLAGGED:
-            self.flag = entry.facts["why"]
-        elif entry.kind is Kind.CANCEL_REQUESTED:
-            self.paused, self.cancelling = False, True
-            self.forced |= self.spoiled or entry.facts.get("force", False)
-            self.overdue |= "overdue" in entry.facts
-        elif entry.kind is Kind.SPOILED:
-            self.spoiled = True
-            self.forced |= self.cancelling
-        elif entry.kind is Kind.ENDED:
-            for call in self.open.values():
-                call.apply(entry)
-            self.open, self.stuck = {}, {}
-        else:
-            self._apply_to_terms(entry.kind, entry)
+    def _apply_to_run(self, record: Record) -> None:
+        match record:
+            case Started():
+                self.terms = USUAL if record.limits is None else Terms.of(record.limits)
+                self.copied_at, self.anchor = record.taken_at, record.trace
+                self.earlier_starters = record.earlier_starters
+            case Began():
+                self.began, self.checks = True, record.checks
+            case Upgraded():
+                self.checks = Checks.IO
+            case Flagged():
+                self.flag = record.why
+            case Spoiled():
+                self.spoiled = True
+                self.forced |= self.cancelling
+            case Ended():
+                for call in self.open.values():
+                    call.apply(record)
+                self.open, self.stuck = {}, {}
+            case OperatorRecord():
+                self._apply_operator_record(record)
 
-    def _apply_to_terms(self, kind: Kind, entry: Entry) -> None:
-        facts = entry.facts
-        if kind is Kind.STARTED:
-            self.terms = Terms.of(facts["limits"]) if "limits" in facts else USUAL
-            self.copied_at, self.anchor = facts.get("taken_at"), facts.get("trace")
-            self.earlier_starters = tuple(facts.get("earlier_starters", ()))
-        elif kind is Kind.LIMITED:
-            self.terms = self.terms._replace(**{facts["limit"]: facts["new"]})
-        elif kind is Kind.GRANTED:
-            self.grants[facts["grant"]] = GrantState(entry)
-        elif kind is Kind.REVOKED:
-            self.grants[facts["grant"]].revoked = True
-        elif kind is Kind.COPIED:
-            self.copied_at = min(self.copied_at or facts["taken_at"], facts["taken_at"])
-            for call in self.open.values():
-                call.vetted = False
-        elif kind is Kind.TRUSTED:
-            self.copied_at = None
-            for call in self.open.values():
-                call.trust(entry)
-            self.stuck = {call.id: call for call in self.stuck.values() if call.stuck}
+    def _apply_operator_record(self, record: OperatorRecord) -> None:
+        match record:
+            case Paused():
+                self.paused = True
+            case Resumed():
+                self.paused, self.flag = False, None
+            case CancelRequested():
+                self.paused, self.cancelling = False, True
+                self.forced |= self.spoiled or record.force
+                self.overdue |= record.overdue
+            case Limited():
+                self.terms = self.terms._replace(**{record.limit: record.new})
+            case Granted():
+                self.grants[record.grant] = GrantState(record)
+            case Revoked():
+                self.grants[record.grant].revoked = True
+            case Copied():
+                self.copied_at = min(self.copied_at or record.taken_at, record.taken_at)
+                for call in self.open.values():
+                    call.vetted = False
+            case Trusted():
+                self.copied_at = None
+                for call in self.open.values():
+                    call.trust(record)
+                self.stuck = {call.id: call for call in self.stuck.values() if call.stuck}
 
-    def interrupted(self, now: int, *, died: bool) -> list[Entry]:
-        return [entry for call in self.open.values() for entry in call.interrupted(now, died=died)]
+    def interrupted(self, now: int, *, died: bool) -> list[Setback]:
+        return [each for call in self.open.values() for each in call.interrupted(now, died=died)]
 
 
-def load(tx: Transaction, row: RunRow, *, payloads: bool) -> tuple[Ledger, list[Entry]]:
+def load(tx: Transaction, row: RunRow, *, payloads: bool) -> tuple[Ledger, list[Record]]:
     """The run as it will be once its owner has read the mail, and the records that make it so."""
-    ledger = Ledger()
-    records = chain.read(tx, row, payloads=payloads)
+    journal = chain.read(tx, row, payloads=payloads)
+    mail = [record for _, record in mailbox.read(tx, row)]
     try:
-        for entry in records:
-            ledger.apply(entry)
-        for _, entry in mailbox.read(tx, row):
-            # An event is only offered: the wait may yet time out first.
-            if "event" not in entry.facts and ledger.accepts(entry):
-                ledger.apply(entry)
-                records.append(entry)
+        return fold(journal, mail)
     except (LookupError, ValueError, TypeError, ArithmeticError):
         name = f"run {row.id}"
         raise Corrupt(f"the records of {name} make no sense together", row=name) from None
+
+
+def fold(journal: list[Record], mail: Iterable[Record]) -> tuple[Ledger, list[Record]]:
+    ledger, records = Ledger(), list(journal)
+    for record in journal:
+        ledger.apply(record)
+    for record in mail:
+        # An event is only offered: the wait may yet time out first.
+        if not event_of(record) and ledger.accepts(record):
+            ledger.apply(record)
+            records.append(record)
     return ledger, records
 
 
-def _some(sentences: Iterable[str], count: int) -> str:
-    shown = [sentence for _, sentence in zip(range(3), sentences, strict=False)]
-    return "; ".join(shown) + (f"; and {count - 3:,} more" if count > 3 else "")
-
-
 def waiting_for(calls: Iterable[CallState], count: int) -> str | None:
-    def phrase(call: CallState) -> str:
-        until = f" until {describe(call.due)}" if call.due else ""
-        if call.kind is CallKind.TIMER:
-            return f"sleeping{until}"
-        if call.kind is CallKind.WAIT:
-            return f"waiting for the event {call.name}{until}"
-        if call.kind is CallKind.CHILD:
-            return f"waiting for child {call.name} (run {call.made.facts['child']})"
-        if call.kind is CallKind.TASK:
-            return f"waiting for a person to decide task {call.made.facts['task']}"
-        if call.kind is CallKind.DEADLINE:
-            return f"waiting for the deadline {call.name}"
-        if call.gate == Gate.APPROVAL:
-            return f"waiting for a person to approve {call} in task {call.made.facts['task']}"
-        if call.gate == Gate.LOCKS:
-            return f"{call} is waiting for a lock"
-        if call.receipt:
-            news = _JOB_NEWS.get(call.seen.facts["state"], "") if call.seen else ""
-            return f"waiting for {call} to {'stop' if call.given_up else 'end'}{news}"
-        if call.doubted and call.check_at:
-            return f"{call} is in doubt, and will be checked at {describe(call.check_at)}"
-        if call.doubted and call.check_at is None:
-            return f"{call} is in doubt, and will be checked when its attempt has returned"
-        return f"waiting{until} to try {call} again"
+    """The reason of a run that waits for these calls."""
+    return _first_few(map(_waiting_for, calls), count) or None
 
-    return _some(map(phrase, calls), count) or None
+
+def _waiting_for(call: CallState) -> str:
+    until = f" until {describe(call.due)}" if call.due else ""
+    if call.kind not in FUNCTIONS:
+        return call.kind.traits.waiting.format(until=until, **asdict(call.made))
+    if call.gate is Gate.APPROVAL:
+        return f"waiting for a person to approve {call} in task {call.made.task}"
+    if call.gate is Gate.LOCKS:
+        return f"{call} is waiting for a lock"
+    if call.receipt:
+        news = _JOB_NEWS.get(call.seen.state, "") if call.seen else ""
+        return f"waiting for {call} to {'stop' if call.given_up else 'end'}{news}"
+    if call.doubted and call.check_at:
+        return f"{call} is in doubt, and will be checked at {describe(call.check_at)}"
+    if call.doubted and call.check_at is None:
+        return f"{call} is in doubt, and will be checked when its attempt has returned"
+    return f"waiting{until} to try {call} again"
+
+
+def _first_few(sentences: Iterable[str], count: int) -> str:
+    return "; ".join(islice(sentences, 3)) + (f"; and {count - 3:,} more" if count > 3 else "")

@@ -3,33 +3,33 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from casework import codec
 from casework.db import Table, Transaction
-from casework.journal import entries, rows
-from casework.journal.entries import Entry
+from casework.journal import records, rows
+from casework.journal.records import Record
 from casework.journal.rows import RunRow
 
 _MAILBOX = Table.of("mailbox", "tenant run_id kind at call facts body")
 
 
-class Letter(NamedTuple):
+class Message(NamedTuple):
     position: int
-    entry: Entry
+    record: Record
 
 
-def post(tx: Transaction, row: RunRow, entry: Entry, *, wake: bool = True) -> None:
+def post(tx: Transaction, row: RunRow, record: Record, *, wake: bool = True) -> None:
     """The caller holds the run's lock. Stores the row, with any other change made to it."""
-    facts = codec.dump(entry.facts).decode()
-    body = None if row.erased else entry.body
-    tx.insert(_MAILBOX, (row.tenant, row.id, str(entry.kind), entry.at, entry.call, facts, body))
+    facts = records.encode(record)
+    body = None if row.erased else record.body
+    call = record.call or None
+    tx.insert(_MAILBOX, (row.tenant, row.id, record.kind, record.at, call, facts, body))
     row.unread = int(not row.is_final)
-    row.updated_at = max(row.updated_at, entry.at)
-    if wake and not (entry.ends_wait and (row.paused_by or row.doubt)):  # it could not be used yet
-        row.wake(entry.at)
+    row.updated_at = max(row.updated_at, record.at)
+    if wake and not (record.ends_wait and (row.paused_by or row.doubt)):  # it could not be used yet
+        row.wake(record.at)
     rows.save(tx, row)
 
 
-def read(tx: Transaction, row: RunRow) -> list[Letter]:
+def read(tx: Transaction, row: RunRow) -> list[Message]:
     stored = tx.all(
         "SELECT position, kind, at, call, facts, body FROM mailbox"
         " WHERE tenant = ? AND run_id = ? ORDER BY position",
@@ -37,7 +37,7 @@ def read(tx: Transaction, row: RunRow) -> list[Letter]:
         row.id,
     )
     return [
-        Letter(position, entries.from_columns(f"message {position} to run {row.id}", *columns))
+        Message(position, records.decode(f"message {position} to run {row.id}", *columns))
         for position, *columns in stored
     ]
 

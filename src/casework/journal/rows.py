@@ -140,6 +140,27 @@ class RunRow(Struct, gc=False):
             self.ready, self.wake_at = 1, now
 
 
+class Claim(Struct, frozen=True, gc=False):
+    """One worker's hold on a run. Each new owner, or new start, raises the generation."""
+
+    tenant: str
+    run_id: str
+    parent_id: str | None
+    worker: str
+    generation: int
+
+    @classmethod
+    def of(cls, row: RunRow, worker: str) -> "Claim":
+        return cls(row.tenant, row.id, row.parent_id, worker, row.generation)
+
+    @property
+    def key(self) -> RunKey:
+        return self.tenant, self.run_id
+
+    def holds(self, row: RunRow) -> bool:
+        return row.owner == self.worker and row.generation == self.generation
+
+
 _NAMES = RunRow.__struct_fields__
 COLUMNS = ", ".join(_NAMES)
 WHOLE = Table("runs", _NAMES, key=2)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from casework.db import Table, Transaction
 from casework.db.transaction import Row, marks
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Gate, Kind
+from casework.journal.records import Cleared, Failed, Gate, Succeeded
 
 _WATCHES = Table.of("watches", "tenant run_id call topic gate")
 
@@ -34,7 +34,7 @@ def tell(
     tx: Transaction,
     tenant: str,
     topic: str,
-    kind: Kind,
+    outcome: type[Succeeded | Failed],
     body: bytes,
     at: int,
     approved_by: str | None = None,
@@ -45,13 +45,12 @@ def tell(
         if not end(tx, tenant, run_id, [call]):
             continue
         if gate is None:
-            mailbox.post(tx, row, Entry(kind, at, call, {}, body))
+            mailbox.post(tx, row, outcome(at, call, body))
         elif approved_by is not None:
-            facts = {"gate": gate, "approved_by": approved_by}
-            mailbox.post(tx, row, Entry(Kind.CLEARED, at, call, facts, body))
+            mailbox.post(tx, row, Cleared(at, call, body, gate=Gate(gate), approved_by=approved_by))
         else:
-            facts = {"gate": gate, "decided": kind is Kind.SUCCEEDED}
-            mailbox.post(tx, row, Entry(Kind.FAILED, at, call, facts, body))
+            decided = outcome is Succeeded
+            mailbox.post(tx, row, Failed(at, call, body, gate=Gate(gate), decided=decided))
 
 
 def end(tx: Transaction, tenant: str, run_id: str, calls: Iterable[int] | None) -> list[str]:

@@ -13,7 +13,7 @@ from operator import or_
 from types import NoneType, UnionType
 from typing import Any, NamedTuple, NewType, TypeVar, Union, get_args, get_origin
 
-from casework.journal.entries import Kind
+from casework.journal.records import OperatorRecord
 from casework.runs.records import Run
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
@@ -61,7 +61,7 @@ class Button(NamedTuple):
 class Action:
     method: Callable[..., Awaitable[Any]]
     #: The kind of record that it leaves in the journal.
-    record: Kind | None = None
+    record: type[OperatorRecord] | None = None
     #: A line about that record for the run's history, with the record's facts as placeholders.
     detail: str | None = None
     #: The scope that a token needs for it.
@@ -113,7 +113,7 @@ def _parameter(declared: inspect.Parameter, help: str, hint: Hint) -> Parameter:
 
 
 def action(
-    record: Kind | None = None,
+    record: type[OperatorRecord] | None = None,
     *,
     detail: str | None = None,
     scope: str = "operate",

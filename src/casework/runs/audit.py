@@ -2,12 +2,14 @@
 
 import getpass
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from casework import codec
 from casework.errors import Invalid
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import OperatorRecord
 from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
+
+R = TypeVar("R", bound=OperatorRecord)
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,8 @@ class AuditStamp:
     reason: str | None
     now: int
 
-    def entry(self, kind: Kind, **facts: Any) -> Entry:
-        body = codec.dump({"reason": self.reason})
-        return Entry(kind, self.now, None, {"by": self.by, **facts}, body)
+    def record(self, cls: type[R], **facts: Any) -> R:
+        return cls(self.now, body=codec.dump({"reason": self.reason}), by=self.by, **facts)
 
 
 class Attribution(NamedTuple):

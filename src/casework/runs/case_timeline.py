@@ -15,7 +15,7 @@ from casework.cases.records import Case
 from casework.cases.service import Cases
 from casework.errors import Corrupt, NotFound
 from casework.journal.calls import CallStatus
-from casework.journal.entries import MUTATING, CallKind
+from casework.journal.records import MUTATING, CallKind
 from casework.journal.rows import FINAL
 from casework.paging import MAX_PAGE, Page
 from casework.runs.records import Call, Run

@@ -5,8 +5,8 @@ from contextlib import suppress
 from casework.db import Transaction
 from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten
 from casework.journal import mailbox, rows
-from casework.journal.entries import Kind
 from casework.journal.ledger import SPOILED
+from casework.journal.records import CancelRequested, Detached, Paused, Resumed
 from casework.journal.rows import UNFINISHED, Cancel, Naming, RunRow, RunStatus
 from casework.runs import ending, exclusives, operations
 from casework.runs.audit import AuditStamp
@@ -28,7 +28,7 @@ def pause(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     require_live(row, "paused")
     if row.paused_by is None or row.exhausted:
         row.paused_by, row.pause_reason, row.exhausted = stamp.by, stamp.reason, None
-        mailbox.post(tx, row, stamp.entry(Kind.PAUSED), wake=False)
+        mailbox.post(tx, row, stamp.record(Paused), wake=False)
 
 
 def resume(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
@@ -39,7 +39,7 @@ def resume(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
         row.flag = None
         if not row.is_final:
             _unblock(row)
-        mailbox.post(tx, row, stamp.entry(Kind.RESUMED))
+        mailbox.post(tx, row, stamp.record(Resumed))
 
 
 def _unblock(row: RunRow) -> None:
@@ -53,7 +53,7 @@ def detach(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
         why = f"it is {row.status}, and needs no repair" if row.exclusive else "it has no name"
         raise Conflict(f"run {row.id} cannot give up an exclusive name: {why}", run_id=row.id)
     row.naming = int(Naming.DETACHED)
-    mailbox.post(tx, row, stamp.entry(Kind.DETACHED), wake=False)
+    mailbox.post(tx, row, stamp.record(Detached), wake=False)
     exclusives.let_in_next(tx, row, stamp.now)
 
 
@@ -76,7 +76,7 @@ def cancel_tree(
             continue
         row.cancel = int(Cancel.FORCED if row.spoiled else level)  # its code cannot be replayed
         _unblock(row)
-        mailbox.post(tx, row, stamp.entry(Kind.CANCEL_REQUESTED, force=force, **facts))
+        mailbox.post(tx, row, stamp.record(CancelRequested, force=force, **facts))
         facts = {}
         if row.cancel == Cancel.FORCED:  # its jobs must stop, even if no worker has its workflow
             operations.request_cancel(tx, row, None, stamp.now)

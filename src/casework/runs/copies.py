@@ -2,7 +2,7 @@
 
 from casework.db import Transaction
 from casework.journal import ledger, mailbox
-from casework.journal.entries import Kind
+from casework.journal.records import Copied, Trusted
 from casework.journal.rows import RunRow
 from casework.runs import control, reports
 from casework.runs.audit import AuditStamp
@@ -17,7 +17,7 @@ def mark(tx: Transaction, row: RunRow, stamp: AuditStamp, taken_at: int) -> None
     """Pauses the run. Any effect that it goes on to may have been made by the original."""
     if not row.is_final:
         row.copied = 1
-        mailbox.post(tx, row, stamp.entry(Kind.COPIED, taken_at=taken_at), wake=False)
+        mailbox.post(tx, row, stamp.record(Copied, taken_at=taken_at), wake=False)
         control.pause(tx, row, stamp)
 
 
@@ -25,7 +25,7 @@ def clear(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     """Clears the mark, once an operator vouches that the original went no further."""
     if row.copied and not row.is_final:
         row.copied = 0
-        reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], stamp.entry(Kind.TRUSTED))
+        reports.post(tx, row, ledger.load(tx, row, payloads=False)[0], stamp.record(Trusted))
 
 
 def hold(tx: Transaction, tenant: str, stamp: AuditStamp) -> None:

@@ -1,9 +1,6 @@
 """Ending a run: writing its last record, abandoning its waits and notifying its parent."""
 
 from collections.abc import Callable
-from typing import Any
-
-from msgspec import Struct
 
 from casework.codec import failures
 from casework.db import Transaction
@@ -11,7 +8,7 @@ from casework.errors import CaseworkError, RunCancelled, RunFailed
 from casework.events import matching
 from casework.feed import log as feed
 from casework.journal import chain, ledger, mailbox, rows, watches
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import Ended, Failed, Record, Succeeded
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.names import storable
 from casework.runs import exclusives, locks
@@ -19,34 +16,29 @@ from casework.session import Scope
 from casework.tasks import store as tasks
 
 
-class Ending(Struct, frozen=True):
-    status: RunStatus
-    #: The result of a completed run, or the exception of a failed one.
-    body: bytes | None = None
-    #: Whether waits or children were left open, as after a cancel by force.
-    loose_ends: bool = False
-    #: Whether it may ever have waited for an event.
-    had_waits: bool = True
-    #: For a failure, where in the journal it began. A retry needs that.
-    facts: dict[str, Any] = {}
-    #: Starts the run that goes on in this one's place, and returns its id.
-    successor: Callable[[Transaction, RunRow, int], str] | None = None
-
-
-def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
-    if ending.loose_ends:
+def end(
+    tx: Transaction,
+    row: RunRow,
+    ending: Ended,
+    successor: Callable[[Transaction, RunRow, int], str] | None = None,
+    *,
+    loose_ends: bool = True,
+    had_waits: bool = True,
+) -> None:
+    """`successor` starts the run that goes on in this one's place. The flags only save work."""
+    now = ending.at
+    if loose_ends:
         abandon_waits(tx, row, None, now)
         mailbox.remove(tx, [position for position, _ in mailbox.read(tx, row)])
-    facts = {"status": ending.status, **ending.facts}
-    if ending.successor:
-        facts["successor"] = row.successor_id = ending.successor(tx, row, now)
-    if ending.had_waits:
+    if successor:
+        ending.successor = row.successor_id = successor(tx, row, now)
+    if had_waits:
         matching.settle_addressed(tx, row, now)
-    chain.append(tx, row, [Entry(Kind.ENDED, now, None, facts, ending.body)])
-    row.status, row.ready, row.unread = ending.status, 0, 0
+    chain.append(tx, row, [ending])
+    row.status, row.ready, row.unread = RunStatus(ending.status), 0, 0
     row.owner = row.wake_at = row.paused_by = row.pause_reason = row.waiting_for = None
     row.doubt = row.problem = row.detail = row.behind = row.exhausted = None
-    if ending.status is RunStatus.FAILED and ending.body:
+    if row.status is RunStatus.FAILED and ending.body:
         row.problem, message, _ = failures.summary(ending.body, f"run {row.id}")
         row.detail = storable(message) or None
     if had_name := row.naming == Naming.CLAIMS:
@@ -59,17 +51,17 @@ def end(tx: Transaction, row: RunRow, ending: Ending, now: int) -> None:
         _tell_parent(tx, row, rows.lock(tx, row.tenant, row.parent_id), ending, now)
 
 
-def _tell_parent(tx: Transaction, row: RunRow, parent: RunRow, ending: Ending, now: int) -> None:
+def _tell_parent(tx: Transaction, row: RunRow, parent: RunRow, ending: Ended, now: int) -> None:
     if parent.is_final:
         return
-    if ending.status is RunStatus.COMPLETED:
-        entry = Entry(Kind.SUCCEEDED, now, row.parent_call, {}, ending.body)
+    call, spent = row.parent_call or 0, None if row.spent == "0" else row.spent
+    record: Record
+    if row.status is RunStatus.COMPLETED:
+        record = Succeeded(now, call, ending.body, spent)
     else:
         failure = failures.capture(error_of(row, ending.body))
-        entry = Entry(Kind.FAILED, now, row.parent_call, {"status": ending.status}, failure)
-    if row.spent != "0":
-        entry.facts["spent"] = row.spent
-    mailbox.post(tx, parent, entry)
+        record = Failed(now, call, failure, spent, status=row.status)
+    mailbox.post(tx, parent, record)
 
 
 def error_of(row: RunRow, failure: bytes | None) -> CaseworkError:
@@ -94,8 +86,8 @@ def end_without_a_worker(tx: Transaction, row: RunRow, now: int) -> None:
     state, records = ledger.load(tx, row, payloads=True)
     if not state.unsettled:
         chain.append(tx, row, records[row.length :])
-        row.spent = state.standing.spent
-        end(tx, row, Ending(RunStatus.CANCELLED, loose_ends=True), now)
+        row.spent = state.summary.spent
+        end(tx, row, Ended(now, status=RunStatus.CANCELLED))
 
 
 def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int) -> None:

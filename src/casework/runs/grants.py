@@ -8,8 +8,8 @@ from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.errors import Excluded, Invalid, NotFound
 from casework.journal import ledger, mailbox
-from casework.journal.entries import Entry, Kind
-from casework.journal.grants import GrantState
+from casework.journal.ledger import GrantState
+from casework.journal.records import Granted, Revoked
 from casework.journal.rows import RunRow
 from casework.runs import control
 from casework.runs.audit import AuditStamp
@@ -39,9 +39,9 @@ def give(
         raise Excluded(problem, actor=stamp.by)
     number = len(state.grants) + 1
     body = codec.dump({"reason": stamp.reason, "arguments": arguments}, "the grant")
-    entry = Entry(Kind.GRANTED, stamp.now, None, {"by": stamp.by, "grant": number, **facts}, body)
-    mailbox.post(tx, row, entry, wake=False)
-    return _describe(GrantState(entry))
+    record = Granted(stamp.now, body=body, by=stamp.by, grant=number, **facts)
+    mailbox.post(tx, row, record, wake=False)
+    return _describe(GrantState(record))
 
 
 def revoke(tx: Transaction, row: RunRow, stamp: AuditStamp, number: int) -> None:
@@ -49,7 +49,7 @@ def revoke(tx: Transaction, row: RunRow, stamp: AuditStamp, number: int) -> None
     if grant is None:
         raise NotFound(f"run {row.id} has no grant {number}", what="grant", id=str(number))
     if not (grant.revoked or row.is_final):
-        mailbox.post(tx, row, stamp.entry(Kind.REVOKED, grant=number), wake=False)
+        mailbox.post(tx, row, stamp.record(Revoked, grant=number), wake=False)
 
 
 def of_run(tx: Transaction, row: RunRow) -> list[Grant]:
@@ -63,8 +63,8 @@ def _trees(grant: GrantState) -> dict[str, Any]:
 def covers(
     grant: GrantState, effect: str, roles: tuple[str, ...], trees: Mapping[str, Any]
 ) -> bool:
-    facts = grant.given.facts
-    if facts["effect"] != effect or (roles and set(roles).isdisjoint(facts["roles"])):
+    given = grant.given
+    if given.effect != effect or (roles and set(roles).isdisjoint(given.roles)):
         return False
     return all(
         name in trees and codec.revealed(trees[name], effect) == codec.revealed(tree, "a grant")
@@ -73,15 +73,15 @@ def covers(
 
 
 def _describe(grant: GrantState) -> Grant:
-    facts = grant.given.facts
+    given = grant.given
     return Grant(
-        id=facts["grant"],
-        effect=facts["effect"],
-        by=facts["by"],
+        id=given.grant,
+        effect=given.effect,
+        by=given.by,
         at=to_datetime(grant.given.at),
         arguments={name: codec.plain(tree, "a grant") for name, tree in _trees(grant).items()},
-        uses=facts.get("uses"),
+        uses=given.uses,
         used=grant.used,
-        expires_at=to_datetime(facts["expires"]) if "expires" in facts else None,
+        expires_at=to_datetime(given.expires) if given.expires else None,
         revoked=grant.revoked,
     )

@@ -11,7 +11,21 @@ from casework.db import Transaction
 from casework.errors import Denied
 from casework.journal import ledger, rows
 from casework.journal.calls import AttemptState, CallState, CallStatus
-from casework.journal.entries import CallKind, Cause, Entry, Gate, Kind, Seen
+from casework.journal.records import (
+    CallKind,
+    CancelRequested,
+    Cause,
+    Copied,
+    Failed,
+    Gate,
+    Noted,
+    OperatorRecord,
+    Record,
+    Repaired,
+    Seen,
+    Succeeded,
+    event_of,
+)
 from casework.journal.rows import RunRow
 from casework.runs import outputs, repair
 from casework.runs.actions import Action
@@ -21,7 +35,7 @@ from casework.runs.records import Attempt, Call, Grounds, Intervention
 RECORD = "record"
 
 # What shows among the interventions, besides the actions of `app.runs`.
-_OTHER_ACTIONS = {Kind.COPIED: "copy", Kind.NOTED: "edit"}
+_OTHER_ACTIONS: dict[type[OperatorRecord], str] = {Copied: "copy", Noted: "edit"}
 _CAUSES = {
     Cause.CRASH: "its worker died or lost its lease",
     Cause.STOPPED: "its worker shut down",
@@ -61,8 +75,8 @@ def decisions(tx: Transaction, row: RunRow) -> list[Grounds]:
     return found
 
 
-def _detail(entry: Entry, template: str | None) -> str | None:
-    facts = entry.facts
+def _detail(record: Record, template: str | None) -> str | None:
+    facts = record.facts()
     if facts.get("limit") == "deadline":
         facts = {**facts, "old": describe(facts["old"]), "new": describe(facts["new"])}
     return template and template.format(**facts)
@@ -73,30 +87,30 @@ def interventions(tx: Transaction, row: RunRow, actions: Sequence[Action]) -> li
     details = {each.record: each.detail for each in actions}
     _, records = ledger.load(tx, row, payloads=True)
     found = []
-    for entry in records:
-        if entry.kind in names:
-            body = codec.parse(entry.body, f"run {row.id}") if entry.body else {}
+    for record in records:
+        if isinstance(record, OperatorRecord) and type(record) in names:
+            body = codec.parse(record.body, f"run {row.id}") if record.body else {}
             found.append(
                 Intervention(
-                    action=names[entry.kind],
-                    at=to_datetime(entry.at),
-                    by=entry.facts["by"],
+                    action=names[type(record)],
+                    at=to_datetime(record.at),
+                    by=record.by,
                     reason=body.get("reason"),
-                    call=entry.call,
-                    verdict=entry.facts.get("verdict"),
-                    force=entry.facts.get("force", False),
+                    call=record.call or None,
+                    verdict=str(record.verdict) if isinstance(record, Repaired) else None,
+                    force=isinstance(record, CancelRequested) and record.force,
                     rejected=body.get("rejected"),
-                    detail=_detail(entry, details.get(entry.kind)),
-                    attempt=entry.facts.get("on_attempt"),
+                    detail=_detail(record, details.get(type(record))),
+                    attempt=record.on_attempt if isinstance(record, Repaired) else None,
                 )
             )
     return found
 
 
-def denial(call: CallState, ending: Entry) -> Denied:
+def denial(call: CallState, ending: Failed) -> Denied:
     """Of a call whose approval was denied, has expired or was withdrawn."""
-    task_id = call.made.facts["task"]
-    if not (ending.facts["decided"] and ending.body):
+    task_id = call.made.task
+    if not (ending.decided and ending.body):
         return Denied(f"{call.name} was not approved: task {task_id} is closed", task_id=task_id)
     verdict = codec.parse(ending.body, str(call))
     by, reason = verdict["by"], verdict["reason"]
@@ -109,11 +123,11 @@ def _failure(call: CallState) -> bytes | None:
     ending, seen = call.ending, call.seen
     if call.status in (CallStatus.SUCCEEDED, CallStatus.CANCELLED):
         return None
-    if ending and ending.facts.get("gate") == Gate.APPROVAL:
+    if isinstance(ending, Failed) and ending.gate is Gate.APPROVAL:
         return failures.capture(denial(call, ending))
-    if seen and call.receipt and seen.facts["state"] != Seen.SUCCEEDED:
+    if seen and call.receipt and seen.state is not Seen.SUCCEEDED:
         return seen.body
-    return ending.body or call.error if ending and ending.kind is Kind.FAILED else call.error
+    return ending.body or call.error if isinstance(ending, Failed) else call.error
 
 
 def _call(
@@ -142,46 +156,46 @@ def _call(
         result=_value(ending, name) if call.succeeded else None,
         error=failures.one_line(failure, name) if failure else None,
         traceback=failures.summary(failure, name)[2] if failure else None,
-        child_id=call.made.facts.get("child"),
-        task_id=call.made.facts.get("task"),
+        child_id=call.made.child,
+        task_id=call.made.task,
         settled_by=_settled_by(call),
         contradicted=call.contradicted,
         receipt=_value(call.receipt, name),
-        label=call.made.facts.get("label"),
+        label=call.made.label,
         approved_by=call.approved_by,
         waits_for=call.gate and str(call.gate),
         doubt=doubt,
     )
 
 
-def _value(ending: Entry | None, name: str) -> Any:
+def _value(ending: Record | None, name: str) -> Any:
     if ending is None or ending.body is None:
         return None
     tree = codec.parse(ending.body, name)
-    if ending.kind is Kind.REPAIRED:
+    if isinstance(ending, Repaired):
         tree = tree["result"]
-    return codec.plain(tree["payload"] if "event" in ending.facts else tree, name)
+    return codec.plain(tree["payload"] if event_of(ending) else tree, name)
 
 
 def _settled_by(call: CallState) -> str | None:
     if call.repair:
         return "repair"
     first = call.receipt or call.ending
-    landed = first and first.facts.get("checked")
+    landed = isinstance(first, Succeeded) and first.checked
     return "check" if landed or any(attempt.ruled_out for attempt in call.attempts) else None
 
 
 def _attempt(number: int, attempt: AttemptState, name: str, external_id: str | None) -> Attempt:
     end, error = attempt.end, None
-    if end is not None and "cause" in end.facts:
-        error = failures.one_line(end.body, name) if end.body else _CAUSES.get(end.facts["cause"])
+    if end and attempt.cause:
+        error = failures.one_line(end.body, name) if end.body else _CAUSES.get(attempt.cause)
     return Attempt(
         number=number,
         status=attempt.status,
-        worker=attempt.start.facts.get("worker", ""),
+        worker=attempt.worker or "",
         started_at=to_datetime(attempt.start.at),
         ended_at=to_datetime(end.at) if end else None,
         error=error,
-        spent=Decimal(end.facts.get("spent", 0) if end else 0),
+        spent=Decimal(end.spent or 0 if end else 0),
         external_id=external_id,
     )

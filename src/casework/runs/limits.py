@@ -10,7 +10,7 @@ from casework.clock import Duration, check_when, to_datetime
 from casework.db import Transaction
 from casework.errors import Conflict, Invalid
 from casework.journal import ledger, mailbox, rows
-from casework.journal.entries import Kind
+from casework.journal.records import Limited
 from casework.journal.rows import RunRow
 from casework.journal.terms import CEILINGS, USUAL, Terms
 from casework.names import check_amount, check_choice, check_count
@@ -165,7 +165,7 @@ def raise_limit(
         above = getattr(_in_force(tx, rows.get(tx, row.tenant, row.parent_id)), name)
         if above is not None and size(new) > size(above):
             raise Invalid(f"a child cannot go past its parent's {name}: raise that one first")
-    mailbox.post(tx, row, stamp.entry(Kind.LIMITED, limit=name, old=old, new=new))
+    mailbox.post(tx, row, stamp.record(Limited, limit=name, old=old, new=new))
     for each in [row, *(control.live_descendants(tx, row) if name in tallies.BOUNDS else ())]:
         if each.exhausted == name:
             control.resume(tx, each, stamp)

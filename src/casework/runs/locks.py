@@ -14,7 +14,7 @@ from casework.db import Table, Transaction
 from casework.db.transaction import marks
 from casework.errors import Invalid
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Gate, Kind
+from casework.journal.records import Cleared, Gate
 from casework.journal.rows import RunRow
 from casework.names import check_name
 
@@ -129,7 +129,7 @@ def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
             continue
         for row in rows.lock_those_free(tx, [(tenant, run_id)]).values():
             if tx.all(_TELL, tenant, run_id, call):
-                mailbox.post(tx, row, Entry(Kind.CLEARED, now, call, {"gate": Gate.LOCKS}))
+                mailbox.post(tx, row, Cleared(now, call, gate=Gate.LOCKS))
                 if not (row.paused_by or row.doubt or row.problem):
                     if not shared:
                         return

@@ -7,7 +7,7 @@ from casework import codec
 from casework.db import Table, Transaction
 from casework.db.transaction import marks
 from casework.journal.calls import CallState
-from casework.journal.entries import Kind, Seen
+from casework.journal.records import Repaired, Seen
 from casework.journal.rows import RunRow
 
 #: The signal that a job is due to be polled.
@@ -39,7 +39,7 @@ _NOT_HELD = (
 def describe(tenant: str, run_id: str, call: CallState, now: int) -> Job:
     """Builds the job of a call whose submit has just returned its receipt."""
     receipt = codec.parse(call.receipt.body if call.receipt else None, str(call))
-    if call.receipt and call.receipt.kind is Kind.REPAIRED:
+    if call.receipt and isinstance(call.receipt, Repaired):
         receipt = receipt["result"]
     content = codec.dump(
         {"receipt": receipt, "key": call.key(codec.parse(call.made.body, str(call))["key"])}

@@ -10,7 +10,7 @@ from casework.clock import to_datetime
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import Flagged
 from casework.journal.rows import RunRow
 from casework.paging import HIGHEST
 from casework.runs.records import Chunk, Link
@@ -68,7 +68,7 @@ def _link(tx: Transaction, row: RunRow, origin: Origin, external_id: str, now: i
             f"call {origin.call} linked an external id that call {call} of run {run_id} has too:"
             " compare with the outside system"
         )
-        mailbox.post(tx, row, Entry(Kind.FLAGGED, now, None, {"why": row.flag}))
+        mailbox.post(tx, row, Flagged(now, why=row.flag))
 
 
 def _links(tx: Transaction, tenant: str, external_id: str) -> list[Row]:

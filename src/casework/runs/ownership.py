@@ -8,13 +8,11 @@ import logging
 from collections.abc import Collection
 from contextlib import suppress
 
-from msgspec import Struct
-
 from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt
 from casework.journal import ledger, mailbox, rows
-from casework.journal.rows import RunKey, RunRow
+from casework.journal.rows import Claim, RunKey, RunRow
 from casework.runs import locks
 
 logger = logging.getLogger("casework.worker")
@@ -24,25 +22,6 @@ _QUEUES = Table.of("worker_queues", "worker queue")
 
 class Lost(Exception):
     """The run is no longer this worker's."""
-
-
-class Claim(Struct, frozen=True, gc=False):
-    tenant: str
-    run_id: str
-    parent_id: str | None
-    worker: str
-    generation: int
-
-    @classmethod
-    def of(cls, row: RunRow, worker: str) -> "Claim":
-        return cls(row.tenant, row.id, row.parent_id, worker, row.generation)
-
-    @property
-    def key(self) -> RunKey:
-        return self.tenant, self.run_id
-
-    def holds(self, row: RunRow) -> bool:
-        return row.owner == self.worker and row.generation == self.generation
 
 
 def enlist(tx: Transaction, worker: str, lease: int) -> None:

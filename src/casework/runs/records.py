@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from casework.journal.calls import CallStatus
-from casework.journal.entries import CallKind
+from casework.journal.records import CallKind
 from casework.journal.rows import RunStatus
 
 

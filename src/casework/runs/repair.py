@@ -13,8 +13,8 @@ from casework.db import Transaction
 from casework.errors import Conflict, Invalid, NotFound
 from casework.journal import ledger, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import Entry, Kind, Seen, Verdict
 from casework.journal.ledger import Ledger
+from casework.journal.records import Repaired, Seen, Verdict
 from casework.journal.rows import RunRow
 from casework.runs import control, ending, operations, reports
 from casework.runs.audit import AuditStamp
@@ -34,7 +34,7 @@ class About(NamedTuple):
 
 def doubt_of(row: RunRow, state: Ledger, call: CallState) -> str | None:
     """Identifies a doubt. One attempt can have several: submit and job, or store and copy."""
-    if not _is_open_to_repair(call, state):
+    if not is_open_to_repair(call, state):
         return None
     began = [attempt.start.at for attempt in call.attempts]
     facts = f"{row.id} {call.id} {began} {call.receipts} {state.copied_at}"
@@ -59,9 +59,9 @@ def repair(
     state, _ = ledger.load(tx, row, payloads=True)
     call = _choose(row, state, about.call)
     body = {"reason": stamp.reason}
-    is_open = _is_open_to_repair(call, state)
+    is_open = is_open_to_repair(call, state)
     if is_open:
-        _require_current(row, state, call, about)
+        require_current(row, state, call, about)
     if verdict is Verdict.RETRY and call.unstorable:
         problem = f"{call} of run {row.id} did happen, though its result could not be stored"
         raise Conflict(f"{problem}: repair it as succeeded", run_id=row.id, call=call.id)
@@ -73,21 +73,19 @@ def repair(
         return
     if call.receipt:
         operations.forget(tx, (row.tenant, row.id, call.id))
-    # Not stored as `attempt`, which would make the record look like that attempt's own report.
-    facts = {"verdict": verdict, "by": stamp.by, "on_attempt": len(call.attempts)}
-    reports.post(
-        tx, row, state, Entry(Kind.REPAIRED, stamp.now, call.id, facts, codec.dump(body, "result"))
-    )
+    stored, attempt = codec.dump(body, "result"), len(call.attempts)
+    record = Repaired(stamp.now, call.id, stored, verdict=verdict, by=stamp.by, on_attempt=attempt)
+    reports.post(tx, row, state, record)
     if verdict is Verdict.CANCEL:
         control.cancel_tree(tx, row, stamp, force=True)
     if not row.is_final:
         ending.end_without_a_worker(tx, row, stamp.now)
 
 
-def _is_open_to_repair(call: CallState, state: Ledger) -> bool:
+def is_open_to_repair(call: CallState, state: Ledger) -> bool:
     """True for a call in doubt, and for a job that is unobservable or blocks a forced cancel."""
     if call.receipt and not call.ending:
-        unobservable = call.seen is not None and call.seen.facts["state"] == Seen.ERROR
+        unobservable = call.seen is not None and call.seen.state == Seen.ERROR
         return bool(call.stuck) or unobservable or state.forced
     return call.status is CallStatus.IN_DOUBT
 
@@ -97,7 +95,7 @@ def _choose(row: RunRow, state: Ledger, call_id: int | None) -> CallState:
         if call_id not in state.calls:
             raise NotFound(f"run {row.id} has no call {call_id}", what="call", id=str(call_id))
         return state.calls[call_id]
-    doubted = [call for call in state.open.values() if _is_open_to_repair(call, state)]
+    doubted = [call for call in state.open.values() if is_open_to_repair(call, state)]
     if len(doubted) > 1:
         raise Invalid(
             f"run {row.id} has {len(doubted)} calls in doubt, so name one:"
@@ -110,10 +108,10 @@ def _choose(row: RunRow, state: Ledger, call_id: int | None) -> CallState:
 
 
 def _ruled(call: CallState, verdict: Verdict) -> bool:
-    return call.repair is not None and call.repair.facts["verdict"] == verdict
+    return call.repair is not None and call.repair.verdict == verdict
 
 
-def _require_current(row: RunRow, state: Ledger, call: CallState, about: About) -> None:
+def require_current(row: RunRow, state: Ledger, call: CallState, about: About) -> None:
     latest, earlier = len(call.attempts), call.repair
     if about.attempt not in (None, latest):
         why = f"the verdict is about attempt {about.attempt}"
@@ -143,8 +141,8 @@ def _require_repeat(
     if call.repair is None:
         problem = f"{call} of run {row.id} is not in doubt: its status is {call.status}"
         raise Conflict(problem, run_id=row.id, call=call.id)
-    earlier, by = call.repair.facts["verdict"], call.repair.facts["by"]
-    ruled_on = call.repair.facts.get("on_attempt", attempt)  # format 1 did not say
+    earlier, by = call.repair.verdict, call.repair.by
+    ruled_on = call.repair.on_attempt or attempt  # format 1 did not say
     if attempt not in (None, ruled_on):
         raise Conflict(
             f"attempt {attempt} of {call} of run {row.id} is not in doubt:"

@@ -3,11 +3,11 @@
 from typing import Any
 
 from casework.db import Transaction
-from casework.errors import AlreadyFinal, Conflict, Forgotten
+from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten
 from casework.feed import log as feed
 from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import MUTATING, CallKind, Entry, Kind
+from casework.journal.records import MUTATING, CallKind, Ended, Failed, Record, Retried, Succeeded
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.runs import exclusives
 from casework.runs.audit import AuditStamp
@@ -19,7 +19,7 @@ def _refused(row: RunRow, why: str) -> Conflict:
 
 def retry(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     if not row.is_final and any(
-        entry.kind is Kind.RETRIED for entry in chain.read(tx, row, payloads=False)
+        isinstance(record, Retried) for record in chain.read(tx, row, payloads=False)
     ):
         return
     facts = _plan(tx, row)
@@ -48,7 +48,7 @@ def _revive(tx: Transaction, row: RunRow, stamp: AuditStamp, facts: dict[str, An
         if holders := exclusives.claimants(tx, row.tenant, row.exclusive):
             raise _refused(row, f"run {holders[0]} has its exclusive name now")
         row.naming = int(Naming.CLAIMS)
-    chain.append(tx, row, [stamp.entry(Kind.RETRIED, **facts)])
+    chain.append(tx, row, [stamp.record(Retried, **facts)])
     row.status, row.problem, row.detail, row.unread = RunStatus.QUEUED, None, None, 1
     row.wake(stamp.now)
     rows.save(tx, row)
@@ -56,7 +56,7 @@ def _revive(tx: Transaction, row: RunRow, stamp: AuditStamp, facts: dict[str, An
 
 
 def _take_back_failure(tx: Transaction, row: RunRow, parent: RunRow) -> None:
-    word = [each for each in mailbox.read(tx, parent) if each.entry.call == row.parent_call]
+    word = [each for each in mailbox.read(tx, parent) if each.record.call == row.parent_call]
     if parent.is_final or parent.owner or parent.cancel or not word:
         raise _refused(row, f"its parent has seen it fail. Retry that one, run {parent.id}")
     if ledger.load(tx, parent, payloads=False)[0].calls[row.parent_call or 0].given_up:
@@ -80,13 +80,14 @@ def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
     if row.flag:
         raise _refused(row, f"{row.flag}, and then resume it to acknowledge that")
     state, records = ledger.load(tx, row, payloads=False)
-    ended = records[row.length - 1].facts
-    since = ended.get("since", row.length)
-    failed = set(ended.get("failed", ()))
-    if ended.get("timeout") and (timer := _timer_behind(records[:since], state)):
+    ended = records[row.length - 1]
+    if not isinstance(ended, Ended):
+        raise Corrupt(f"run {row.id} has failed, but its journal has no end", row=f"run {row.id}")
+    since, failed = row.length if ended.since is None else ended.since, set(ended.failed or ())
+    if ended.timeout and (timer := _timer_behind(records[:since], state)):
         since = timer
         failed.add(records[since - 1].call)
-    after = {id(entry) for entry in records[since:]}
+    after = {id(record) for record in records[since:]}
     later = [call for call in state.calls.values() if id(call.made) in after]
     for call in later:
         if call.kind is CallKind.CHILD or (call.kind in MUTATING and call.attempts):
@@ -100,19 +101,19 @@ def _plan(tx: Transaction, row: RunRow) -> dict[str, Any]:
     return {
         "again": [call.id for call in again],
         "adopt": [call.id for call in again if _is_adopted(tx, row, call)],
-        "loose": [later[0].id, later[-1].id] if later else None,
+        "loose": (later[0].id, later[-1].id) if later else None,
     }
 
 
-def _timer_behind(records: list[Entry], state: ledger.Ledger) -> int | None:
+def _timer_behind(records: list[Record], state: ledger.Ledger) -> int | None:
     """Finds the position of the timer whose firing raised a timeout at the last record."""
     last = records[-1]
     for position in range(len(records), 0, -1):
-        entry = records[position - 1]
-        call = state.calls.get(entry.call or 0)
-        if call and call.kind is CallKind.TIMER and entry.kind is Kind.SUCCEEDED:
+        record = records[position - 1]
+        call = state.calls.get(record.call)
+        if call and call.kind is CallKind.TIMER and isinstance(record, Succeeded):
             return position
-        if last.call is None or (call and call.id == last.call and entry is call.made):
+        if not last.call or (call and call.id == last.call and record is call.made):
             break  # the timer ended while the last record's call was open, or not at all
     return None
 
@@ -121,13 +122,13 @@ def _is_adopted(tx: Transaction, row: RunRow, call: CallState) -> bool:
     """Whether the call keeps its child. Raises if making it again would repeat work."""
     if call.kind is CallKind.OPERATION and call.given_up:
         raise _refused(row, f"{call} was cancelled after the failure, and may be half done")
-    if call.kind is not CallKind.CHILD or (call.ending and "refused" in call.ending.facts):
-        return "adopted" in call.made.facts
-    child = rows.lock_latest(tx, row.tenant, call.made.facts["child"])
+    if call.made.child is None or (isinstance(call.ending, Failed) and call.ending.refused):
+        return call.made.adopted
+    child = rows.lock_latest(tx, row.tenant, call.made.child)
     if child.status is RunStatus.FAILED:
         _plan(tx, child)
         return True
-    if child.id != call.made.facts["child"] or _has_acted(tx, child):
+    if child.id != call.made.child or _has_acted(tx, child):
         raise _refused(row, f"its child, run {child.id}, was cancelled after it had begun to act")
     return False
 

@@ -15,9 +15,9 @@ from casework.codec import factories
 from casework.codec.factories import agree
 from casework.db import Transaction
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound
-from casework.journal import chain, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal import chain, records, rows
 from casework.journal.ledger import Ledger
+from casework.journal.records import ENGINE
 from casework.journal.rows import Naming, RunRow
 from casework.journal.terms import Terms
 from casework.names import check_count, check_optional_name, new_id
@@ -26,9 +26,6 @@ from casework.runs.audit import AuditStamp
 from casework.runs.limits import Limits
 from casework.session import Scope
 from casework.tracing import Anchor
-
-#: The version of the argument digest and of the scheduler. A replay must use the run's own.
-ENGINE = 1
 
 
 class Input(NamedTuple):
@@ -285,39 +282,39 @@ def create(
         b'"given":"%b",' % launch.input.given.encode() if start.key and launch.input.given else b"",
         launch.input.data,
     )
-    facts = {"workflow": launch.workflow, "engine": ENGINE}
-    if start.anchor is not None:
-        facts["trace"] = start.anchor
+    started = records.Started(
+        now, body=body, workflow=launch.workflow, engine=ENGINE, trace=start.anchor
+    )
+    started.earlier_starters = tuple(launch.earlier_starters)
     if launch.queue != launch.workflow:
-        facts["queue"] = launch.queue
-    if launch.earlier_starters:
-        facts["earlier_starters"] = launch.earlier_starters
+        started.queue = launch.queue
     if row.case_id is not None:
-        facts["case"] = row.case_id  # for `ctx.case_id`, which attaching must not change
+        started.case = row.case_id  # for `ctx.case_id`, which attaching must not change
         tx.insert(links.RUNS, (tenant, row.case_id, row.id))
     if inherited or start.limits or launch.limits:
-        facts |= _terms(tx, row, start, inherited)
-    chain.write(tx, row, [Entry(Kind.STARTED, now, None, facts, body)])
+        _add_terms(tx, row, started, start, inherited)
+    chain.write(tx, row, [started])
     rows.insert(tx, row)
     if launch.along:
         launch.along(tx, row)
 
 
-def _terms(
-    tx: Transaction, row: RunRow, start: Start, inherited: Inherited | None
-) -> dict[str, Any]:
+def _add_terms(
+    tx: Transaction,
+    row: RunRow,
+    started: records.Started,
+    start: Start,
+    inherited: Inherited | None,
+) -> None:
     wishes = [start.launch.limits, start.limits]
-    facts: dict[str, Any] = {
-        "limits": limits.settle(tx, row, wishes, inherited.terms if inherited else None).facts()
-    }
+    started.limits = limits.settle(tx, row, wishes, inherited.terms if inherited else None).facts()
     if inherited:
         row.parent_id, row.parent_call = inherited.parent_id, inherited.parent_call
         row.first_id = inherited.first_id
         if inherited.spent != "0":
-            facts["spent"] = row.spent = inherited.spent
+            started.spent = row.spent = inherited.spent
         if inherited.copied_at is not None:
-            facts["taken_at"], row.copied = inherited.copied_at, 1
-    return facts
+            started.taken_at, row.copied = inherited.copied_at, 1
 
 
 def after(

@@ -10,7 +10,20 @@ from casework.clock import Duration, check_when
 from casework.db import Transaction
 from casework.errors import Invalid, WrongRole
 from casework.journal import rows
-from casework.journal.entries import Kind, Verdict
+from casework.journal.records import (
+    CancelRequested,
+    Detached,
+    Granted,
+    Limited,
+    Moved,
+    Paused,
+    Repaired,
+    Resumed,
+    Retried,
+    Revoked,
+    Trusted,
+    Verdict,
+)
 from casework.journal.rows import FINAL, RunRow, RunStatus
 from casework.names import check_choice, check_count, check_name, check_optional_name
 from casework.runs import (
@@ -72,7 +85,7 @@ class Runs(Looking):
         return await self._read(id, lambda tx, row: history.interventions(tx, row, ACTIONS))
 
     @action(
-        Kind.PAUSED,
+        Paused,
         button=Button(
             shown=lambda run, _: run.status not in (*FINAL, RunStatus.PAUSED),
             notice=lambda _: "Paused. It starts nothing new until it is resumed.",
@@ -97,7 +110,7 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, control.pause)
 
-    @action(Kind.RESUMED, button=Button(shown=_is_resumable, notice=lambda _: "Resumed."))
+    @action(Resumed, button=Button(shown=_is_resumable, notice=lambda _: "Resumed."))
     async def resume(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
         """Lets a run go on.
 
@@ -118,7 +131,7 @@ class Runs(Looking):
         return await self._steer(id, by, reason, control.resume)
 
     @action(
-        Kind.CANCEL_REQUESTED,
+        CancelRequested,
         button=Button(shown=lambda run, _: run.status not in FINAL, notice=_cancel_notice),
     )
     async def cancel(
@@ -147,7 +160,7 @@ class Runs(Looking):
         )
 
     @action(
-        Kind.REPAIRED,
+        Repaired,
         button=Button(shown=lambda _, in_doubt: in_doubt, notice=lambda _: "Repaired."),
         doubt=Hint(metavar="ID"),
         **VERDICT_HINTS,
@@ -213,7 +226,7 @@ class Runs(Looking):
         return await self._steer(id, by, reason, work)
 
     @action(
-        Kind.RETRIED,
+        Retried,
         button=Button(
             shown=lambda run, _: run.status is RunStatus.FAILED and not run.erased,
             notice=lambda _: "Retrying from where it failed.",
@@ -241,7 +254,7 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, retrying.retry, takes_name=True)
 
-    @action(Kind.DETACHED)
+    @action(Detached)
     async def detach(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
         """Frees the exclusive name of a run that needs repair.
 
@@ -259,7 +272,7 @@ class Runs(Looking):
         """
         return await self._steer(id, by, reason, control.detach)
 
-    @action(Kind.MOVED, detail="from version {old} to {new}", version=Hint(none_flag="unversioned"))
+    @action(Moved, detail="from version {old} to {new}", version=Hint(none_flag="unversioned"))
     async def move(
         self,
         id: str,
@@ -290,7 +303,7 @@ class Runs(Looking):
         return await self._steer(id, by, reason, work)
 
     @action(
-        Kind.LIMITED,
+        Limited,
         detail="{limit} from {old} to {new}",
         button=Button(
             shown=lambda run, _: run.status is RunStatus.PAUSED,
@@ -336,7 +349,7 @@ class Runs(Looking):
         work = partial(limits.raise_limit, name=name, old=old, new=new)
         return await self._steer(id, by, reason, work)
 
-    @action(Kind.TRUSTED)
+    @action(Trusted)
     async def clear_copy(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
         """Vouches that a restored run went no further elsewhere.
 
@@ -356,7 +369,7 @@ class Runs(Looking):
         return await self._steer(id, by, reason, copies.clear)
 
     @action(
-        Kind.GRANTED,
+        Granted,
         detail="grant {grant}, for {effect}",
         scope="decide",
         path="grants",
@@ -419,7 +432,7 @@ class Runs(Looking):
             )
         )
 
-    @action(Kind.REVOKED, detail="grant {grant}", scope="decide", path="grants/{grant}/revoke")
+    @action(Revoked, detail="grant {grant}", scope="decide", path="grants/{grant}/revoke")
     async def revoke(
         self, id: str, grant: int, *, by: str | None = None, reason: str | None = None
     ) -> Run:

@@ -3,7 +3,7 @@
 from casework.db import Transaction
 from casework.errors import Conflict, Invalid
 from casework.journal import ledger, mailbox, rows
-from casework.journal.entries import Kind
+from casework.journal.records import Moved
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import check_name
 from casework.runs import control, ownership
@@ -47,8 +47,8 @@ def move(tx: Transaction, row: RunRow, stamp: AuditStamp, version: str | None) -
     if ledger.load(tx, row, payloads=False)[0].unsettled:
         problem = f"run {row.id} has an effect or operation that is not settled yet"
         raise Conflict(problem, run_id=row.id)
-    entry = stamp.entry(Kind.MOVED, old=row.version, new=version)
+    record = stamp.record(Moved, old=row.version, new=version)
     row.queue = queue
     if not (row.spoiled or row.is_final):
         row.problem = row.detail = None
-    mailbox.post(tx, row, entry)
+    mailbox.post(tx, row, record)

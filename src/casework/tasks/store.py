@@ -18,7 +18,7 @@ from casework.errors import (
 )
 from casework.feed import log as feed
 from casework.journal import watches
-from casework.journal.entries import Kind
+from casework.journal.records import Failed, Succeeded
 from casework.paging import LOWEST
 from casework.session import Scope
 from casework.sweeping import Portion
@@ -72,10 +72,10 @@ def _save(tx: Transaction, row: TaskRow, at: int) -> TaskRow:
     if row.decision is not None:
         decision = rows.describe(row).decision
         approved_by = decision.by if decision is not None and decision.approved else None
-        watches.tell(tx, row.tenant, topic(row.id), Kind.SUCCEEDED, row.decision, at, approved_by)
+        watches.tell(tx, row.tenant, topic(row.id), Succeeded, row.decision, at, approved_by)
     elif not row.is_pending:
         failure = failures.capture(_not_pending(row))
-        watches.tell(tx, row.tenant, topic(row.id), Kind.FAILED, failure, at)
+        watches.tell(tx, row.tenant, topic(row.id), Failed, failure, at)
     return row
 
 

@@ -1,6 +1,7 @@
 """A fresh store, a worker, and a clock that stands still."""
 
 import asyncio
+import contextvars
 import inspect
 import os
 import tempfile
@@ -8,10 +9,11 @@ import warnings
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.clock import (
     SECOND,
     Duration,
@@ -21,14 +23,11 @@ from casework.clock import (
     system_clock,
     to_datetime,
 )
-from casework.engine import sweeps
-from casework.engine.definitions import CallDefinition
-from casework.engine.worker import Worker
+from casework.engine.definitions.functions import CallDefinition
+from casework.engine.worker.invoking import invoke
+from casework.engine.worker.stepped import PATIENCE_SECONDS, SteppedWorker
 from casework.errors import Invalid, TimedOut
-from casework.runs import claiming, exclusives, locks, operations
 from casework.testing.replaying import Replayer
-
-_PATIENCE_SECONDS = 30
 
 
 @asynccontextmanager
@@ -75,58 +74,12 @@ async def harness(
             raise Invalid(test._replayer.failures[0])
 
 
-class _TestWorker(Worker):
-    async def next_due(self) -> int | None:
-        """Returns once nothing can move, with the time at which something next can."""
-        while True:
-            self._wake.set()
-            await self._until(self._is_at_rest, _PATIENCE_SECONDS)
-            for chore in (self._discover, self._sweeper.keep_schedules, self._sweeper.sweep):
-                await chore()
-            await self._observer.start_due()
-            now, worker = self._clock(), self._lease.worker
-            await self._until(self._is_at_rest, _PATIENCE_SECONDS)
-            # A look that ends during the read could have news that the read has missed.
-            takes = self._observer.takes
-            backlog, owed, *chores = await self._database.read(
-                lambda tx, now=now, worker=worker: (  # type: ignore[misc]
-                    claiming.look(tx, worker),
-                    tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1")
-                    or exclusives.overlooked(tx)
-                    or locks.overlooked(tx),
-                    sweeps.next_due(tx, now),
-                    operations.next_look(tx, self._observer.known),
-                )
-            )
-            times = [now if queue.ready else queue.first for queue in backlog.queues]
-            chores += self._sweeper.slots.values()
-            first = min([*times, *(time for time in chores if time is not None)], default=None)
-            still = self._is_at_rest() and takes == self._observer.takes
-            if still and not owed and (first is None or first > now):
-                return first
-
-    def _is_at_rest(self) -> bool:
-        # It cannot see the runs of a workflow that was registered since its last poll.
-        informed = self._died or self._advertised == len(self._registry.workflows)
-        return informed and not (self._executions or self._errands or self._observer.is_busy)
-
-    def die(self) -> None:
-        """From this instant, nothing more of this worker reaches the database."""
-        self._stopping = self._died = True
-        self._lease.close()
-        for each in list(self._executions):
-            jobs = list(each.desk.jobs)
-            each.abandon()
-            for job in jobs:
-                job.task.cancel()
-        self._stragglers.add = lambda attempt: None  # type: ignore[method-assign]
-
-
 class Harness:
     """What `harness` yields."""
 
     def __init__(self, app: App, now: int, undo: AsyncExitStack) -> None:
         self._app, self._now, self._undo = app, now, undo
+        self._context = contextvars.copy_context()
         self._replayer: Replayer | None = None
         self._restart: asyncio.Task[None] | None = None
         self._crashes: dict[tuple[str, str], int] = {}
@@ -216,7 +169,7 @@ class Harness:
 
     async def _next_due(self) -> int | None:
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(PATIENCE_SECONDS):
                 while True:
                     await self._restarted()
                     worker, restart = self._worker, self._restart
@@ -224,7 +177,7 @@ class Harness:
                     if self._restart is restart:
                         return due
         except TimeoutError:
-            problem = f"a step or effect is still at work after {_PATIENCE_SECONDS} real seconds"
+            problem = f"a step or effect is still at work after {PATIENCE_SECONDS} real seconds"
             raise TimedOut(problem) from None
 
     def _intercept(self, function: Callable[..., Any]) -> CallDefinition:
@@ -237,10 +190,8 @@ class Harness:
                 await self._crash_if_asked("before", name)
                 fake = self._fakes[name]
                 try:
-                    if inspect.iscoroutinefunction(fake):
-                        return await fake(*args, **kwargs)
-                    result = await asyncio.to_thread(fake, *args, **kwargs)
-                    return await result if inspect.isawaitable(result) else result
+                    call = partial(fake, *args, **kwargs)
+                    return await invoke(name, call, inspect.iscoroutinefunction(fake))
                 finally:
                     await self._crash_if_asked("after", name)
 
@@ -249,11 +200,11 @@ class Harness:
         return definition
 
     async def _crash_if_asked(self, moment: str, name: str) -> None:
-        if self._crashes.get((moment, name)) and not self._worker._stopping:
+        if self._crashes.get((moment, name)) and not self._worker.is_stopping:
             self._crashes[moment, name] -= 1
             self._worker.die()
             self._restart = asyncio.create_task(
-                self._replace_worker(), context=self._worker._context.copy()
+                self._replace_worker(), context=self._context.copy()
             )
             await asyncio.Future()  # never goes on: its task has just been cancelled
 
@@ -263,7 +214,7 @@ class Harness:
 
     async def _start_worker(self) -> None:
         core = self._app._core
-        worker = _TestWorker(
+        worker = SteppedWorker(
             core.database,
             self._app._registry,
             core.clock,
@@ -272,8 +223,9 @@ class Harness:
             grace=0,
             discover=self._app._discover,
             chores={},
+            strict=True,
+            audit=self._replayer.audit if self._replayer else None,
         )
-        worker._strict, worker._audit = True, self._replayer.audit if self._replayer else None
         self._worker = await worker.__aenter__()
 
     async def _restarted(self) -> None:

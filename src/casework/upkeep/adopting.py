@@ -10,7 +10,7 @@ from casework.db import Database, Transaction, home
 from casework.db.raw import RawStore
 from casework.errors import Corrupt, Forgotten
 from casework.journal import mailbox, rows
-from casework.journal.entries import Entry, Kind
+from casework.journal.records import Copied, Record, Trusted
 from casework.journal.rows import LIVE, RunRow, RunStatus
 from casework.names import new_id
 from casework.paging import LOWEST
@@ -94,14 +94,14 @@ def _mark_one(tx: Transaction, row: RunRow, stamp: AuditStamp, taken_at: int) ->
         copies.mark(tx, row, stamp, taken_at)
     elif not (row.copied or row.erased):
         row.copied = 1
-        _leave_for_a_retry(tx, row, stamp.entry(Kind.COPIED, taken_at=taken_at))
+        _leave_for_a_retry(tx, row, stamp.record(Copied, taken_at=taken_at))
     return not row.is_final
 
 
-def _leave_for_a_retry(tx: Transaction, row: RunRow, entry: Entry) -> None:
+def _leave_for_a_retry(tx: Transaction, row: RunRow, record: Record) -> None:
     """Marks a failed run in case it is retried. Keeps its age, which pruning goes by."""
     ended_at = row.updated_at
-    mailbox.post(tx, row, entry, wake=False)
+    mailbox.post(tx, row, record, wake=False)
     row.updated_at = ended_at
     rows.store(tx, row)
 
@@ -146,7 +146,7 @@ async def release(database: Database, tenant: str, stamp: AuditStamp, *, trusted
             return False
         if row.is_final:
             row.copied = 0
-            _leave_for_a_retry(tx, row, stamp.entry(Kind.TRUSTED))
+            _leave_for_a_retry(tx, row, stamp.record(Trusted))
             return False
         if trusted:
             copies.clear(tx, row, stamp)

@@ -7,7 +7,7 @@ from casework.db import Database, raw, raw_sqlite
 from casework.db.database import driver_for
 from casework.db.raw import Access, RawStore
 from casework.db.sqlite import Sqlite
-from casework.engine import lease
+from casework.engine.worker import lease
 from casework.runs import ownership
 
 

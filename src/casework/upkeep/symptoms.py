@@ -10,8 +10,8 @@ from casework.db.transaction import Row, marks
 from casework.errors import Corrupt, NotFound
 from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.calls import CallState, CallStatus
-from casework.journal.entries import CallKind, Entry, Gate, Kind
 from casework.journal.ledger import Ledger
+from casework.journal.records import CallKind, Detached, Ended, Gate, Granted, Record, Revoked
 from casework.journal.rows import RunRow, RunStatus
 from casework.runs.workers import LiveWorkers, is_due
 from casework.upkeep.records import Ailment, Finding
@@ -24,7 +24,7 @@ _RECORDS = (
 )
 
 # Mail that can wait until something else wakes the run.
-_QUIET = (Kind.GRANTED, Kind.REVOKED, Kind.DETACHED)
+_QUIET = (Granted, Revoked, Detached)
 
 Symptom = tuple[Ailment, str, str]
 
@@ -51,18 +51,18 @@ def of_runs(store: RawStore, page: list[Row], live: LiveWorkers, now: int) -> It
 
 def _last_records(
     store: RawStore, tenant: str, runs: dict[str, RunRow]
-) -> dict[str, Entry | Corrupt]:
+) -> dict[str, Record | Corrupt]:
     """Verifies their chains and payloads, holding one run's records at a time."""
 
-    def last(row: RunRow, records: list[Row]) -> Entry | Corrupt:
+    def last(row: RunRow, records: list[Row]) -> Record | Corrupt:
         try:
-            entry = chain.verify(row, records)[-1]
+            record = chain.verify(row, records)[-1]
         except Corrupt as damage:
             return damage.with_traceback(None)
         except IndexError:
             return Corrupt(f"run {row.id} has no journal", row=f"run {row.id}")
-        entry.body = None
-        return entry
+        record.body = None
+        return record
 
     found = {}
     if runs:
@@ -73,12 +73,12 @@ def _last_records(
 
 
 def _symptoms(
-    tx: Transaction, row: RunRow, last: Entry, live: LiveWorkers, now: int
+    tx: Transaction, row: RunRow, last: Record, live: LiveWorkers, now: int
 ) -> Iterator[Symptom]:
     if row.flag:
         advice = f"find out what happened, then `casework runs resume {row.id}`"
         yield Ailment.IN_DOUBT, f"is flagged: {row.flag}", advice
-    ended = last.facts.get("status") if last.kind is Kind.ENDED else None
+    ended = last.status if isinstance(last, Ended) else None
     if row.is_final or ended:
         if row.status != ended:
             says = f"says that it ended as {ended}" if ended else "has no end"
@@ -128,7 +128,7 @@ def _neglect(tx: Transaction, row: RunRow, live: LiveWorkers, now: int) -> Itera
 
 
 def _vain_waits(tx: Transaction, row: RunRow, state: Ledger) -> Iterator[str]:
-    if any(letter.entry.kind not in _QUIET for letter in mailbox.read(tx, row)):
+    if any(not isinstance(letter.record, _QUIET) for letter in mailbox.read(tx, row)):
         if row.wake_at is None:
             yield "has mail, and has not been woken to read it"
         return
@@ -147,7 +147,7 @@ def _lack(tx: Transaction, row: RunRow, call: CallState) -> str | None:
         return None if waits else "no event would be handed to it"
     if call.kind is CallKind.CHILD:
         try:
-            child = rows.latest(tx, rows.get(tx, row.tenant, call.made.facts["child"]))
+            child = rows.latest(tx, rows.get(tx, row.tenant, call.made.child or ""))
         except NotFound:
             return "the child does not exist"
         return "the child has ended without telling it" if child.is_final else None
@@ -164,7 +164,7 @@ def _lack(tx: Transaction, row: RunRow, call: CallState) -> str | None:
         return f"it would not hear from the {what}"
     if what == "task":
         sql = "SELECT queue_due FROM tasks WHERE tenant = ? AND id = ?"
-        found = tx.one(sql, row.tenant, call.made.facts["task"])
+        found = tx.one(sql, row.tenant, call.made.task)
     else:
         sql = "SELECT sweep_at FROM deadlines WHERE tenant = ? AND case_id = ? AND name = ?"
         found = tx.one(sql, row.tenant, watch[0].split(" ")[1], call.name)

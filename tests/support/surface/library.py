@@ -9,7 +9,7 @@ from typing import get_args, get_type_hints, is_typeddict
 
 import casework
 from casework import decorators
-from casework.engine.worker import Worker
+from casework.engine.worker.worker import Worker
 from casework.integrations.mcp import Tools
 
 from support.surface import spelling

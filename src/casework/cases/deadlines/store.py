@@ -14,7 +14,7 @@ from casework.db.transaction import Row
 from casework.errors import AlreadyFinal, Conflict, Corrupt, NotFound
 from casework.feed import log as feed
 from casework.journal import watches
-from casework.journal.entries import Kind
+from casework.journal.records import Succeeded
 from casework.paging import LOWEST, Page, make_page, start_after
 from casework.session import Scope
 from casework.sweeping import Portion
@@ -157,7 +157,7 @@ def _tell_watchers(
     if deadline.state not in OUTSTANDING or (warning and deadline.state is DeadlineState.WARNED):
         topic = _topic(deadline.case_id, deadline.name, warning=warning)
         body = codec.store(deadline, DEADLINE, "the deadline")
-        watches.tell(tx, tenant, topic, Kind.SUCCEEDED, body, at)
+        watches.tell(tx, tenant, topic, Succeeded, body, at)
 
 
 def watch(

@@ -6,7 +6,7 @@ from typing import Any
 
 from casework.cli.commands import Invocation
 from casework.cli.output import UNPRINTABLE, inline, without_password
-from casework.journal.entries import MUTATING
+from casework.journal.records import MUTATING
 from casework.journal.rows import RunStatus
 from casework.runs.records import Call, Run
 from casework.runs.tallies import BOUNDS

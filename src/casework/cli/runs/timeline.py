@@ -11,7 +11,7 @@ from casework.cli.runs import advice
 from casework.codec import values
 from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
-from casework.journal.entries import CallKind, Gate
+from casework.journal.records import CallKind, Gate
 from casework.journal.rows import FINAL, RunStatus
 from casework.runs.case_timeline import every
 from casework.runs.records import Call, Intervention, Run

@@ -10,8 +10,7 @@ from asyncio import _get_running_loop
 from functools import cache, partial, wraps
 from typing import Any
 
-from casework.engine import patching
-from casework.engine.guard import refusals
+from casework.engine.guard import patching, refusals
 from casework.errors import Invalid
 
 NETWORK = "uses the network"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.erasure.records import Erased, Erasure, Hold
 from casework.http.answers import Changed
 from casework.http.bodies import NO_REASON, After, Body, Limit, Why

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from casework.app import App
+from casework.api.app import App
 from casework.errors import CaseworkError
 from casework.http.callers import Authenticated
 from casework.http.problems import HEADERS

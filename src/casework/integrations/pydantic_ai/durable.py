@@ -46,18 +46,18 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.models import Model, ModelRequestContext
 
-from casework.app import App
+from casework.api.app import App
 from casework.clock import Duration, from_duration, to_datetime
-from casework.engine import running
+from casework.engine.calls.task import AskRequest
 from casework.engine.context import Context
-from casework.engine.data_requests import AskRequest
-from casework.engine.labels import labelled
-from casework.engine.loop import INLINE, running_run_loop
+from casework.engine.core.requests import labelled
+from casework.engine.loop.event_loop import INLINE, running_run_loop
+from casework.engine.worker.current import current, current_call
 from casework.errors import Denied, Invalid, NotFound
 from casework.integrations.pydantic_ai import approvals
 from casework.integrations.pydantic_ai.approvals import ValidatedCall
 from casework.integrations.pydantic_ai.steps import Operation, Steps, this_run
-from casework.journal.entries import CallKind
+from casework.journal.records import CallKind
 from casework.names import check_count, check_names
 
 _MAX_RETRIES = 1_000_000
@@ -289,7 +289,7 @@ class Durable(BaseDurabilityCapability[Any]):
         response = await super().wrap_model_request(
             ctx, request_context=request_context, handler=handler
         )
-        if running.current.get():  # the whole agent runs inside a step, or inside a tool
+        if current.get():  # the whole agent runs inside a step, or inside a tool
             self._charge(response)
         return response
 
@@ -301,7 +301,7 @@ class Durable(BaseDurabilityCapability[Any]):
         rejected = [attempt.usage for attempt in response.failed_attempts or () if attempt.usage]
         estimate = sum((usage.cost or 0 for usage in (response.usage, *rejected)), Decimal())
         if amount := self._price(response) if self._price else estimate:
-            running.current_call().spend(amount)
+            current_call().spend(amount)
 
     # Streaming
 
@@ -313,7 +313,7 @@ class Durable(BaseDurabilityCapability[Any]):
     ) -> None:
         async def emitted() -> AsyncIterator[AgentStreamEvent]:
             async for event in events:
-                if (chunk := _chunk(event)) and (call := running.current.get()):
+                if (chunk := _chunk(event)) and (call := current.get()):
                     call.emit(chunk)
                 yield event
 

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic_ai import FunctionToolset, RunContext, ToolFailed
 
 from casework.clock import Duration, from_duration
-from casework.engine.loop import running_run_loop
+from casework.engine.loop.event_loop import running_run_loop
 from casework.erasure.memories import Memories
 from casework.errors import Forgotten, Invalid
 from casework.integrations.model_memory import ModelMemory

@@ -44,13 +44,13 @@ from pydantic_ai.exceptions import (
 
 from casework import codec
 from casework.clock import SECOND
-from casework.engine import running
-from casework.engine.definitions import CallDefinition
-from casework.engine.instance import Instance
-from casework.engine.loop import running_run_loop
-from casework.engine.requests import FunctionRequest
+from casework.engine.calls.function import FunctionRequest
+from casework.engine.core.instance import WorkflowInstance
+from casework.engine.definitions.functions import CallDefinition
+from casework.engine.loop.event_loop import running_run_loop
+from casework.engine.worker.current import current_call
 from casework.errors import Invalid
-from casework.journal.entries import CallKind, Cause
+from casework.journal.records import CallKind, Cause
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -58,10 +58,10 @@ _LONGEST_WAIT_SECONDS = 3600
 _PASSING = (ModelConnectionError, ModelRateLimitError, ModelServerError, ModelUnavailableError)
 
 
-def this_run() -> Instance:
+def this_run() -> WorkflowInstance:
     if (loop := running_run_loop()) is None:
         raise Invalid("an agent that began in a workflow cannot go on outside it")
-    return cast(Instance, loop.host)
+    return cast(WorkflowInstance, loop.host)
 
 
 @dataclass
@@ -92,7 +92,7 @@ class Steps(DurableOperationBackend[object]):
         return ()
 
     def execution_attempt(self) -> int:
-        return running.current_call().attempt
+        return current_call().attempt
 
     async def perform(self, operation: Operation, params: Any) -> Any:
         if self.is_idle(operation):

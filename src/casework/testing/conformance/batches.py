@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.engine.context import Context
 from casework.errors import (
     Conflict,

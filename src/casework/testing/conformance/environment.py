@@ -12,9 +12,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-from casework.app import App
+from casework.api.app import App
 from casework.db import Database
-from casework.engine.worker import Worker
+from casework.engine.worker.worker import Worker
 from casework.errors import Invalid
 from casework.runs.service import RunHandle
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.engine.context import Context
 from casework.runs.service import RunHandle
 from casework.testing.conformance.checks import Subject, require, same

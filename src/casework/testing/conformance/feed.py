@@ -1,6 +1,6 @@
 """The feed: one order with nothing missing, and checkpoints that only go forward."""
 
-from casework.app import App
+from casework.api.app import App
 from casework.errors import Conflict, Invalid
 from casework.testing.conformance.checks import Subject, refused, same
 from casework.testing.conformance.environment import ROUNDS, Environment, race, together

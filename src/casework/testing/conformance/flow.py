@@ -3,9 +3,9 @@
 import asyncio
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.engine.context import Context
-from casework.engine.operations import Observation
+from casework.engine.definitions.operations import Observation
 from casework.errors import Conflict
 from casework.testing.conformance.checks import Subject, refused, require, same
 from casework.testing.conformance.environment import ROUNDS, Environment, race, together

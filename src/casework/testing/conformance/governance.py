@@ -4,10 +4,10 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.clock import system_clock
 from casework.engine.context import Context
-from casework.engine.permissions import Approval
+from casework.engine.definitions.functions import Approval
 from casework.errors import Denied, Excluded
 from casework.runs import locks
 from casework.runs.limits import Limits

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.clock import system_clock
 from casework.engine.context import Context
 from casework.errors import Conflict, Corrupt

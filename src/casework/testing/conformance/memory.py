@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.engine.context import Context
 from casework.errors import Conflict, Corrupt, Forgotten, Invalid, NotFound, OnHold, Outstanding
 from casework.memory.records import Memory

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.clock import SECOND, Duration, from_duration
 from casework.db import Database, Transaction
 from casework.errors import Invalid, Unavailable

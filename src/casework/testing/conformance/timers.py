@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from casework.app import App
+from casework.api.app import App
 from casework.engine.context import Context
 from casework.testing.conformance.checks import Subject, same
 from casework.testing.conformance.environment import Environment, together

@@ -1,0 +1,1 @@
+"""What users type: the app and its decorators. It checks their input, and holds no rules."""

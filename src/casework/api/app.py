@@ -1,0 +1,456 @@
+"""`App`: a database, the functions registered for it, and the parts that work on it."""
+
+import copy
+import os
+from collections.abc import Callable, Coroutine
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
+from zoneinfo import ZoneInfo
+
+from casework.api.decorators import Decorators
+from casework.batches.service import Batches
+from casework.cases.deadlines.service import Deadlines
+from casework.clock import (
+    Clock,
+    Duration,
+    SimulatedClock,
+    from_datetime,
+    from_duration,
+    system_clock,
+    to_datetime,
+)
+from casework.db import Database, Transaction
+from casework.engine import checking
+from casework.engine.checking import CheckReport
+from casework.engine.context import Context
+from casework.engine.definitions.registry import Registry
+from casework.engine.guard import io
+from casework.engine.loop.event_loop import running_run_loop
+from casework.engine.worker.current import current
+from casework.engine.worker.worker import Chore, Worker
+from casework.erasure.memories import Memories
+from casework.erasure.records import Erasure
+from casework.erasure.service import Cases, Erasures, Events, Runs, erase_subject
+from casework.errors import Invalid
+from casework.extras import needs
+from casework.feed.service import Feed
+from casework.graphs import launching
+from casework.memory.embedding import Embed
+from casework.memory.words import DEFAULT_LANGUAGE
+from casework.names import check_count, check_name, check_optional_name
+from casework.runs import starting
+from casework.runs.audit import Attribution
+from casework.runs.results import Results
+from casework.runs.schedules import Schedule
+from casework.runs.service import RunHandle
+from casework.runs.starting import Launch, StartOptions
+from casework.session import AppSession, UnitOfWork
+from casework.tasks.service import Tasks
+
+if TYPE_CHECKING:
+    from casework.access.service import Tokens
+    from casework.graphs.service import Graphs
+    from casework.inbox.service import Inbox
+    from casework.upkeep.service import Upkeep
+
+T = TypeVar("T")
+Given = TypeVar("Given")
+
+_UPKEEP_SECONDS = 60
+
+
+class _Core:
+    """What an app shares with its views for other tenants, and what a test harness swaps."""
+
+    def __init__(self, url: str, clock: Clock, identity: str | None) -> None:
+        self.clock, self.identity = clock, identity
+        self.use(url)
+
+    def use(self, url: str) -> None:
+        self.database = Database(url, self._mark_as_copy)
+        self.results = Results(self.database)
+
+    def _mark_as_copy(self, tx: Transaction, why: str) -> None:
+        from casework.upkeep import adopting
+
+        adopting.mark_noticed(tx, why, self.clock())
+
+
+class App(Decorators):
+    """Connects on first use, and works from any thread or event loop, and after a fork.
+
+    Args:
+        db: A path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
+            then to `./casework.db`.
+        tenant: For whom the app acts.
+        clock: Returns the time, as an aware `datetime`.
+        embed: Turns text into a vector, for recall by meaning.
+        language: Whose word endings a recall by words ignores, such as `"german"`. With `None`,
+            words stay whole.
+        identity: The recipient that Trust Task documents must name.
+
+    Raises:
+        Invalid: An argument is malformed, or there is no stemmer for the language.
+    """
+
+    def __init__(
+        self,
+        db: str | os.PathLike[str] | None = None,
+        *,
+        tenant: str = "default",
+        clock: Callable[[], datetime] | None = None,
+        embed: Embed | None = None,
+        language: str | None = DEFAULT_LANGUAGE,
+        identity: str | None = None,
+    ) -> None:
+        url = os.environ.get("CASEWORK_DB") or "casework.db" if db is None else os.fspath(db)
+        if embed is not None and not callable(embed):
+            raise Invalid("embed must be a function from text to a list of numbers")
+        self._registry = Registry(Context, embed, language)
+        self._registry.pin_graph = lambda name, tx, scope: launching.pin(tx, scope, name)
+        self._registry.launch_graph = partial(launching.launch, self._registry)
+        self._tenant = check_name(tenant, "the tenant")
+        self._follows_calls = True
+        self._unit_of_work: UnitOfWork | None = None
+        self._core = _Core(url, system_clock, check_optional_name(identity, "the identity"))
+        if clock is not None:
+            self._core.clock = lambda: from_datetime(clock(), "the time from the app's clock")
+        if getattr(clock, "_is_simulated", False):  # casework's own tests, and its conformance kit
+            self._core.clock = SimulatedClock(self._core.clock)
+
+    def _use(self, url: str) -> None:
+        """Points the app at another database. The command line does so for `--db`."""
+        self._core.use(url)
+
+    @property
+    def _database(self) -> Database:
+        return self._core.database
+
+    @property
+    def tenant(self) -> str:
+        """For whom the app acts. Inside a call, that is the run's tenant."""
+        call = current.get()
+        inside = (
+            self._follows_calls and call is not None and call._services.registry is self._registry
+        )
+        return call.tenant if call and inside else self._tenant
+
+    def for_tenant(self, name: str) -> Self:
+        """Gives the same app, acting for another tenant.
+
+        Args:
+            name: The tenant's name. It needs no setting up.
+
+        Returns:
+            An app that shares this one's functions and connections.
+        """
+        other = copy.copy(self)
+        other._tenant, other._follows_calls = check_name(name, "the tenant"), False
+        return other
+
+    def _within(self, unit_of_work: UnitOfWork | None) -> Self:
+        """The same app, whose writes all commit through this unit of work."""
+        other = copy.copy(self)
+        other._unit_of_work = unit_of_work
+        return other
+
+    def _acting_tenant(self) -> str:
+        if running_run_loop():
+            advice = "use ctx (such as ctx.events or ctx.child), or move this into a step"
+            raise io.refuse("uses app", advice)
+        return self.tenant
+
+    def _calling_run(self) -> str | None:
+        call = current.get()
+        ours = call and call._services.registry is self._registry and call.tenant == self.tenant
+        return call.run_id if call and ours else None
+
+    @property
+    def _session(self) -> AppSession:
+        return AppSession(
+            self._database,
+            self._acting_tenant,
+            self._core.clock,
+            self._calling_run,
+            self._unit_of_work,
+        )
+
+    @property
+    def runs(self) -> Runs:
+        """Reads, steers and repairs runs."""
+        return Runs(self._session, self._registry, self._core.results)
+
+    @property
+    def events(self) -> Events:
+        """Sends events to runs, and looks after those that nobody claimed."""
+        return Events(self._session)
+
+    @property
+    def cases(self) -> Cases:
+        """The matters that runs, tasks and deadlines belong to."""
+        return Cases(self._session)
+
+    @property
+    def deadlines(self) -> Deadlines:
+        """The deadlines of cases."""
+        return Deadlines(self._session)
+
+    @property
+    def batches(self) -> Batches:
+        """Runs one workflow for each of many items."""
+        return Batches(self._session, self._registry)
+
+    @property
+    def tasks(self) -> Tasks:
+        """The questions that wait for a person's decision."""
+        return Tasks(self._session)
+
+    @property
+    def memory(self) -> Memories:
+        """What is remembered about subjects."""
+        return Memories(self._session, self._registry.embed, self._registry.language)
+
+    @property
+    def feed(self) -> Feed:
+        """The tenant's changes, in one order."""
+        return Feed(self._session)
+
+    @property
+    def erasures(self) -> Erasures:
+        """The receipts of erasures, and legal holds."""
+        return Erasures(self._session)
+
+    # Few programs use these, so they are imported only when asked for.
+
+    @property
+    def graphs(self) -> "Graphs":
+        """Workflows written as data. It needs the extra `graphs`."""
+        with needs("graphs", "working with graphs"):
+            from casework.graphs.service import Graphs
+        return Graphs(self._session, self._registry, self._launch)
+
+    @property
+    def inbox(self) -> "Inbox":
+        """Accepts each request only once."""
+        from casework.inbox.service import Inbox
+
+        return Inbox(self._session, self._registry, self.runs, self._core.identity)
+
+    @property
+    def tokens(self) -> "Tokens":
+        """Who may use the HTTP API and the console."""
+        from casework.access.service import Tokens
+
+        return Tokens(self._session)
+
+    @property
+    def db(self) -> "Upkeep":
+        """Backs up, migrates, prunes and examines the store."""
+        from casework.upkeep.service import Upkeep
+
+        return Upkeep(self._session)
+
+    async def erase_subject(
+        self,
+        subject: str,
+        *,
+        cancel_live: bool = False,
+        by: str | None = None,
+        reason: str | None = None,
+    ) -> Erasure:
+        """Erases a subject's memories, the runs that touched them, and all that names the subject.
+
+        Args:
+            subject: Whom to erase, as given in `subject=`.
+            cancel_live: Cancels live runs among them, in place of refusing. Those that have not
+                ended soon after are listed as `pending`: call this again for them.
+            by: Who does it, for the record. Defaults to the system user.
+            reason: Why, for the record.
+
+        Returns:
+            The receipt.
+
+        Raises:
+            Outstanding: A run that it would touch is still live. Nothing was erased.
+            OnHold: A legal hold covers something that it would touch. Nothing was erased.
+        """
+        return await erase_subject(
+            self._session,
+            self._core.results,
+            check_name(subject, "the subject"),
+            Attribution.of(by, reason),
+            cancel_live=cancel_live,
+        )
+
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[Context], Coroutine[Any, Any, T]],
+        input: None = None,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        workflow: Callable[[Context, Given], Coroutine[Any, Any, T]],
+        input: Given,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[T]: ...
+    @overload
+    async def start(
+        self,
+        workflow: str,
+        input: Any = None,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[Any]: ...
+    async def start(
+        self,
+        workflow: Callable[..., Any] | str,
+        input: Any = None,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[Any]:
+        """Stores a new run, and returns at once. A worker does the work.
+
+        Args:
+            workflow: The workflow, its name, or the name of a published graph.
+            input: Its input, if it takes one.
+            key: Names the business fact, such as an invoice's number. Starting again with the same
+                key and input gives the same run, for good.
+            exclusive: A name that only one of the tenant's live runs may have.
+            replace: Cancels the run that has that name, and goes next.
+            case: The id of a case to attach the run to, in place of the workflow's own `case=`.
+            subject: Whom the run is about, so that erasing that subject reaches it.
+            label: Text to search for the run by.
+            priority: A higher number starts first. The default is 0.
+            limits: Bounds what the run may spend and do.
+            by: Who starts it. That person cannot approve its effects.
+
+        Returns:
+            A handle, whose `result()` waits for the run to end.
+
+        Raises:
+            Invalid: The input does not fit the workflow's annotation. Nothing was stored.
+            NotFound: There is no such workflow or case.
+            Conflict: The key belongs to a run with another workflow or input, or another live run
+                has the exclusive name.
+        """
+        launch = None
+        if isinstance(workflow, str) and not self._registry.has(workflow):
+            launch = await launching.by_name(self._session, self._registry, workflow, input)
+        self._acting_tenant()
+        return await self._launch(
+            launch or self._registry.workflow(workflow).launch(input), **options
+        )
+
+    async def _launch(self, launch: Launch, **options: Unpack[StartOptions]) -> RunHandle[Any]:
+        session = self._session
+        start = starting.Start.of(session.scope(), launch, **options)
+        with starting.traced(start):
+            if start.is_plain and not session.unit_of_work:
+                started = await session.database.write_in_bulk(starting.start_all, start)
+            else:
+                started = await session.commit(lambda tx: starting.start_one(tx, start))
+        return RunHandle(started.id, started.created, start.scope.tenant, self.runs)
+
+    def schedule(
+        self,
+        workflow: Callable[..., Any] | str,
+        cron: str,
+        *,
+        tz: str | ZoneInfo,
+        missed: Literal["latest", "all", "none"] = "latest",
+        overlap: Literal["skip", "allow"] = "skip",
+        seconds: bool = False,
+    ) -> None:
+        """Has workers start one run for each slot of a cron expression, with its instant as input.
+
+        Args:
+            workflow: The function, or the name of the highest version that a worker has.
+            cron: Five fields (minute, hour, day, month, weekday), or a name such as `@daily`.
+            tz: The time zone whose clocks it goes by.
+            missed: Which slots to start after downtime.
+            overlap: Whether to start a slot while the last run is still live.
+            seconds: Whether `cron` has six fields, of which the first is the second.
+
+        Raises:
+            Invalid: An argument is malformed, or the workflow's input cannot be an instant.
+            NotFound: The app has no such workflow.
+        """
+        registry, name = self._registry, self._registry.workflow(workflow).name
+
+        def launch(slot: datetime) -> Launch:
+            definition = registry.workflow(workflow)
+            return definition.launch(slot if definition.parameter else None)
+
+        schedule = Schedule.of(
+            self._tenant, name, cron, tz, missed, overlap, launch, seconds=seconds
+        )
+        launch(to_datetime(0).astimezone(schedule.zone))  # refuses an input that is no instant
+        registry.schedules.append(schedule)
+
+    async def check(self, *, progress: Callable[[int, int], None] | None = None) -> CheckReport:
+        """Replays every tenant's live runs against this code, read-only, as before a deploy.
+
+        Args:
+            progress: Hears how much is done, of how much.
+
+        Returns:
+            A report that is true if this code can carry on all of them.
+        """
+        self._acting_tenant()
+        await self._discover()
+        return await checking.check(self._database, self._registry, progress or (lambda *_: None))
+
+    async def _discover(self) -> None:
+        await launching.serve_known(self._database, self._registry)
+
+    def worker(
+        self,
+        *,
+        concurrency: int = 100,
+        lease: Duration = 15,
+        grace: Duration = 30,
+        retain: Duration | None = None,
+    ) -> Worker:
+        """Makes a worker, which executes runs while its `async with` block lasts.
+
+        Args:
+            concurrency: The most runs in progress at once. A waiting run takes no place.
+            lease: How long it may be silent before other workers take its runs over.
+            grace: How long effects in flight have to finish when the block ends.
+            retain: Prunes what ended longer ago than this. By default all is kept.
+
+        Returns:
+            The worker, not yet started.
+        """
+        from casework.inbox import expiry
+
+        database, clock = self._database, self._core.clock
+        chores: dict[Chore, float] = {partial(expiry.sweep, database, clock): _UPKEEP_SECONDS}
+        if retain is not None:
+            from casework.upkeep.pruning import prune_all_tenants
+
+            age = from_duration(retain, "retain")
+            chores[partial(prune_all_tenants, database, clock, age)] = _UPKEEP_SECONDS
+        self._acting_tenant()
+        return Worker(
+            self._database,
+            self._registry,
+            self._core.clock,
+            concurrency=check_count(concurrency, "concurrency", 1, 100_000),
+            lease=from_duration(lease, "lease", allow_zero=False),
+            grace=from_duration(grace, "grace"),
+            discover=self._discover,
+            chores=chores,
+        )
+
+    async def close(self) -> None:
+        """Closes the app's connections and threads. They open again on the next use."""
+        await self._database.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

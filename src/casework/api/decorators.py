@@ -1,0 +1,448 @@
+"""`app.step`, `app.effect`, `app.operation` and `app.workflow`."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from casework.clock import LONGEST, SECOND, Duration, from_duration
+from casework.engine.calls.function import FunctionRequest
+from casework.engine.context import Context
+from casework.engine.core.instance import WorkflowInstance
+from casework.engine.definitions.functions import (
+    Approval,
+    CallDefinition,
+    Exceptions,
+    Landed,
+    Locks,
+    NotLanded,
+    exception_classes,
+)
+from casework.engine.definitions.operations import Observation, OperationDefinition
+from casework.engine.definitions.registry import Registry
+from casework.engine.definitions.sites import Site
+from casework.engine.definitions.workflows import CaseOf, WorkflowDefinition
+from casework.engine.guard.scan import CallSite
+from casework.engine.loop.event_loop import running_run_loop
+from casework.engine.worker.invoking import invoke
+from casework.errors import Invalid
+from casework.journal.records import CallKind
+from casework.names import check_choice, check_count, check_name, check_names, check_optional_name
+from casework.runs.versions import check_version
+
+P = ParamSpec("P")
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Workflow = TypeVar(
+    "Workflow",
+    bound=Callable[[Context], Coroutine[Any, Any, Any]]
+    | Callable[[Context, Any], Coroutine[Any, Any, Any]],
+)
+Check = Callable[..., Landed[Any] | NotLanded | Awaitable[Landed[Any] | NotLanded]]
+
+_MAX_RETRIES = 1_000_000
+# Providers such as Stripe may drop a key after a day.
+_USUAL_KEY_LIFE = 23 * 3600 * SECOND
+
+
+class CallDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+class _Job(Protocol[P, T_co]):
+    def submit(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    def observe(self, receipt: Any, /) -> Observation[T_co] | Awaitable[Observation[T_co]]: ...
+    def cancel(self, receipt: Any, /) -> Any: ...
+
+
+class OperationDecorator(Protocol):
+    def __call__(self, job: type[_Job[P, T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+
+
+class EffectOptions(TypedDict, total=False):
+    check: Check | None
+    settle: Duration
+    idempotent: bool | Duration | Literal["always"]
+    on_doubt: Literal["repair", "raise"]
+    fails_on: Exceptions
+    retry_on: Exceptions
+    retries: int
+    backoff: Duration
+    timeout: Duration
+    ignore: str | Iterable[str]
+    locks: Locks
+    approval: Approval | None
+
+
+class Decorators:
+    _registry: Registry
+
+    @overload
+    def step(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def step(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def step(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        retries: int = 0,
+        backoff: Duration = 1,
+        timeout: Duration | None = None,
+        ignore: str | Iterable[str] = (),
+        locks: Locks = (),
+    ) -> CallDecorator: ...
+    def step(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        retries: int = 0,
+        backoff: Duration = 1,
+        timeout: Duration | None = None,
+        ignore: str | Iterable[str] = (),
+        locks: Locks = (),
+    ) -> Any:
+        """Marks a function that is safe to repeat, such as a read or a model call.
+
+        Its result is recorded, so a replay does not run it again. If a crash interrupts it, it runs
+        again. Outside a workflow it is a plain call.
+
+        Args:
+            function: An `async def`, or a `def` to run in a thread. Leave it out to give options.
+            name: What the journal calls it, by default the function's name.
+            retries: Further attempts after an exception or a timeout. A crash uses none.
+            timeout: The longest that one attempt may take. The workflow then gets `TimedOut`.
+            backoff: The wait before the first retry, 1 second by default. It doubles each time, and
+                holds no worker.
+            ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
+            locks: Names of resources that each call needs to itself, or a function of the arguments
+                that gives them. Wrap a name in `Shared` to let readers overlap.
+
+        Returns:
+            A function with the same parameters, which is always awaited.
+
+        Raises:
+            Invalid: An option is malformed, the function is a generator, or it is annotated to
+                return what cannot be stored.
+            Conflict: Another function has the name.
+        """
+        options = _common(retries, backoff, timeout, ignore)
+        return self._call_decorator(function, name, kind=CallKind.STEP, locks=locks, **options)
+
+    @overload
+    def effect(
+        self, function: Callable[P, Coroutine[Any, Any, T]], /
+    ) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def effect(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def effect(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[EffectOptions],
+    ) -> CallDecorator: ...
+    def effect(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        **options: Unpack[EffectOptions],
+    ) -> Any:
+        """Marks a function that changes the outside world, and is never repeated blindly.
+
+        An exception in `fails_on` or `retry_on` means that the attempt did not happen, unless it
+        shows a lost reply. Any other exception, a timeout or a crash leaves the call in doubt,
+        until `check`, a repeat with the same key or a person settles it.
+
+        Args:
+            function: An `async def`, or a `def` to run in a thread. Leave it out to give options.
+            name: What the journal calls it, by default the function's name.
+            check: Takes the effect's arguments, looks it up, and returns `Landed(result)` or
+                `NotLanded()`.
+            settle: How long a request may take to show up there, 30 seconds by default. An earlier
+                `NotLanded()` does not count.
+            idempotent: Whether the provider drops a repeat that has the same `current_call().key`,
+                or for how long it does. `True` trusts the key for 23 hours. `"always"` says that a
+                repeat is harmless for ever, as with a PUT or a DELETE.
+            on_doubt: What doubt that nothing settles leads to: `"repair"` (the default) stops the
+                run for a person, and `"raise"` gives the workflow `InDoubt`.
+            fails_on: Exceptions that are a final no, such as a decline. The workflow gets them.
+            retry_on: Exceptions that mean "not now", such as a rate limit. It is tried again.
+            retries: The most further attempts, 3 by default. Only safe ones are ever made.
+            timeout: The longest that one attempt may take, 60 seconds by default.
+            backoff: The wait before the first retry, 1 second by default. It doubles each time, and
+                holds no worker.
+            ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
+            locks: Names of resources that each call needs to itself, or a function of the arguments
+                that gives them. Wrap a name in `Shared` to let readers overlap.
+            approval: Has a person approve each call's arguments first. A denial raises `Denied` in
+                the workflow.
+
+        Returns:
+            A function with the same parameters, which only workflow code may await.
+
+        Raises:
+            Invalid: An option is malformed, `check` takes other arguments, or the function is
+                annotated to return what cannot be stored.
+            Conflict: Another function has the name.
+        """
+        return self._call_decorator(function, name, kind=CallKind.EFFECT, **_effect(**options))
+
+    @overload
+    def operation(self, job: type[_Job[P, T]], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
+    @overload
+    def operation(
+        self, /, *, name: str | None = None, every: Duration = 10, **options: Unpack[EffectOptions]
+    ) -> OperationDecorator: ...
+    def operation(
+        self,
+        job: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        every: Duration = 10,
+        **options: Unpack[EffectOptions],
+    ) -> Any:
+        """Marks a class for long work that is done elsewhere. A workflow awaits it as a function.
+
+        `submit` is an effect that returns a receipt, and a method `check` serves as its check.
+        `observe(receipt)` is called until its `Observation` is a verdict, and `cancel(receipt)`
+        before it once the job is to stop.
+
+        Args:
+            job: The class, which is instantiated with no arguments. Leave it out to give options.
+            name: What the journal calls it, by default the class's name.
+            every: The time between two observations. The run holds no worker meanwhile.
+            **options: Those of `effect`, which apply to `submit`.
+
+        Returns:
+            A function with the parameters of `submit`, which gives the job's result or raises
+            `CallFailed`.
+
+        Raises:
+            Invalid: One of the three methods is missing, or an option is malformed.
+            Conflict: Another function has the name.
+        """
+        site = Site(sys._getframe(1))
+
+        def decorate(cls: Any) -> Callable[..., Any]:
+            for method in ("submit", "observe", "cancel"):
+                if not (isinstance(cls, type) and callable(getattr(cls, method, None))):
+                    raise Invalid(f"an operation is a class with a method {method}")
+            instance = cls()
+            given: Any = {"check": getattr(instance, "check", None), **options}
+            definition = OperationDefinition(
+                _name(cls, name),
+                instance.submit,
+                site.nearby,
+                CallKind.OPERATION,
+                observe=instance.observe,
+                cancel=instance.cancel,
+                every=from_duration(every, "every", allow_zero=False),
+                site=site,
+                **_effect(**given),
+            )
+            self._registry.add_call(definition)
+            call = _callable(definition)
+            call.__name__ = call.__qualname__ = cls.__name__
+            return call
+
+        return decorate if job is None else decorate(job)
+
+    @overload
+    def workflow(self, function: Workflow, /) -> Workflow: ...
+    @overload
+    def workflow(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        case: CaseOf | None = None,
+        trust_task: str | None = None,
+        version: int | str | None = None,
+        concurrency: int | None = None,
+    ) -> Callable[[Workflow], Workflow]: ...
+    def workflow(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        case: CaseOf | None = None,
+        trust_task: str | None = None,
+        version: int | str | None = None,
+        concurrency: int | None = None,
+    ) -> Any:
+        """Marks an `async def` that takes `ctx` and at most one input, and can be replayed.
+
+        It only decides. All that looks at the world or changes it goes into a step or an effect,
+        and the time and chance come from `ctx`.
+
+        Args:
+            function: The workflow. Leave it out to give options.
+            name: What runs know it by, by default the function's name.
+            case: Maps the input to `(kind, keys)`. Each new run opens or joins that case.
+            trust_task: The type of the Trust Task documents that start it.
+            version: Its runs go only to workers that have this version.
+            concurrency: The most runs of one tenant that are at work at once, on all workers
+                together.
+
+        Returns:
+            The same function, to pass to `app.start` or `ctx.child`.
+
+        Raises:
+            Invalid: An option is malformed, or the function is not an `async def` with those
+                parameters.
+            Conflict: Another function has the name.
+        """
+        if case is not None and not callable(case):
+            raise Invalid("case must be a function from the input to (kind, keys)")
+        site = Site(sys._getframe(1))
+        options: dict[str, Any] = {
+            "trust_task": check_optional_name(trust_task, "trust_task"),
+            "version": check_version(version),
+            "concurrency": None
+            if concurrency is None
+            else check_count(concurrency, "concurrency", 1, 10**6),
+        }
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            self._registry.add_workflow(
+                WorkflowDefinition(
+                    _name(function, name), function, site.nearby, case, site=site, **options
+                )
+            )
+            return function
+
+        return decorate if function is None else decorate(function)
+
+    def _call_decorator(
+        self, function: Callable[..., Any] | None, name: str | None, **options: Any
+    ) -> Any:
+        site = Site(sys._getframe(2))
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+            definition = CallDefinition(
+                _name(function, name), function, site.nearby, site=site, **options
+            )
+            self._registry.add_call(definition)
+            return _callable(definition)
+
+        return decorate if function is None else decorate(function)
+
+
+def _effect(
+    *,
+    check: Check | None = None,
+    settle: Duration = 30,
+    idempotent: bool | Duration | Literal["always"] = False,
+    on_doubt: Literal["repair", "raise"] = "repair",
+    fails_on: Exceptions = (),
+    retry_on: Exceptions = (),
+    retries: int = 3,
+    backoff: Duration = 1,
+    timeout: Duration = 60,
+    ignore: str | Iterable[str] = (),
+    locks: Locks = (),
+    approval: Approval | None = None,
+) -> dict[str, Any]:
+    if check is not None and not callable(check):
+        raise Invalid("check must be a function that takes the effect's arguments")
+    if timeout is None:
+        raise Invalid("an effect needs a timeout: it bounds how late a request can land")
+    if isinstance(idempotent, bool):
+        idempotent_for = _USUAL_KEY_LIFE if idempotent else 0
+    elif isinstance(idempotent, str):
+        check_choice(idempotent, ("always",), "idempotent")
+        idempotent_for = LONGEST
+    else:
+        idempotent_for = from_duration(idempotent, "idempotent")
+    return {
+        "check": check,
+        "settle": from_duration(settle, "settle"),
+        "idempotent_for": idempotent_for,
+        "raise_on_doubt": check_choice(on_doubt, ("repair", "raise"), "on_doubt") == "raise",
+        "fails_on": exception_classes(fails_on, "fails_on"),
+        "retry_on": exception_classes(retry_on, "retry_on"),
+        "locks": locks,
+        "approval": approval,
+        **_common(retries, backoff, timeout, ignore),
+    }
+
+
+def _common(
+    retries: int, backoff: Duration, timeout: Duration | None, ignore: str | Iterable[str]
+) -> dict[str, Any]:
+    return {
+        "retries": check_count(retries, "retries", 0, _MAX_RETRIES),
+        "backoff": from_duration(backoff, "backoff"),
+        "timeout": None if timeout is None else from_duration(timeout, "timeout", allow_zero=False),
+        "ignore": frozenset(check_names(ignore, "ignore")),
+    }
+
+
+def _name(function: Callable[..., Any], name: str | None) -> str:
+    if not callable(function):
+        raise Invalid("the decorator takes a function; options such as name= go by keyword")
+    if name is None and not hasattr(function, "__name__"):
+        raise Invalid(f"a {type(function).__name__} has no name of its own: give it one with name=")
+    return check_name(function.__name__ if name is None else name, "the name")
+
+
+def _callable(definition: CallDefinition) -> Callable[..., Any]:
+    @functools.wraps(definition.function)
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        if loop := running_run_loop():
+            return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
+        if definition.kind is not CallKind.STEP:
+            raise Invalid(
+                f"the {definition.kind} {definition.name} was called outside a workflow's own"
+                " code, where nothing would stop it from happening twice:"
+                " call it from a workflow"
+            )
+        body = functools.partial(definition.body, *args, **kwargs)
+        return await invoke(definition.name, body, definition.is_async)
+
+    decorated = call if definition.kind is CallKind.STEP else _noticing(call, definition.name)
+    vars(decorated).update(_casework_name=definition.name, __wrapped__=definition.function)
+    return decorated
+
+
+def _noticing(call: Callable[..., Coroutine[Any, Any, Any]], name: str) -> Callable[..., Any]:
+    """Has the run remember a call until it has been awaited, so that it can tell if it never is."""
+
+    async def awaited(site: CallSite, run: WorkflowInstance, args: Any, kwargs: Any) -> Any:
+        try:
+            return await call(*args, **kwargs)
+        finally:
+            del run.unawaited[site]
+
+    @functools.wraps(call)
+    def notice(*args: Any, **kwargs: Any) -> Any:
+        if (loop := running_run_loop()) is None:
+            return call(*args, **kwargs)
+        caller = sys._getframe(1)
+        site = CallSite(name, caller.f_code.co_filename, caller.f_lineno)
+        loop.host.unawaited[site] = coroutine = awaited(site, loop.host, args, kwargs)
+        return coroutine
+
+    if sys.version_info >= (3, 12):
+        return inspect.markcoroutinefunction(notice)
+    marked: Any = notice
+    flags = marked.__code__.co_flags | inspect.CO_COROUTINE
+    marked.__code__ = marked.__code__.replace(co_flags=flags)
+    return notice

@@ -1,0 +1,495 @@
+"""Turns a run's news into its next commit: feeds the code, then collects what it wants to do."""
+
+import copy
+import heapq
+from collections import deque
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from casework.codec import failures
+from casework.engine.core import policy
+from casework.engine.core.admission import Admission
+from casework.engine.core.plans import InFlight, Plan, Report
+from casework.engine.core.policy import Do, Move
+from casework.engine.core.requests import AttemptedRequest, Identity, Request
+from casework.engine.core.state import RunState
+from casework.engine.core.turns import (
+    AddSpend,
+    CancelAsOverdue,
+    CancelChild,
+    CancelJob,
+    Command,
+    Ending,
+    FollowJob,
+    FreeLocks,
+    Parking,
+    Perform,
+    Receipt,
+    Turn,
+)
+from casework.engine.guard.refusals import CannotReplay
+from casework.errors import TimedOut
+from casework.journal.calls import CallState
+from casework.journal.ledger import waiting_for
+from casework.journal.mailbox import Message
+from casework.journal.records import (
+    FUNCTIONS,
+    MUTATING,
+    Attempted,
+    Began,
+    Called,
+    CallKind,
+    Checks,
+    Cleared,
+    Ended,
+    Failed,
+    Gate,
+    GivenUp,
+    Patched,
+    Record,
+    Repaired,
+    Succeeded,
+    Upgraded,
+    Withdrawn,
+    event_of,
+)
+from casework.journal.rows import Claim, RunStatus
+from casework.journal.terms import Terms
+from casework.names import storable
+
+# These bound one transaction, and how long one run keeps the worker's loop to itself.
+MAX_NEWS_A_TURN = 500
+MAX_INTENTS_A_TURN = 500
+MAX_PREPARATIONS = 100
+MAX_LOCKS_A_TURN = 200  # PostgreSQL keeps all sessions' locks in one small table
+
+
+class Planner:
+    """Lasts as long as one worker owns the run and its commits succeed.
+
+    What has happened is applied to the run's state at once, since it is true whether or not the
+    commit succeeds. Intents are applied only by `committed`, since the commit may leave them out.
+    """
+
+    _plan: Plan
+
+    def __init__(self, claim: Claim, state: RunState, in_flight: InFlight) -> None:
+        self._claim, self._state, self._in_flight = claim, state, in_flight
+        self._ledger, self._instance = state.ledger, state.instance
+        self._urgent_mail: deque[Message] = deque()
+        self._outcomes: deque[Message] = deque()
+        self._alarms, self._attempt_alarms = state.alarms, state.attempt_alarms
+        self._due = state.due
+        self._now = 0
+
+    def take_mail(self, mailbox: list[Message]) -> None:
+        self._urgent_mail.clear()
+        self._outcomes.clear()
+        for message in mailbox:
+            (self._outcomes if message.record.ends_wait else self._urgent_mail).append(message)
+
+    def plan(self, now: int, *, may_start: bool, handing_back: bool) -> Plan:
+        """`may_start` is false while the lease is in question, or the worker is `handing_back`."""
+        self._plan, self._now = Plan(Turn(self._claim, now, end=self._state.end)), now
+        plan, turn, ledger = self._plan, self._plan.turn, self._ledger
+        self._follow_code()
+        if ledger.checks is Checks.NONE and ledger.began and self._state.runs_code:
+            self._record(Upgraded(now))
+        for _ in range(MAX_NEWS_A_TURN):
+            if not self._take_news(may_begin=may_start):
+                break
+        else:
+            plan.more = True
+            self._decide()
+        if self._is_overdue:
+            turn.consequences.append(CancelAsOverdue())
+        elif may_start and not self._urgent_mail:
+            self._start_work()
+        turn.summary, plan.held_back = ledger.summary, not may_start
+        if not (plan.more or plan.checks or plan.preparations or self._keeps_worker()):
+            turn.leave = self._ending() or self._parking(may_start, handing_back)
+        return plan
+
+    def committed(self, plan: Plan, receipt: Receipt) -> list[CallState]:
+        """Takes in what the commit wrote. Returns the calls whose attempts may start now."""
+        state, calls, starting = self._state, self._ledger.calls, []
+        state.end = receipt.end
+        if receipt.started:
+            for intent, request in zip(plan.turn.intents, plan.requests, strict=True):
+                state.apply(intent, request)
+                if intent.worker:
+                    starting.append(calls[intent.call])
+        for record in receipt.results:
+            state.apply(record)
+            if isinstance(record, Attempted):
+                starting.append(calls[record.call])
+        if receipt.mail is not None:
+            self.take_mail(receipt.mail)
+        only_attempts = len(starting) == len(plan.turn.intents) and not plan.applications
+        plan.more |= not (receipt.started and only_attempts)
+        return starting
+
+    # Taking in what has happened
+
+    def _take_news(self, *, may_begin: bool) -> bool:
+        """Records one piece of news. Urgent mail goes first; waits end in the order of time."""
+        ledger = self._ledger
+        if self._urgent_mail:
+            self._consume(self._urgent_mail.popleft())
+        elif self._in_flight.reports:
+            self._report(self._in_flight.reports.popleft())
+        elif not ledger.began and not ledger.cancelling:
+            if not (may_begin and self._open_to_news):
+                return False
+            self._record(Began(self._now, checks=Checks.ALL))
+        else:
+            self._decide()
+            if not self._a_wait_is_over():
+                return False
+            self._end_a_wait()
+        return True
+
+    @property
+    def _open_to_news(self) -> bool:
+        return self._state.runs_code and not (self._ledger.blocked or self._is_overdue)
+
+    @property
+    def _deadline(self) -> int | None:
+        ledger = self._ledger
+        if ledger.terms.deadline is None or ledger.cancelling or self._state.problem:
+            return None
+        return None if self._instance.done and not ledger.paused else ledger.terms.deadline
+
+    @property
+    def _is_overdue(self) -> bool:
+        deadline = self._ledger.terms.deadline
+        if deadline is None or deadline > self._now:
+            return False
+        return self._deadline is not None and not self._urgent_mail
+
+    def _a_wait_is_over(self) -> bool:
+        if not ((self._outcomes or self._alarms) and self._open_to_news):
+            return False
+        alarm = self._first_alarm()
+        return bool(self._outcomes) or (alarm is not None and alarm <= self._now)
+
+    def _end_a_wait(self) -> None:
+        alarm = self._first_alarm()
+        if self._outcomes and (
+            alarm is None or alarm > self._now or self._outcomes[0].record.at <= alarm
+        ):
+            self._consume(self._outcomes.popleft())
+            return
+        call = self._ledger.open[heapq.heappop(self._alarms)[1]]
+        self._abandon(call)
+        if problem := call.kind.traits.timed_out:
+            error = TimedOut(problem.format(name=call.name), kind=call.name)
+            self._record(Failed(self._now, call.id, failures.capture(error)))
+        else:
+            self._record(Succeeded(self._now, call.id))
+
+    def _consume(self, message: Message) -> None:
+        record, turn = message.record, self._plan.turn
+        if event_of(record) and not self._ledger.accepts(record):
+            turn.abandoned_waits.add(record.call)  # which offers the event to other waits
+            return
+        turn.consumed += (message.position,)
+        request = self._instance.recorded.get(record.call)
+        if request and (record.ends_wait or isinstance(record, Repaired)):
+            vetted, action = request.vet(self._ledger.calls[record.call], record)
+            turn.consequences += [Perform(action)] if action else []
+            if vetted is None:
+                return
+            record = vetted
+        self._record(replace(record, read_at=self._now))
+
+    def _report(self, report: Report) -> None:
+        self._plan.reports.append(report)
+        if isinstance(report, Record):
+            self._record(report)
+            return
+        self._state.changed[report.call] = None
+        call, request = self._ledger.calls[report.call], self._attempted_request(report.call)
+        if request and (record := policy.judge_check(report, call, request.definition, self._now)):
+            self._record(record)
+
+    def _record(self, record: Record) -> None:
+        if not self._ledger.accepts(record):
+            return
+        turn, call = self._plan.turn, self._ledger.calls.get(record.call)
+        turn.records.append(record)
+        if call and isinstance(record, Withdrawn):
+            if call.in_flight:
+                record.spent = self._unreported_spend(call)
+            if call.gate is Gate.APPROVAL:
+                turn.abandoned_waits.add(call.id)
+        if call and call.locks and (request := self._attempted_request(call.id)):
+            turn.locks += request.locks(self._claim.tenant)
+        self._state.apply(record)
+        if self._state.problem and not isinstance(record, Patched):
+            record.unseen = True
+        if call and (call.locks or call.receipt or call.given_up or record.spent):
+            turn.consequences += _consequences(record, call, self._ledger.terms)
+        self._follow_code()
+
+    def _unreported_spend(self, step: CallState) -> str | None:
+        """A step that is given up will not report, and has still spent what it has."""
+        running = (each.spent for each in self._in_flight.running if each.call == step.id)
+        ended = (each.spent for each in self._in_flight.reports if each.call == step.id)
+        total = sum(Decimal(amount) for amount in chain(running, ended) if amount)
+        return str(total) if total else None
+
+    def _follow_code(self) -> None:
+        """Records at once what the code has given up, before any further news can reach it."""
+        instance = self._instance
+        if not (instance.new_patches or instance.unwanted):
+            return
+        while instance.new_patches:
+            self._record(Patched(self._now, name=instance.new_patches.pop()))
+        unwanted, instance.unwanted[:] = instance.unwanted[:], []
+        for request in unwanted:
+            call = self._ledger.open.get(request.call or 0)
+            if call is None:
+                continue
+            self._state.changed[call.id] = None
+            if request.future.cancelled() and not request.shields:
+                self._abandon(call)
+                self._record(Withdrawn(self._now, call.id))
+
+    def _abandon(self, call: CallState) -> None:
+        if call.kind.traits.is_external:
+            self._plan.turn.abandoned_waits.add(call.id)
+
+    # Working out each call's next move
+
+    def _attempted_request(self, call_id: int) -> AttemptedRequest | None:
+        request = self._instance.recorded.get(call_id)
+        return request if isinstance(request, AttemptedRequest) else None
+
+    def _is_unwanted(self, call: CallState) -> bool:
+        request = self._instance.recorded.get(call.id)
+        held_cancel = bool(request and request.shields and request.task and request.task.owed)
+        return self._ledger.forced or held_cancel
+
+    def _decide(self) -> None:
+        changed = self._state.changed
+        while self._attempt_alarms and self._attempt_alarms[0][0] <= self._now:
+            changed[heapq.heappop(self._attempt_alarms)[1]] = None
+        while changed and (self._state.problem is None or self._ledger.forced):
+            batch = list(changed)
+            changed.clear()
+            for call_id in batch:
+                self._due.pop(call_id, None)
+                if call := self._ledger.open.get(call_id):
+                    self._decide_on(call)
+                elif self._in_flight.running and self._ledger.calls[call_id].attempts:
+                    self._stop_running(call_id)
+
+    def _stop_running(self, call_id: int) -> None:
+        running = self._in_flight.running
+        for each in [each for each in running if each.call == call_id and not each.is_effect]:
+            del running[each]
+            self._plan.stops += (each,)
+
+    def _decide_on(self, call: CallState) -> None:
+        if call.kind in FUNCTIONS:
+            move = self._next_move(call)
+            if isinstance(move, Record):
+                self._record(move)
+            elif move and move.not_before <= self._now:
+                self._due[call.id] = move.what
+            elif move:
+                heapq.heappush(self._attempt_alarms, (move.not_before, call.id))
+        elif call.due is not None:
+            heapq.heappush(self._alarms, (call.due, call.id))
+        elif call.made.child and not call.given_up and self._is_unwanted(call):
+            self._record(GivenUp(self._now, call.id))
+
+    def _next_move(self, call: CallState) -> Move | Record | None:
+        running = self._in_flight.running
+        if call.doubted and any(each.is_check and each.call == call.id for each in running):
+            return None
+        request, now = self._attempted_request(call.id), self._now
+        definition = request.definition if request else None
+        move = policy.next_move(call, definition, now, unwanted=self._is_unwanted(call))
+        if request and isinstance(move, Move) and move.what is Do.ATTEMPT:
+            objection = request.objection(call, self._ledger, now)
+            copied_at = self._ledger.copied_at
+            return (
+                policy.before_attempt(call, request.definition, now, objection, copied_at) or move
+            )
+        return move
+
+    def _first_alarm(self) -> int | None:
+        while self._alarms:
+            due, call_id = self._alarms[0]
+            if call_id in self._ledger.open:
+                return due
+            heapq.heappop(self._alarms)
+        return None
+
+    def wake_at(self) -> int | None:
+        """When there will next be something to plan, if no news comes first."""
+        if not (self._alarms or self._attempt_alarms):
+            return self._deadline
+        attempts = self._attempt_alarms
+        while attempts and attempts[0][1] not in self._ledger.open:
+            heapq.heappop(attempts)
+        times = [
+            self._first_alarm() if self._open_to_news else None,
+            attempts[0][0] if attempts else None,
+            self._deadline,
+        ]
+        return min((time for time in times if time is not None), default=None)
+
+    # Starting what is due
+
+    def _start_work(self) -> None:
+        if self._state.problem and not self._ledger.forced:
+            return
+        room = self._ledger.terms.concurrency - self._running_count()
+        admission = Admission(self._ledger, self._plan.turn, self._instance.started_by)
+        if self._due:
+            room = self._start_due(room, admission)
+        if self._open_to_news and not self._instance.done:
+            self._start_calls(max(room, 0), admission)
+
+    def _start_due(self, room: int, admission: Admission) -> int:
+        """Retries and checks. Returns the room that is left."""
+        blocked = self._ledger.blocked
+        startable = (
+            call_id for call_id, what in self._due.items() if what is Do.CHECK or not blocked
+        )
+        for call_id in list(islice(startable, max(room, 0))):
+            call = self._ledger.open[call_id]
+            if not isinstance(self._next_move(call), Move):  # a provider's key has just expired
+                self._state.changed[call_id], self._plan.more = None, True
+            elif self._due[call_id] is Do.CHECK:
+                self._plan.checks += (call,)
+                del self._due[call_id]
+            elif self._has_room_for_locks() and admission.has_budget():
+                self._attempt_again(call, admission)
+            room -= 1
+        return room
+
+    def _has_room_for_locks(self) -> bool:
+        if len(self._plan.turn.locks) > MAX_LOCKS_A_TURN:
+            self._plan.more = True
+            return False
+        return True
+
+    def _attempt_again(self, call: CallState, admission: Admission) -> None:
+        if request := self._attempted_request(call.id):
+            attempt, number = Attempted(self._now, call.id), len(call.attempts) + 1
+            self._sign(attempt, request, admission)
+            if admission.leaves_to_database(request, attempt):
+                attempt.number = number
+                self._plan.applications += (attempt,)
+            else:
+                self._intend(attempt, None)
+                self._plan.retries += ((call.id, number),)
+
+    def _start_calls(self, room: int, admission: Admission) -> None:
+        instance, turn = self._instance, self._plan.turn
+        if instance.unprepared:
+            self._plan.preparations += tuple(islice(instance.unprepared, MAX_PREPARATIONS))
+        wanted = list(islice(instance.unstarted_functions, room))
+        if instance.unstarted_others:
+            self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
+            wanted += islice(instance.unstarted_others, MAX_INTENTS_A_TURN)
+        if len(wanted) > 1:
+            wanted.sort(key=lambda request: request.order)
+        earlier: dict[Identity, int] = {}
+        for call_id, request in enumerate(wanted, len(self._ledger.calls) + 1):
+            if turn.locks and not self._has_room_for_locks():
+                return
+            if request.needs_budget and not admission.has_budget():
+                return
+            body, kind = instance.payload(request, earlier), request.kind
+            record = Called(
+                self._now, call_id, body, call_kind=kind, name=request.name, label=request.label
+            )
+            if not isinstance(request, AttemptedRequest):
+                request.describe(record)
+                if action := request.action(call_id, self._ledger):
+                    turn.commands += (Perform(action),)
+                    turn.locks += request.locks(self._claim.tenant)
+            elif admission.lets_through(request, record):
+                self._sign(record, request, admission)
+            self._intend(record, request)
+
+    def _sign(
+        self, intent: Called | Attempted, request: AttemptedRequest, admission: Admission
+    ) -> None:
+        """Makes the record the intent of an attempt by this worker."""
+        admission.count_attempt()
+        intent.worker, intent.generation = self._claim.worker, self._claim.generation
+        if request.kind in MUTATING:
+            intent.timeout = request.definition.timeout
+
+    def _intend(self, intent: Called | Attempted, request: Request | None) -> None:
+        self._plan.turn.intents.append(intent)
+        self._plan.requests.append(request)
+
+    # Letting go of the run
+
+    def _running_count(self) -> int:
+        """A thread that has outlived both its timeout and its call does not count."""
+        running, open_calls = self._in_flight.running, self._ledger.open
+        return (
+            sum(not each.overdue or each.call in open_calls for each in running) if running else 0
+        )
+
+    def _keeps_worker(self) -> bool:
+        if self._plan.applications:
+            return True
+        for request in self._plan.requests:
+            if request is None or request.keeps_worker:
+                return True
+        return self._running_count() > 0
+
+    def _ending(self) -> Ending | None:
+        ledger, done = self._ledger, self._state.problem is None and self._instance.done
+        never_began = ledger.cancelling and not ledger.began
+        over = ledger.forced or never_began or (done and not ledger.paused)
+        if not over or ledger.unsettled or self._plan.turn.intents:
+            return None
+        ending = self._instance.ending() if done else Ending(Ended(status=RunStatus.CANCELLED))
+        if ledger.overdue and not ledger.forced and ending.record.status == RunStatus.CANCELLED:
+            failure = failures.capture(TimedOut("its deadline has passed"))
+            ending = Ending(Ended(body=failure, status=RunStatus.FAILED))
+        ending.record.at, ending.loose_ends = self._now, bool(ledger.open)
+        ending.had_waits = any(call.kind is CallKind.WAIT for call in ledger.calls.values())
+        return ending
+
+    def _parking(self, may_start: bool, handing_back: bool) -> Parking | None:
+        ledger, state = self._ledger, self._state
+        if may_start and self._open_to_news and self._instance.idle:
+            state.problem = CannotReplay(
+                "the workflow is blocked on nothing durable: it awaits something, such as an"
+                " asyncio.Event, that no step, timer, event or child will ever resolve"
+            )
+        if (problem := state.problem) and not ledger.forced:
+            detail = problem.detail and storable(problem.detail)
+            return Parking(problem=problem.problem, detail=detail)
+        if not may_start:
+            return Parking(ready=True) if handing_back else None
+        new = [CallState.of(each) for each in self._plan.turn.intents if isinstance(each, Called)]
+        times = [time for time in (self.wake_at(), *(call.due for call in new)) if time is not None]
+        reason = waiting_for(chain(ledger.open.values(), new), len(ledger.open) + len(new))
+        return Parking(wake_at=min(times, default=None), waiting_for=reason)
+
+
+def _consequences(record: Record, call: CallState, terms: Terms) -> Iterator[Command]:
+    """What must commit with a record that the call has just taken in."""
+    if call.locks and not (call.engaged or call.gate or isinstance(record, Cleared)):
+        yield FreeLocks(call.id)
+    if terms.metered and record.spent and not call.made.child:  # a child has counted its own
+        yield AddSpend(terms.trees, record.spent)
+    if call.receipt is record:
+        yield FollowJob(copy.copy(call))
+    elif isinstance(record, GivenUp):
+        yield CancelChild(call.made.child) if call.made.child else CancelJob(call.id)

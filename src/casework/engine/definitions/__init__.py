@@ -1,0 +1,1 @@
+"""What the decorators record about the user's functions."""

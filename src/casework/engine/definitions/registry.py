@@ -1,0 +1,116 @@
+"""All that an app has registered."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from casework import codec
+from casework.db import Transaction
+from casework.engine.definitions.functions import CallDefinition, Definition
+from casework.engine.definitions.sites import wraps
+from casework.engine.definitions.workflows import WorkflowDefinition
+from casework.errors import Conflict, NotFound
+from casework.memory.embedding import Embed, Embedder
+from casework.memory.words import DEFAULT_LANGUAGE, Language
+from casework.runs.claiming import Slots
+from casework.runs.schedules import Schedule
+from casework.runs.starting import Launch
+from casework.session import Scope
+
+
+class Registry:
+    """The user's functions."""
+
+    def __init__(
+        self, context_class: type[Any], embed: Embed | None, language: str | None = DEFAULT_LANGUAGE
+    ) -> None:
+        self.embed = None if embed is None else Embedder(embed)
+        self.language = Language(language)
+        #: The class of `ctx`, which lies above the engine's core.
+        self.context_class = context_class
+        #: By queue.
+        self.workflows: dict[str, WorkflowDefinition] = {}
+        self.slots: dict[str, Slots] = {}
+        self.schedules: list[Schedule] = []
+        #: By name. `app.inbox.webhook` adds them, and the HTTP API serves them.
+        self.webhooks: dict[str, Any] = {}
+        #: Graphs lie above the engine, so the app says how to find one by name, and to start it.
+        self.pin_graph: Callable[[str, Transaction, Scope], Any]
+        self.launch_graph: Callable[[Any, Any], Launch]
+        self._newest: dict[str, WorkflowDefinition] = {}
+        self.calls: dict[str, CallDefinition] = {}
+        self._by_function: dict[object, WorkflowDefinition] = {}
+
+    def add_call(self, definition: CallDefinition) -> None:
+        _refuse_clash(self.calls, definition.name, definition, "a step or effect")
+        self.calls[definition.name] = definition
+
+    def add_workflow(self, definition: WorkflowDefinition) -> None:
+        name, queue = definition.name, definition.queue
+        _refuse_clash(self.workflows, queue, definition, "a workflow")
+        if replaced := self.workflows.get(queue):  # a schedule may still hold the old function
+            stale = [key for key, each in self._by_function.items() if each is replaced]
+            self._by_function |= dict.fromkeys(stale, definition)
+            self.slots.pop(queue, None)
+        self.workflows[queue] = self._by_function[definition.function] = definition
+        self._newest[name] = max(definition, self._newest.get(name, definition), key=recency)
+        if definition.concurrency is not None:
+            self.slots[queue] = Slots(name, definition.concurrency)
+
+    def serve(self, queue: str, definition: WorkflowDefinition) -> None:
+        """Has workers take a queue's runs, which cannot be started by the definition's name."""
+        self.workflows.setdefault(queue, definition)
+
+    def has(self, workflow: str) -> bool:
+        return workflow in self._newest
+
+    def workflow(self, wanted: Callable[..., Any] | str) -> WorkflowDefinition:
+        if isinstance(wanted, str):
+            name, found = wanted, self._newest.get(wanted)
+        else:
+            name = getattr(wanted, "__name__", type(wanted).__name__)
+            found = self._by_function.get(wanted) if callable(wanted) else None
+        if found is None:
+            for function, definition in self._by_function.items():
+                if definition.is_wrapped and wraps(wanted, function):
+                    raise definition.skips_decorator()
+            known = ", ".join(sorted(self._newest)[:20]) or "none"
+            problem = f"this app has no workflow {name!r:.600}; it has: {known}"
+            raise NotFound(problem, what="workflow", id=name)
+        return found
+
+    def call(self, decorated: Callable[..., Any]) -> CallDefinition:
+        inner = getattr(decorated, "__wrapped__", None)
+        for definition in self.calls.values():
+            if definition.function is inner:
+                return definition
+        name = getattr(decorated, "__name__", repr(decorated))
+        raise NotFound(f"{name} is not a step or effect of this app", what="call", id=name)
+
+    def workflow_result(self, queue: str) -> codec.Shape | None:
+        return self.workflows[queue].returns if queue in self.workflows else None
+
+    def call_result(self, name: str, observed: bool) -> codec.Shape | None:
+        """Of an operation: its job's result if `observed`, and else its receipt."""
+        if name not in self.calls:
+            return None
+        return self.calls[name].gives if observed else self.calls[name].returns
+
+    def approver_roles(self, effect: str) -> tuple[str, ...]:
+        approval = self.calls[effect].approval if effect in self.calls else None
+        return approval.roles if approval else ()
+
+
+def recency(definition: WorkflowDefinition) -> list[int | str]:
+    """Numbers in a version count as numbers, so 10 comes after 9."""
+    parts = re.split(r"([0-9]+)", definition.version or "")
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _refuse_clash(known: Mapping[str, Definition], name: str, new: Definition, what: str) -> None:
+    if (other := known.get(name)) and not new.replaces(other):
+        raise Conflict(
+            f"{what} named {name!r} is already registered, in {other.function.__module__}:"
+            " give one of them another name=",
+            name=name,
+        )

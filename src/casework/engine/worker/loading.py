@@ -1,0 +1,48 @@
+"""Reading what a replay needs: a run's verified records, and its mail."""
+
+from typing import NamedTuple
+
+from casework.db import Transaction
+from casework.errors import Corrupt
+from casework.journal import chain, mailbox, rows
+from casework.journal.mailbox import Message
+from casework.journal.records import Record, Succeeded
+from casework.journal.rows import Claim, RunRow
+from casework.memory import references
+from casework.runs.ownership import Lost
+
+
+class Loaded(NamedTuple):
+    row: RunRow
+    records: list[Record]
+    mail: list[Message]
+
+
+def load_all(
+    wanted: list[tuple[RunRow, tuple[int, bytes], bool]], tx: Transaction
+) -> list[Loaded | Exception]:
+    """Each run from a known position, and with its mail or without."""
+    firsts = chain.fetch_whole(tx, [row for row, _, _ in wanted if row.length == 1])
+    loaded: list[Loaded | Exception] = []
+    for row, after, with_mail in wanted:
+        try:
+            stored = firsts.get((row.tenant, row.id)) if after == chain.START else None
+            records = chain.verify(row, stored) if stored else chain.read(tx, row, after)
+            loaded.append(_completed(tx, row, records, with_mail=with_mail))
+        except Corrupt as damage:
+            loaded.append(damage)
+    return loaded
+
+
+def load_again(claim: Claim, tx: Transaction) -> Loaded:
+    row = rows.get(tx, claim.tenant, claim.run_id)
+    if not claim.holds(row):
+        raise Lost
+    return _completed(tx, row, chain.read(tx, row), with_mail=True)
+
+
+def _completed(tx: Transaction, row: RunRow, records: list[Record], *, with_mail: bool) -> Loaded:
+    for record in records:
+        if isinstance(record, Succeeded) and record.refers and record.body:
+            record.resolved = references.resolve(tx, row.tenant, record.body)
+    return Loaded(row, records, mailbox.read(tx, row) if with_mail else [])

@@ -1,0 +1,377 @@
+"""A worker: claims runs that are due, keeps its lease, and takes over from those that are gone."""
+
+import asyncio
+import contextvars
+import logging
+import weakref
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Self
+
+from casework.clock import SECOND, Clock, SimulatedClock, system_clock
+from casework.db import Database
+from casework.engine.core.state import RunState
+from casework.engine.definitions.registry import Registry
+from casework.engine.guard import io
+from casework.engine.loop import selftest
+from casework.engine.worker import lease, offspring
+from casework.engine.worker.committer import Committer
+from casework.engine.worker.driver import RunDriver
+from casework.engine.worker.invoking import Threads, Timeouts
+from casework.engine.worker.lease import Lease
+from casework.engine.worker.loading import Loaded, load_all
+from casework.engine.worker.observer import Observer
+from casework.engine.worker.services import Audit, WorkerServices, start_task
+from casework.engine.worker.stragglers import Stragglers
+from casework.engine.worker.sweeps import CopyMonitor, Sweeper
+from casework.errors import CaseworkError, Invalid, Unavailable
+from casework.journal import chain
+from casework.journal.rows import WORK, Claim, RunKey
+from casework.runs import claiming, ownership
+from casework.runs.claiming import Queue
+from casework.runs.operations import LOOK
+
+logger = logging.getLogger("casework.worker")
+
+_POLL_SECONDS = 0.25
+_MOVABLE_CLOCK_POLL_SECONDS = 0.02
+_TAKEOVER_SECONDS = 0.5
+_SCRUB_SECONDS = 1.0
+_COPY_CHECK_SECONDS = 1.0
+_CACHE_SECONDS = 1.0
+_MAX_CACHED = 1000
+_SIGN_OFF_SECONDS = 5.0
+
+Chore = Callable[[], Awaitable[object]]
+
+
+class Worker:
+    """Runs work in the background, for all tenants, while its `async with` block lasts."""
+
+    def __init__(
+        self,
+        database: Database,
+        registry: Registry,
+        clock: Clock,
+        *,
+        concurrency: int,
+        lease: int,
+        grace: int,
+        discover: Chore,
+        chores: Mapping[Chore, float],
+        strict: bool = False,
+        audit: Audit | None = None,
+    ) -> None:
+        """`discover` finds queues that no code names. `chores` come each with its interval."""
+        self._discover, self._further_chores = discover, chores
+        self._last_tenant = ""
+        self._jobs_due = asyncio.Event()
+        self._database, self._registry, self._clock = database, registry, clock
+        self._concurrency, self._lease_duration, self._grace = concurrency, lease, grace
+        self._poll_seconds = _POLL_SECONDS if clock is system_clock else _MOVABLE_CLOCK_POLL_SECONDS
+        self._used = False
+        self._stopping = False
+        self._drivers: dict[RunDriver, None] = {}
+        # Those that have left their run with an effect still running.
+        self._lingering: weakref.WeakSet[RunDriver] = weakref.WeakSet()
+        self._background: set[asyncio.Task[None]] = set()
+        self._cache: OrderedDict[RunKey, tuple[RunState, float]] = OrderedDict()
+        self._advertised = 0
+        self._may_have_orphans = False
+        self._may_have_backlog = True
+        self._wake = asyncio.Event()
+        self._sweeper = Sweeper(database, clock, registry)
+        self._does_chores = True  # not for the conformance kit, which must touch no other tenant
+        self._stragglers = Stragglers(database)
+        self._strict, self._audit = strict, audit
+        self._died = False  # only ever in a test's simulated crash
+
+    async def __aenter__(self) -> Self:
+        if self._used:
+            raise Invalid("a worker runs once: call app.worker() again for another")
+        self._used = True
+        io.install()
+        offspring.install()
+        await selftest.require_working_asyncio()
+        self._loop = asyncio.get_running_loop()
+        self._threads = Threads()
+        self._context = contextvars.copy_context()
+        if self._does_chores:
+            await self._discover()
+            await self._sweeper.keep_schedules()  # so that they count from before the block begins
+        self._committer, self._timeouts = Committer(self._database), Timeouts()
+        await self._take_lease()
+        self._observer = Observer(self._services)
+        self._resources = ExitStack()
+        self._resources.enter_context(self._database.listening(self._heard))
+        self._poller = start_task(self._poll_for_ever(), self._context.copy(), self._loop)
+        takeover_seconds = min(_TAKEOVER_SECONDS, self._lease_duration / SECOND / 2)
+        chores = {
+            self._take_over: takeover_seconds,
+            CopyMonitor(self._database).look: _COPY_CHECK_SECONDS,
+            self._sweeper.sweep: 2 * self._poll_seconds,
+            self._sweeper.scrub: _SCRUB_SECONDS,
+            self._sweeper.keep_schedules: self._poll_seconds,
+            self._discover: 2 * self._poll_seconds,
+            **self._further_chores,
+        }
+        wanted = chores.items() if self._does_chores else ()
+        self._chores = [asyncio.create_task(_repeat(*chore)) for chore in wanted]
+        self._chores.append(asyncio.create_task(_repeat(self._observe, 0)))
+        return self
+
+    async def _take_lease(self) -> None:
+        def on_dismissed() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._wake.set)
+
+        new = Lease(self._database, self._lease_duration, on_dismissed)
+        self._database.vouch_as(new.worker)
+        await new.take()
+        self._lease, self._advertised = new, 0
+        self._services = WorkerServices(
+            database=self._database,
+            registry=self._registry,
+            loop=self._loop,
+            context=self._context,
+            clock=self._clock,
+            steady_clock=None if isinstance(self._clock, SimulatedClock) else new.steady_clock,
+            committer=self._committer,
+            threads=self._threads,
+            timeouts=self._timeouts,
+            stragglers=self._stragglers,
+            poll_seconds=self._poll_seconds,
+            may_start=lambda: new.is_valid() and not self._stopping,
+            is_stopping=lambda: self._stopping,
+            spawn=self._spawn,
+            on_subprocess=new.note_spawn,
+            strict=self._strict,
+            audit=self._audit,
+        )
+        try:
+            await self._advertise()
+        except BaseException:
+            new.close()
+            new.dismissed = True
+            raise
+
+    async def _advertise(self) -> None:
+        names, worker = list(self._registry.workflows), self._lease.worker
+        if len(names) != self._advertised:
+            await self._database.write(lambda tx: ownership.advertise(tx, worker, names))
+            self._advertised = len(names)
+
+    def _heard(self, topics: Set[Hashable] | None) -> None:
+        if topics is None or WORK in topics:
+            self._wake.set()
+        if topics and LOOK in topics:
+            self._jobs_due.set()
+
+    async def _observe(self) -> None:
+        alarm = self._loop.call_later(self._poll_seconds, self._jobs_due.set)
+        try:
+            await self._jobs_due.wait()
+        finally:
+            alarm.cancel()
+        self._jobs_due.clear()
+        await self._observer.start_due()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = start_task(work, self._context.copy(), self._loop)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+
+    # Claiming
+
+    async def _poll_for_ever(self) -> None:
+        healthy = True
+        while not self._stopping:
+            self._wake.clear()
+            try:
+                seconds = await self._poll()
+                healthy = True
+            except CaseworkError as error:
+                if healthy:
+                    logger.warning("the worker cannot look for work: %s; trying again", error)
+                healthy, seconds = False, _POLL_SECONDS
+            except Exception:
+                logger.exception("the worker failed while looking for work; trying again")
+                seconds = 1.0
+            alarm = self._loop.call_later(seconds, self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
+
+    async def _poll(self) -> float:
+        """Returns how long to wait for the next poll."""
+        if self._lease.dismissed:
+            await self._take_new_lease()
+        await self._advertise()
+        worker = self._lease.worker
+        if self._may_have_orphans:
+            keep, now = {each.claim.key for each in self._drivers}, self._clock()
+            await self._database.write(lambda tx: ownership.free_orphans(tx, worker, now, keep))
+            self._may_have_orphans = False
+        self._may_have_backlog = True
+        backlog = await self._database.read(lambda tx: claiming.look(tx, worker))
+        if with_mail := set(backlog.with_mail):
+            for each in self._drivers:
+                if each.claim.key in with_mail:
+                    each.wake(mail=True)
+        now = self._clock()
+        due = [queue for queue in backlog.queues if queue.ready or queue.first <= now]
+        room = self._concurrency - len(self._drivers)
+        if not due:
+            self._may_have_backlog = False
+        elif room > 0 and self._services.may_start() and await self._claim(due, now, room):
+            return 0
+        later = [queue.first - self._clock() for queue in backlog.queues if queue not in due]
+        return min([self._poll_seconds, *(micros / SECOND for micros in later)])
+
+    async def _take_new_lease(self) -> None:
+        logger.warning("the worker's lease ran out and its runs were taken over; it starts afresh")
+        self._lease.close()
+        for each in list(self._drivers):
+            each.lose()
+        await self._take_lease()
+
+    async def _claim(self, due: list[Queue], now: int, room: int) -> bool:
+        """Returns whether to look again at once."""
+        services, worker = self._services, self._lease.worker
+        self._may_have_orphans, busy = True, {each.claim.key for each in self._drivers}
+        slots = self._registry.slots
+        request = claiming.Request(worker, due, now, room, busy, slots, self._last_tenant)
+        claimed, self._last_tenant, more = await self._database.write(
+            lambda tx: claiming.claim(tx, request)
+        )
+        self._may_have_orphans = False
+        self._may_have_backlog = more or not claimed or any(queue.name in slots for queue in due)
+        begun, wanted = [], []
+        for row, with_mail in claimed:
+            state, _ = self._cache.pop((row.tenant, row.id), (None, 0))
+            begun.append(RunDriver(services, Claim.of(row, worker), state, self._on_release))
+            wanted.append((row, state.position if state else chain.START, with_mail))
+        self._drivers.update(dict.fromkeys(begun))
+        loaded: list[Loaded | Exception] = []
+        try:
+            if wanted:
+                loaded = await self._database.read(partial(load_all, wanted))
+        except Exception as error:
+            loaded = [error] * len(begun)
+        for each, found in zip(begun, loaded, strict=True):
+            each.begin(found)
+        return more
+
+    def _on_release(self, gone: RunDriver, state: RunState | None, has_ended: bool) -> None:
+        del self._drivers[gone]
+        if gone.in_flight.running:
+            self._lingering.add(gone)
+        if state is not None:
+            self._evict(gone.claim.key)
+            self._cache[gone.claim.key] = (state, self._loop.time() + _CACHE_SECONDS)
+            if len(self._cache) > _MAX_CACHED:
+                self._evict(next(iter(self._cache)))
+        # Looking in vain would only compete with whoever now fetches the run's result.
+        if self._may_have_backlog or self._stopping or not has_ended:
+            self._wake.set()
+
+    def _evict(self, key: RunKey) -> None:
+        if cached := self._cache.pop(key, None):
+            self._loop.call_soon(cached[0].instance.drop)
+
+    # Taking over
+
+    async def _take_over(self) -> None:
+        for key in [key for key, (_, until) in self._cache.items() if until <= self._loop.time()]:
+            self._evict(key)
+        folder = self._database.lock_folder
+        for worker, expired in (await self._database.read(ownership.roster)).items():
+            if worker == self._lease.worker:
+                continue
+            died = lease.has_died(folder, worker)
+            if died or (expired and self._lease.is_steady()):
+                freed = await self._database.write(
+                    partial(
+                        ownership.dismiss,
+                        worker=worker,
+                        now=self._clock(),
+                        died=died and not lease.has_spawned(folder, worker),
+                        if_expired=not died,
+                    )
+                )
+                if died or freed is not None:
+                    lease.forget(folder, worker)
+                if freed:
+                    logger.info("worker %s is gone; %d of its runs are free again", worker, freed)
+
+    # Stopping
+
+    async def __aexit__(self, *_: object) -> None:
+        self._stopping = True
+        self._wake.set()
+        for chore in self._chores:
+            chore.cancel()
+        self._observer.stop()
+        try:
+            self._stop_running(effects=False)
+            await self._until(self._has_let_go, self._grace / SECOND)
+        finally:
+            try:
+                self._stop_running(effects=True)
+                await self._until(self._has_let_go, _SIGN_OFF_SECONDS)
+            finally:
+                await self._close()
+
+    def _stop_running(self, *, effects: bool) -> None:
+        for each in [*self._drivers, *self._lingering]:
+            each.stop_running(effects=effects)
+
+    def _has_let_go(self) -> bool:
+        busy = (
+            self._drivers
+            or self._background
+            or any(each.in_flight.running for each in self._lingering)
+        )
+        return self._poller.done() and not busy
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
+        deadline = self._loop.time() + seconds
+        while not condition() and self._loop.time() < deadline:
+            await asyncio.sleep(0.002)
+
+    async def _close(self) -> None:
+        self._resources.close()
+        for task in [self._poller, *self._background]:
+            task.cancel()
+        for each in list(self._drivers):
+            self._stragglers.add(each.abandon())
+        for key in list(self._cache):
+            self._evict(key)
+        self._timeouts.close()
+        self._committer.close()
+        self._threads.close()
+        self._lease.close()
+        leave = partial(
+            ownership.dismiss,
+            worker=self._lease.worker,
+            now=self._clock(),
+            died=self._died,
+            if_expired=False,
+        )
+        try:
+            await asyncio.wait_for(self._database.write(leave), _SIGN_OFF_SECONDS)
+        except (CaseworkError, TimeoutError):
+            logger.warning("the worker could not sign off; others take over when its lease ends")
+
+
+async def _repeat(chore: Chore, seconds: float) -> None:
+    while True:
+        try:
+            await chore()
+        except Unavailable:
+            pass  # the poll reports an outage
+        except Exception:
+            logger.exception("a chore of the worker failed; trying again")
+            await asyncio.sleep(10)
+        await asyncio.sleep(seconds)
