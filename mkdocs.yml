@@ -89,6 +89,7 @@ nav:
           - how-to/inspect-and-steer-runs.md
           - how-to/repair-a-run.md
           - how-to/retry-a-failed-run.md
+          - how-to/act-on-many-runs.md
           - how-to/change-a-live-workflow.md
           - how-to/monitor.md
           - how-to/trace-and-log.md

@@ -61,17 +61,22 @@ from .journal.records import CallKind
 from .journal.rows import RunStatus
 from .memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from .paging import Page
+from .runs.bulk import Matching
 from .runs.limits import Limits
 from .runs.locks import Shared
 from .runs.records import (
     Attempt,
+    BulkReport,
     Call,
     Chunk,
     Grant,
     Grounds,
     Intervention,
     Link,
+    Lock,
+    LockUser,
     Run,
+    ScheduleStatus,
     VersionInUse,
 )
 from .runs.service import RunHandle
@@ -107,6 +112,7 @@ __all__ = [
     "Attempt",
     "Backup",
     "BatchReport",
+    "BulkReport",
     "Calendar",
     "Call",
     "CallFailed",
@@ -160,8 +166,11 @@ __all__ = [
     "Landed",
     "Limits",
     "Link",
+    "Lock",
+    "LockUser",
     "LogTotals",
     "LoggedEvent",
+    "Matching",
     "Memory",
     "MemorySweep",
     "Migration",
@@ -190,6 +199,7 @@ __all__ = [
     "RunGraph",
     "RunHandle",
     "RunStatus",
+    "ScheduleStatus",
     "Sensitivity",
     "Shared",
     "Stranded",

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from casework import App, Invalid, NotFound
+from casework import App, Conflict, Invalid, NotFound
 from casework.testing import harness
 
 from support import PATIENCE, Clock, sql, until
@@ -221,3 +221,76 @@ async def test_racing_workers_start_one_run_a_slot(app, db, race):
 
     assert await race(db, come, rounds=3) == [[None] * RACERS] * 3
     assert await slots(app) == [f"2030-01-07T{hour}:00:00+00:00" for hour in (10, 11, 12)]
+
+
+async def skipped(app):
+    return [f"{change.at:%H:%M}" for change in await app.feed.read(kinds=["schedule.skipped"])]
+
+
+async def test_each_skipped_slot_is_on_record_with_the_last_ones_cause(app, clock):
+    await visit(scheduled(app, "0 * * * *", lasts=timedelta(days=1)))
+    clock.advance(hours=3)
+    await visit(app)
+    [status] = await app.schedules.list()
+    assert (await skipped(app), status.skipped_why) == (["10:00", "11:00"], "missed")
+    clock.advance(hours=1)
+    await visit(app)
+    [status], [run] = await app.schedules.list(), await app.runs.list()
+    assert (status.skipped_at, status.skipped_why, status.last_run) == (clock(), "overlap", run.id)
+    assert (status.cron, status.tz, status.next_at.hour) == ("0 * * * *", "UTC", 14)
+    assert await skipped(app) == ["10:00", "11:00", "13:00"]
+
+
+async def test_a_pause_outlasts_a_deploy_and_its_slots_are_never_caught_up(app, db, clock):
+    await visit(scheduled(app, "0 * * * *", missed="all", overlap="allow"))
+    async with App(db, clock=clock) as operator, App(db, clock=clock) as deployed:
+        with pytest.raises(NotFound, match="has a schedule"):
+            await operator.for_tenant("other").schedules.pause("report")
+        await operator.schedules.pause("report", by="ann", reason="an audit")
+        await visit(scheduled(deployed, "30 * * * *", missed="all", overlap="allow"))
+        clock.advance(hours=1)
+        await visit(app)
+        await visit(deployed)
+        paused = [(each.paused_by, each.skipped_why) for each in await operator.schedules.list()]
+        assert paused == [("ann", "paused")] * 2
+        clock.advance(hours=1)  # with no worker to see it
+        assert [each.paused_by for each in await operator.schedules.resume("report")] == [None] * 2
+    clock.advance(hours=1)
+    await visit(app)
+    assert await slots(app) == ["2030-01-07T12:00:00+00:00"]
+    assert sorted(await skipped(app)) == ["09:30", "10:00", "10:30", "11:00"]
+
+
+async def test_a_trigger_starts_a_run_now_and_keeps_to_the_rule_on_overlap(app, db, clock):
+    scheduled(app, "0 * * * *", tz=BERLIN, lasts=timedelta(days=1))
+    run = await app.schedules.trigger("report", by="ann")
+    assert await slots(app) == ["2030-01-07T10:00:00+01:00"]
+    assert (await app.runs.get(run.id)).started_by == "ann"
+    with pytest.raises(Conflict, match="still live"):
+        await app.schedules.trigger("report")
+    clock.advance(hours=1)
+    await visit(app)
+    assert await skipped(app) == ["10:00"]
+    async with App(db) as bare:
+        with pytest.raises(NotFound, match="declares no schedule"):
+            await bare.schedules.trigger("report")
+
+
+@pytest.mark.parametrize("missed", ["latest", "none"])
+async def test_a_clock_that_was_ahead_neither_silences_it_nor_repeats_a_slot(app, clock, missed):
+    async def started(count):
+        return len(await app.runs.list()) == count
+
+    scheduled(app, "0 * * * *", missed=missed, overlap="allow")
+    async with app.worker():
+        clock.advance(hours=1)
+        await until(lambda: started(1))
+        true_time = clock.now
+        for count, now in enumerate([timedelta(days=30), timedelta(hours=1)], 2):
+            clock.now = true_time + now
+            await until(lambda count=count: started(count))
+    assert await slots(app) == [
+        f"2030-{at}:00:00+00:00" for at in ("01-07T10", "01-07T11", "02-06T10")
+    ]
+    [status] = await app.schedules.list()
+    assert (status.next_at.day, status.skipped_at) == (7, None)

@@ -242,3 +242,24 @@ async def test_racing_workers_never_hold_one_lock_together(db, race, tmp_path):
     )
     assert {count for counts in rounds for count in counts} == {3}
     assert not sql(db, "SELECT * FROM locks")
+
+
+async def test_locks_are_listed_by_name_and_a_waiter_names_their_holder(app, rooms):
+    reader, other = await rooms.holding("ab"), await rooms.holding("a")
+    writer = await rooms.waiting("B")
+    await rooms.holding("C", tenant="other")
+    first = await app.runs.locks(limit=1)
+    locks = {each.name: each for each in [*first, *await app.runs.locks(after=first.next)]}
+    assert {
+        name: ([(u.run_id, u.shared) for u in (*lock.holders, *lock.waiters)], lock.waiting)
+        for name, lock in locks.items()
+    } == {
+        "A": ([(reader.id, True), (other.id, True)], 0),
+        "B": ([(reader.id, True), (writer.id, False)], 1),
+    }
+    assert list(await app.runs.locks(name="B")) == [locks["B"]]
+    [listed] = await app.runs.list(status="waiting")
+    for run in (listed, await app.runs.get(writer.id)):
+        assert run.reason.endswith(f"waiting for a lock; the lock is held by run {reader.id}")
+    await rooms.leave(reader, other, writer)
+    assert not await app.runs.locks()

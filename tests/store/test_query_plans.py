@@ -71,6 +71,9 @@ async def test_first_pages_do_not_read_history(app, history, costs):
             {"workflow": "waiter", "status": "failed"},
             {"workflow": "rare", "status": "completed"},
             {"case": "none"},
+            {"tags": {"customer": "c1"}},
+            {"error": "KeyError"},
+            {"since": 3600, "status": "failed"},
             {"parent": history.id},
             {"ancestor": history.id},
         ]:

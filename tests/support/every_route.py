@@ -69,6 +69,10 @@ def define(app):
             raise ValueError(MARK)
         return MARK
 
+    @app.workflow
+    async def yearly(ctx): ...
+
+    app.schedule(yearly, "@yearly", tz="UTC")
     app.inbox.webhook("bank", WEBHOOK_SECRET)
 
 
@@ -83,7 +87,7 @@ async def requests(app, clock):
             *(("doubt", "needs_repair"), ("fail", "failed")),
         ]:
             options = {"key": wish, "exclusive": wish, "label": MARK, "by": "bob"}
-            options["limits"] = Limits(attempts=5)
+            options |= {"limits": Limits(attempts=5), "tags": {"for": MARK}}
             runs[wish] = await reaches(app, await app.start("act", {"to": wish}, **options), status)
         gated = await reaches(app, await app.start("wait", MARK), "waiting")
         looped = await reaches(app, await app.start("loop", MARK), "failed")
@@ -109,6 +113,11 @@ async def requests(app, clock):
         Asked("operate", "POST /v1/events/resend", body={"source": "app", "id": "lost"}),
         Asked("start", "POST /v1/trust-tasks", (), document(clock, recipient=None), {"wait": 0}),
         Asked("operate", "POST /v1/inbox/release", body={"id": "m-1", "scope": "orders"}),
+        Asked("read", "GET /v1/schedules"),
+        *(
+            Asked("operate", f"POST /v1/schedules/{{workflow}}/{action}", ("yearly",))
+            for action in ("pause", "resume", "trigger")
+        ),
         Asked("read", "GET /v1/feed"),
         Asked("operate", "PUT /v1/feed/checkpoints/{name}", ("x",), {"position": 1, "version": 0}),
         Asked("read", "GET /v1/feed/checkpoints/{name}", ("x",)),
@@ -125,10 +134,18 @@ def _runs(runs):
     def steer(action, wish="wait", scope="operate", **body):
         return Asked(scope, f"POST /v1/runs/{{id}}/{action}", (runs[wish],), body)
 
+    def on_many(action, **body):
+        """It matches nothing: these commit run by run, and test_many_runs.py has them do so."""
+        body["filter"] = {"workflow": "none"}
+        return Asked("operate", f"POST /v1/runs/matching/{action}", body=body)
+
     views = ("", "/input", "/history", "/interventions", "/decisions", "/limits", "/grants")
     return [
         Asked("start", "POST /v1/runs", body={"workflow": "act", "input": {}}),
-        *_reads("runs", (), "", "/versions"),
+        *_reads("runs", (), "", "/versions", "/locks"),
+        Asked("read", "GET /v1/runs/matching/count", query={"status": "active"}),
+        *map(on_many, ["pause", "resume", "cancel", "retry"]),
+        on_many("repair", verdict="retry", reason="seen"),
         Asked("read", "GET /v1/runs/find", query={"key": "end"}),
         Asked("read", "GET /v1/runs/linked", query={"external_id": "job-1"}),
         *_reads("runs/{id}", (runs["end"],), *views, "/verify", "/stream", "/preview"),

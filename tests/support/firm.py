@@ -200,7 +200,7 @@ class Firm:
 
     async def _fill_finished(self):
         app = self.app
-        run = await app.start("settled", "C-1", key="settled", subject="ann")
+        run = await app.start("settled", "C-1", key="settled", subject="ann", tags={"for": "ann"})
         await run.result(PATIENCE)
         case = (await app.runs.get(run.id)).case_id
         await app.cases.attach(case, b"\x00a scan")

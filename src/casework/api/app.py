@@ -42,6 +42,7 @@ from casework.names import check_count, check_name, check_optional_name
 from casework.runs import starting
 from casework.runs.audit import Attribution
 from casework.runs.results import Results
+from casework.runs.schedule_service import Schedules
 from casework.runs.schedules import Schedule
 from casework.runs.service import RunHandle
 from casework.runs.starting import Launch, StartOptions
@@ -180,6 +181,11 @@ class App(Decorators):
     def runs(self) -> Runs:
         """Reads, steers and repairs runs."""
         return Runs(self._session, self._registry, self._core.results)
+
+    @property
+    def schedules(self) -> Schedules:
+        """Lists, pauses and triggers what `app.schedule` has declared."""
+        return Schedules(self._session, self._registry.schedules, self.runs)
 
     @property
     def events(self) -> Events:
@@ -322,6 +328,8 @@ class App(Decorators):
             case: The id of a case to attach the run to, in place of the workflow's own `case=`.
             subject: Whom the run is about, so that erasing that subject reaches it.
             label: Text to search for the run by.
+            tags: Up to 20 names with a text each, to find the run by. Its children and restarts
+                inherit them.
             priority: A higher number starts first. The default is 0.
             limits: Bounds what the run may spend and do.
             by: Who starts it. That person cannot approve its effects.

@@ -21,6 +21,7 @@ _MENU = {
     "conformance": ("Check that a database keeps casework's promises.", "conformance"),
     "erase": ("Erase all that is stored about a subject.", "erasure"),
     "runs": ("Look at runs and steer them.", "runs graphs"),
+    "schedules": ("List, pause and trigger schedules.", "schedules"),
     "events": ("Send events, and look after unclaimed ones.", "events"),
     "inbox": ("Free the id of a request whose handler has died.", "inbox"),
     "feed": ("Read a tenant's changes, in one order.", "feed"),

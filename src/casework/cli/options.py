@@ -89,6 +89,10 @@ ActorName = Annotated[
 Roles = Annotated[
     list[str] | None, typer.Option("--role", metavar="NAME", help="A role of the actor. Repeat it.")
 ]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="NAME=VALUE", help="A tag, such as customer=c1. Repeat it."),
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask. Needed without a terminal.")]
 
 

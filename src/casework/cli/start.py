@@ -11,6 +11,7 @@ from casework.cli.output import inline, note
 from casework.clock import from_duration
 from casework.codec import values
 from casework.errors import TimedOut
+from casework.runs.tags import from_pairs
 
 
 async def start(
@@ -26,6 +27,7 @@ async def start(
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for listings.")] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
     subject: options.Subject = None,
+    tags: options.Tags = None,
     exclusive: Annotated[
         str | None, typer.Option(metavar="NAME", help="A name that only one live run can have.")
     ] = None,
@@ -59,6 +61,7 @@ async def start(
         label=label,
         by=by,
         subject=subject,
+        tags=from_pairs(tags),
         exclusive=exclusive,
         replace=replace,
         priority=priority,

@@ -47,6 +47,11 @@ def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
     emptying = "UPDATE journal SET salt = NULL, body = NULL WHERE tenant = ? AND run_id IN ({})"
     tx.among(emptying + " AND salt IS NOT NULL", (tenant,), ids)
     tx.among("UPDATE mailbox SET body = NULL WHERE tenant = ? AND run_id IN ({})", (tenant,), ids)
+    tagged = [row.id for row in runs if row.tags]
+    tx.among("DELETE FROM run_tags WHERE tenant = ? AND run_id IN ({})", (tenant,), tagged)
+    for column in ("origin", "run_id"):
+        sql = f"UPDATE cancellations SET reason = NULL WHERE tenant = ? AND {column} IN ({{}})"
+        tx.among(sql, (tenant,), ids)
     outputs.erase(tx, tenant, ids)
     responses.erase(tx, tenant, "run", ids)
     for row in runs:

@@ -96,6 +96,7 @@ class RunRow(Struct, gc=False):
     priority: int = 0
     exclusive: str | None = None
     subject: str | None = None
+    tags: str | None = None
     erased: int = 0
     status: RunStatus = RunStatus.QUEUED
     ready: int = 0
@@ -167,7 +168,7 @@ WHOLE = Table("runs", _NAMES, key=2)
 _NEW = Table("runs", (*_NAMES, "rested_at", "search"))
 _CHANGING = (*_NAMES[: _NAMES.index("workflow")], *_NAMES[_NAMES.index("status") :], "rested_at")
 _STATE = Table("runs", _CHANGING, key=2)
-_CONTENT = Table.of("runs", "tenant id erased label subject search", key=2)
+_CONTENT = Table.of("runs", "tenant id erased label subject tags search", key=2)
 _whole, _state = attrgetter(*_NAMES), attrgetter(*_CHANGING)
 
 
@@ -248,7 +249,8 @@ def _search_text(row: RunRow) -> str:
 
 def erase(tx: Transaction, row: RunRow) -> None:
     row.erased, row.label, row.subject, row.detail, row.pause_reason = 1, None, None, None, None
-    tx.update(_CONTENT, (row.tenant, row.id, 1, None, None, _search_text(row)))
+    row.tags = None
+    tx.update(_CONTENT, (row.tenant, row.id, 1, None, None, None, _search_text(row)))
     save(tx, row)
 
 

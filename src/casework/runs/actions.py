@@ -1,4 +1,4 @@
-"""How an operator's action on a run is declared.
+"""How an operator's action on a run is declared, and performed.
 
 An action is a method of `app.runs` that is marked with `@action`. The command line, the HTTP API,
 the console and a run's history are all built from its signature, its docstring and that mark.
@@ -11,12 +11,20 @@ from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from operator import or_
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, NewType, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, NewType, TypeVar, Union, get_args, get_origin
 
+from casework.db import Transaction
+from casework.journal import rows
 from casework.journal.records import OperatorRecord
+from casework.journal.rows import RunRow
+from casework.runs import control, exclusives, listing
+from casework.runs.audit import Attribution, AuditStamp
 from casework.runs.records import Run
+from casework.session import AppSession, Scope
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
+#: What an action does to a run, whose row is locked.
+Rule = Callable[[Transaction, RunRow, AuditStamp], None]
 
 #: A value of the limit that the action's argument `name` names. Its type depends on that limit.
 LimitValue = NewType("LimitValue", object)
@@ -33,6 +41,13 @@ class Hint(NamedTuple):
     metavar: str | None = None
     #: The command's flag that stands for `None`.
     none_flag: str | None = None
+
+
+#: For the actions that give a verdict.
+VERDICT_HINTS: dict[str, Any] = {
+    "verdict": Hint(Literal["succeeded", "failed", "retry", "cancel"]),
+    "reason": Hint(required=True),
+}
 
 
 class Parameter(NamedTuple):
@@ -132,3 +147,28 @@ def action(
 
 def declared_by(cls: type) -> list[Action]:
     return [each.action for each in vars(cls).values() if hasattr(each, "action")]
+
+
+async def perform(
+    session: AppSession, run_id: str, by: Attribution, rule: Rule, *, takes_name: bool = False
+) -> Run:
+    """Applies a rule to a run, or to its latest successor. It may take the exclusive name."""
+    pending = False
+
+    def apply(tx: Transaction, scope: Scope) -> Run:
+        nonlocal pending
+        if takes_name and (name := rows.get(tx, scope.tenant, run_id).exclusive):
+            exclusives.guard(tx, scope.tenant, name)
+        row = rows.lock_with_parent(tx, scope.tenant, run_id)
+        if not row.flag:  # or a run that keeps restarting could hardly be caught
+            row = rows.lock_latest(tx, scope.tenant, run_id)
+        rule(tx, row, by.at(scope.now))
+        pending = bool(row.cancel) and control.has_pending_cancel(tx, scope.tenant, row.id)
+        return listing.get(tx, scope, row.id)
+
+    run = await session.change(apply)
+    while pending:
+        pending = await session.change(
+            lambda tx, scope: control.continue_cancel(tx, scope.tenant, run.id, scope.now)
+        )
+    return run

@@ -1,24 +1,37 @@
 """Finding and listing runs."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
 
-from casework.clock import to_datetime
+from casework.clock import Duration, from_datetime, from_duration, to_datetime
 from casework.codec.secrets import masked
 from casework.db import Transaction
 from casework.journal import rows
 from casework.journal.rows import LIVE, RunRow, RunStatus
-from casework.names import check_choice
+from casework.names import check_choice, check_optional_name
 from casework.paging import Page, make_page, read_cursor
-from casework.runs import descendants, exclusives
+from casework.runs import descendants, exclusives, locks, tags
 from casework.runs.records import Run
 from casework.runs.workers import SERVED, LiveWorkers, delay
 from casework.session import Scope
 
 Order = Literal["newest", "updated"]
 Condition = tuple[str, tuple[Any, ...]]
+
+_STATUSES = (*RunStatus, "active", "needs_attention", "stalled")
+_NAMES = {
+    "status": "the status",
+    "workflow": "the workflow",
+    "case": "the case id",
+    "parent": "the parent's id",
+    "ancestor": "the ancestor's id",
+    "search": "the search",
+    "error": "the error's class name",
+}
 
 # When a run was last updated before a given time, which later writes do not change.
 _UPDATED_AS_OF = (
@@ -47,12 +60,50 @@ class Filter:
     parent: str | None = None
     ancestor: str | None = None
     search: str | None = None
+    tags: tuple[tuple[str, str], ...] = ()
+    since: int | None = None
+    until: int | None = None
+    error: str | None = None
+
+    @classmethod
+    def of(cls, now: int, **given: Any) -> "Filter":
+        """Checks the filters that a caller gave."""
+        search = given.get("search")
+        given["search"] = (search.strip() or None) if isinstance(search, str) else search
+        names = {name: check_optional_name(given.get(name), what) for name, what in _NAMES.items()}
+        if names["error"]:  # only a failed run has one
+            names["status"] = names["status"] or RunStatus.FAILED
+        if names["status"] is not None:
+            check_choice(names["status"], _STATUSES, "the status")
+        wanted_tags = {} if given.get("tags") is None else tags.check_tags(given["tags"])
+        return cls(
+            **names,
+            tags=tuple(wanted_tags.items()),
+            since=_instant(given.get("since"), now, "since"),
+            until=_instant(given.get("until"), now, "until"),
+        )
+
+    @property
+    def is_related(self) -> bool:
+        """Whether another table, or the runs' family, leads to the runs."""
+        return bool(self.case or self.parent or self.ancestor or self.tags)
+
+
+def _instant(given: datetime | Duration | None, now: int, what: str) -> int | None:
+    if given is None:
+        return None
+    return (
+        from_datetime(given, what)
+        if isinstance(given, datetime)
+        else now - from_duration(given, what)
+    )
 
 
 def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
     row = rows.get(tx, scope.tenant, run_id)
     below = descendants.halted(tx, scope.tenant, [] if row.is_final else [row.id])
-    return describe(row, below.get(row.id), LiveWorkers(tx), scope.now, detailed=True)
+    run = describe(row, below.get(row.id), LiveWorkers(tx), scope.now, detailed=True)
+    return _naming_holders(tx, scope, [run])[0]
 
 
 def find(tx: Transaction, scope: Scope, key: str) -> Run | None:
@@ -101,7 +152,22 @@ def describe(
         exclusive=row.exclusive,
         successor_id=row.successor_id,
         exhausted=row.exhausted,
+        tags=tags.of_run(row),
     )
+
+
+def _naming_holders(tx: Transaction, scope: Scope, runs: Sequence[Run]) -> list[Run]:
+    """Locks change hands while a waiter sleeps, so its stored reason cannot name the holder."""
+    waiters = [
+        run.id for run in runs if run.status is RunStatus.WAITING and "lock" in (run.reason or "")
+    ]
+    held_by = locks.holders_ahead_of(tx, scope.tenant, waiters)
+
+    def naming(run: Run, first: str, holders: int) -> Run:
+        others = f" and {holders - 1:,} more" if holders > 1 else ""
+        return replace(run, reason=f"{run.reason}; the lock is held by run {first}{others}")
+
+    return [naming(run, *held_by[run.id]) if run.id in held_by else run for run in runs]
 
 
 def trouble(row: RunRow, *, detailed: bool) -> str | None:
@@ -126,18 +192,9 @@ def page(
     check_choice(order, ("newest", "updated"), "order")
     cursor = read_cursor(after, int, str, int) if after is not None else None
     found: dict[str, tuple[int, RunRow]] = {}
-    source, of = (
-        (_DESCENDANTS, [scope.tenant, wanted.ancestor]) if wanted.ancestor else ("runs", [])
-    )
-    related = bool(wanted.case or wanted.parent or wanted.ancestor)
-    # One index range for each status, so that finished history is never walked for live runs.
-    for few, branch in _branches(tx, scope, wanted, order):
-        conditions = [
-            ("tenant = ?", (scope.tenant,)),
-            *branch,
-            *_narrowing(scope, wanted, few or related),
-        ]
-        for rank, among in _rankings(order, cursor, few or related, wanted):
+    source, of = _source(scope, wanted)
+    for few, conditions in _selections(tx, scope, wanted, order):
+        for rank, among in _rankings(order, cursor, few, wanted):
             past = [(f"({rank}, id) < (?, ?)", tuple(cursor[:2]))] if cursor else []
             where = [*conditions, *among, *past]
             for at, *columns in tx.all(
@@ -151,7 +208,7 @@ def page(
     ranked = sorted(found.values(), key=lambda item: (item[0], item[1].id), reverse=True)
     live_workers = LiveWorkers(tx)
     below = descendants.halted(tx, scope.tenant, [row.id for _, row in ranked if not row.is_final])
-    return make_page(
+    listed = make_page(
         ranked,
         limit,
         lambda item: describe(
@@ -159,6 +216,41 @@ def page(
         ),
         lambda item: (item[0], item[1].id, cursor[2] if cursor else ranked[0][0]),
     )
+    return Page(tuple(_naming_holders(tx, scope, listed)), listed.next)
+
+
+def matches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[str, str | None]]:
+    """Each matching run's id and what it needs repaired, if anything, oldest first."""
+    sql, values = _union(tx, scope, wanted, "created_at, id, doubt")
+    return [(run_id, doubt) for _, run_id, doubt in sorted(tx.all(sql, *values))]
+
+
+def count(tx: Transaction, scope: Scope, wanted: Filter) -> int:
+    sql, values = _union(tx, scope, wanted, "id")
+    return int(tx.all(f"SELECT count(*) FROM ({sql}) matching", *values)[0][0])
+
+
+def _union(tx: Transaction, scope: Scope, wanted: Filter, columns: str) -> Condition:
+    source, of = _source(scope, wanted)
+    selects, values = [], list[Any]()
+    for _, where in _selections(tx, scope, wanted, "newest"):
+        conditions = " AND ".join(sql for sql, _ in where)
+        selects.append(f"SELECT {columns} FROM {source} WHERE {conditions}")
+        values += [*of, *(value for _, given in where for value in given)]
+    return " UNION ".join(selects), tuple(values)
+
+
+def _source(scope: Scope, wanted: Filter) -> Condition:
+    return (_DESCENDANTS, (scope.tenant, wanted.ancestor)) if wanted.ancestor else ("runs", ())
+
+
+def _selections(
+    tx: Transaction, scope: Scope, wanted: Filter, order: Order
+) -> Iterator[tuple[bool, list[Condition]]]:
+    """One index range for each status, so that finished history is never walked for live runs."""
+    for few, branch in _branches(tx, scope, wanted, order):
+        narrow = few or wanted.is_related
+        yield narrow, [("tenant = ?", (scope.tenant,)), *branch, *_narrowing(scope, wanted, narrow)]
 
 
 def _rankings(
@@ -167,7 +259,7 @@ def _rankings(
     """Later pages keep the order of the first: a run updated since then stays where it was."""
     if order == "newest":
         # A sum keeps the planner off the column's index, which would walk all history.
-        return [("created_at + 0" if wanted.case else "created_at", [])]
+        return [("created_at + 0" if wanted.case or wanted.tags else "created_at", [])]
     column = "updated_at" if few else "rested_at"
     if cursor is None:
         return [(column, [(f"{column} IS NOT NULL", ())])]
@@ -213,7 +305,6 @@ def _branches(
             (True, [status(RunStatus.WAITING), ("wake_at + 0 <= ?", (scope.now,)), unserved]),
             (True, [status(RunStatus.RUNNING), deserted]),
         ]
-    check_choice(wanted.status, [*RunStatus, "active", "needs_attention", "stalled"], "the status")
     if wanted.status != RunStatus.COMPLETED:
         return [(True, [status(wanted.status)])]
     # Most runs are completed, so the index of the order finds a page of them soonest.
@@ -231,6 +322,16 @@ def _narrowing(scope: Scope, wanted: Filter, few: bool) -> list[Condition]:
         conditions.append((attached, (scope.tenant, wanted.case)))
     if wanted.parent:
         conditions.append(("parent_id = ?", (wanted.parent,)))
+    for tag in wanted.tags:
+        tagged = "id IN (SELECT run_id FROM run_tags WHERE tenant = ? AND name = ? AND value = ?)"
+        conditions.append((tagged, (scope.tenant, *tag)))
+    created = "created_at + 0" if wanted.case or wanted.tags else "created_at"
+    if wanted.since is not None:
+        conditions.append((f"{created} >= ?", (wanted.since,)))
+    if wanted.until is not None:
+        conditions.append((f"{created} < ?", (wanted.until,)))
+    if wanted.error:
+        conditions.append(("problem = ? AND status || '' = 'failed'", (wanted.error,)))
     if wanted.search:
         literal = re.sub(r"[%_!]", r"!\g<0>", wanted.search.casefold())
         # As a CASE, or PostgreSQL would take any text for rare, and sort all that have it.

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from hashlib import sha256
+from typing import Any
 
-from casework.clock import system_clock
+from casework.clock import system_clock, to_datetime
 from casework.db import Table, Transaction
 from casework.db.transaction import marks
 from casework.errors import Invalid
@@ -17,13 +18,16 @@ from casework.journal import mailbox, rows
 from casework.journal.records import Cleared, Gate
 from casework.journal.rows import RunRow
 from casework.names import check_name
+from casework.paging import Page, make_page, start_after
+from casework.runs.records import Lock, LockUser
 
 MAX_LOCKS = 100
+_LISTED_USERS = 100
 
-#: For the digest of each name, whether it is shared.
+#: For each name, whether it is shared.
 Wanted = Mapping[str, bool]
 
-_LOCKS = Table.of("locks", "tenant run_id call name shared state since")
+_LOCKS = Table.of("locks", "tenant run_id call name label shared state since")
 _MINE = "tenant = ? AND run_id = ? AND call = ?"
 
 
@@ -55,32 +59,38 @@ def check_locks(given: str | Shared | Iterable[str | Shared]) -> Wanted:
         if count == MAX_LOCKS:
             raise Invalid(f"a call can take at most {MAX_LOCKS} locks")
         name = check_name(each.name if isinstance(each, Shared) else each, "a lock's name")
-        digest = sha256(name.encode()).hexdigest()[:32]
-        wanted[digest] = isinstance(each, Shared) and wanted.get(digest, True)
+        wanted[name] = isinstance(each, Shared) and wanted.get(name, True)
     return wanted
+
+
+def digest_of(name: str) -> str:
+    return sha256(name.encode()).hexdigest()[:32]
 
 
 def guards(tenant: str, wanted: Wanted) -> list[str]:
     """The advisory locks to take, before the run's row, in order to take or free these."""
-    return [f"lock\0{tenant}\0{name}" for name in wanted]
+    return [f"lock\0{tenant}\0{digest_of(name)}" for name in wanted]
 
 
 def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: bool) -> bool:
     """Takes all the locks and returns true, or else joins the waiters."""
     mine = (row.tenant, row.id, call)
-    earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING name, since, state", *mine)
+    asked = {digest_of(label): (label, shared) for label, shared in wanted.items()}
+    earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING name, since, state, label", *mine)
     held = tx.all(
-        f"SELECT name, min(shared) FROM locks WHERE tenant = ? AND name IN ({marks(list(wanted))})"
+        f"SELECT name, min(shared) FROM locks WHERE tenant = ? AND name IN ({marks(list(asked))})"
         f" AND state >= {_State.STEP} GROUP BY name",
-        *(row.tenant, *wanted),
+        *(row.tenant, *asked),
     )
-    free = all(shared and wanted[name] for name, shared in held)
-    kept = {name for name, _, state in earlier if state >= _State.STEP}  # by a call in doubt
+    free = all(shared and asked[name][1] for name, shared in held)
+    # A call in doubt keeps what it holds.
+    kept = {name: label for name, _, state, label in earlier if state >= _State.STEP}
     since = earlier[0][1] if earlier else system_clock()
     holding = _State.STEP if for_step else _State.EFFECT
-    for name in wanted.keys() | kept:
+    for name in asked.keys() | kept.keys():
         state = holding if free or name in kept else _State.WAITS
-        tx.insert(_LOCKS, (*mine, name, int(wanted.get(name, False)), int(state), since))
+        label, shared = asked.get(name) or (kept[name], False)
+        tx.insert(_LOCKS, (*mine, name, label, int(shared), int(state), since))
     return free
 
 
@@ -134,3 +144,48 @@ def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
                     if not shared:
                         return
                     sharing = True
+
+
+def holders_ahead_of(tx: Transaction, tenant: str, ids: list[str]) -> dict[str, tuple[str, int]]:
+    """For each of these runs that waits for a lock, a run that holds it, and how many do."""
+    found = tx.among(
+        "SELECT w.run_id, min(h.run_id), count(DISTINCT h.run_id) FROM locks w CROSS JOIN locks h"
+        f" WHERE w.tenant = ? AND w.run_id IN ({{}}) AND w.state < {_State.STEP}"
+        f" AND h.tenant = w.tenant AND h.name = w.name AND h.state >= {_State.STEP}"
+        " AND (h.shared = 0 OR w.shared = 0) GROUP BY w.run_id",
+        (tenant,),
+        ids,
+    )
+    return {run_id: (holder, count) for run_id, holder, count in found}
+
+
+def page(
+    tx: Transaction, tenant: str, name: str | None, limit: int, after: str | None
+) -> Page[Lock]:
+    """In the order of the names' digests, so that a cursor holds no content."""
+    only = ("", ()) if name is None else ("AND name = ?", (digest_of(name),))
+    names = tx.all(
+        f"SELECT name, max(label), count(CASE WHEN state < {_State.STEP} THEN 1 END) FROM locks"
+        f" WHERE tenant = ? AND name > ? {only[0]} GROUP BY name ORDER BY name LIMIT ?",
+        *(tenant, *start_after(after, ""), *only[1], limit + 1),
+    )
+    holds = f"state >= {_State.STEP}"
+    users: dict[tuple[str, bool], list[LockUser]] = {}
+    for digest, is_holder, run_id, call, shared, since in tx.among(
+        "SELECT name, holds, run_id, call, shared, since FROM ("
+        f"SELECT name, {holds} AS holds, run_id, call, shared, since, row_number() OVER"
+        f" (PARTITION BY name, {holds} ORDER BY since, run_id, call) AS place"
+        " FROM locks WHERE tenant = ? AND name IN ({})"
+        f") ranked WHERE place <= {_LISTED_USERS} ORDER BY place",
+        (tenant,),
+        [digest for digest, *_ in names],
+    ):
+        user = LockUser(run_id, call, bool(shared), to_datetime(since))
+        users.setdefault((digest, bool(is_holder)), []).append(user)
+
+    def describe(found: tuple[Any, ...]) -> Lock:
+        digest, label, waiting = found
+        holders, waiters = (tuple(users.get((digest, each), ())) for each in (True, False))
+        return Lock(label or digest, holders, waiters, waiting)
+
+    return make_page(names, limit, describe, lambda found: found[:1])

@@ -1,6 +1,6 @@
 """Runs and calls as users see them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -35,6 +35,7 @@ class Run:
         exclusive: The exclusive name that it was started with.
         successor_id: The run that goes on in its place, if it ended with `ctx.restart`.
         exhausted: The limit that has paused it.
+        tags: Those that it was started with, or has inherited.
     """
 
     id: str
@@ -56,6 +57,7 @@ class Run:
     exclusive: str | None
     successor_id: str | None
     exhausted: str | None
+    tags: dict[str, str] = field(default_factory=dict, hash=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -263,3 +265,77 @@ class VersionInUse:
     version: str | None
     runs: int
     served: bool
+
+
+@dataclass(frozen=True)
+class BulkReport:
+    """What an action on many runs did.
+
+    Attributes:
+        done: How many runs it was applied to, or had been already.
+        refused: For each of the others, by its id, the reason.
+    """
+
+    done: int
+    refused: dict[str, str]
+
+
+@dataclass(frozen=True)
+class LockUser:
+    """A call that holds a lock, or waits for it.
+
+    Attributes:
+        run_id: Its run.
+        call: Its id in that run.
+        shared: Whether it shares the lock with others that do.
+        since: When it first asked for the lock.
+    """
+
+    run_id: str
+    call: int
+    shared: bool
+    since: datetime
+
+
+@dataclass(frozen=True)
+class Lock:
+    """A name that some call holds or waits for.
+
+    Attributes:
+        name: The lock's name, or its digest if only calls made by release 0.1 have asked for it.
+        holders: The calls that have it, oldest first, up to 100.
+        waiters: The calls that wait for it, oldest first, up to 100.
+        waiting: How many wait in all.
+    """
+
+    name: str
+    holders: tuple[LockUser, ...]
+    waiters: tuple[LockUser, ...]
+    waiting: int
+
+
+@dataclass(frozen=True)
+class ScheduleStatus:
+    """One schedule of a workflow.
+
+    Attributes:
+        workflow: The workflow's name.
+        cron: Its cron expression.
+        tz: Its time zone.
+        next_at: Its next slot. One that lies in the past means that no worker keeps the schedule.
+        last_run: The id of the last run that it started.
+        paused_by: Who has paused it, if anyone has.
+        pause_reason: Why.
+        skipped_at: The last slot that started no run.
+        skipped_why: `"overlap"`, `"paused"` or `"missed"`.
+    """
+
+    workflow: str
+    cron: str
+    tz: str
+    next_at: datetime | None
+    last_run: str | None
+    paused_by: str | None
+    pause_reason: str | None
+    skipped_at: datetime | None
+    skipped_why: str | None

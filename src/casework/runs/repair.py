@@ -16,6 +16,7 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.ledger import Ledger
 from casework.journal.records import Repaired, Seen, Verdict
 from casework.journal.rows import RunRow
+from casework.names import check_choice
 from casework.runs import control, ending, operations, reports
 from casework.runs.audit import AuditStamp
 
@@ -39,6 +40,15 @@ def doubt_of(row: RunRow, state: Ledger, call: CallState) -> str | None:
     began = [attempt.start.at for attempt in call.attempts]
     facts = f"{row.id} {call.id} {began} {call.receipts} {state.copied_at}"
     return sha256(facts.encode()).hexdigest()[:8]
+
+
+def check_verdict(verdict: str, reason: str | None, result: Any) -> Verdict:
+    chosen = check_choice(verdict, Verdict, "the verdict")
+    if reason is None:
+        raise Invalid("a repair needs a reason: say how you know")
+    if result is not None and chosen is not Verdict.SUCCEEDED:
+        raise Invalid(f"only the verdict 'succeeded' takes a result, not '{verdict}'")
+    return chosen
 
 
 def repair(

@@ -2,9 +2,10 @@
 
 import asyncio
 import builtins
-from collections.abc import AsyncIterator, Callable, Hashable, Set
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
 
 from casework import codec
@@ -15,9 +16,9 @@ from casework.journal import chain, rows
 from casework.journal.rows import RunRow
 from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
-from casework.runs import grants, history, limits, listing, outputs, results, versions
+from casework.runs import grants, history, limits, listing, locks, outputs, results, versions
 from casework.runs.limits import Limits
-from casework.runs.records import Call, Chunk, Grant, Grounds, Link, Run, VersionInUse
+from casework.runs.records import Call, Chunk, Grant, Grounds, Link, Lock, Run, VersionInUse
 from casework.runs.results import Results
 from casework.session import AppSession
 
@@ -81,6 +82,10 @@ class Looking:
         parent: str | None = None,
         ancestor: str | None = None,
         search: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        error: str | None = None,
         order: listing.Order = "newest",
         limit: int = 100,
         after: str | None = None,
@@ -95,6 +100,10 @@ class Looking:
             parent: Only the children of this run.
             ancestor: Only the descendants of this run, at any depth.
             search: Text to look for in the id, key, workflow and label, in any letter case.
+            tags: Only runs that have all of these, exactly.
+            since: Only those started at or after this instant, or this long ago.
+            until: Only those started before this instant, or this long ago.
+            error: Only those that failed with an exception whose class has this name.
             order: `"newest"` first, or the last `"updated"` first.
             limit: The most to give, up to 1,000.
             after: The `next` of the page before.
@@ -102,15 +111,18 @@ class Looking:
         Returns:
             A page of runs, without their payloads.
         """
-        wanted = listing.Filter(
-            check_optional_name(status, "the status"),
-            check_optional_name(workflow, "the workflow"),
-            check_optional_name(case, "the case id"),
-            check_optional_name(parent, "the parent's id"),
-            check_optional_name(ancestor, "the ancestor's id"),
-            check_optional_name(
-                (search.strip() or None) if isinstance(search, str) else search, "the search"
-            ),
+        wanted = listing.Filter.of(
+            self._session.clock(),
+            status=status,
+            workflow=workflow,
+            case=case,
+            parent=parent,
+            ancestor=ancestor,
+            search=search,
+            tags=tags,
+            since=since,
+            until=until,
+            error=error,
         )
         check_limit(limit)
         return await self._session.query(
@@ -246,6 +258,28 @@ class Looking:
             The workflows and versions that live runs need.
         """
         return await self._session.query(lambda tx, scope: versions.in_use(tx, scope.tenant))
+
+    async def locks(
+        self, *, name: str | None = None, limit: int = 100, after: str | None = None
+    ) -> Page[Lock]:
+        """Lists the locks that calls hold or wait for.
+
+        Args:
+            name: Only the lock with this name.
+            limit: The most to give, up to 1,000.
+            after: The `next` of the page before.
+
+        Returns:
+            A page of locks, in no particular order, each with its holders and waiters.
+
+        Raises:
+            Invalid: An argument is malformed.
+        """
+        check_optional_name(name, "the lock's name")
+        check_limit(limit)
+        return await self._session.query(
+            lambda tx, scope: locks.page(tx, scope.tenant, name, limit, after)
+        )
 
     async def linked(self, external_id: str) -> Link | None:
         """Finds the call that an outside system's id belongs to.

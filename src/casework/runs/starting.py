@@ -1,7 +1,7 @@
 """Starting a run, at most once for each key."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +21,7 @@ from casework.journal.records import ENGINE
 from casework.journal.rows import Naming, RunRow
 from casework.journal.terms import Terms
 from casework.names import check_count, check_optional_name, new_id
-from casework.runs import control, exclusives, limits, tallies
+from casework.runs import control, exclusives, limits, tags, tallies
 from casework.runs.audit import AuditStamp
 from casework.runs.limits import Limits
 from casework.session import Scope
@@ -111,6 +111,7 @@ class StartOptions(TypedDict, total=False):
     case: str | None
     subject: str | None
     label: str | None
+    tags: Mapping[str, str] | None
     priority: int
     limits: Limits | None
     by: str | None
@@ -129,6 +130,8 @@ class Start:
     replace: bool = False
     priority: int = 0
     limits: Limits | None = None
+    #: As JSON.
+    tags: str | None = None
     anchor: Anchor | None = None
     id: str = field(default_factory=new_id)
     #: Effect keys and `ctx.uuid()` derive from it. It is erased with the run's payloads.
@@ -155,6 +158,7 @@ class Start:
             replace=get("replace", False),
             priority=check_count(get("priority", 0), "priority", -(10**9), 10**9),
             limits=limits.check_limits(get("limits")),
+            tags=None if (given := get("tags")) is None else tags.stored(given),
         )
 
     @property
@@ -275,6 +279,9 @@ def create(
         row.exclusive, row.naming = start.exclusive, int(Naming.CLAIMS)
     row.case_id, row.subject = _case_for(tx, start), start.subject
     subjects.link(tx, tenant, "run", row.id, row.subject)
+    if start.tags:
+        row.tags = start.tags
+        tags.index(tx, row)
     row.wake(now)
     body = b'{"secret":"%b","digest":"%b",%b"input":%b}' % (
         start.secret.hex().encode(),
@@ -325,6 +332,7 @@ def after(
         launch = launch._replace(earlier_starters=state.earlier_starters)
     start = Start(Scope.at(row.tenant, now), launch, by=row.started_by, id=run_id, secret=secret)
     start.case_id, start.subject, start.priority = row.case_id, row.subject, row.priority
+    start.tags = row.tags
     start.anchor = state.anchor or (tracing.derived(row.id) if tracing.is_on() else None)
     return start
 

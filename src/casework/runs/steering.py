@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from casework import codec
 from casework.clock import Duration, check_when
@@ -22,14 +22,12 @@ from casework.journal.records import (
     Retried,
     Revoked,
     Trusted,
-    Verdict,
 )
 from casework.journal.rows import FINAL, RunRow, RunStatus
 from casework.names import check_choice, check_count, check_name, check_optional_name
 from casework.runs import (
     control,
     copies,
-    exclusives,
     grants,
     history,
     limits,
@@ -38,19 +36,22 @@ from casework.runs import (
     retrying,
     versions,
 )
-from casework.runs.actions import Button, Hint, LimitValue, action, declared_by
+from casework.runs.actions import (
+    VERDICT_HINTS,
+    Button,
+    Hint,
+    LimitValue,
+    Rule,
+    action,
+    declared_by,
+    perform,
+)
 from casework.runs.audit import Attribution, AuditStamp
+from casework.runs.bulk import Matching
 from casework.runs.records import Grant, Intervention, Run
 from casework.runs.service import Looking
-from casework.session import Scope
 from casework.tasks.records import Actor
 from casework.tasks.service import check_actor
-
-#: For the actions that give a verdict.
-VERDICT_HINTS: dict[str, Any] = {
-    "verdict": Hint(Literal["succeeded", "failed", "retry", "cancel"]),
-    "reason": Hint(required=True),
-}
 
 
 def _is_resumable(run: Run, in_doubt: bool) -> bool:
@@ -69,6 +70,57 @@ class Runs(Looking):
 
     Steering a run that has restarted steers its latest successor.
     """
+
+    def matching(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        case: str | None = None,
+        parent: str | None = None,
+        ancestor: str | None = None,
+        search: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | Duration | None = None,
+        until: datetime | Duration | None = None,
+        error: str | None = None,
+    ) -> Matching:
+        """Selects runs to count, or to act on together. The filters are those of `list`.
+
+        Args:
+            status: A `RunStatus`, `"active"`, `"needs_attention"` or `"stalled"`.
+            workflow: Only runs of the workflow with this name.
+            case: Only those of the case with this id.
+            parent: Only the children of this run.
+            ancestor: Only the descendants of this run, at any depth.
+            search: Text to look for in the id, key, workflow and label, in any letter case.
+            tags: Only runs that have all of these, exactly.
+            since: Only those started at or after this instant, or this long ago.
+            until: Only those started before this instant, or this long ago.
+            error: Only those that failed with an exception whose class has this name.
+
+        Returns:
+            The selection. Nothing is read until it is used.
+
+        Raises:
+            Invalid: A filter is malformed, or none is given.
+        """
+        wanted = listing.Filter.of(
+            self._session.clock(),
+            status=status,
+            workflow=workflow,
+            case=case,
+            parent=parent,
+            ancestor=ancestor,
+            search=search,
+            tags=tags,
+            since=since,
+            until=until,
+            error=error,
+        )
+        if wanted == listing.Filter():  # a variable that is None must not select every run
+            raise Invalid("give at least one filter: the status active selects all live runs")
+        return Matching(self._session, self._annotations.call_result, wanted)
 
     async def interventions(self, id: str) -> list[Intervention]:
         """Reads what operators have done to a run.
@@ -140,7 +192,8 @@ class Runs(Looking):
         """Cancels a run and its descendants.
 
         This cannot be undone. An effect in flight is never interrupted. The workflow gets
-        `CancelledError` once, and may make further calls to compensate.
+        `CancelledError` once, and may make further calls to compensate. A large tree is cancelled
+        in portions, which a worker finishes if this is cut short.
 
         Args:
             id: The run's id.
@@ -206,11 +259,7 @@ class Runs(Looking):
             NotFound: There is no such run or call.
             Forgotten: The run has been erased.
         """
-        check_choice(verdict, Verdict, "the verdict")
-        if reason is None:
-            raise Invalid("a repair needs a reason: say how you know")
-        if result is not None and verdict != Verdict.SUCCEEDED:
-            raise Invalid(f"only the verdict 'succeeded' takes a result, not '{verdict}'")
+        chosen = repair.check_verdict(verdict, reason, result)
         if call is not None:
             check_count(call, "call", 1, 2**62)
         if attempt is not None:
@@ -219,9 +268,7 @@ class Runs(Looking):
 
         def work(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
             shape_of = self._annotations.call_result
-            repair.repair(
-                tx, row, stamp, Verdict(verdict), about=about, result=result, shape_of=shape_of
-            )
+            repair.repair(tx, row, stamp, chosen, about=about, result=result, shape_of=shape_of)
 
         return await self._steer(id, by, reason, work)
 
@@ -460,23 +507,12 @@ class Runs(Looking):
         run_id: str,
         by: str | None,
         reason: str | None,
-        work: Callable[[Transaction, RunRow, AuditStamp], None],
+        rule: Rule,
         *,
         takes_name: bool = False,
     ) -> Run:
-        run_id = check_name(run_id, "the run id")
-        attribution = Attribution.of(by, reason)
-
-        def steer(tx: Transaction, scope: Scope) -> Run:
-            if takes_name and (name := rows.get(tx, scope.tenant, run_id).exclusive):
-                exclusives.guard(tx, scope.tenant, name)
-            row = rows.lock_with_parent(tx, scope.tenant, run_id)
-            if not row.flag:  # or a run that keeps restarting could hardly be caught
-                row = rows.lock_latest(tx, scope.tenant, run_id)
-            work(tx, row, attribution.at(scope.now))
-            return listing.get(tx, scope, row.id)
-
-        return await self._session.change(steer)
+        run_id, attribution = check_name(run_id, "the run id"), Attribution.of(by, reason)
+        return await perform(self._session, run_id, attribution, rule, takes_name=takes_name)
 
 
 ACTIONS = declared_by(Runs)

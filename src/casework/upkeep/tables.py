@@ -67,6 +67,9 @@ TABLES = {
     "operations": _of(_RUN),
     "external_ids": _of(_RUN),
     "chunks": _of(_RUN),
+    "run_tags": _of(_RUN),
+    # A parent may give up on a child that a limit kept from starting.
+    "cancellations": _of(_RUN._replace(required=False)),
     "schedules": _stays("it has one row a schedule"),
     "copies": _stays("its row goes when an operator answers"),
     "changes": _of(),

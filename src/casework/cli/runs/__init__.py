@@ -10,33 +10,18 @@ from casework.cli import erasure, group
 from casework.cli.commands import Invocation, bare_app, command
 from casework.cli.options import After, AppName, Limit, RunId
 from casework.cli.output import inline, note, progress_bar
-from casework.cli.runs import actions, timeline
+from casework.cli.runs import actions, filters, timeline
 from casework.codec import values
 from casework.errors import NotFound
 
 commands = group("runs")
 
 
-def _filter(metavar: str, summary: str) -> Any:
-    return typer.Option(metavar=metavar, help=summary)
-
-
 @command(commands, "list")
+@filters.taken
 async def list_runs(
     cli: Invocation,
-    status: Annotated[
-        str | None,
-        _filter(
-            "NAME",
-            "queued, running, waiting, paused, needs_repair, completed, failed or cancelled;"
-            " or active, needs_attention or stalled.",
-        ),
-    ] = None,
-    workflow: Annotated[str | None, _filter("NAME", "Runs of this workflow.")] = None,
-    case: Annotated[str | None, _filter("ID", "Runs of this case.")] = None,
-    parent: Annotated[str | None, _filter("RUN", "The children of this run.")] = None,
-    ancestor: Annotated[str | None, _filter("RUN", "All descendants of this run.")] = None,
-    search: Annotated[str | None, _filter("TEXT", "In the id, key, workflow or label.")] = None,
+    wanted: dict[str, Any],
     order: Annotated[Literal["newest", "updated"], typer.Option(help="Which first.")] = "newest",
     limit: Limit = 100,
     after: After = None,
@@ -45,17 +30,7 @@ async def list_runs(
 
     A pipe gets the id, workflow, status, time of the last update, key, label and reason.
     """
-    page = await cli.app.runs.list(
-        status=status,
-        workflow=workflow,
-        case=case,
-        parent=parent,
-        ancestor=ancestor,
-        search=search,
-        order=order,
-        limit=limit,
-        after=after,
-    )
+    page = await cli.app.runs.list(**wanted, order=order, limit=limit, after=after)
     cli.out.page(
         page,
         {
@@ -83,8 +58,8 @@ async def show(cli: Invocation, id: RunId) -> None:
 @command(commands)
 async def find(
     cli: Invocation,
-    key: Annotated[str | None, _filter("KEY", "The key that it was started with.")] = None,
-    exclusive: Annotated[str | None, _filter("NAME", "Its exclusive name.")] = None,
+    key: Annotated[str | None, filters.text("KEY", "The key that it was started with.")] = None,
+    exclusive: Annotated[str | None, filters.text("NAME", "Its exclusive name.")] = None,
 ) -> None:
     """Find the newest run with a key or an exclusive name.
 
@@ -155,6 +130,29 @@ async def stream(
     async for chunk in cli.app.runs.stream(id, after=after):
         cells = [chunk.position, chunk.call, chunk.attempt, inline(chunk.value)]
         print(inline(chunk) if cli.out.as_json else "\t".join(map(str, cells)), flush=True)
+
+
+@command(commands)
+async def locks(
+    cli: Invocation,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this lock.")] = None,
+    limit: Limit = 100,
+    after: After = None,
+) -> None:
+    """List the locks that calls hold or wait for.
+
+    A pipe gets the name, the runs that hold it, the number of waiters, and their runs.
+    """
+    cli.out.page(
+        await cli.app.runs.locks(name=name, limit=limit, after=after),
+        {
+            "name": lambda lock: lock.name,
+            "held by": lambda lock: " ".join(each.run_id for each in lock.holders),
+            "waiting": lambda lock: lock.waiting,
+            "waiters": lambda lock: " ".join(each.run_id for each in lock.waiters),
+        },
+        empty="No locks.",
+    )
 
 
 def _limit_text(value: Any) -> str | None:

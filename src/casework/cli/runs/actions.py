@@ -8,10 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from casework.cli import options
-from casework.cli.commands import Invocation, command, declare
+from casework.cli import group, options
+from casework.cli.commands import Invocation, command, confirm, declare
+from casework.cli.output import progress_bar
+from casework.cli.runs import filters
 from casework.clock import Duration
 from casework.runs.actions import Action, LimitValue, Parameter
+from casework.runs.bulk import BULK_ACTIONS
 from casework.runs.records import Run
 from casework.runs.steering import ACTIONS
 from casework.tasks.records import Actor
@@ -99,21 +102,62 @@ def _argument(parameter: Parameter, typed: dict[str, Any]) -> Any:
     return parameter.default if value is None else value
 
 
-def _add(commands: typer.Typer, action: Action) -> None:
+def _arguments(action: Action, typed: dict[str, Any]) -> dict[str, Any]:
+    return {each.name: _argument(each, typed) for each in action.parameters}
+
+
+def _named(body: filters.Body, action: Action, *leading: inspect.Parameter) -> filters.Body:
+    """Gives a command's body the name, the help and the parameters of an action."""
+    own = [option for each in action.parameters for option in _options(each)]
+    declare(body, [_declared("cli", Invocation), *leading, *own])
+    body.__name__, body.__doc__ = action.name, _help(action.description)
+    return body
+
+
+def _on_one(action: Action) -> filters.Body:
     async def body(cli: Invocation, id: str, **typed: Any) -> None:
-        arguments = {each.name: _argument(each, typed) for each in action.parameters}
-        outcome = await action.method(cli.app.runs, id, **arguments)
+        outcome = await action.method(cli.app.runs, id, **_arguments(action, typed))
         if isinstance(outcome, Run):
             report(cli, outcome)
         else:
             cli.out.answer(str(outcome.id), outcome)
 
-    own = [option for each in action.parameters for option in _options(each)]
-    declare(body, [_declared("cli", Invocation), _declared("id", options.RunId), *own])
-    body.__name__, body.__doc__ = action.name, _help(action.description)
-    command(commands)(body)
+    return _named(body, action, _declared("id", options.RunId))
+
+
+def _on_many(action: Action) -> filters.Body:
+    async def body(cli: Invocation, wanted: dict[str, Any], yes: bool, **typed: Any) -> None:
+        arguments = _arguments(action, typed)
+        runs = await cli.app.runs.matching(**wanted).snapshot()
+        if (count := await runs.count()) and not yes:
+            confirm(
+                f"{action.name.capitalize()} {count:,} run(s)?",
+                f"none of the {count:,} run(s) that match was changed",
+            )
+        with progress_bar(cli.out, "runs") as progress:
+            done = await action.method(runs, **arguments, progress=progress)
+        cli.out.answer(f"{done.done:,} done, {len(done.refused):,} refused", done)
+        if done.refused:
+            if not cli.out.as_json:
+                cli.out.table(done.refused.items(), header=["refused", "reason"])
+            raise typer.Exit(1)
+
+    leading = _declared("wanted", Any), _declared("yes", options.Yes, False)
+    return filters.taken(_named(body, action, *leading))
+
+
+@filters.taken
+async def count(cli: Invocation, wanted: dict[str, Any]) -> None:
+    """Count the runs that match."""
+    found = await cli.app.runs.matching(**wanted).count()
+    cli.out.answer(str(found), {"count": found})
 
 
 def register(commands: typer.Typer) -> None:
     for action in ACTIONS:
-        _add(commands, action)
+        command(commands)(_on_one(action))
+    matching = group("matching", "Act on all runs that match a filter, after asking.")
+    commands.add_typer(matching)
+    command(matching)(count)
+    for action in BULK_ACTIONS:
+        command(matching)(_on_many(action))

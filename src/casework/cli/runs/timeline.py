@@ -190,6 +190,7 @@ def _print_facts(out: Output, run: Run) -> None:
             "flag": run.flag,
             "key": run.key,
             "label": run.label,
+            "tags": " ".join(map("=".join, run.tags.items())) or None,
             "exclusive": run.exclusive,
             "priority": run.priority or None,
             "case": run.case_id,

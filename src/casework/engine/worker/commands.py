@@ -1,11 +1,7 @@
 """Carries out a turn's commands, in the transaction that commits it."""
 
-from contextlib import suppress
-
 from casework.db import Transaction
 from casework.engine.core import turns
-from casework.errors import NotFound
-from casework.journal import rows
 from casework.journal.records import Failed, Gated, Record
 from casework.journal.rows import RunRow
 from casework.runs import control, limits, locks, operations, tallies
@@ -31,10 +27,7 @@ def carry_out(command: turns.Command, tx: Transaction, row: RunRow, now: int) ->
             operations.request_cancel(tx, row, call, now)
         case turns.CancelChild(run_id):
             stamp = AuditStamp(f"run {row.id}", "its parent no longer waits for it", now)
-            with suppress(NotFound):  # a limit kept it from starting
-                control.cancel_tree(
-                    tx, rows.lock_latest(tx, row.tenant, run_id), stamp, force=False
-                )
+            control.cancel_child(tx, row, run_id, stamp)
         case turns.CancelAsOverdue():
             control.cancel_tree(
                 tx, row, AuditStamp("its deadline", None, now), force=False, overdue=True

@@ -14,7 +14,7 @@ from casework.erasure import receipts
 from casework.erasure.memories import Memories
 from casework.errors import CaseworkError, Unavailable
 from casework.memory.records import MemorySweep
-from casework.runs import copies, exclusives, locks, schedules
+from casework.runs import control, copies, exclusives, locks, schedules
 from casework.session import AppSession
 from casework.tasks.records import TaskSweep
 from casework.tasks.service import Tasks
@@ -58,11 +58,22 @@ class Sweeper:
         self.slots: dict[int, int | None] = {}
         self._reported: set[tuple[str, str]] = set()
         self._next_scrub = 0.0
+        self._looked_at = 0
 
     async def sweep(self) -> None:
+        """Goes on while large cancels are unfinished, with one portion of each in a round."""
+        while await self._sweep_once():
+            pass
+
+    async def _sweep_once(self) -> bool:
         now = self._clock()
-        due, waiters, queued = await self._database.read(
-            lambda tx: (_due(tx, now), locks.overlooked(tx), exclusives.overlooked(tx))
+        due, waiters, queued, cancels = await self._database.read(
+            lambda tx: (
+                _due(tx, now),
+                locks.overlooked(tx),
+                exclusives.overlooked(tx),
+                control.pending_cancels(tx),
+            )
         )
         for tenant, name in waiters:
             await self._database.write(
@@ -76,10 +87,19 @@ class Sweeper:
                 if (tenant, row) not in self._reported:
                     self._reported.add((tenant, row))
                     logger.error("the sweep cannot read %s, of tenant %r", row, tenant)
+        for tenant, origin in cancels:
+            await self._database.write(
+                partial(control.continue_cancel, tenant=tenant, origin=origin, now=now)
+            )
+        return bool(cancels)
 
     async def keep_schedules(self) -> None:
+        earlier, self._looked_at = self._looked_at, self._clock()
+        if self._looked_at < earlier:  # the clock has gone back, so the next slots are nearer
+            self.slots.clear()
         for place, schedule in enumerate(self._registry.schedules):
             while (slot := self.slots.get(place, 0)) is not None and slot <= (now := self._clock()):
+                self._looked_at = now
                 try:
                     advance = partial(_advance, schedule=schedule, now=now)
                     self.slots[place] = await self._database.write(advance)

@@ -10,6 +10,7 @@ from casework.http.routes import (
     inbox,
     memory,
     runs,
+    schedules,
     server,
     tasks,
 )
@@ -20,5 +21,6 @@ _SUBJECTS = (
     *(runs.routes, actions.routes, events.routes, webhooks.routes, inbox.trust_task_routes),
     *(tasks.routes, cases.routes, deadlines.routes, memory.routes, *erasure.ALL),
     *(graphs.routes, graphs.run_routes, feed.routes, inbox.routes, server.routes),
+    schedules.routes,
 )
 ALL = [route for subject in _SUBJECTS for route in subject.all]

@@ -132,6 +132,6 @@ async def racing_calls_hold_a_lock_one_at_a_time(env: Environment) -> None:
 
 async def _tell_waiters(env: Environment, name: str) -> None:
     """What a sweep would do for a waiter that was passed over, for this tenant alone."""
-    [digest] = locks.check_locks(name)
+    digest = locks.digest_of(name)
     tell = partial(locks.tell_waiters, tenant=env.tenant, name=digest, now=system_clock())
     await env.database.write(tell)

@@ -20,8 +20,8 @@ from casework.errors import (
     RunFailed,
     TimedOut,
 )
-from casework.http.answers import Items
-from casework.http.bodies import After, Body, GivenLimits, Limit, limits_of
+from casework.http.answers import Count, Items
+from casework.http.bodies import After, Body, GivenLimits, Instant, Limit, limits_of
 from casework.http.callers import Answer, Authenticated, Caller, authenticate
 from casework.http.routing import OPERATE, READ, START, Routes
 from casework.inbox.content import read_by_user_code
@@ -29,9 +29,10 @@ from casework.journal import rows
 from casework.paging import Page
 from casework.runs import listing
 from casework.runs.limits import Limits
-from casework.runs.records import Call, Grant, Grounds, Intervention, Link, Run, VersionInUse
+from casework.runs.records import Call, Grant, Grounds, Intervention, Link, Lock, Run, VersionInUse
 from casework.runs.service import RunHandle
 from casework.runs.starting import Started
+from casework.runs.tags import from_pairs
 from casework.session import Scope
 
 routes = Routes("runs", "run")
@@ -44,6 +45,7 @@ class Start(Body):
     input: Any = None
     key: str | None = None
     label: str | None = None
+    tags: dict[str, str] | None = None
     case: str | None = None
     subject: str | None = None
     exclusive: str | None = None
@@ -113,9 +115,7 @@ async def start(caller: Authenticated, body: Start) -> Answer[StartedRun]:
     return await started(caller, caller.app.start(name, given, **options))
 
 
-@routes.get("/runs", READ)
-async def list_(
-    caller: Authenticated,
+async def _filters(
     status: Annotated[
         str | None, Query(description="Also active, needs_attention or stalled.")
     ] = None,
@@ -124,21 +124,42 @@ async def list_(
     parent: str | None = None,
     ancestor: str | None = None,
     search: str | None = None,
+    tag: Annotated[list[str] | None, Query(description="As name=value.")] = None,
+    since: Annotated[Instant | None, Query(description="Started then or later.")] = None,
+    until: Annotated[Instant | None, Query(description="Started before then.")] = None,
+    error: Annotated[str | None, Query(description="An exception's class name.")] = None,
+) -> dict[str, Any]:
+    related = {"case": case, "parent": parent, "ancestor": ancestor, "tags": from_pairs(tag)}
+    outcome = {"status": status, "error": error, "since": since, "until": until}
+    return {"workflow": workflow, "search": search, **related, **outcome}
+
+
+Filters = Annotated[dict[str, Any], Depends(_filters)]
+
+
+@routes.get("/runs", READ)
+async def list_(
+    caller: Authenticated,
+    filters: Filters,
     order: Literal["newest", "updated"] = "newest",
     limit: Limit = 100,
     after: After = None,
 ) -> Page[Run]:
-    return await caller.app.runs.list(
-        status=status,
-        workflow=workflow,
-        case=case,
-        parent=parent,
-        ancestor=ancestor,
-        search=search,
-        order=order,
-        limit=limit,
-        after=after,
-    )
+    return await caller.app.runs.list(**filters, order=order, limit=limit, after=after)
+
+
+@routes.get("/runs/matching/count", READ, named="runs_matching_count")
+async def count(caller: Authenticated, filters: Filters) -> Count:
+    """How many runs match. Give at least one filter."""
+    return Count(await caller.app.runs.matching(**filters).count())
+
+
+@routes.get("/runs/locks", READ)
+async def locks(
+    caller: Authenticated, name: str | None = None, limit: Limit = 100, after: After = None
+) -> Page[Lock]:
+    """The locks that calls hold or wait for."""
+    return await caller.app.runs.locks(name=name, limit=limit, after=after)
 
 
 @routes.get("/runs/find", READ)

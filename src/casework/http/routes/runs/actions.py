@@ -9,12 +9,13 @@ from pydantic import Field, create_model
 
 from casework.access.records import TokenScope
 from casework.clock import Duration
-from casework.errors import Invalid
-from casework.http.bodies import Body, GivenLimits, When
+from casework.errors import Conflict, Invalid
+from casework.http.bodies import Body, GivenLimits, Instant, When
 from casework.http.callers import Authenticated, Caller
 from casework.http.routing import Routes
 from casework.names import check_choice
 from casework.runs.actions import Action, LimitValue, Parameter
+from casework.runs.bulk import BULK_ACTIONS
 from casework.runs.records import Run
 from casework.runs.steering import ACTIONS
 
@@ -58,33 +59,74 @@ def _keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty)
     return inspect.Parameter(name, kind, annotation=annotation, default=default)
 
 
-def _add(action: Action) -> None:
-    path = action.path or action.name.replace("_", "-")
-    in_path = [each for each in action.parameters if f"{{{each.name}}}" in path]
-    in_body = [each for each in action.parameters if each not in in_path]
-    in_body = [each for each in in_body if each.name not in _FROM_TOKEN]
-    members: dict[str, Any] = {each.name: _member(each) for each in in_body}
-    model = create_model(f"{action.name.title().replace('_', '')}Run", __base__=Body, **members)
+class Filter(Body):
+    """The filters of the listing. Give at least one."""
 
-    async def endpoint(caller: Caller, body: Body, **named: Any) -> Any:
-        return await action.method(
-            caller.app.runs, **_arguments(action, caller, named | vars(body))
-        )
+    status: str | None = None
+    workflow: str | None = None
+    case: str | None = None
+    parent: str | None = None
+    ancestor: str | None = None
+    search: str | None = None
+    tags: dict[str, str] | None = None
+    since: Instant | None = None
+    until: Instant | None = None
+    error: str | None = None
 
-    needs_body = any(each.required for each in in_body)
-    parameters = [
-        _keyword("caller", Authenticated),
-        _keyword("id", str),
-        *(_keyword(each.name, each.type) for each in in_path),
-        _keyword("body", model) if needs_body else _keyword("body", model, model()),
-    ]
+
+class Bulk(Body):
+    # In the body, where a misspelt filter is refused. A query would ignore it, and match more.
+    filter: Filter
+    count: int | None = Field(None, description="Nothing is done unless this many runs match.")
+
+
+def _model(action: Action, suffix: str, base: type[Body], path: str = "") -> type[Body]:
+    in_body = (each for each in action.parameters if f"{{{each.name}}}" not in path)
+    members: dict[str, Any] = {
+        each.name: _member(each) for each in in_body if each.name not in _FROM_TOKEN
+    }
+    return create_model(action.name.title().replace("_", "") + suffix, __base__=base, **members)
+
+
+def _post(
+    path: str, action: Action, endpoint: Any, model: type[Body], *in_path: Any, **options: Any
+) -> None:
+    needs_body = any(each.is_required() for each in model.model_fields.values())
+    body = _keyword("body", model) if needs_body else _keyword("body", model, model())
     endpoint.__name__, endpoint.__doc__ = action.name, action.description
-    vars(endpoint)["__signature__"] = inspect.Signature(
-        parameters, return_annotation=action.returns
+    endpoint.__signature__ = inspect.Signature(
+        [_keyword("caller", Authenticated), *in_path, body], return_annotation=action.returns
     )
-    status = 200 if action.returns is Run else 201
-    routes.post(f"/runs/{{id}}/{path}", TokenScope(action.scope), status=status)(endpoint)
+    routes.post(path, TokenScope(action.scope), **options)(endpoint)
 
 
+def _add_on_one(action: Action) -> None:
+    async def endpoint(caller: Caller, body: Body, **in_path: Any) -> Any:
+        arguments = _arguments(action, caller, in_path | vars(body))
+        return await action.method(caller.app.runs, **arguments)
+
+    path = "/runs/{id}/" + (action.path or action.name.replace("_", "-"))
+    named = [
+        _keyword(each.name, each.type) for each in action.parameters if f"{{{each.name}}}" in path
+    ]
+    model, status = _model(action, "Run", Body, path), 200 if action.returns is Run else 201
+    _post(path, action, endpoint, model, _keyword("id", str), *named, status=status)
+
+
+def _add_on_many(action: Action) -> None:
+    async def endpoint(caller: Caller, body: Bulk) -> Any:
+        runs = await caller.app.runs.matching(**vars(body.filter)).snapshot()
+        if body.count not in (None, actual := await runs.count()):
+            problem = f"{actual:,} run(s) match, not {body.count:,}, so nothing was done"
+            raise Conflict(problem, expected=body.count, actual=actual)
+        given = {name: value for name, value in body if name not in Bulk.model_fields}
+        return await action.method(runs, **_arguments(action, caller, given))
+
+    path, model = f"/runs/matching/{action.name}", _model(action, "Runs", Bulk)
+    _post(path, action, endpoint, model, named=f"runs_matching_{action.name}")
+
+
+for declared in BULK_ACTIONS:  # first, or "matching" would be taken for a run's id
+    _add_on_many(declared)
 for declared in ACTIONS:
-    _add(declared)
+    _add_on_one(declared)
