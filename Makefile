@@ -9,7 +9,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 4 --dist worksteal
 # Or each of the tests' many processes would compile all that it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-replay torture lint bench docs surface wheel
+.PHONY: demo test test-slow test-replay torture simulate lint bench docs surface wheel
 
 demo: $(VENV)/.core
 	$(BIN)/casework demo
@@ -27,6 +27,10 @@ test-replay: $(VENV)/.replay
 torture: $(VENV)/.test
 	PYTHONPATH=tests $(BIN)/python -m torture sqlite $(OPTIONS)
 	PYTHONPATH=tests $(BIN)/python -m torture postgres $(OPTIONS)
+
+# A million histories. To see all that happens in one: make simulate OPTIONS="--seed=7 --count=1"
+simulate: $(VENV)/.core
+	PYTHONPATH=tests $(BIN)/python -m simulation $(OPTIONS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
