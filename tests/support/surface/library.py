@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import get_args, get_type_hints, is_typeddict
 
 import casework
-from casework import decorators
+from casework.api import decorators
 from casework.engine.worker.worker import Worker
 from casework.integrations.mcp import Tools
 
