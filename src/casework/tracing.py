@@ -23,9 +23,17 @@ def is_on() -> bool:
 
 
 def derived(run_id: str) -> Anchor:
-    """Derives a trace from a run's id, for a run that was started without tracing."""
-    digest = sha256(run_id.encode()).hexdigest()
-    return f"{digest[:32]}-{digest[32:48]}-01"
+    """Derives a trace from a run's id, for a run that was started without tracing.
+
+    Its spans follow their parent, so the sampler is asked here, as it is for any new trace.
+    """
+    from opentelemetry import context, trace
+
+    digest, is_sampled = sha256(run_id.encode()).hexdigest(), True
+    if sampler := getattr(trace.get_tracer_provider(), "sampler", None):  # only the SDK has one
+        verdict = sampler.should_sample(context.Context(), int(digest[:32], 16), "run")
+        is_sampled = verdict.decision.is_sampled()
+    return f"{digest[:32]}-{digest[32:48]}-{is_sampled:02x}"
 
 
 class Span:

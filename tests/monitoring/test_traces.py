@@ -1,10 +1,12 @@
 import logging
+from collections import Counter
 
 import pytest
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
 
 from casework import RunFailed
 
@@ -18,8 +20,8 @@ SECRET = "account 4711"
 def tracing(monkeypatch):
     """Turns tracing on, and returns the exporter. A provider that is set cannot be unset."""
 
-    def turn_on():
-        exporter, provider = InMemorySpanExporter(), TracerProvider()
+    def turn_on(sampler=None):
+        exporter, provider = InMemorySpanExporter(), TracerProvider(sampler)
         provider.add_span_processor(SimpleSpanProcessor(exporter))
         monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)
         return exporter
@@ -116,3 +118,26 @@ async def test_logs_name_the_run_and_the_call_and_quote_nothing(app, caplog):
     assert (attempt.call, attempt.workflow, attempt.tenant) == (1, "settle", "default")
     assert failure.message == f"run {run.id} has failed"
     assert SECRET not in caplog.text
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+async def test_the_sampler_decides_on_runs_that_were_started_untraced(app, tracing, share):
+    @app.step
+    async def work() -> None: ...
+
+    @app.workflow
+    async def part(ctx):
+        await work()
+
+    @app.workflow
+    async def job(ctx):
+        await ctx.child(part)
+
+    runs = [await app.start(job) for _ in range(24 if share == 0.5 else 2)]
+    exporter = tracing(ParentBasedTraceIdRatio(share))
+    async with app.worker():
+        for run in runs:
+            await run.result(timeout=PATIENCE)
+    traces = Counter(span.context.trace_id for span in exporter.get_finished_spans())
+    assert len(traces) in {0: [0], 0.5: range(1, len(runs)), 1: [len(runs)]}[share]
+    assert len(set(traces.values())) <= 1  # each is whole

@@ -6,15 +6,19 @@ This way the server commits some runs while the worker advances the others.
 
 import asyncio
 import socket
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from functools import partial
 
 import msgspec
 from psycopg import pq
 
+from casework.db import silence
 from casework.db.appending import Answer, AppendRequest
-from casework.db.durability import Connection
+from casework.db.connection_postgres import Connection
+from casework.db.pool import open_between_forks
 from casework.errors import Unavailable
 
 # Enough to be worth a commit of their own while a round is still going on.
@@ -44,6 +48,9 @@ class PostgresAppender:
         self._sent: list[_Entry] = []
         #: The places of those sent that the server says it has stored.
         self._stored: list[int] = []
+        #: When the connection last moved, and what looks after it while an answer is due.
+        self._moved_at = 0.0
+        self._watcher: asyncio.TimerHandle | asyncio.Future[bool] | None = None
 
     def add(self, request: AppendRequest, answer: Answer) -> None:
         encoded = msgspec.json.encode(request)
@@ -62,6 +69,8 @@ class PostgresAppender:
         if self._connection:
             self._sent, self._waiting = self._waiting[:_MOST_AT_ONCE], self._waiting[_MOST_AT_ONCE:]
             self._talk(self._send)
+            if self._watcher is None:
+                self._watch()
         elif self._can_watch_sockets:
             self._connecting = True
             attempt = self._loop.run_in_executor(self._opener, self._connect)
@@ -76,6 +85,8 @@ class PostgresAppender:
     def close(self) -> None:
         self._closed = True
         self._opener.shutdown(wait=False)
+        if self._watcher:
+            self._watcher.cancel()
         self._hang_up()
 
     def _connected(self, attempt: asyncio.Future[Connection]) -> None:
@@ -97,9 +108,40 @@ class PostgresAppender:
             connection.close()
         self.flush()
 
+    def _watch(self) -> None:
+        """One timer serves many commits: one for each would slow them."""
+        self._watcher = None
+        if not (self._sent and self._connection):
+            return
+        if (left := self._moved_at + silence.QUIET_SECONDS - time.monotonic()) > 0:
+            self._watcher = self._loop.call_later(left, self._watch)
+            return
+        line, since = self._connection.line, self._moved_at
+        ask = partial(open_between_forks, partial(line.is_at_work, since))
+        self._watcher = self._loop.run_in_executor(self._opener, ask)
+        self._watcher.add_done_callback(partial(self._asked, line, since))
+
+    def _asked(self, line: silence.Line, since: float, answer: asyncio.Future[bool]) -> None:
+        def give_up(_: object) -> None:
+            line.give_up()
+            raise ConnectionError
+
+        def look_again() -> None:
+            if self._moved_at != since:
+                line.rest()
+            elif not at_work:
+                self._talk(give_up)
+            self._watch()
+
+        if not self._closed:
+            at_work = answer.exception() is not None or answer.result()
+            seconds = silence.QUIET_SECONDS if at_work else silence.GRACE_SECONDS
+            self._watcher = self._loop.call_later(seconds, look_again)
+
     def _talk(self, exchange: Callable[[pq.abc.PGconn], None]) -> None:
         try:
             if self._connection:
+                self._moved_at = time.monotonic()
                 exchange(self._connection.pgconn)
         except BaseException as error:  # after Ctrl-C too, nobody knows how far it got
             self._hang_up()
@@ -114,7 +156,8 @@ class PostgresAppender:
     def _send(self, server: pq.abc.PGconn) -> None:
         given = b"[%b]" % b",".join([encoded for encoded, _, _ in self._sent])
         self._stored = []
-        server.send_query(self._statement(pq.Escaping(server).escape_literal(given)))
+        tag = self._connection.line.tag.encode() if self._connection else b""
+        server.send_query(tag + self._statement(pq.Escaping(server).escape_literal(given)))
         if server.flush():
             self._loop.add_writer(self._socket, self._talk, self._send_more)
 
@@ -127,6 +170,8 @@ class PostgresAppender:
 
     def _take_results(self, server: pq.abc.PGconn) -> None:
         server.consume_input()
+        while server.notifies():  # others' notifications, behind a pooler
+            pass
         while self._sent and not server.is_busy():
             if (result := server.get_result()) is None:
                 self._finish(server)
@@ -146,11 +191,14 @@ class PostgresAppender:
                 self._committed(self._sent[self._stored[0] - 1][2])
             self._loop.call_soon(_answer, self._sent, set(self._stored))
         self._sent = []
+        if self._connection and self._connection.is_read_only:
+            self._hang_up()
         self.flush()
 
     def _hang_up(self) -> None:
         if connection := self._connection:
             self._connection = None
+            connection.line.rest()
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)
             socket.close(self._socket)

@@ -157,6 +157,11 @@ class Database:
     def lock_folder(self) -> Path | None:
         return self._resources.driver.lock_folder
 
+    def trouble(self) -> str | None:
+        """Says what is wrong, while the database holds this process up for long. It does no I/O."""
+        resources = self._open
+        return resources.driver.trouble() if resources else None
+
     def read(self, work: Callable[[Transaction], T]) -> asyncio.Future[T]:
         """Runs the work on one snapshot."""
         resources = self._resources

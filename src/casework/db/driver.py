@@ -23,6 +23,10 @@ class Driver(ABC):
     lock_folder: Path | None = None
     detector: CopyDetector
 
+    def trouble(self) -> str | None:
+        """Says what is wrong, while the database holds this process up for long."""
+        return None
+
     @abstractmethod
     def connect(self) -> Any:
         """A new connection to a database that is set up and of the right format."""

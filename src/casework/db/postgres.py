@@ -4,10 +4,9 @@ import hashlib
 import os
 import random
 import re
-import selectors
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -16,10 +15,10 @@ import psycopg
 from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict
 
-from casework.db import driver, schema
+from casework.db import driver, schema, silence
 from casework.db.appending import Appender
 from casework.db.appending_postgres import PostgresAppender
-from casework.db.durability import DURABLY, Connection
+from casework.db.connection_postgres import DURABLY, Connection
 from casework.db.home_postgres import PostgresCopyDetector
 from casework.db.pool import Pool, open_between_forks
 from casework.db.transaction import Row, Table, Transaction, marks
@@ -27,6 +26,7 @@ from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
 
+OLDEST = 12
 WHERE = "the schema 'casework'"
 TYPES = {
     "TEXT": 'TEXT COLLATE "C"',
@@ -105,7 +105,7 @@ class PostgresTransaction(Transaction):
     def __init__(self, connection: Connection, begin: str) -> None:
         super().__init__()
         self._cursor = psycopg.ClientCursor(connection)
-        self._unsent = [begin]
+        self._tag, self._unsent = connection.line.tag, [begin]
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
         if not keys:
@@ -152,7 +152,7 @@ class PostgresTransaction(Transaction):
 
     def send(self) -> None:
         script, self._unsent = ";\n".join(self._unsent), []
-        self._cursor.execute(script.encode())
+        self._cursor.execute((self._tag + script).encode())
 
     def _query(self, sql: str, values: Row) -> list[Row]:
         self._execute(sql, values)
@@ -210,9 +210,29 @@ class Postgres(driver.Driver):
         self.detector = PostgresCopyDetector()
         self._pass_gate = f"; LOCK {gate(schema.FORMAT)} IN ACCESS SHARE MODE"
         self._ready = False
+        self._troubles = silence.Troubles()
+
+    def trouble(self) -> str | None:
+        return self._troubles.describe()
 
     def open(self) -> Connection:
-        return Connection.watched(autocommit=True, prepare_threshold=None, **self._options)
+        """Takes a standby only if the URL asks for one, or leads to no primary."""
+        connect = partial(
+            Connection.watched,
+            self._troubles,
+            autocommit=True,
+            prepare_threshold=None,
+            **self._options,
+        )
+        first = connect()
+        if not first.is_read_only or "target_session_attrs" in self._options:
+            return first
+        try:
+            primary = connect(target_session_attrs="read-write")
+        except psycopg.OperationalError:
+            return first
+        first.close()
+        return primary
 
     def connect(self) -> Connection:
         connection = self.open()
@@ -226,6 +246,8 @@ class Postgres(driver.Driver):
         return connection
 
     def check_server(self, connection: Connection) -> None:
+        if (version := connection.info.server_version // 10_000) < OLDEST:
+            raise Invalid(f"the server is PostgreSQL {version}; casework needs {OLDEST} or later")
         [(encoding,)] = connection.execute("SELECT current_setting('server_encoding')").fetchall()
         if encoding != "UTF8":
             raise Invalid(f"the PostgreSQL database is encoded as {encoding}; casework needs UTF8")
@@ -235,7 +257,7 @@ class Postgres(driver.Driver):
         self.check_server(connection)
         if not self._once(connection, self._is_set_up, write=False, gated=False)[0]:
             self._once(connection, self._set_up, write=True, gated=False)
-        _finish_last_read(connection.pgconn)
+        connection.finish_last_read()
 
     def _is_set_up(self, tx: Transaction) -> bool:
         return schema.is_set_up(tx, tables(tx), WHERE)
@@ -269,7 +291,12 @@ class Postgres(driver.Driver):
                 except psycopg.errors.UndefinedTable:  # the gate is gone: say why
                     self._once(connection, self._is_set_up, write=False, gated=False)
                     raise
+                except psycopg.errors.ReadOnlySqlTransaction:  # the server has been demoted
+                    connection.close()
+                    raise
                 finally:
+                    if connection.is_read_only:  # the address may soon lead to a primary
+                        connection.close()
                     pool.give_back(None if connection.closed else connection)
             except psycopg.Error as error:
                 if connection is not None and connection.closed and not reconnected:
@@ -291,7 +318,7 @@ class Postgres(driver.Driver):
         begin = BEGIN_WRITE if write else BEGIN_READ
         tx = PostgresTransaction(connection, begin + self._pass_gate + first if gated else begin)
         try:
-            _finish_last_read(connection.pgconn)
+            connection.finish_last_read()
             result = work(tx)
             if write:
                 if tx.signals:
@@ -339,27 +366,26 @@ class Postgres(driver.Driver):
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
     ) -> None:
         while pause(0):
-            with suppress(psycopg.Error), open_between_forks(self.open) as connection:
-                connection.execute("LISTEN casework")
-                changed()
-                while pause(0):
-                    notes = list(connection.notifies(timeout=0.25, stop_after=1))
-                    if any(note.payload != self._sender for note in notes):
-                        changed()
-                connection.execute("UNLISTEN casework")
-            pause(1)
+            is_pooled = False
+            with suppress(psycopg.Error), closing(open_between_forks(self.open)) as connection:
+                # A pooler's session would go on listening, and flood whoever is given it next.
+                if not (is_pooled := connection.is_pooled):
+                    self._listen(connection, changed, pause)
+            while pause(1) and is_pooled:
+                pass
 
-
-def _finish_last_read(server: pq.abc.PGconn) -> None:
-    """A read does not wait for the answer to its COMMIT, which has nearly always come by now."""
-    while server.transaction_status == pq.TransactionStatus.ACTIVE:
-        server.consume_input()
-        if not server.is_busy():
-            server.get_result()
-            continue
-        with selectors.DefaultSelector() as selector:  # libpq would wait holding the GIL
-            selector.register(server.socket, selectors.EVENT_READ)
-            selector.select()
+    def _listen(
+        self, connection: Connection, changed: Callable[[], None], pause: Callable[[float], bool]
+    ) -> None:
+        connection.listen()
+        changed()
+        while pause(0):
+            until = time.monotonic() + silence.QUIET_SECONDS
+            while pause(0) and time.monotonic() < until:
+                notes = list(connection.notifies(timeout=0.25, stop_after=1))
+                if any(note.payload != self._sender for note in notes):
+                    changed()
+            connection.execute("SELECT")  # only a question shows that a connection is silent
 
 
 def tables(tx: Transaction) -> list[str]:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 import psycopg
 
 from casework.db import driver, postgres, raw, schema
-from casework.db.durability import Connection
+from casework.db.connection_postgres import Connection
 from casework.db.postgres import Postgres, PostgresTransaction, gate
 from casework.db.raw import Access, Column, RawStore
 from casework.db.transaction import Row, Table
@@ -101,7 +101,9 @@ class RawPostgres(RawStore):
         self._tx = None
 
     def load(self, table: Table, rows: Sequence[Row]) -> None:
-        sql = f"COPY {table.name} ({', '.join(table.columns)}) FROM STDIN"
+        sql = (
+            f"{self._connection.line.tag}COPY {table.name} ({', '.join(table.columns)}) FROM STDIN"
+        )
         with self.explaining():
             self._catch_up()
             with self._connection.cursor().copy(sql.encode()) as copy:
@@ -127,7 +129,7 @@ class RawPostgres(RawStore):
 
     def _stream(self, sql: str, values: Row) -> Iterable[Row]:
         self._catch_up()
-        statement = self.tx.with_values(sql, values).encode()
+        statement = (self._connection.line.tag + self.tx.with_values(sql, values)).encode()
         return self._connection.cursor(binary=True).stream(statement)
 
     def _catch_up(self) -> None:

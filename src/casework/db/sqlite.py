@@ -14,7 +14,7 @@ from typing import TypeVar
 from msgspec.structs import astuple
 
 from casework.clock import system_clock
-from casework.db import driver, schema
+from casework.db import driver, schema, wal
 from casework.db.appending import RECORDS, Answer, Appender, AppendRequest
 from casework.db.home import MaybeCopied
 from casework.db.home_sqlite import SqliteCopyDetector
@@ -24,15 +24,15 @@ from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
 
+OLDEST = (3, 35)
 TYPES = {"SERIAL": "INTEGER"}
-SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
+SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON", *wal.SETTINGS)
 _WATCH_SECONDS = 0.015
 _TICKS_TO_REST = 10
 # Short, and retried: SQLite's own waits grow to 100 ms, so a busy neighbour would starve us.
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
 _NULL = float("nan")  # as SQLite stores it
-_LOG_TIMEOUT_SECONDS = 1.0
 _TIPS = Table.of("runs", "unread tenant id owner generation length updated_at length head", key=6)
 _HEADS = Table.of("runs", "tenant id generation head", key=2)
 
@@ -193,7 +193,9 @@ class Sqlite(driver.Driver):
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):
             raise Invalid("casework needs a database file: work in memory would not survive")
+        _check_library()
         self.path = Path(path).resolve()
+        self._log = wal.Log(self.path, SETTINGS)
         self._looked = False
         self.lock_folder = self.path.with_name(self.path.name + "-workers")
         self.detector = SqliteCopyDetector(self.path, self.lock_folder)
@@ -324,6 +326,8 @@ class Sqlite(driver.Driver):
             raise
         if mark:
             self.detector.committed(mark)
+        if write:
+            self._log.keep_short(connection)
         return result, tx.signals
 
     def _commit(self, connection: sqlite3.Connection, *, write: bool) -> None:
@@ -340,6 +344,8 @@ class Sqlite(driver.Driver):
             return Invalid(f"{self.path} is not a SQLite database")
         if _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_CONSTRAINT):
             return Corrupt(f"{self.path} is damaged: {error}", row=str(self.path))
+        if "no such module: fts5" in str(error):
+            return Invalid("this Python's SQLite lacks FTS5: use another build, or PostgreSQL")
         if is_contention(error):
             return Unavailable(
                 f"another program has held {self.path} for {driver.LOCK_TIMEOUT_SECONDS:g} seconds"
@@ -356,15 +362,7 @@ class Sqlite(driver.Driver):
         self._retry_while_busy(writer, rebuild)
 
     def empty_log(self, writer: Pool) -> bool:
-        def checkpoint(connection: sqlite3.Connection) -> bool:
-            deadline = time.monotonic() + _LOG_TIMEOUT_SECONDS
-            while connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
-                if time.monotonic() > deadline:
-                    return False
-                time.sleep(0.002)
-            return True
-
-        return self._retry_while_busy(writer, checkpoint)
+        return self._retry_while_busy(writer, self._log.empty)
 
     def watch(
         self, writer: Pool, changed: Callable[[], None], pause: Callable[[float], bool]
@@ -384,6 +382,14 @@ class Sqlite(driver.Driver):
                 if version != seen:
                     seen = version
                     changed()
+
+
+def _check_library() -> None:
+    if sqlite3.sqlite_version_info < OLDEST:
+        raise Invalid(
+            f"this Python has SQLite {sqlite3.sqlite_version}; casework needs"
+            f" {OLDEST[0]}.{OLDEST[1]} or later: use a newer Python build, or PostgreSQL"
+        )
 
 
 def is_contention(error: sqlite3.Error) -> bool:
