@@ -15,7 +15,7 @@ MOST_SHOWN = 20
 
 
 def play(seeds):
-    logging.disable(logging.WARNING)
+    logging.disable()  # the driver logs each doubt and each failed run
     gc.freeze()  # or each collection would go through all that has been imported
     began, totals, failed = time.process_time(), Counter(), []
     for seed in seeds:

@@ -14,9 +14,11 @@ def trusts_not_landed_at_once(patch):
 
 def settles_by_the_apps_clock_alone(patch):
     judge = policy.judge_check
-    patch.setattr(
-        policy, "judge_check", lambda it, *rest: judge(it._replace(steady_at=None), *rest)
-    )
+
+    def without_the_steady_clock(check, *rest, **options):
+        return judge(check._replace(steady_at=None), *rest, **options)
+
+    patch.setattr(policy, "judge_check", without_the_steady_clock)
 
 
 def takes_a_stale_verdict(patch):

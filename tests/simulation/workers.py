@@ -18,6 +18,10 @@ LEASE = 15
 LATENCY = 0.2
 
 
+def _nothing(_):
+    pass
+
+
 class Driver(RunDriver):
     """Replaces only what would call a user's function or the database."""
 
@@ -52,7 +56,8 @@ class Worker:
     registry, strict, audit = app._registry, False, None
     #: In place of polling, the history wakes drivers when there is reason to.
     poll_seconds = 10**6
-    stragglers = SimpleNamespace(add=lambda running: None)
+    stragglers = SimpleNamespace(add=_nothing)
+    threads = SimpleNamespace(free=(100, 0), take=_nothing, give_back=_nothing)
 
     def __init__(self, name, history):
         self.name, self.history = name, history
@@ -65,6 +70,9 @@ class Worker:
         self.lease_ends = None
         self.dismissed_at = None
         self.driver = self._cached = self._next_poll = None
+
+    def time(self):
+        return self.world.now / SECOND
 
     def call_later(self, seconds, action, *arguments):
         return self.world.after(seconds, action, *arguments, process=self)
