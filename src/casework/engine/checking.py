@@ -76,7 +76,7 @@ def _runs_no_code(row: RunRow) -> bool:
 
 
 def _lacking(tx: Transaction, row: RunRow, registry: Registry) -> str | None:
-    """Why this app cannot take a run that is its own. A graph's is, if they share a handler."""
+    """What this app lacks for one of its runs. A graph's run is one if they share a handler."""
     if not row.is_of_graph:
         version = f"version {row.version}" if row.version else "the unversioned one"
         ours = registry.has(row.workflow)

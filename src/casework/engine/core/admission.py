@@ -38,7 +38,10 @@ class Admission:
         self._attempts += 1
 
     def lets_through(self, request: AttemptedRequest, record: Called) -> bool:
-        """Whether a new call's record can be its first attempt too. If not, it says why."""
+        """Whether a new call's record can be its first attempt too.
+
+        If not, this adds to the turn the request for approval, or the refusal, if there is one.
+        """
         ledger, definition, turn = self._ledger, request.definition, self._turn
         if ledger.terms.ceiling == "mutating" and not (
             definition.approval or definition.locks or ledger.terms.metered or ledger.copied_at
@@ -54,7 +57,7 @@ class Admission:
         return False
 
     def leaves_to_database(self, request: AttemptedRequest, attempt: Attempted) -> bool:
-        """Whether the database has a say in the attempt. It then records it if it may go."""
+        """True if the attempt needs locks or a tree's budget, so that the commit must decide."""
         terms, wanted = self._ledger.terms, request.wanted_locks
         if not (wanted or terms.metered):
             return False

@@ -51,11 +51,13 @@ class Request:
     future: RunFuture
     task: RunTask | None = None
     run_id = ""
+    #: Which task made it, when by the run's clock, and its place among the run's requests.
     branch = 0
     made_at = 0
     order = 0
+    #: The number of its call, once it has a record.
     call: int | None = None
-    #: Set with `call`: a secret that is this call's alone.
+    #: Secret bytes, the same in every replay. An effect's key and a child's id come from them.
     token = b""
     label: str | None = None
     #: After a retry, the failed child that this goes on with.

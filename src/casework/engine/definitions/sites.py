@@ -25,7 +25,7 @@ class Site:
             self._frame = None
 
     def repeats(self, other: "Site") -> bool:
-        """Whether it is a later run of code at the top of one module: a cell's, or a reload."""
+        """Whether the same module's top level has run again, as in a notebook or a reload."""
         top = self._is_top_level and other._is_top_level
         return top and self._module is other._module and self._code is not other._code
 

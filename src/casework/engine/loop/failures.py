@@ -28,7 +28,7 @@ class FailureOrigins:
             del self._marks[next(iter(self._marks))]
 
     def note_handled(self) -> None:
-        """For whatever the code sets going: if it is handling an exception, it may compensate."""
+        """Called when the code starts anything: inside an `except`, that may be a compensation."""
         if (handled := sys.exception()) is not None:
             self.note(handled)
 

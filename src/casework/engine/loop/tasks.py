@@ -60,7 +60,7 @@ class RunTask(asyncio.Task[Any]):
         self.branch = branch
         #: Set while it awaits such a call, and told of each cancellation that is held back.
         self.shield: Callable[[], None] | None = None
-        #: Cancellations that asyncio has not been told of, and how many of them are yet to be felt.
+        #: Cancellations that are held back from asyncio, and how many are still to be delivered.
         self._held = self.owed = 0
         self._message: Any = None
         #: The unfinished tasks that it made, which a group of its own would wait for.
