@@ -88,6 +88,7 @@ async def test_a_check_tells_edits_apart_and_two_versions_then_run_side_by_side(
         "checked": 1,
         "stranded": [],
         "foreign": {},
+        "refused": {},
     }
 
     async with release("both") as app, app.worker():

@@ -181,6 +181,7 @@ async def test_a_verdict_on_many_never_settles_a_doubt_that_came_later(app, bank
         await reaches(app, plain, "completed")
         await reaches(app, again, "needs_repair")
 
-        repeated = await doubted.repair("retry", reason="not on the statement")
-        assert "has had a verdict before" in repeated.refused[again.id]
+        repeated = await app.runs.matching(status="needs_repair").repair("retry", reason="again")
+        for run in (again, moved_on):
+            assert "has had a verdict before" in repeated.refused[run.id]
     assert (repeated.done, bank.paid) == (0, [3])

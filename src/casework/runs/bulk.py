@@ -7,6 +7,7 @@ from typing import Any
 
 from casework.db import Transaction
 from casework.errors import CaseworkError, Conflict, Unavailable
+from casework.journal import ledger
 from casework.journal.rows import RunRow
 from casework.runs import control, listing, repair, retrying
 from casework.runs.actions import VERDICT_HINTS, Rule, action, declared_by, perform
@@ -153,8 +154,8 @@ class Matching:
     ) -> BulkReport:
         """Gives one verdict on the call in doubt of each run that matches.
 
-        A run refuses unless it has one call that needs repair, which needed it when the run
-        matched, and has never had a verdict. Repair such a run by itself, after a look at it.
+        A run refuses if it has had a verdict before, or unless it has just one call in doubt,
+        which needed repair when the run matched. Look at such a run, and repair it alone.
 
         Args:
             verdict: `"succeeded"`, `"failed"`, `"retry"` or `"cancel"`, as for one run.
@@ -175,6 +176,10 @@ class Matching:
             if row.doubt is None or row.doubt != matches.get(row.id):
                 why = "has changed since it matched" if row.doubt else "has no call to repair"
                 raise Conflict(f"run {row.id} {why}", run_id=row.id)
+            # Or repeating the action would rule on a doubt that its first time has led to.
+            if ledger.load(tx, row, payloads=False)[0].last_repaired:
+                problem = f"run {row.id} has had a verdict before: look at it, and repair it alone"
+                raise Conflict(problem, run_id=row.id)
             about = repair.About(row.id, None, None, None)
             repair.repair(
                 tx, row, stamp, chosen, about=about, result=result, shape_of=self._shape_of

@@ -19,10 +19,6 @@ from casework.tasks import store as tasks
 PORTION = 10
 
 _PENDING = Table.of("cancellations", "tenant origin run_id forced actor reason")
-# While the parent's lock is held, no child can be added that this does not see.
-_LIVE_CHILDREN = (
-    f"FROM runs WHERE tenant = ? AND parent_id = ? AND {UNFINISHED} ORDER BY created_at, id"
-)
 
 
 def _already_final(row: RunRow, verb: str) -> AlreadyFinal:
@@ -104,7 +100,12 @@ def _cancel_run(
     if row.cancel == Cancel.FORCED:  # its jobs must stop, even if no worker has its workflow
         operations.request_cancel(tx, row, None, stamp.now)
     tasks.cancel_for_run(tx, Scope.at(row.tenant, stamp.now), row.id, stamp.by)
-    children = tx.all(f"SELECT id {_LIVE_CHILDREN}", row.tenant, row.id)
+    # The run's lock is held, so no child can be added that this does not see.
+    children = tx.all(
+        f"SELECT id FROM runs WHERE tenant = ? AND parent_id = ? AND {UNFINISHED}"
+        " ORDER BY created_at, id",
+        *(row.tenant, row.id),
+    )
     with suppress(Corrupt):  # a worker will find the damage too, and stop the run for repair
         ending.end_without_a_worker(tx, row, stamp.now)
     return [child_id for (child_id,) in children]
@@ -173,13 +174,14 @@ def has_pending_cancel(tx: Transaction, tenant: str, origin: str) -> bool:
     return tx.one(sql, tenant, origin) is not None
 
 
-def _live_children(tx: Transaction, row: RunRow) -> list[RunRow]:
-    children = tx.all(f"SELECT {rows.COLUMNS} {_LIVE_CHILDREN} FOR UPDATE", row.tenant, row.id)
-    return [rows.hold(tx, columns) for columns in children]
-
-
-def live_descendants(tx: Transaction, top: RunRow) -> list[RunRow]:
-    found = _live_children(tx, top)
-    for row in found:
-        found += _live_children(tx, row)
-    return found
+def exhausted_descendants(tx: Transaction, top: RunRow, limit: str) -> list[RunRow]:
+    """Locks the descendants that this limit has paused, and no others: the tree may be huge."""
+    found = tx.all(
+        "WITH RECURSIVE below AS (SELECT id, exhausted, 0 AS depth FROM runs"
+        " WHERE tenant = ? AND id = ? UNION ALL"
+        " SELECT r.id, r.exhausted, depth + 1 FROM below CROSS JOIN runs r"
+        f" WHERE r.tenant = ? AND r.parent_id = below.id AND {UNFINISHED})"
+        " SELECT id FROM below WHERE exhausted = ? AND depth > 0 ORDER BY depth, id",
+        *(top.tenant, top.id, top.tenant, limit),
+    )
+    return [rows.lock(tx, top.tenant, run_id) for (run_id,) in found]

@@ -166,6 +166,8 @@ def raise_limit(
         if above is not None and size(new) > size(above):
             raise Invalid(f"a child cannot go past its parent's {name}: raise that one first")
     mailbox.post(tx, row, stamp.record(Limited, limit=name, old=old, new=new))
-    for each in [row, *(control.live_descendants(tx, row) if name in tallies.BOUNDS else ())]:
+    # A run is paused under the tally's lock, which this holds, so none can be missed.
+    below = control.exhausted_descendants(tx, row, name) if name in tallies.BOUNDS else []
+    for each in [row, *below]:
         if each.exhausted == name:
             control.resume(tx, each, stamp)
