@@ -18,7 +18,7 @@ NO_ANSWER = {"demo", "feed follow", "mcp", "serve", "worker"}
 _OPAQUE = {
     *("arguments", "config", "conflicts", "content", "contents", "counts", "digests", "evidence"),
     *("foreign", "input", "invalid", "payload", "proposal", "provenance", "result", "state"),
-    "value",
+    *("refused", "tags", "value"),
 }
 _APP = f"{__name__}:app"
 _GRAPH = """
@@ -58,6 +58,7 @@ runs decisions | {done}
 runs stream | {done}
 runs versions |
 runs check | {app}
+runs locks |
 runs limits | {waiting}
 runs raise-limit | {waiting} spend --old 1 --new 2
 runs grant | {waiting} wire --actor ann
@@ -71,9 +72,19 @@ runs cancel | {waiting} --force
 runs detach | {doubted}
 runs repair | {doubted} retry --reason checked --call 1 --attempt 1
 runs retry | {failed}
+runs matching count | --workflow fail
+runs matching pause | --workflow fail --yes
+runs matching resume | --workflow fail --yes
+runs matching retry | --workflow fail --yes
+runs matching repair | retry --workflow fail --reason checked --yes
+runs matching cancel | --workflow fail --yes
 runs hold | {done} --reason dispute
 runs release-hold | {done}
 runs erase | {done} --yes
+schedules trigger | {app} yearly
+schedules pause | yearly
+schedules resume | yearly
+schedules list |
 events dead |
 events resend | lost
 events send | paid order=1
@@ -185,7 +196,7 @@ async def look(value=None):
 async def wire(): ...
 
 
-@app.effect
+@app.effect(locks=["bank"])
 async def pay():
     current_call().link("job-1")
     raise ConnectionError
@@ -210,6 +221,13 @@ async def fail(ctx):
 @app.workflow
 async def listen(ctx):
     await ctx.wait_for("never")
+
+
+@app.workflow
+async def yearly(ctx): ...
+
+
+app.schedule(yearly, "@yearly", tz="UTC")
 
 
 async def _furnish():
