@@ -58,6 +58,12 @@ def chromium_installed():
 
 
 @pytest.fixture(scope="session")
+def nginx_program():
+    found = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+    return found or unavailable("nginx was not found")
+
+
+@pytest.fixture(scope="session")
 def postgres_server(postgres_installed):
     # Autovacuum would change plans and sampled rows at some moment of some test, once a minute.
     with postgres.Server(autovacuum="off") as server:

@@ -19,3 +19,11 @@ def person(api, app):
 @pytest.fixture
 async def alice(person):
     return await person("alice")
+
+
+@pytest.fixture(scope="module")
+async def browser(chromium_installed):
+    from support import chromium
+
+    async with chromium.launched() as launched:
+        yield launched

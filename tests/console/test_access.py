@@ -9,7 +9,7 @@ from casework.tasks.service import Tasks
 from support import reaches
 from support.browsing import Browser, add_payments, logged_in
 
-OPEN_TO_ALL = {"/login", "/logout", "/console.css", "/icon.svg"}
+OPEN_TO_ALL = {"/login", "/logout", "/console.css", "/console.js", "/icon.svg"}
 SCOPES = {"read", "start", "decide", "operate", "author", "erase"}
 
 
@@ -44,7 +44,7 @@ async def test_a_token_that_is_wrong_or_cannot_read_is_told_why(api, app):
         browser = Browser(api)
         page = await browser.log_in(secret)
         assert (page.status, told in page.text) == (status, True)
-        assert "casework_token" not in browser.client.cookies
+        assert "casework_session" not in browser.client.cookies
 
 
 async def test_a_login_ends_by_revoking_by_expiry_and_by_logging_out(app, person, clock):
@@ -79,7 +79,7 @@ async def test_a_form_without_this_logins_csrf_token_does_nothing(api, app, alic
     assert (await app.tasks.get(task.id)).state == "open"
     stranger = Browser(api)
     assert (await stranger.post("/console/login", {"token": alice.token.secret})).status == 403
-    assert "casework_token" not in stranger.client.cookies
+    assert "casework_session" not in stranger.client.cookies
 
 
 async def test_every_action_needs_its_scope_and_stays_in_the_tokens_tenant(api, app, person):

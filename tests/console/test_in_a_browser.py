@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.async_api import expect
 
+from casework import TokenScope
 from casework.demo import history
 from casework.http import asgi
 
@@ -36,7 +37,8 @@ async def visit(demo):
         page.on("console", lambda said: "Security Policy" in said.text and complaints.append(said))
         page.on("request", lambda sent: sent.url.startswith(demo.url) or complaints.append(sent))
         page.on("dialog", complaints.append)
-        await chromium.log_in(page, demo.url, (await demo.app.tokens.create(actor)).secret)
+        token = await demo.app.tokens.create(actor, scopes=TokenScope)
+        await chromium.log_in(page, demo.url, token.secret)
         return page
 
     yield open_window

@@ -67,12 +67,17 @@ async def test_every_route_needs_a_token_with_its_scope_and_stays_in_its_tenant(
         scope: await app.tokens.create(ALICE, scopes=set(TokenScope) - {scope})
         for scope in TokenScope
     }
-    revoked, owner = await app.tokens.create(ALICE), await app.tokens.create(ALICE)
+    revoked, owner = (
+        await app.tokens.create(ALICE, scopes=TokenScope),
+        await app.tokens.create(ALICE, scopes=TokenScope),
+    )
     await app.tokens.revoke(revoked.id)
 
     async with client(served) as api:
         for number, asked in enumerate(table):
-            stranger = await app.for_tenant(f"other {number}").tokens.create(ALICE)
+            stranger = await app.for_tenant(f"other {number}").tokens.create(
+                ALICE, scopes=TokenScope
+            )
             before = ours() if asked.method != "GET" else None
             for headers in ({}, bearer(revoked)):
                 refusal = await asked.send(api, headers)
@@ -95,7 +100,7 @@ async def test_every_route_needs_a_token_with_its_scope_and_stays_in_its_tenant(
 
 @pytest.mark.slow
 async def test_every_post_commits_with_its_saved_response_and_then_repeats_it(app, db, table):
-    owner = bearer(await app.tokens.create(ALICE))
+    owner = bearer(await app.tokens.create(ALICE, scopes=TokenScope))
     break_inbox(db, "NEW.state = 'completed' AND NEW.id = 'unsaved'")
     ours = rows_of(db)
 

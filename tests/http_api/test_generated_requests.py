@@ -10,6 +10,7 @@ from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, status_code_conformance
 
+from casework import TokenScope
 from casework.http import asgi
 
 from support.api import ALICE, as_alice, bearer
@@ -53,7 +54,7 @@ async def test_requests_generated_from_the_description_never_get_a_500(app, cloc
     monkeypatch.setattr(is_local, lambda _: False)
     define(app)
     table = [*await requests(app, clock), Asked("", "POST /v1/webhooks/{name}", ("bank",))]
-    headers = bearer(await app.tokens.create(ALICE))
+    headers = bearer(await app.tokens.create(ALICE, scopes=TokenScope))
 
     def try_all():
         schema = schemathesis.openapi.from_asgi("/openapi.json", asgi(app, rate=10**6))

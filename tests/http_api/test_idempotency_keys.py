@@ -1,6 +1,6 @@
 import asyncio
 
-from casework import Actor, App
+from casework import Actor, App, TokenScope
 from casework.http import asgi
 
 from support import sql, until
@@ -21,7 +21,7 @@ async def test_a_repeat_gets_the_first_answer_for_a_day(app, api, clock):
         await app.runs.result(answer(first, 201)["id"])
     clock.advance(hours=24, microseconds=-1)
     respelt = '{ "input": {"to": "\\u0061", "amount": 1.0}, "workflow": "echo" }'
-    rotated = bearer(await app.tokens.create(ALICE))
+    rotated = bearer(await app.tokens.create(ALICE, scopes=TokenScope))
     repeat = await api.post("/v1/runs", content=respelt, headers=keyed('"a\\"b"') | rotated)
     assert same(first, repeat)
     assert [each.headers.get("idempotent-replayed") for each in (first, repeat)] == [None, "true"]
@@ -53,9 +53,9 @@ async def test_another_body_path_or_query_under_the_key_is_refused(app, api):
 
 async def test_a_key_belongs_to_its_caller_and_still_needs_the_scope(app, api):
     tokens = [
-        await app.tokens.create(ALICE),
+        await app.tokens.create(ALICE, scopes=TokenScope),
         await app.tokens.create(Actor("bob")),
-        await app.for_tenant("other").tokens.create(ALICE),
+        await app.for_tenant("other").tokens.create(ALICE, scopes=TokenScope),
     ]
     runs = [await api.post("/v1/runs", json=START, headers=keyed() | bearer(t)) for t in tokens]
     assert len({answer(run, 201)["id"] for run in runs}) == 3
@@ -128,7 +128,7 @@ async def test_a_request_that_is_still_being_handled_is_a_409(app, api, db, cloc
 @as_a_race
 async def test_racing_requests_start_one_run_and_all_get_its_answer(db, clock, race):
     async with App(db, clock=clock) as app:
-        token = await app.tokens.create(ALICE)
+        token = await app.tokens.create(ALICE, scopes=TokenScope)
 
     def register(app):
         @app.workflow

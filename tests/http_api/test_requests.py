@@ -7,6 +7,7 @@ from fastapi import FastAPI
 from pydantic import SecretStr
 
 from casework import Actor, App, Invalid, current_call
+from casework.access.logins import Logins
 from casework.http import asgi, limits
 from casework.http.routes import runs, server
 
@@ -175,8 +176,8 @@ async def test_each_token_has_its_own_rate(lone_app, monkeypatch):
         del api.headers["authorization"]
         logins = [(await api.get("/console/login")).status_code for _ in range(4)]
         assert logins == [200] * 3 + [429]
-        secret = (await lone_app.tokens.create(ALICE)).secret
-        proxied = {"Authorization": "Basic YTpi", "Cookie": f"casework_token={secret}"}
+        secret = await Logins(lone_app._session, 10**9).begin(await lone_app.tokens.create(ALICE))
+        proxied = {"Authorization": "Basic YTpi", "Cookie": f"casework_session={secret}"}
         assert (await api.get("/console/tasks", headers=proxied)).status_code == 200
 
 

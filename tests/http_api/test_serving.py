@@ -123,5 +123,5 @@ async def test_tokens_are_made_listed_and_revoked_by_command(app, db, capsys):
     assert await app.tokens.authenticate(secret) is None
     assert secret not in await tokens("revoke", secret, status=1)
     made = json.loads(await tokens("create", "--actor", "bob", "--expires-at", "1h", "--json"))
-    assert (len(made["scopes"]), made["expires_at"] > made["created_at"]) == (6, True)
+    assert (len(made["scopes"]), made["expires_at"] > made["created_at"]) == (3, True)
     assert json.loads(await tokens("revoke", made["id"], "--json"))["revoked_at"]

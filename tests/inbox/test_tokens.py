@@ -17,7 +17,7 @@ async def test_a_token_names_its_tenant_person_and_scopes_and_is_stored_hashed(a
     assert traces(db, [made.id, made.secret, made.secret[3:]]) == {made.id}
     for wrong in (made.secret[:-1], made.secret.upper(), made.id, "", None, "cw_" + "0" * 64):
         assert await app.tokens.authenticate(wrong) is None
-    assert len((await app.tokens.create(ALICE)).scopes) == 6
+    assert (await app.tokens.create(ALICE)).scopes == ("read", "start", "decide")
 
 
 async def test_a_token_stops_working_when_it_expires_or_is_revoked(app, clock):

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import httpx
 
-from casework import Actor
+from casework import Actor, TokenScope
 from casework.http import asgi
 
 ALICE = Actor("alice", roles=["finance"])
@@ -32,7 +32,9 @@ def client(served, headers=None):
 
 @asynccontextmanager
 async def as_alice(app, **options):
-    async with client(asgi(app, **options), bearer(await app.tokens.create(ALICE))) as api:
+    async with client(
+        asgi(app, **options), bearer(await app.tokens.create(ALICE, scopes=TokenScope))
+    ) as api:
         yield api
 
 

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import httpx
 from fastapi import FastAPI
 
-from casework import Actor, console
+from casework import Actor, TokenScope, console
 
 from support import PATIENCE
 
@@ -98,13 +98,13 @@ class Browser:
 
 def console_of(app):
     api = FastAPI()
-    console.mount(api, app)
+    console.mount(api, app, None, 10**15)  # a login outlasts the tests' idle days
     return api
 
 
 async def logged_in(api, app, name="alice", roles=("finance",), **options):
     browser = Browser(api)
-    browser.token = await app.tokens.create(Actor(name, roles), **options)
+    browser.token = await app.tokens.create(Actor(name, roles), **{"scopes": TokenScope, **options})
     assert (await browser.log_in(browser.token.secret)).status == 200
     return browser
 

@@ -1,1 +1,1 @@
-"""Who may use the HTTP API and the console: bearer tokens and their scopes."""
+"""Who may use the HTTP API and the console: tokens, their scopes, and logins."""

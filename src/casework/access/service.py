@@ -38,7 +38,7 @@ class Tokens:
 
         Args:
             actor: The person whom it stands for, with their roles.
-            scopes: The `TokenScope`s that it has. By default all.
+            scopes: The `TokenScope`s that it has. By default `read`, `start` and `decide`.
             expires_at: When it ends, as an instant or a duration from now. By default never.
 
         Returns:
@@ -105,7 +105,7 @@ class Tokens:
 
 def _check_scopes(scopes: Iterable[str] | None) -> list[TokenScope]:
     if scopes is None:
-        return list(TokenScope)
+        return [TokenScope.READ, TokenScope.START, TokenScope.DECIDE]
     chosen = {check_choice(name, TokenScope, "a scope") for name in check_names(scopes, "scopes")}
     if not chosen:
         raise Invalid("a token needs at least one scope")

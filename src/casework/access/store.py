@@ -31,7 +31,7 @@ def create(
     tx.execute(
         "INSERT INTO tokens (tenant, id, digest, actor, grants, created_at, expires_at)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        *(scope.tenant, token_id, _digest(secret), actor.name, grants, scope.now, expires_at),
+        *(scope.tenant, token_id, digest(secret), actor.name, grants, scope.now, expires_at),
     )
     return _get(tx, scope.tenant, token_id)
 
@@ -53,8 +53,14 @@ def revoke(tx: Transaction, scope: Scope, token_id: str) -> Token:
 
 def authenticate(tx: Transaction, secret: str, now: int) -> Token | None:
     row = tx.one(
-        f"SELECT {_COLUMNS} FROM tokens WHERE digest = ? AND {_VALID}", _digest(secret), now
+        f"SELECT {_COLUMNS} FROM tokens WHERE digest = ? AND {_VALID}", digest(secret), now
     )
+    return None if row is None else _read(row)
+
+
+def valid(tx: Transaction, tenant: str, token_id: str, now: int) -> Token | None:
+    sql = f"SELECT {_COLUMNS} FROM tokens WHERE tenant = ? AND id = ? AND {_VALID}"
+    row = tx.one(sql, tenant, token_id, now)
     return None if row is None else _read(row)
 
 
@@ -64,7 +70,7 @@ def is_permitted(tx: Transaction, scope: Scope, actor: str, wanted: TokenScope) 
     return any(wanted in _read(row).scopes for row in tx.all(sql, scope.tenant, actor, scope.now))
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     """A fast hash is enough for 256 random bits."""
     return hashlib.sha256(secret.encode()).hexdigest()
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from casework.access.records import TokenScope
 from casework.cli.commands import Invocation
 from casework.cli.output import Output, note
 from casework.cli.serve import run_server
@@ -57,7 +58,10 @@ async def _serve(folder: Path, port: int, out: Output) -> None:
             history.APPROVER: "who approves",
             history.CLERK: "who may not approve his own invoices",
         }
-        tokens = {actor.name: (await app.tokens.create(actor)).secret for actor in people}
+        tokens = {
+            actor.name: (await app.tokens.create(actor, scopes=TokenScope)).secret
+            for actor in people
+        }
         if out.as_json:
             out.json({"tokens": tokens})
         else:

@@ -3,11 +3,14 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import shlex
 import socket
+import tomllib
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -43,14 +46,40 @@ async def serve(
     rate: Annotated[
         int, typer.Option(metavar="N", help="Requests a second for each token.")
     ] = http.RATE,
+    root_path: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The path under which a proxy serves it.")
+    ] = None,
+    sso: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The settings of single sign-on, as TOML.")
+    ] = None,
+    idle: Annotated[
+        int, typer.Option(metavar="SECONDS", help="How long an unused login lasts.")
+    ] = http.IDLE_SECONDS,
 ) -> None:
     """Serve the HTTP API and the console, and run a worker, until stopped.
 
     It serves all tenants: each request's token names one. It stops as a worker does.
     """
     await run_server(
-        cli.app, host, port, cli.out, with_worker=with_worker, max_body=max_body, rate=rate
+        cli.app,
+        host,
+        port,
+        cli.out,
+        with_worker=with_worker,
+        max_body=max_body,
+        rate=rate,
+        root_path=root_path or "",
+        sso=_sign_on(sso) if sso else None,
+        idle=idle,
     )
+
+
+def _sign_on(path: Path) -> http.SingleSignOn:
+    secret = {"client_secret": os.environ.get("CASEWORK_SSO_SECRET")}
+    try:
+        return http.SingleSignOn(**secret | tomllib.loads(path.read_text("utf-8-sig")))
+    except (OSError, ValueError, TypeError) as error:
+        raise Invalid(f"cannot use {path} for single sign-on: {error}") from None
 
 
 async def run_server(
@@ -60,10 +89,9 @@ async def run_server(
     out: Output,
     *,
     with_worker: bool = True,
-    max_body: int = http.MAX_BODY,
-    rate: int = http.RATE,
+    **options: Any,
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C."""
+    """Returns after SIGTERM or Ctrl-C. `options` are those of `http.asgi`."""
     with needs("server", "casework serve"):
         import uvicorn
 
@@ -75,7 +103,7 @@ async def run_server(
 
     # No access log: a URL can hold a subject's name, or a search.
     config = uvicorn.Config(
-        http.asgi(app, max_body=max_body, rate=rate),
+        http.asgi(app, **options),
         log_config=None,
         access_log=False,
         server_header=False,
@@ -88,12 +116,12 @@ async def run_server(
     stop = service.stop_on_signal()
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
-        has_tokens = bool(await app.tokens.list(limit=1))
+        can_log_in = bool(options.get("sso") or await app.tokens.list(limit=1))
         if with_worker:
             await stack.enter_async_context(app.worker())
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
-        _announce(app, listener, out, has_tokens=has_tokens)
+        _announce(app, listener, out, can_log_in=can_log_in)
         await stop.wait()
         logger.info("stopping: requests and effects may finish; signal again to stop now")
         server.should_exit = True
@@ -113,7 +141,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _announce(app: App, listener: socket.socket, out: Output, *, has_tokens: bool) -> None:
+def _announce(app: App, listener: socket.socket, out: Output, *, can_log_in: bool) -> None:
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
     if not address.is_loopback:
@@ -128,7 +156,7 @@ def _announce(app: App, listener: socket.socket, out: Output, *, has_tokens: boo
         return
     out.verbatim(f"Console: {url}/console")
     out.verbatim(f"API:     {url}/v1, described at {url}/openapi.json", style="")
-    if not has_tokens:
+    if not can_log_in:
         where = ["--db", without_password(app._database.url)]
         where += [] if app.tenant == "default" else ["--tenant", app.tenant]
         out.text()

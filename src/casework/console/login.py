@@ -1,8 +1,9 @@
-"""Logging in with a token. The cookie holds it, so every request checks it anew, on any server."""
+"""Logging in and out. The cookie names a session in the store, so any server can answer."""
 
 import hmac
 import re
 import secrets
+from typing import Literal
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
@@ -10,50 +11,62 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from casework.access.logins import Logins
 from casework.access.records import Token
 from casework.api.app import App
 from casework.console.rendering import link, render, set_cookie
 
-_TOKEN_COOKIE = "casework_token"
+_SESSION_COOKIE = "casework_session"
 _VISITOR_COOKIE = "casework_visitor"
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+_ENDED = "Your login has ended: it was idle or too old, or its token has expired or was revoked."
+
+
+def _logins(request: Request) -> Logins:
+    logins: Logins = request.app.state.logins
+    return logins
+
+
+def is_refresh(request: Request) -> bool:
+    """Whether a page is refreshing itself, which shows nothing of a person being there."""
+    return "x-casework-refresh" in request.headers
 
 
 async def token_of(request: Request) -> Token | None:
-    return await _authenticate(request, request.cookies.get(_TOKEN_COOKIE, ""))
-
-
-async def _authenticate(request: Request, secret: str) -> Token | None:
-    app: App = request.app.state.casework
-    return await app.tokens.authenticate(secret) if secret else None
+    secret = request.cookies.get(_SESSION_COOKIE, "")
+    return await _logins(request).find(secret, extend=not is_refresh(request))
 
 
 def csrf_token(request: Request) -> str:
-    """Derived from the login token, so no other site can know it and no server stores it."""
-    return _signature(request.cookies.get(_TOKEN_COOKIE, ""))
+    """Names the browser and the login. No other site can know it, and no server stores it."""
+    cookies = (request.cookies.get(name, "") for name in (_VISITOR_COOKIE, _SESSION_COOKIE))
+    return ".".join(map(_signature, cookies))
 
 
 def _signature(secret: str) -> str:
     return hmac.new(secret.encode(), b"casework console form", "sha256").hexdigest()
 
 
-async def read_form(request: Request) -> dict[str, str]:
-    """The fields of a posted form, after checking its CSRF token."""
-    form = await _fields(request)
-    if not _signed(form, request.cookies.get(_TOKEN_COOKIE, "")):
-        problem = "this form belongs to another login, so nothing was done: open the page again"
-        raise HTTPException(403, problem)
-    return form
+async def read_form(request: Request) -> tuple[dict[str, str], Literal["login", "browser", None]]:
+    """A posted form's fields, and whether it was made for this login, or only for this browser."""
+    async with request.form(max_files=0) as posted:
+        fields = {name: str(value).replace("\r\n", "\n") for name, value in posted.items()}
+    browser, _, session = fields.pop("csrf", "").partition(".")
+
+    def signs(given: str, cookie: str) -> bool:
+        secret = request.cookies.get(cookie, "")
+        return bool(secret) and hmac.compare_digest(
+            given.encode(errors="replace"), _signature(secret).encode()
+        )
+
+    if signs(session, _SESSION_COOKIE):
+        return fields, "login"
+    return fields, "browser" if signs(browser, _VISITOR_COOKIE) else None
 
 
-async def _fields(request: Request) -> dict[str, str]:
-    async with request.form(max_files=0) as form:
-        return {name: str(value).replace("\r\n", "\n") for name, value in form.items()}
-
-
-def _signed(form: dict[str, str], secret: str) -> bool:
-    given = form.get("csrf", "").encode(errors="replace")
-    return bool(secret) and hmac.compare_digest(given, _signature(secret).encode())
+def foreign_form() -> HTTPException:
+    problem = "this form belongs to another login, so nothing was done: open the page again"
+    return HTTPException(403, problem)
 
 
 def own_address(request: Request) -> str:
@@ -63,37 +76,72 @@ def own_address(request: Request) -> str:
     return link(request, quote(within)) + (f"?{query}" if query else "")
 
 
-def ask_to_log_in(request: Request) -> Response:
-    ended = _TOKEN_COOKIE in request.cookies and "1"
+def is_own_page(request: Request, address: str) -> bool:
+    return bool(_OWN_PAGE.fullmatch(address)) and address.startswith(link(request, "/"))
+
+
+async def ask_to_log_in(request: Request) -> Response:
+    """What was posted travels on in the login form, and comes back to its page unperformed."""
     back = own_address(request)
+    if request.method == "POST":
+        unsent, made_for = await read_form(request)
+        if made_for:
+            return form(request, 401, _ENDED, back, unsent)
+    ended = _SESSION_COOKIE in request.cookies and "1"
     address = link(request, "/login", next=back != link(request, "/") and back, ended=ended)
     return RedirectResponse(address, 303)
 
 
 async def _log_in(request: Request) -> Response:
+    wanted = request.query_params.get("next", "")
     if request.method != "POST":
-        ended = "Your login has ended: its token has expired or was revoked."
-        return _form(request, 200, ended if "ended" in request.query_params else None)
-    form = await _fields(request)
-    if not _signed(form, request.cookies.get(_VISITOR_COOKIE, "")):
-        return _form(request, 403, "This form had expired, or cookies are off. Please try again.")
-    secret = form.get("token", "").strip()
-    token = await _authenticate(request, secret)
+        return form(request, 200, _ENDED if "ended" in request.query_params else None, wanted)
+    unsent, made_for = await read_form(request)
+    if not made_for:
+        problem = "This form had expired, or cookies are off. Please try again."
+        return form(request, 403, problem, wanted)
+    app: App = request.app.state.casework
+    token = await app.tokens.authenticate(unsent.pop("token", ""))
     if token is None:
-        return _form(request, 401, "That token is unknown, has expired or was revoked.")
+        problem = "That token is unknown, has expired or was revoked."
+        return form(request, 401, problem, wanted, unsent)
     if "read" not in token.scopes:
-        return _form(request, 403, "That token lacks the read scope, which every page needs.")
-    home, wanted = link(request, "/"), request.query_params.get("next", "")
-    ours = _OWN_PAGE.fullmatch(wanted) and wanted.startswith(home)
-    response = RedirectResponse(wanted if ours else home, 303)
-    set_cookie(request, response, _TOKEN_COOKIE, secret)
+        problem = "That token lacks the read scope, which every page needs."
+        return form(request, 403, problem, wanted, unsent)
+    return await admit(request, token, wanted, repost=bool(unsent))
+
+
+async def admit(request: Request, token: Token, wanted: str, *, repost: bool = False) -> Response:
+    await _logins(request).end(request.cookies.get(_SESSION_COOKIE, ""))
+    if is_own_page(request, wanted):
+        response = RedirectResponse(wanted, 307 if repost else 303)
+    else:
+        response = RedirectResponse(link(request, "/"), 303)
+    set_cookie(request, response, _SESSION_COOKIE, await _logins(request).begin(token))
+    if not request.cookies.get(_VISITOR_COOKIE):
+        set_cookie(request, response, _VISITOR_COOKIE, secrets.token_urlsafe())
     return response
 
 
-def _form(request: Request, status: int, problem: str | None) -> Response:
+def form(
+    request: Request,
+    status: int,
+    problem: str | None,
+    wanted: str = "",
+    unsent: dict[str, str] | None = None,
+) -> Response:
     visitor = request.cookies.get(_VISITOR_COOKIE) or secrets.token_urlsafe()
-    facts = {"csrf": _signature(visitor), "next": request.query_params.get("next")}
-    response = render(request, "login.html", status, visit=None, problem=problem, **facts)
+    response = render(
+        request,
+        "login.html",
+        status,
+        visit=None,
+        problem=problem,
+        csrf=_signature(visitor),
+        next=wanted if is_own_page(request, wanted) else None,
+        unsent={name: text for name, text in (unsent or {}).items() if name != "token"},
+        sso=request.app.state.sso,
+    )
     if not request.cookies.get(_VISITOR_COOKIE):
         set_cookie(request, response, _VISITOR_COOKIE, visitor)
     return response
@@ -101,9 +149,11 @@ def _form(request: Request, status: int, problem: str | None) -> Response:
 
 async def _log_out(request: Request) -> Response:
     response = RedirectResponse(link(request, "/login"), 303)
-    if _TOKEN_COOKIE in request.cookies:
-        await read_form(request)
-        set_cookie(request, response, _TOKEN_COOKIE, None)
+    if _SESSION_COOKIE in request.cookies:
+        if (await read_form(request))[1] is None:
+            raise foreign_form()
+        await _logins(request).end(request.cookies[_SESSION_COOKIE])
+        set_cookie(request, response, _SESSION_COOKIE, None)
     return response
 
 

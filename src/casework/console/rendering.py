@@ -15,8 +15,8 @@ from casework.console import outlines, wording
 
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self';"
-        " base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'self'; img-src 'self'; script-src 'self';"
+        " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     # Pages hold content that may be erased later, and addresses hold subjects.
     "Cache-Control": "no-store",
@@ -43,6 +43,7 @@ _templates = jinja2.Environment(
 _templates.filters.update(
     words=wording.words,
     tone=wording.tone,
+    local=wording.local,
     instant=wording.instant,
     relative=wording.relative,
     duration=wording.duration,
@@ -63,7 +64,7 @@ def link(request: Request, path: str, id: str = "", /, **query: Any) -> str:
 
 def render(request: Request, template: str, status: int = 200, /, **facts: Any) -> Response:
     html = _templates.get_template(template).render(
-        url=partial(link, request), edition=_stylesheet_hash(), **facts
+        url=partial(link, request), edition=_assets_hash(), **facts
     )
     return HTMLResponse(html.encode(errors="backslashreplace"), status, _HEADERS)
 
@@ -75,10 +76,16 @@ def set_cookie(request: Request, response: Response, name: str, value: str | Non
         value or "",
         max_age=0 if value is None else None,
         path=link(request, "/"),
-        secure=request.url.scheme == "https",
+        secure=_is_https(request),
         httponly=True,
         samesite="lax",  # so that a link in a message opens its task
     )
+
+
+def _is_https(request: Request) -> bool:
+    """Any sign will do, whoever sent it: a false one only keeps the sender's own cookie back."""
+    signs = (request.headers.get(name, "") for name in ("x-forwarded-proto", "origin", "referer"))
+    return any(sign.lower().startswith("https") for sign in (request.url.scheme, *signs))
 
 
 def asset(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
@@ -95,6 +102,6 @@ def _read(name: str) -> bytes:
 
 
 @cache
-def _stylesheet_hash() -> str:
-    """Part of the stylesheet's address, so that no browser keeps the one from before an upgrade."""
-    return hashlib.sha256(_read("console.css")).hexdigest()[:12]
+def _assets_hash() -> str:
+    """Part of the assets' addresses, so that no browser keeps those from before an upgrade."""
+    return hashlib.sha256(_read("console.css") + _read("console.js")).hexdigest()[:12]

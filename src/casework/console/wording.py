@@ -1,7 +1,7 @@
 """Statuses, times and counts as people read them."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 
 # Control characters, overrides of the writing direction, and lone surrogates.
@@ -34,9 +34,13 @@ def tone(status: str) -> str:
     return _TONE_OF.get(str(status), "plain")
 
 
-def instant(at: datetime) -> str:
-    at = at.astimezone(UTC)
-    return f"{at.day} {at:%b %Y, %H:%M:%S} UTC"
+def local(at: datetime, zone: tzinfo) -> datetime:
+    return at.astimezone(zone if 1 < at.year < 9999 else UTC)  # or it could overflow
+
+
+def instant(at: datetime, zone: tzinfo = UTC) -> str:
+    at = local(at, zone)
+    return f"{at.day} {at:%b %Y, %H:%M:%S %Z}"
 
 
 def duration(span: timedelta, parts: int = 2) -> str:

@@ -6,9 +6,11 @@ from typing import Any
 from fastapi import FastAPI
 
 from casework import console
+from casework.access.sign_on import SingleSignOn
 from casework.api.app import App
 from casework.http import problems
 from casework.http.limits import Limits
+from casework.http.root_path import RootPath, check_root_path
 from casework.http.routes import ALL
 from casework.http.routes.server import Health
 from casework.inbox import documents
@@ -23,7 +25,9 @@ class _Api(FastAPI):
         return description
 
 
-def assemble(app: App, max_body: int, rate: int) -> FastAPI:
+def assemble(
+    app: App, max_body: int, rate: int, root_path: str, sso: SingleSignOn | None, idle: int
+) -> FastAPI:
     documents.handlers(app._registry)  # a mistake in `trust_task=` shows now, and not to a sender
     api = _Api(
         title="casework",
@@ -38,6 +42,8 @@ def assemble(app: App, max_body: int, rate: int) -> FastAPI:
     )
     api.state.casework, api.state.health = app, Health(app)
     api.router.routes.extend(ALL)
-    console.mount(api, app)
+    console.mount(api, app, sso, idle)
     api.add_middleware(Limits, max_body=max_body, rate=rate)
+    if prefix := check_root_path(root_path):
+        api.add_middleware(RootPath, prefix=prefix)
     return api

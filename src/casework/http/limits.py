@@ -6,6 +6,7 @@ from time import monotonic
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from casework.access import logins
 from casework.access.service import SECRET
 from casework.http.problems import problem
 
@@ -59,6 +60,7 @@ class Limits:
 
 
 def _caller(scope: Scope, headers: Headers) -> str:
-    """A token wherever it is carried, or else the address."""
-    token = SECRET.search(f"{headers.get('authorization')} {headers.get('cookie')}")
+    """A token or a login, or else the address."""
+    token = SECRET.search(headers.get("authorization", ""))
+    token = token or logins.SECRET.search(headers.get("cookie", ""))
     return token[0] if token else (scope.get("client") or [""])[0]

@@ -135,6 +135,7 @@ LOCAL = (
     "casework_home",
     "casework_anchor",
     "casework_lanes",
+    "logins",
     "workers",
     "worker_queues",
 )
