@@ -43,7 +43,7 @@ def mount(api: FastAPI, app: App, sso: SingleSignOn | None, idle: int) -> None:
         exception_handlers=dict.fromkeys([CaseworkError, HTTPException, Exception], problems.page),
         max_body_size=_MAX_FORM_BYTES,
     )
-    console.state.casework, console.state.sso = app, sso is not None
+    console.state.casework, console.state.sso = app, sso
     console.state.logins = Logins(app._session, idle)
     for path in ("/", "/console"):
         api.add_route(path, _to_overview, include_in_schema=False)

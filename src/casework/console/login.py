@@ -118,9 +118,13 @@ async def admit(request: Request, token: Token, wanted: str, *, repost: bool = F
     else:
         response = RedirectResponse(link(request, "/"), 303)
     set_cookie(request, response, _SESSION_COOKIE, await _logins(request).begin(token))
-    if not request.cookies.get(_VISITOR_COOKIE):
-        set_cookie(request, response, _VISITOR_COOKIE, secrets.token_urlsafe())
+    # Set anew, since the first request may not have shown that it came over TLS.
+    set_cookie(request, response, _VISITOR_COOKIE, _visitor(request))
     return response
+
+
+def _visitor(request: Request) -> str:
+    return request.cookies.get(_VISITOR_COOKIE) or secrets.token_urlsafe()
 
 
 def form(
@@ -130,7 +134,7 @@ def form(
     wanted: str = "",
     unsent: dict[str, str] | None = None,
 ) -> Response:
-    visitor = request.cookies.get(_VISITOR_COOKIE) or secrets.token_urlsafe()
+    visitor = _visitor(request)
     response = render(
         request,
         "login.html",
@@ -140,7 +144,7 @@ def form(
         csrf=_signature(visitor),
         next=wanted if is_own_page(request, wanted) else None,
         unsent={name: text for name, text in (unsent or {}).items() if name != "token"},
-        sso=request.app.state.sso,
+        sso=request.app.state.sso is not None,
     )
     if not request.cookies.get(_VISITOR_COOKIE):
         set_cookie(request, response, _VISITOR_COOKIE, visitor)

@@ -85,7 +85,8 @@ def set_cookie(request: Request, response: Response, name: str, value: str | Non
 def _is_https(request: Request) -> bool:
     """Any sign will do, whoever sent it: a false one only keeps the sender's own cookie back."""
     signs = (request.headers.get(name, "") for name in ("x-forwarded-proto", "origin", "referer"))
-    return any(sign.lower().startswith("https") for sign in (request.url.scheme, *signs))
+    known = request.url.scheme, getattr(request.app.state.sso, "console_url", "")
+    return any(sign.lower().startswith("https") for sign in (*known, *signs))
 
 
 def asset(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
