@@ -1,10 +1,11 @@
 """Sessions, which let a service such as `cases` be written once for both `app` and `ctx`."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from casework import subjects
 from casework.clock import Clock, from_datetime
 from casework.codec import Shape
 from casework.db import Database, Transaction
@@ -25,6 +26,11 @@ class Scope(NamedTuple):
     subject: str | None = None
     #: The run inside whose step or effect `app` is being used.
     caller: str | None = None
+
+    @property
+    def run(self) -> str | None:
+        """The run that the operation is for, through `ctx` or from inside a call."""
+        return self.run_id or self.caller
 
     @classmethod
     def at(cls, tenant: str, now: int) -> "Scope":
@@ -48,11 +54,27 @@ class Operation(Generic[T]):
     refer: Callable[[T], Any] | None = None
     #: Whether a replayed result is that of this operation, if `arguments` leave something out.
     agrees: Callable[[T], bool] | None = None
+    #: The things whose content the arguments or the result hold, so that erasure finds the run.
+    quotes: Callable[[T], Iterable[subjects.Thing]] | None = None
+    only_reads: bool = False
 
     def bound(self, scope: Scope) -> Callable[[Transaction], T]:
         if self.at is not None:
             scope = scope._replace(now=from_datetime(self.at, "at"))
-        return lambda tx: self.work(tx, scope)
+        return lambda tx: self._do(tx, scope)
+
+    def as_read(self) -> "Operation[T]":
+        return replace(self, only_reads=True) if self.quotes else self
+
+    def _do(self, tx: Transaction, scope: Scope) -> T:
+        result = self.work(tx, scope)
+        noted: set[subjects.Thing] = set()
+        while self.quotes and scope.run and (new := set(self.quotes(result)) - noted):
+            subjects.note_copies(tx, scope.tenant, scope.run, new)
+            noted |= new
+            if self.only_reads:  # it took no lock, so an erasure may have come in between
+                result = self.work(tx, scope)
+        return result
 
 
 class Session(Protocol):
@@ -93,9 +115,9 @@ class AppSession:
         return self.commit(lambda tx: work(tx, scope))
 
     async def read(self, operation: Operation[T]) -> T:
-        work = await self._prepared(operation)
-        # So that erasure can find the runs that read a memory.
-        leaves_a_record = operation.refer and self.caller()
+        work = await self._prepared(operation.as_read())
+        # So that erasure can find the runs that read it.
+        leaves_a_record = (operation.refer or operation.quotes) and self.caller()
         return await (self.commit if leaves_a_record else self.database.read)(work)
 
     async def write(self, operation: Operation[T]) -> T:

@@ -265,12 +265,15 @@ class App(Decorators):
         by: str | None = None,
         reason: str | None = None,
     ) -> Erasure:
-        """Erases a subject's memories, the runs that touched them, and all that names the subject.
+        """Erases all that is about a subject, and the copies that other runs hold.
+
+        A live run that only holds a copy is left to end. The erasure then stays `open`, and a
+        worker finishes it.
 
         Args:
             subject: Whom to erase, as given in `subject=`.
-            cancel_live: Cancels live runs among them, in place of refusing. Those that have not
-                ended soon after are listed as `pending`: call this again for them.
+            cancel_live: Cancels the subject's own live runs, in place of refusing. Those that have
+                not ended soon after keep the erasure open too.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
 
@@ -278,7 +281,7 @@ class App(Decorators):
             The receipt.
 
         Raises:
-            Outstanding: A run that it would touch is still live. Nothing was erased.
+            Outstanding: One of the subject's own runs is still live. Nothing was erased.
             OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
         return await erase_subject(

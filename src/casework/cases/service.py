@@ -22,6 +22,7 @@ from casework.names import (
 )
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
+from casework.subjects import Thing
 
 T = TypeVar("T")
 
@@ -34,8 +35,16 @@ def _on_case(
     """`work` takes the transaction, the tenant and the case's id."""
     arguments = {"id": check_name(case_id, "the case id"), **arguments}
     return Operation(
-        f"cases.{name}", arguments, _RECORDS, lambda tx, scope: work(tx, scope.tenant, case_id)
+        f"cases.{name}",
+        arguments,
+        _RECORDS,
+        lambda tx, scope: work(tx, scope.tenant, case_id),
+        quotes=None if "run" in arguments else lambda _: [("case", case_id)],
     )
+
+
+def _quoted(*found: Case | None) -> list[Thing]:
+    return [("case", case.id) for case in found if case]
 
 
 class Cases:
@@ -76,6 +85,7 @@ class Cases:
                 lambda tx, scope: store.open_case(tx, scope, spec),
                 lambda tenant: store.key_locks(tenant, spec.keys),
                 at,
+                quotes=lambda opening: _quoted(opening.case),
             )
         )
 
@@ -95,6 +105,7 @@ class Cases:
                 {"keys": pairs},
                 _RECORDS,
                 lambda tx, scope: store.find(tx, scope.tenant, pairs),
+                quotes=_quoted,
             )
         )
 
@@ -160,7 +171,9 @@ class Cases:
             return store.get(tx, scope.tenant, id)
 
         arguments = {"id": check_name(id, "the case id"), "status": str(wanted)}
-        return await self._session.write(Operation("cases.set_status", arguments, _RECORDS, work))
+        return await self._session.write(
+            Operation("cases.set_status", arguments, _RECORDS, work, quotes=_quoted)
+        )
 
     async def close(self, id: str) -> Case:
         """Closes the case, which frees its keys for a new one.
@@ -204,6 +217,7 @@ class Cases:
                 {"status": wanted, "order": order, "limit": check_limit(limit), "after": after},
                 _RECORDS,
                 lambda tx, scope: listing.page(tx, scope.tenant, wanted, order, limit, after),
+                quotes=lambda page: _quoted(*page),
             )
         )
 
@@ -372,5 +386,6 @@ class Cases:
                 _RECORDS,
                 work,
                 lambda tenant: files.locks(tenant, file),
+                quotes=_quoted,
             )
         )

@@ -132,7 +132,9 @@ def open_or_find(tx: Transaction, scope: Scope, spec: CaseSpec) -> tuple[str, bo
     tx.insert(CASES, (scope.tenant, case_id, spec.kind, status, b"null", 0, *times))
     for place, pair in enumerate(spec.keys):
         tx.insert(KEYS, (scope.tenant, case_id, place, *pair, 1))
-    subjects.link(tx, scope.tenant, "case", case_id, spec.subject or scope.subject)
+    subjects.link(
+        tx, scope.tenant, "case", case_id, spec.subject or scope.subject, made_by=scope.run
+    )
     feed.note(tx, scope.tenant, "case.opened", case_id, scope.now)
     return case_id, True
 

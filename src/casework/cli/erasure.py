@@ -11,6 +11,7 @@ from casework.api.app import App
 from casework.cli.commands import Invocation, command, confirm, declare, parameters_of
 from casework.cli.options import By, Reason, RunId, Yes
 from casework.cli.output import Aside, Output, note
+from casework.erasure import reach, receipts
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Outstanding
 
@@ -54,7 +55,7 @@ async def _carry_out(
     if dry_run or (planned == Erased() and not yes and sys.stdin.isatty()):
         _list(cli.out, planned, "This would be erased:")
         return
-    if (live := planned.pending) and erasing.if_live:
+    if (live := planned.blocking) and erasing.if_live:
         problem = f"{len(live):,} run(s) are still live, such as {live[0]}, and nothing was erased"
         raise Outstanding(f"{problem}: {erasing.if_live}", count=len(live), runs=list(live))
     if not yes:
@@ -63,7 +64,7 @@ async def _carry_out(
 
 
 def _ask(planned: Erased) -> None:
-    verb = "Cancel the live runs, and erase" if planned.pending else "Erase"
+    verb = "Cancel the live runs, and erase" if planned.blocking else "Erase"
     show = partial(_list, Output(as_json=False), planned, "This will be erased:")
     confirm(f"{verb} it for good?", "nothing was erased", show)
 
@@ -73,28 +74,30 @@ def _report(out: Output, receipt: Erasure) -> None:
         out.json(receipt)
     else:
         _list(out, receipt, "Erased:", (Aside("receipt"), receipt.id, ""))
-    if receipt.pending:
+        if out.for_people:
+            out.text(receipts.WORDS[receipt.reach])
+    if receipt.open:
         note(
-            f"Not finished: {len(receipt.pending):,} run(s) are cancelled but have not ended, and"
-            " keep their payloads. Run this again once a worker has ended them."
+            f"Not finished: this erasure stays open, since {len(receipt.pending):,} run(s) have not"
+            " ended and keep their payloads. A worker erases each one when it ends."
         )
     if not receipt.scrubbed:
         note(
             "Not finished: the rows are deleted, but another process is using the database, so"
             " their bytes may still be in its files. Run this again, or leave it to a worker."
         )
-    if receipt.pending or not receipt.scrubbed:
+    if receipt.open or not receipt.scrubbed:
         raise typer.Exit(1)
 
 
 def _list(out: Output, erased: Erased, heading: str, *last_rows: tuple[str, ...]) -> None:
     kinds: dict[str, list[tuple[str, ...]]] = {
         "memory": [(id, _versions(lost)) for id, lost in erased.memories.items()],
-        "run": [(id, "") for id in erased.runs],
+        "run": [(id, _why(erased, id)) for id in erased.runs],
         "case": [(id, "") for id in erased.cases],
         "event": [(id, f"from {source}") for source, id in erased.events],
         "task": [(id, "") for id in erased.tasks],
-        "pending": [(id, "a live run") for id in erased.pending],
+        "pending": [(id, f"a live run that {_why(erased, id)}") for id in erased.pending],
     }
     if not any(kinds.values()):
         note("There is nothing to erase.")
@@ -102,6 +105,13 @@ def _list(out: Output, erased: Erased, heading: str, *last_rows: tuple[str, ...]
         out.text(heading, "bold")
     if rows := [*_rows(kinds, _LISTED_FOR_PEOPLE if out.for_people else sys.maxsize), *last_rows]:
         out.table(rows)
+
+
+def _why(erased: Erased, run_id: str) -> str:
+    why, others = reach.WORDS[erased.reasons[run_id]], erased.others.get(run_id, ())
+    more = len(others) - _LISTED_FOR_PEOPLE
+    names = ", ".join(others[:_LISTED_FOR_PEOPLE]) + (f" and {more:,} more" if more > 0 else "")
+    return f"{why}; also concerns {names}" if others else why
 
 
 def _rows(kinds: dict[str, list[tuple[str, ...]]], most: int) -> Iterator[tuple[str, ...]]:
@@ -130,8 +140,9 @@ def erase(
 ) -> Erasing:
     """Erase all that is stored about a subject.
 
-    That is its memories, the runs that touched them, and the runs, cases, events and tasks that
-    name it. It shows what will go, and asks first. The exit status is 1 unless all of it is gone.
+    That is its memories, the runs, cases, events and tasks that are about it, and other runs'
+    copies of those. It shows what will go, and asks first. The exit status is 1 unless all of it is
+    gone.
     """
     return Erasing(
         partial(cli.app.erasures.preview, subject),

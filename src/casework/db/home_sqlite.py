@@ -79,7 +79,7 @@ class SqliteCopyDetector(CopyDetector):
 
     def _catch_up(self, mark: int) -> None:
         os.makedirs(self._folder, exist_ok=True)
-        Path(self._file(mark)).touch()
+        Path(self._file(mark)).touch(0o600)
         for older in sorted(self._marks())[:-1]:
             os.unlink(self._file(older))
 

@@ -148,6 +148,7 @@ def _take(file: Sqlite) -> sqlite3.Connection:
     """Locks the file. In WAL mode, that works only while no other connection is open."""
     with opened(file, Access.READ) as look:
         look.state()
+    file.create()
     connection = _connect(file.path.as_uri(), raw.EXCLUSIVE_TIMEOUT_SECONDS)
     try:
         for setting in ("locking_mode = EXCLUSIVE", *sqlite.SETTINGS):

@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import closing, suppress
@@ -33,6 +34,7 @@ _TICKS_TO_REST = 10
 _BUSY_SECONDS = 0.008
 _ROWS_A_STATEMENT = 64
 _NULL = float("nan")  # as SQLite stores it
+_CREATING = threading.Lock()
 _TIPS = Table.of("runs", "unread tenant id owner generation length updated_at length head", key=6)
 _HEADS = Table.of("runs", "tenant id generation head", key=2)
 
@@ -121,7 +123,7 @@ class SqliteTransaction(Transaction):
         return self._connection.execute(_without_row_locks(sql), values).fetchall()
 
     def _execute(self, sql: str, values: Row) -> None:
-        self._connection.execute(sql, values)
+        self._connection.execute(_without_row_locks(sql), values)
 
     def _insert(self, table: Table, rows: Sequence[Row]) -> None:
         self._in_chunks(_insert_sql, table, rows)
@@ -203,6 +205,7 @@ class Sqlite(driver.Driver):
     def connect(self) -> sqlite3.Connection:
         if not self._looked:
             self._look_without_touching()
+            self.create()
             self._looked = True
         connection = sqlite3.connect(
             self.path,
@@ -224,6 +227,13 @@ class Sqlite(driver.Driver):
         self._retry_while_busy(pool, lambda _: None)
         connection: sqlite3.Connection = pool.take()
         return connection
+
+    def create(self) -> None:
+        """Makes a missing file for its owner alone. SQLite gives its log the same mode."""
+        # Closing the file would drop the locks of another thread that had just opened it.
+        with _CREATING, suppress(OSError):  # it exists, or SQLite will say what is wrong
+            self.path.touch(0o600, exist_ok=False)
+            self.lock_folder.mkdir(0o700)
 
     def check_path(self) -> None:
         path = self.path

@@ -9,10 +9,11 @@ from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
 
-from casework import codec
+from casework import codec, subjects
 from casework.cases.deadlines.records import Deadline
 from casework.cases.deadlines.service import Deadlines, check_deadline
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
+from casework.db import Transaction
 from casework.engine.calls.child import ChildRequest, GraphRequest, restarting
 from casework.engine.calls.data import DataRequest
 from casework.engine.calls.deadline import DeadlineRequest
@@ -27,10 +28,13 @@ from casework.erasure.service import RunCases
 from casework.errors import Invalid
 from casework.events.records import Event
 from casework.events.service import Events
-from casework.names import Keys, check_choice, check_keys, check_name
+from casework.memory.embedding import Embedder
+from casework.memory.words import Language
+from casework.names import Keys, check_choice, check_keys, check_name, check_optional_name
+from casework.runs import starting
 from casework.runs.history import RECORD
 from casework.runs.limits import Limits, check_limits
-from casework.session import Operation
+from casework.session import Operation, Scope
 from casework.tasks.drafts import Draft, TaskOptions
 from casework.tasks.records import Decision
 from casework.tasks.service import Tasks
@@ -105,7 +109,7 @@ class Context:
     def memory(self) -> Memories:
         """`app.memory` for workflow code. A replay gets what the run first read."""
         registry = self._run.registry
-        return Memories(_Journaled(self), registry.embed, registry.language)
+        return _RunMemories(self, registry.embed, registry.language)
 
     def now(self) -> datetime:
         """Tells the time, as `datetime.now()` would but the same in every replay.
@@ -297,6 +301,7 @@ class Context:
         workflow: Callable[["Context"], Coroutine[Any, Any, T]],
         *,
         limits: Limits | None = None,
+        subject: str | None = None,
     ) -> T: ...
     @overload
     async def child(
@@ -305,13 +310,24 @@ class Context:
         input: Given,
         *,
         limits: Limits | None = None,
+        subject: str | None = None,
     ) -> T: ...
     @overload
     async def child(
-        self, workflow: str, input: Any = None, *, limits: Limits | None = None
+        self,
+        workflow: str,
+        input: Any = None,
+        *,
+        limits: Limits | None = None,
+        subject: str | None = None,
     ) -> Any: ...
     async def child(
-        self, workflow: Callable[..., Any] | str, input: Any = None, *, limits: Limits | None = None
+        self,
+        workflow: Callable[..., Any] | str,
+        input: Any = None,
+        *,
+        limits: Limits | None = None,
+        subject: str | None = None,
     ) -> Any:
         """Runs another workflow, with a journal of its own, and waits for it.
 
@@ -321,6 +337,8 @@ class Context:
             workflow: The workflow, its name, or the name of a published graph.
             input: Its input, if it takes one.
             limits: Tightens the limits that it inherits from this run.
+            subject: Whom the child is about, in place of this run's subjects. Erasing that subject
+                takes the child, and this run's own payloads once it has ended.
 
         Returns:
             The child's result.
@@ -330,17 +348,38 @@ class Context:
             RunCancelled: The child was cancelled.
             Invalid: The input does not fit the workflow's annotation.
         """
-        registry = self._run.registry
+        registry, subject = self._run.registry, check_optional_name(subject, "the subject")
         if isinstance(workflow, str) and not registry.has(workflow):
             # Journaled, so that a replay starts the same revision.
             pin = partial(registry.pin_graph, check_name(workflow, "the workflow's name"))
             find = Operation("graph.pin", {"name": workflow}, codec.ANY, pin)
             if pinned := await self._instance.call(DataRequest(find)):
                 launch = registry.launch_graph(pinned, input)._replace(limits=check_limits(limits))
-                return await self._instance.call(GraphRequest(launch, codec.ANY))
+                return await self._instance.call(
+                    GraphRequest(launch._replace(subject=subject), codec.ANY)
+                )
         definition = registry.workflow(workflow)
-        request = ChildRequest(definition.launch(input, check_limits(limits)), definition.returns)
-        return await self._instance.call(request)
+        launch = definition.launch(input, check_limits(limits))._replace(subject=subject)
+        return await self._instance.call(ChildRequest(launch, definition.returns))
+
+    async def about(self, subject: str) -> None:
+        """Says that from now on this run is also about a subject, so that erasing that takes it.
+
+        So are the children that it starts from here on, and the runs that it restarts as. If it was
+        started without a subject, the cases, tasks and events that it creates get the latest one.
+
+        Args:
+            subject: Whom or what it is about, such as `"customer:42"`.
+
+        Raises:
+            Invalid: The subject is not a name.
+        """
+        identity = {"about": subjects.digest(check_name(subject, "the subject"))}
+
+        def work(tx: Transaction, scope: Scope) -> None:
+            starting.add_subject(tx, scope.tenant, self.run_id, subject)
+
+        await self._instance.call(DataRequest(Operation("about", identity, codec.ANY, work)))
 
     async def restart(self, input: Any = None) -> NoReturn:
         """Ends this run, and in the same commit starts the workflow again with a fresh journal.
@@ -391,12 +430,22 @@ class _Journaled:
         self._context = context
 
     def read(self, operation: Operation[T]) -> Awaitable[T]:
-        return self._context._instance.call(DataRequest(operation))
+        return self._context._instance.call(DataRequest(operation.as_read()))
 
     def write(self, operation: Operation[T]) -> Awaitable[T]:
         if operation.at is not None:
             raise Invalid(f"ctx.{operation.name} takes no at=: a workflow cannot backdate a write")
-        return self.read(operation)
+        return self._context._instance.call(DataRequest(operation))
+
+
+class _RunMemories(Memories):
+    def __init__(self, context: Context, embed: Embedder | None, language: Language | None) -> None:
+        super().__init__(_Journaled(context), embed, language)
+        self._context = context
+
+    async def _mark(self, subject: str) -> None:
+        if self._context.patched("casework.memory.mark"):  # format 1 made no such call
+            await super()._mark(subject)
 
 
 class _RunLog(logging.LoggerAdapter[logging.Logger]):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from casework import codec
 from casework.db import Table, Transaction
@@ -24,6 +24,13 @@ from casework.sweeping import Portion, sweep_all
 _BATCH = 200
 _STATUS = Table.of("runs", "tenant id status", key=2)
 _RECORDS = codec.Shape(Erased | Derivation)
+
+
+class KeptMemory(NamedTuple):
+    tenant: str
+    id: str
+    run_id: str
+    expired_at: int
 
 
 class Memories(service.Memories):
@@ -113,7 +120,7 @@ class Memories(service.Memories):
         self,
         name: str,
         identity: dict[str, Any],
-        gather: Callable[[Plan], None],
+        gather: Callable[[Plan], object],
         attribution: Attribution,
         *,
         runs: bool,
@@ -220,6 +227,20 @@ def _sweep(tx: Transaction, scope: Scope, after: tuple[int, str] | None) -> Port
         plan.erase(AuditStamp("sweep", "expired", scope.real_now))
     swept = MemorySweep(len(due), len(needed), tuple(unreadable))
     return Portion(swept, found[-1] if len(found) == _BATCH else None)
+
+
+def kept_past_expiry(tx: Transaction, tenant: str | None, now: int) -> list[KeptMemory]:
+    """The expired memories that are still stored because a run at rest needs them to replay."""
+    whose, values = ("", ()) if tenant is None else ("AND m.tenant = ?", (tenant,))
+    found = tx.all(
+        "SELECT DISTINCT m.tenant, m.id, r.run_id, m.sweep_at FROM memories m"
+        f" CROSS JOIN memory_readers r CROSS JOIN runs WHERE m.sweep_at <= ? {whose}"
+        " AND r.tenant = m.tenant AND r.id = m.id AND r.journaled = 1"
+        " AND runs.tenant = r.tenant AND runs.id = r.run_id"
+        " AND status || '' IN ('waiting', 'paused', 'needs_repair')",
+        *(now, *values),
+    )
+    return sorted(KeptMemory(*columns) for columns in found)
 
 
 def _needed_by_live_runs(tx: Transaction, tenant: str, ids: list[str]) -> set[str]:

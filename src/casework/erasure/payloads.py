@@ -35,6 +35,7 @@ def erase_memories(tx: Transaction, tenant: str, losses: dict[str, tuple[int, ..
         (),
         [head.position for head in whole],
     )
+    subjects.unlink(tx, tenant, "memory", [head.id for head in whole])
     tx.unindex_words([head.position for head in whole])
     for head in heads:
         if head.version not in losses[head.id]:

@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from casework import subjects
 from casework.cases import store as cases
 from casework.db import Transaction
 from casework.erasure import holds, payloads, receipts
+from casework.erasure.reach import Reach, reason_of
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Outstanding
 from casework.events import matching
-from casework.journal import mailbox, rows
+from casework.journal import mailbox
 from casework.journal.ledger import SPOILED
 from casework.journal.records import Spoiled
 from casework.journal.rows import UNFINISHED, Cancel, RunRow
-from casework.memory import lineage, references
+from casework.memory import filing, lineage, references
 from casework.memory import rows as memories
 from casework.memory.rows import Version
 from casework.runs import control, ending
@@ -32,11 +34,12 @@ class Plan:
         self._tx, self._scope, self._tenant = tx, scope, scope.tenant
         self._locking = locking
         self._versions: set[Version] = set()
-        self._runs: dict[str, RunRow] = {}
+        self._reach = Reach(tx, scope.tenant, locking=locking)
+        self._runs = self._reach.runs
         self._cases: list[str] = []
-        self._events: list[matching.EventRow] = []
+        self._events: dict[int, matching.EventRow] = {}
         self._tasks: list[str] = []
-        self._subject: str | None = None
+        self._digest: str | None = None
 
     # Gathering
 
@@ -50,14 +53,19 @@ class Plan:
         """The caller holds their subjects' locks."""
         self._versions.update(version for head in heads for version in lineage.every_version(head))
 
-    def add_memories_of(self, subject: str) -> None:
+    def add_memories_of(self, subject: str) -> list[str]:
+        """Returns the subject, and those of the namespaces below it."""
+        tx, tenant = self._tx, self._tenant
+        below = filing.below_subject(tx, tenant, subject)
+        names = [subject, *sorted(set(below.values()))]
         if self._locking:
-            self._tx.lock_names([memories.subject_lock(self._tenant, subject)])
-        ids = memories.ids_of(self._tx, self._tenant, subject)
-        self.add_memories(memories.heads(self._tx, self._tenant, ids).values())
+            tx.lock_names([memories.subject_lock(tenant, name) for name in names])
+        ids = [*memories.ids_of(tx, tenant, subject), *below]
+        self.add_memories(memories.heads(tx, tenant, ids).values())
+        return names
 
     def add_readers(self) -> None:
-        self.add_runs({run_id for run_id, _ in self._readers()})
+        self._reach.add({run_id: "memory" for run_id, _ in self._readers()})
 
     def _readers(self) -> set[tuple[str, bool]]:
         found = references.readers(self._tx, self._tenant, sorted({v[0] for v in self._versions}))
@@ -65,46 +73,82 @@ class Plan:
 
     def add_runs(self, ids: Iterable[str]) -> None:
         """Adds runs and their descendants, skipping those that no longer exist."""
-        wanted, column = sorted(ids), "id"
-        while wanted:
-            found = [row for row in self._read_runs(column, wanted) if row.id not in self._runs]
-            self._runs.update((row.id, row) for row in found)
-            wanted, column = [row.id for row in found], "parent_id"
-
-    def _read_runs(self, column: str, values: list[str], only: str = "") -> list[RunRow]:
-        found = self._tx.among(
-            f"SELECT {rows.COLUMNS} FROM runs WHERE tenant = ? AND {column} IN ({{}}) {only}"
-            + (" FOR UPDATE" if self._locking else ""),
-            (self._tenant,),
-            values,
-        )
-        return [rows.hold(self._tx, columns) for columns in found]
+        self._reach.add(dict.fromkeys(ids, "named"))
 
     def add_cases(self, ids: list[str]) -> None:
         sql = "SELECT run_id FROM case_runs WHERE tenant = ? AND case_id IN ({})"
-        self.add_runs({run_id for (run_id,) in self._tx.among(sql, (self._tenant,), ids)})
+        found = self._tx.among(sql, (self._tenant,), ids)
+        self._reach.add({run_id: "attached" for (run_id,) in found})
         self._cases += ids
 
     def add_event(self, event: matching.EventRow) -> None:
         if not event.erased:
-            self._events.append(event)
+            self._events[event.position] = event
 
     def add_subject(self, subject: str) -> None:
-        self._subject = subject
-        self.add_memories_of(subject)
-        about = subjects.about(self._tx, self._tenant, subject)
-        self.add_runs(about["run"])  # among them, all that wrote or read its memories
-        self.add_cases(about["case"])
+        names = self.add_memories_of(subject)
+        self._reach.digests.update(map(subjects.digest, names), [references.asked_about(subject)])
+        self._digest = subjects.digest(subject)
+        self._add_linked(self._links())
+
+    def add_leftovers(self, reasons: dict[str, str], digests: list[str]) -> None:
+        """Adds runs that an erasure had to leave, and what they have made about its subject.
+
+        Whatever else has come to be about the subject since is new data, and stays.
+        """
+        self._reach.digests.update(digests)
+        self._digest = next(iter(digests), None)
+        links = self._links()
+        since = {link.id: link.since for link in links if link.kind == "run"}
+        self._reach.add(reasons, since)
+        made = [link for link in links if link.made_by in {*reasons, *self._runs}]
+        written = [link.id for link in made if link.kind == "memory"]
+        self.add_memories(memories.lock_heads(self._tx, self._tenant, written).values())
+        self.add_readers()
+        kinds = {link.kind for link in made}
+        self._add_linked(
+            made + [each for each in links if each.kind == "copy" and each.why in kinds]
+        )
+
+    def _links(self) -> list[subjects.Link]:
+        return [
+            link
+            for digest in sorted(self._reach.digests)
+            for link in subjects.links_to(self._tx, self._tenant, digest, locking=self._locking)
+        ]
+
+    def _add_linked(self, links: list[subjects.Link]) -> None:
+        tx, tenant = self._tx, self._tenant
+        of: defaultdict[str, list[subjects.Link]] = defaultdict(list)
+        for link in sorted(links, key=lambda link: -link.since):  # so that the earliest counts
+            of[link.kind].append(link)
+        self._reach.add(
+            {link.id: reason_of(link) for link in of["run"]},
+            {link.id: link.since for link in of["run"]},
+        )
+        self.add_cases(sorted({link.id for link in of["case"]}))
+        self._reach.add({link.id: reason_of(link) for link in of["copy"]})
+        self._reach.add_ancestors()
         sql = f"SELECT {matching.EVENT_COLUMNS} FROM events WHERE position IN ({{}})"
-        for columns in self._tx.among(sql, (), [int(position) for position in about["event"]]):
+        for columns in tx.among(sql, (), [int(link.id) for link in of["event"]]):
             self.add_event(matching.EventRow(*columns))
-        self._tasks += about["task"]
+        # A run may have taken these before it knew its subject.
+        for key in self._reach.events_taken():
+            event = matching.find(tx, tenant, *key)
+            if event and not (
+                event.broadcast or subjects.digest_of(tx, tenant, "event", str(event.position))
+            ):
+                self.add_event(event)
+        self._tasks += [link.id for link in of["task"]]
 
     # Checking
 
     @property
     def live(self) -> list[RunRow]:
-        return [row for row in self._runs.values() if not row.is_final]
+        """Those that must end or be cancelled first. Runs that only hold a copy are waited for."""
+        return [
+            row for row in self._runs.values() if not row.is_final and self._reach.is_own(row.id)
+        ]
 
     def _losses(self) -> dict[str, tuple[int, ...]]:
         ids = sorted({memory_id for memory_id, _ in self._versions})
@@ -132,7 +176,7 @@ class Plan:
         seen = {row.id for row in runs}
         while wanted := sorted({each for each in above if each} - seen):
             seen.update(wanted)
-            above = [row.parent_id for row in self._read_runs("id", wanted)]
+            above = [row.parent_id for row in self._reach.read("id", wanted)]
             covering.update(wanted)
         holds.refuse_if_held(tx, tenant, "run", sorted(covering))
         sql = "SELECT case_id FROM case_runs WHERE tenant = ? AND run_id IN ({})"
@@ -146,25 +190,31 @@ class Plan:
         """Raises `OnHold`, as the erasure itself would."""
         losses = self._losses()
         self._refuse_if_held(losses)
-        return self._summary(losses)
+        summary = self._summary(losses)
+        if self._scope.run_id:  # its journal would come to name them
+            return summary
+        others = self._reach.others()
+        return replace(summary, others={id: others[id] for id in summary.reasons if id in others})
 
     def _summary(self, losses: dict[str, tuple[int, ...]]) -> Erased:
         tx, tenant = self._tx, self._tenant
         ended = sorted(row.id for row in self._runs.values() if row.is_final and not row.erased)
-        pending = {row.id for row in self.live}
+        pending = sorted(row.id for row in self._runs.values() if not row.is_final)
         tasks = {
             task_id
             for column, values in (("id", self._tasks), ("case_id", self._cases), ("run_id", ended))
             for task_id in payloads.unerased_tasks(tx, tenant, column, values)
         }
-        events = sorted((event.source, event.id) for event in self._events)
+        events = sorted((event.source, event.id) for event in self._events.values())
         return Erased(
             memories=losses,
             runs=tuple(ended),
             cases=tuple(sorted(self._cases)),
             events=tuple(events),
             tasks=tuple(sorted(tasks)),
-            pending=tuple(sorted(pending)),
+            pending=tuple(pending),
+            blocking=tuple(sorted(row.id for row in self.live)),
+            reasons={run_id: self._reach.reasons[run_id] for run_id in ended + pending},
         )
 
     # Acting
@@ -176,6 +226,33 @@ class Plan:
         return self.live
 
     def erase(self, stamp: AuditStamp, *, leave_pending: bool = False) -> Erasure:
+        erased = self._remove(stamp, leave_pending=leave_pending)
+        receipt = receipts.issue(self._tx, self._tenant, stamp, erased)
+        self._leave_open(receipt.id, erased)
+        return receipt
+
+    def go_on(self, stamp: AuditStamp, receipt: Erasure, ended: list[str]) -> None:
+        """Erases as a further part of an open erasure, which waited for the `ended` runs."""
+        erased = self._remove(stamp, leave_pending=True)
+        self._leave_open(receipt.id, erased, sorted({*receipt.blocking} - {*ended}))
+        receipts.extend(self._tx, self._tenant, receipt, erased, ended, stamp.now)
+
+    def _leave_open(
+        self, receipt_id: str, erased: Erased, still_blocking: Iterable[str] = ()
+    ) -> None:
+        tx, tenant = self._tx, self._tenant
+        reasons = {run_id: erased.reasons[run_id] for run_id in erased.pending}
+        digests = sorted(self._reach.digests, key=lambda digest: digest != self._digest)
+        receipts.wait_for(tx, tenant, receipt_id, reasons, digests)
+        # A repeat must find the live runs, and the cases that they can still write to.
+        for run_id, why in reasons.items():
+            kind: subjects.Kind = "run" if run_id in erased.blocking else "copy"
+            subjects.link_digest(tx, tenant, kind, run_id, self._digest, why=why)
+        writer = next(iter([*erased.blocking, *still_blocking]), None)
+        for case_id in erased.cases if writer else ():
+            subjects.link_digest(tx, tenant, "case", case_id, self._digest, made_by=writer)
+
+    def _remove(self, stamp: AuditStamp, *, leave_pending: bool) -> Erased:
         tx, tenant, losses = self._tx, self._tenant, self._losses()
         self._refuse_if_held(losses)
         if (live := self.live) and not leave_pending:
@@ -192,20 +269,15 @@ class Plan:
         payloads.erase_runs(tx, tenant, [self._runs[run_id] for run_id in erased.runs])
         for case_id in erased.cases:
             payloads.erase_case(tx, tenant, case_id)
-        for event in self._events:
+        for event in self._events.values():
             payloads.erase_event(tx, event)
-        subjects.unlink(tx, tenant, "run", [row.id for row in self._runs.values() if row.is_final])
-        # A repeat must find the pending runs, and the cases that they can still write to.
-        for run_id in erased.pending:
-            subjects.link(tx, tenant, "run", run_id, self._subject)
-        for case_id in erased.cases if erased.pending else ():
-            subjects.link(tx, tenant, "case", case_id, self._subject)
-        return receipts.issue(tx, tenant, stamp, erased)
+        self._reach.unlink()
+        return erased
 
     def _stop_readers(self, now: int) -> None:
         """Stops the runs whose replay needs an erased memory, even if a worker has them cached."""
         needing = sorted({run_id for run_id, needed in self._readers() if needed})
-        for row in self._read_runs("id", needing, _GOING_ON):
+        for row in self._reach.read("id", needing, _GOING_ON):
             row.spoiled = 1
             if row.cancel:
                 row.cancel = int(Cancel.FORCED)

@@ -1,6 +1,9 @@
 """Erasure receipts, and scrubbing deleted rows out of SQLite's files."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from casework import codec
 from casework.clock import is_instant, to_datetime
@@ -17,38 +20,94 @@ from casework.session import AppSession, Session
 _IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0
 _COLUMNS = "position, id, at, erased_by, reason, items, traces"
 
+#: Each reach in words, for the CLI and the console.
+WORDS = {
+    "tables": "Gone from the tables. The database's files, its log and backups may still hold it.",
+    "files": "Gone from the database's files. Earlier backups and exports still hold it.",
+}
+
 
 def issue(tx: Transaction, tenant: str, stamp: AuditStamp, erased: Erased) -> Erasure:
-    anything = replace(erased, pending=()) != Erased()
-    items = codec.dump(vars(erased)).decode()
-    columns = (new_id(), stamp.now, stamp.by, stamp.reason, items)
-    # A repeat that finds nothing left is no more finished than the erasure before it.
-    [(unfinished,)] = tx.all("SELECT max(traces) FROM erasures WHERE traces > 0")
-    traces = _IN_FILE if anything and tx.leaves_traces else unfinished or _NOWHERE
+    columns = (new_id(), stamp.now, stamp.by, stamp.reason, _items(erased), _traces(tx, erased))
     tx.execute(
         "INSERT INTO erasures (tenant, id, at, erased_by, reason, items, traces)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        *(tenant, *columns, traces),
+        *(tenant, *columns),
     )
-    feed.note(tx, tenant, "erasure.done", columns[0], stamp.now)
-    return _receipt((0, *columns, traces))
+    if not erased.pending:
+        feed.note(tx, tenant, "erasure.done", columns[0], stamp.now)
+    return _receipt(tx, (0, *columns))
 
 
-def _receipt(columns: Row) -> Erasure:
+def _items(erased: Erased) -> str:
+    return codec.dump(vars(erased)).decode()
+
+
+def _traces(tx: Transaction, erased: Erased) -> int:
+    if tx.leaves_traces and replace(erased, pending=()) != Erased():
+        return _IN_FILE
+    # A repeat that finds nothing left is no more finished than the erasure before it.
+    return tx.all("SELECT max(traces) FROM erasures WHERE traces > 0")[0][0] or _NOWHERE
+
+
+def wait_for(
+    tx: Transaction, tenant: str, receipt_id: str, reasons: dict[str, str], digests: list[str]
+) -> None:
+    """Keeps the erasure open until these runs have ended."""
+    for run_id, why in reasons.items():
+        tx.execute(
+            "INSERT INTO erasure_waits (tenant, erasure_id, run_id, digests, why)"
+            " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            *(tenant, receipt_id, run_id, " ".join(digests), why),
+        )
+
+
+def extend(
+    tx: Transaction, tenant: str, receipt: Erasure, more: Erased, ended: list[str], now: int
+) -> None:
+    """Adds to an open erasure's receipt, which no longer waits for the `ended` runs."""
+
+    def both(part: str, without: Iterable[str] = ()) -> Any:
+        return tuple(sorted({*getattr(receipt, part), *getattr(more, part)}.difference(without)))
+
+    gone = [*ended, *more.runs]
+    whole = Erased(
+        memories=receipt.memories | more.memories,
+        reasons=more.reasons | receipt.reasons,
+        runs=tuple(sorted({*both("runs"), *ended})),
+        **{part: both(part) for part in ("cases", "attachments", "events", "tasks")},
+        **{part: both(part, gone) for part in ("pending", "blocking")},
+    )
+    sql = "DELETE FROM erasure_waits WHERE tenant = ? AND erasure_id = ? AND run_id IN ({})"
+    tx.among(sql, (tenant, receipt.id), gone)
+    sql = "UPDATE erasures SET items = ?, traces = ?, parts = parts + 1 WHERE tenant = ? AND id = ?"
+    tx.execute(sql, _items(whole), _traces(tx, more), tenant, receipt.id)
+    if not whole.pending:
+        feed.note(tx, tenant, "erasure.done", receipt.id, now)
+
+
+def _receipt(tx: Transaction, columns: Row) -> Erasure:
     _, receipt_id, at, by, reason, items, traces = columns
     name = f"erasure {receipt_id}"
     if not is_instant(at) or traces not in (_IN_FILE, _IN_LOG, _NOWHERE):
         raise Corrupt(f"{name} is unreadable", row=name)
     erased = codec.typed(items, Erased, name)
     return Erasure(
-        **vars(erased), id=receipt_id, at=to_datetime(at), by=by, reason=reason, scrubbed=not traces
+        **vars(erased),
+        id=receipt_id,
+        at=to_datetime(at),
+        by=by,
+        reason=reason,
+        scrubbed=not traces,
+        reach="files" if tx.leaves_traces and not traces else "tables",
+        open=bool(erased.pending),
     )
 
 
-def get(tx: Transaction, tenant: str, receipt_id: str) -> Erasure:
-    sql = f"SELECT {_COLUMNS} FROM erasures WHERE tenant = ? AND id = ?"
+def get(tx: Transaction, tenant: str, receipt_id: str, lock: str = "") -> Erasure:
+    sql = f"SELECT {_COLUMNS} FROM erasures WHERE tenant = ? AND id = ? {lock}"
     if found := tx.one(sql, tenant, receipt_id):
-        return _receipt(found)
+        return _receipt(tx, found)
     raise NotFound(f"there is no erasure {receipt_id!r}", what="erasure", id=receipt_id)
 
 
@@ -58,17 +117,21 @@ def page(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Er
         " ORDER BY position DESC LIMIT ?",
         *(tenant, *start_after(after, HIGHEST), limit + 1),
     )
-    return make_page(found, limit, _receipt, lambda columns: columns[:1])
+    return make_page(found, limit, partial(_receipt, tx), lambda columns: columns[:1])
 
 
 async def scrub(database: Database) -> bool:
     """Finishes every erasure so far, of any tenant. False if a reader elsewhere prevents it."""
-    sql = "SELECT max(position), max(traces) FROM erasures WHERE traces > 0"
-    [(last, traces)] = await database.read(lambda tx: tx.all(sql))
+    sql = "SELECT traces, position, parts FROM erasures WHERE traces > 0"
+    unfinished = await database.read(lambda tx: tx.all(sql))
+    traces = max((each[0] for each in unfinished), default=_NOWHERE)
 
     async def reached(stage: int) -> None:
-        sql = "UPDATE erasures SET traces = ? WHERE traces > 0 AND traces > ? AND position <= ?"
-        await database.write(lambda tx: tx.execute(sql, stage, stage, last))
+        # An open erasure that has taken more in the meantime has left new traces.
+        sql = "UPDATE erasures SET traces = ? WHERE traces > ? AND position = ? AND parts = ?"
+        await database.write(
+            lambda tx: [tx.execute(sql, stage, stage, *each[1:]) for each in unfinished]
+        )
 
     if traces == _IN_FILE:
         await database.rebuild_file()
@@ -85,6 +148,7 @@ async def scrubbed(session: Session, receipt: Erasure) -> Erasure:
     if receipt.scrubbed or not isinstance(session, AppSession):  # a run leaves it to its worker
         return receipt
     try:
-        return replace(receipt, scrubbed=await scrub(session.database))
+        done = await scrub(session.database)
     except Unavailable:
         return receipt
+    return replace(receipt, scrubbed=True, reach="files") if done else receipt

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,15 @@ class Erased:
             guess.
         events: The events that lose their payload and keys, each by source and id.
         tasks: The tasks that lose their contents.
-        pending: Live runs, whose payloads cannot be erased yet.
+        pending: Live runs, which lose their payloads once they have ended.
+        blocking: Those of them that are the subject's own. They prevent the erasure unless it
+            cancels them. The others only hold a copy, and are left to end.
+        reasons: Why each run is included. It is about the `"subject"`, used its `"memory"`, is
+            `"attached"` to an erased case, was `"named"`, or has such a `"parent"`. Or it only
+            holds a copy: of an `"event"`, a `"task"`, a `"case"`, or a `"child"`'s data.
+        others: In a preview through `app`, the other subjects that each run concerns. One whose
+            name is no longer stored is given as `sha256:` and the start of its digest. A receipt
+            names nobody, so there it is empty.
     """
 
     memories: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -26,6 +35,9 @@ class Erased:
     events: tuple[tuple[str, str], ...] = ()
     tasks: tuple[str, ...] = ()
     pending: tuple[str, ...] = ()
+    blocking: tuple[str, ...] = field(default=(), compare=False)
+    reasons: dict[str, str] = field(default_factory=dict, compare=False)
+    others: dict[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
 
     @property
     def count(self) -> int:
@@ -42,7 +54,12 @@ class Erasure(Erased):
         at: When it was done.
         by: Who did it.
         reason: Why.
-        scrubbed: False while SQLite's files may still hold traces. A worker then finishes the job.
+        scrubbed: False while casework has yet to clear SQLite's files, which a worker then does.
+            It never clears PostgreSQL's, so go by `reach`.
+        reach: How far what was erased is known to be gone: from the `"tables"`, or from the
+            database's `"files"` too.
+        open: Whether it still waits for `pending` runs. A worker erases each once it has ended,
+            unless a hold has come since, and adds it to this receipt.
     """
 
     id: str
@@ -50,6 +67,8 @@ class Erasure(Erased):
     by: str
     reason: str | None
     scrubbed: bool
+    reach: Literal["tables", "files"] = "tables"
+    open: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from casework.cases import service as cases_service
 from casework.cases import store as cases
 from casework.cases.importing import LogImport
 from casework.db import Transaction
-from casework.erasure import holds, receipts, responses
+from casework.erasure import finishing, holds, receipts, responses
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure, Hold
-from casework.errors import CaseworkError, Invalid
+from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.events import matching
 from casework.events import service as events_service
 from casework.journal import rows
@@ -368,9 +368,15 @@ async def erase_subject(
                 for key in ending:
                     with suppress(CaseworkError):
                         await results.wait(key)
-    return await _erase(
+    # So that a repeat closes the earlier erasure, even where no worker runs.
+    tenant = session.tenant()
+    earlier = [each for each in await session.database.read(finishing.due) if each[0] == tenant]
+    receipt = await _erase(
         session,
         attribution,
         lambda tx, scope, plan: plan.add_subject(subject),
         leave_pending=cancel_live,
     )
+    with suppress(Unavailable):
+        await finishing.finish(session.database, earlier, session.clock())
+    return receipt

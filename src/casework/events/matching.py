@@ -94,9 +94,12 @@ def _private_route(tenant: str, kind: str, run_id: str) -> str:
     return _route(tenant, kind, run_id)
 
 
-def send(tx: Transaction, event: EventRow, subject: str | None) -> Delivery:
-    if event.target:
-        event.target = rows.lock_latest(tx, event.tenant, event.target).id
+def send(
+    tx: Transaction, event: EventRow, subject: str | None, sender: str | None = None
+) -> Delivery:
+    addressee = event.target and rows.lock_latest(tx, event.tenant, event.target)
+    if addressee:
+        event.target = addressee.id
         if next(_waits_for(tx, event, event.sent_at), None) is None:
             known = find(tx, event.tenant, event.source, event.id)
             return Delivery.DUPLICATE if known else Delivery.NOT_WAITING
@@ -111,7 +114,11 @@ def send(tx: Transaction, event: EventRow, subject: str | None) -> Delivery:
     if stored is None:
         return Delivery.DUPLICATE
     event.position = stored[0]
-    subjects.link(tx, event.tenant, "event", str(event.position), subject)
+    subjects.link(tx, event.tenant, "event", str(event.position), subject, made_by=sender)
+    if sender and subject:
+        subjects.note_copy(tx, event.tenant, sender, "event", str(event.position))
+    if addressee:  # it is the addressee's, even if it ends as a dead letter
+        subjects.link(tx, event.tenant, "event", str(event.position), addressee.subject)
     return offer(tx, event, event.sent_at)
 
 
@@ -292,6 +299,9 @@ def _hand_over(tx: Transaction, event: EventRow, row: RunRow, call: int, at: int
     tx.execute("UPDATE events SET claimed = claimed + 1 WHERE position = ?", event.position)
     if event.broadcast:
         tx.insert(_RECEIPTS, (row.tenant, event.position, row.id))
+    else:
+        subjects.link(tx, row.tenant, "event", str(event.position), row.subject, made_by=row.id)
+    subjects.note_copy(tx, row.tenant, row.id, "event", str(event.position))
     body = b'{"keys":%b,"payload":%b}' % (event.keys, event.payload)
     key = event.source, event.id
     mailbox.post(tx, row, Succeeded(at, call, body, event=key, sent_at=event.sent_at))
@@ -299,6 +309,12 @@ def _hand_over(tx: Transaction, event: EventRow, row: RunRow, call: int, at: int
 
 def _take_back(tx: Transaction, event: EventRow, row: RunRow) -> None:
     tx.execute("UPDATE events SET claimed = claimed - 1 WHERE position = ?", event.position)
+    name = str(event.position)
+    links = subjects.links_of(tx, row.tenant, "event", [name])[name]
+    subjects.take_back(tx, row.tenant, "copy", row.id, [link.digest for link in links])
+    if not event.broadcast:
+        taken = [link.digest for link in links if link.made_by == row.id]
+        subjects.take_back(tx, row.tenant, "event", name, taken)
     if event.broadcast:
         tx.execute(
             "DELETE FROM event_receipts WHERE tenant = ? AND event = ? AND run_id = ?",

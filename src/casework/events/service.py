@@ -83,7 +83,7 @@ class Events:
                 expires_at=scope.now + kept,
                 claimed=0,
             )
-            return matching.send(tx, event, subject or scope.subject)
+            return matching.send(tx, event, subject or scope.subject, scope.run)
 
         arguments = {
             "kind": kind,
@@ -124,6 +124,7 @@ class Events:
                 {"limit": limit, "after": after},
                 _DEAD_LETTERS,
                 lambda tx, scope: dead_letters.page(tx, scope, limit, after),
+                quotes=lambda page: [("event", (each.source, each.id)) for each in page],
             )
         )
 

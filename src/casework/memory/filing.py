@@ -81,6 +81,18 @@ def ids_at(tx: Transaction, tenant: str, place: Place) -> list[str]:
     return sorted(memory_id for (memory_id,) in tx.all(sql, tenant, *place))
 
 
+def below_subject(tx: Transaction, tenant: str, subject: str) -> dict[str, str]:
+    """The id and subject of each memory whose subject is its folder's path, below this one.
+
+    A folder's first label is the store's own, and the path is the others with dots between.
+    """
+    found = tx.all(
+        "SELECT id, subject, folder FROM memories WHERE tenant = ? AND subject > ? AND subject < ?",
+        *(tenant, f"{subject}.", f"{subject}/"),
+    )
+    return {id: name for id, name, path in found if path and ".".join(_folder(path)[1:]) == name}
+
+
 def below(tx: Transaction, scope: Scope, folder: Folder) -> Iterator[list[Filed]]:
     """Yields the memories in and below a folder in batches, by folder and then by age."""
     start = _path(folder)

@@ -15,17 +15,28 @@ _READERS = Table.of("memory_readers", "tenant id version run_id journaled", key=
 
 def note_readers(tx: Transaction, scope: Scope, result: Memory | list[Memory]) -> None:
     """Records which run read these. Under the subject's lock, no erasure can miss that."""
-    if run_id := scope.run_id or scope.caller:
+    if run_id := scope.run:
         memories = result if isinstance(result, list) else [result]
         # So that erasing the subject finds the run even after these memories have been swept.
         for subject in {memory.subject for memory in memories}:
-            subjects.link(tx, scope.tenant, "run", run_id, subject)
+            subjects.mark_run(tx, scope.tenant, run_id, subject, "memory")
         for memory in memories:
             tx.execute(
                 "INSERT INTO memory_readers (tenant, id, version, run_id, journaled)"
                 " VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
                 *(scope.tenant, memory.id, memory.version, run_id, int(bool(scope.run_id))),
             )
+
+
+def note_interest(tx: Transaction, scope: Scope, subject: str) -> None:
+    """A run that only looks for a subject's memories is about the subject all the same."""
+    if scope.run:
+        subjects.mark_run(tx, scope.tenant, scope.run, subject, "memory")
+
+
+def asked_about(subject: str, query: str | None = None) -> str:
+    """A digest, so that the journal names neither whom a run asked about nor what."""
+    return codec.digest(codec.canonical([subject, query], codec.ANY, "the query"))
 
 
 def copy_readings(tx: Transaction, tenant: str, old_run: str, new_run: str) -> None:

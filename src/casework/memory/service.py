@@ -53,6 +53,14 @@ class Memories:
         self._tracked = True
         return lambda subject: list(self._handed_out.get(subject, ()))
 
+    async def _mark(self, subject: str) -> None:
+        """Makes the run that this is used for, if any, one that has used the subject's memories."""
+        if not isinstance(self._session, AppSession) or self._session.caller():
+            work = partial(references.note_interest, subject=subject)
+            await self._session.write(
+                Operation("memory.mark", {"about": codec.digest(subject)}, codec.ANY, work)
+            )
+
     async def _hand_out(self, operation: Operation[Found]) -> Found:
         found = await self._session.read(operation)
         if self._tracked:
@@ -200,8 +208,7 @@ class Memories:
             "cap": str(cap),
             "meaning": bool(by_meaning),
         }
-        # As a digest, so that the journal names neither whom the run asked about nor what.
-        identity["about"] = codec.digest(codec.canonical([subject, query], codec.ANY, "the query"))
+        identity["about"] = references.asked_about(subject, query)
 
         def locks(tenant: str) -> list[str]:
             return [rows.subject_lock(tenant, subject)]
@@ -212,6 +219,8 @@ class Memories:
             if scope.run_id or scope.caller:
                 tx.lock_names(locks(scope.tenant))
             references.note_readers(tx, scope, found := recall.recall(tx, scope, search))
+            if not found:
+                references.note_interest(tx, scope, subject)
             # A run gets one transaction, so it reindexes one portion.
             if scope.run_id and search.stale:
                 reindex(tx, scope, positions=indexing.portions(search.stale)[0])

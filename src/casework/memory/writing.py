@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from hashlib import sha256
 
-from casework import codec
+from casework import codec, subjects
 from casework.db import Table, Transaction
 from casework.errors import Conflict, Invalid
 from casework.memory import indexing, rows
@@ -102,6 +102,8 @@ def remember(tx: Transaction, scope: Scope, draft: Draft, expires_at: int | None
     )
     for source in dict.fromkeys(source[:2] for source in draft.sources):
         tx.insert(rows.LINEAGE, (tenant, memory_id, version, *source))
+    if scope.run:
+        subjects.link(tx, tenant, "memory", memory_id, draft.subject, made_by=scope.run)
     indexing.add(tx, tenant, draft.subject, position, draft.text, draft.language)
     return rows.load(tx, tenant, [(memory_id, version)])[0]
 

@@ -91,6 +91,8 @@ class Launch(NamedTuple):
     along: Callable[[Transaction, RunRow], None] | None = None
     #: Who started the runs that this one continues. They may not approve its calls either.
     earlier_starters: tuple[str, ...] = ()
+    #: Whom a child is about, in place of its parent's subjects.
+    subject: str | None = None
 
 
 class Inherited(NamedTuple):
@@ -133,6 +135,8 @@ class Start:
     #: As JSON.
     tags: str | None = None
     anchor: Anchor | None = None
+    #: Its parent, or the run that it succeeds.
+    made_by: str | None = None
     id: str = field(default_factory=new_id)
     #: Effect keys and `ctx.uuid()` derive from it. It is erased with the run's payloads.
     secret: bytes = field(default_factory=lambda: os.urandom(32))
@@ -278,7 +282,9 @@ def create(
     if start.exclusive is not None:
         row.exclusive, row.naming = start.exclusive, int(Naming.CLAIMS)
     row.case_id, row.subject = _case_for(tx, start), start.subject
-    subjects.link(tx, tenant, "run", row.id, row.subject)
+    why = "given" if launch.subject else "subject"
+    maker = start.made_by or start.scope.caller
+    subjects.link(tx, tenant, "run", row.id, row.subject, why=why, made_by=maker)
     if start.tags:
         row.tags = start.tags
         tags.index(tx, row)
@@ -331,7 +337,8 @@ def after(
     if state.earlier_starters:
         launch = launch._replace(earlier_starters=state.earlier_starters)
     start = Start(Scope.at(row.tenant, now), launch, by=row.started_by, id=run_id, secret=secret)
-    start.case_id, start.subject, start.priority = row.case_id, row.subject, row.priority
+    start.case_id, start.priority, start.made_by = row.case_id, row.priority, row.id
+    start.subject = launch.subject or row.subject
     start.tags = row.tags
     start.anchor = state.anchor or (tracing.derived(row.id) if tracing.is_on() else None)
     return start
@@ -344,8 +351,22 @@ def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
     start.exclusive = row.exclusive if row.naming == Naming.CLAIMS else None
     terms = tallies.hand_on(tx, row, start.id, state.terms)
     inherited = Inherited(terms, row.parent_id, row.parent_call, state.copied_at, row.spent)
+    if row.subject:
+        subjects.copy_links(tx, row.tenant, row.id, start.id, declared_only=True)
     create(tx, start, inherited._replace(first_id=row.first_id or row.id))
     return start.id
+
+
+def add_subject(tx: Transaction, tenant: str, run_id: str, subject: str) -> None:
+    """`ctx.about`. A run that was started without a subject passes on the latest of these."""
+    row = rows.lock(tx, tenant, run_id)
+    subjects.mark_run(tx, tenant, run_id, subject, "about")
+    links = subjects.links_of(tx, tenant, "run", [run_id])[run_id]
+    declared = {link.digest for link in links if link.why == "about"}
+    if row.subject is None or subjects.digest(row.subject) in declared:
+        row.subject = subject
+        sql = "UPDATE runs SET subject = ? WHERE tenant = ? AND id = ?"
+        tx.execute(sql, subject, tenant, run_id)
 
 
 def _case_for(tx: Transaction, start: Start) -> str | None:
@@ -354,6 +375,8 @@ def _case_for(tx: Transaction, start: Start) -> str | None:
         return start.case_id
     if start.launch.input.case_spec is not None:
         return cases.open_or_find(
-            tx, start.scope._replace(subject=start.subject), start.launch.input.case_spec
+            tx,
+            start.scope._replace(subject=start.subject, caller=start.id),
+            start.launch.input.case_spec,
         )[0]
     return None

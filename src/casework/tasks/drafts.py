@@ -133,6 +133,12 @@ class Draft:
             amendable=int(self.amendable),
         )
         rows.insert(tx, row)
-        subjects.link(tx, scope.tenant, "task", task_id, self._subject or scope.subject)
+        subjects.link(
+            tx, scope.tenant, "task", task_id, self._subject or scope.subject, made_by=scope.run
+        )
+        if scope.run and self._subject:
+            subjects.note_copy(tx, scope.tenant, scope.run, "task", task_id)
+        if scope.run and self._case_id:
+            subjects.note_copy(tx, scope.tenant, scope.run, "case", self._case_id)
         store.log(tx, scope, row, "opened")
         return row

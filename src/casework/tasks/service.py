@@ -12,6 +12,7 @@ from casework.errors import Invalid
 from casework.names import MAX_NOTE_BYTES, check_choice, check_name, check_optional_name, new_id
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
+from casework.subjects import Thing
 from casework.sweeping import sweep_all
 from casework.tasks import listing, rows, store
 from casework.tasks.drafts import Draft, TaskOptions
@@ -34,7 +35,13 @@ def _on_task(
         _RECORDS,
         lambda tx, scope: rows.describe(work(tx, scope, task_id)),
         at=at,
+        quotes=_quoted,
     )
+
+
+def _quoted(*tasks: Task) -> list[Thing]:
+    cases: list[Thing] = [("case", task.case_id) for task in tasks if task.case_id]
+    return [*cases, *(("task", task.id) for task in tasks)]
 
 
 def check_actor(actor: Actor) -> Actor:
@@ -283,6 +290,7 @@ class Tasks:
                 {**vars(wanted), "limit": check_limit(limit), "after": after},
                 _RECORDS,
                 lambda tx, scope: listing.page(tx, scope, wanted, limit, after),
+                quotes=lambda page: _quoted(*page),
                 at=at,
             )
         )

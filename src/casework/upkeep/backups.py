@@ -17,6 +17,7 @@ from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Seal, Sealed
 from casework.db.sqlite import Sqlite
+from casework.erasure import upgrading
 from casework.errors import Conflict, Corrupt, Invalid, NotFound, Unavailable
 from casework.memory import indexing
 from casework.upkeep import adopting, stores
@@ -83,6 +84,7 @@ def reading(path: Path) -> Iterator[tuple[RawStore, int | None]]:
             with raw_sqlite.draft(scratch) as newer:
                 newer.upgrade(found.format)
                 indexing.migrate(newer.tx, found.format)
+                upgrading.migrate(newer.tx, found.format)
                 yield newer, taken_at
 
 

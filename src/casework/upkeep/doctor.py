@@ -9,10 +9,12 @@ from casework import codec
 from casework.cases import links
 from casework.cases import store as cases
 from casework.cases.deadlines import store as deadlines
+from casework.clock import describe
 from casework.db import Transaction, home
 from casework.db.raw import RawStore
 from casework.db.transaction import Row, marks
 from casework.erasure import receipts
+from casework.erasure.memories import kept_past_expiry
 from casework.errors import Corrupt, NotFound, Unavailable
 from casework.events import matching
 from casework.journal import rows as run_rows
@@ -91,7 +93,7 @@ class _Examination:
 
     def run(self) -> Checkup:
         checks: list[Callable[[], None]] = [self._check_home, self._check_file]
-        checks += [self._count, self._check_runs]
+        checks += [self._count, self._check_runs, self._check_expiry]
         checks += [partial(self._check_rows, table) for table in _READERS]
         checks += [partial(self._check_json, table) for table in _JSON]
         for table, declared in TABLES.items():
@@ -157,6 +159,15 @@ class _Examination:
             self._runs += len(page)
             for finding in symptoms.of_runs(self._store, page, live, self._now):
                 self._note(*vars(finding).values())
+
+    def _check_expiry(self) -> None:
+        for kept in kept_past_expiry(self._store.tx, self._tenant, self._now):
+            problem = (
+                f"memory {kept.id!r} expired at {describe(kept.expired_at)}, and is still stored"
+                f" because run {kept.run_id} needs it"
+            )
+            advice = f"let the run end, or `casework runs cancel {kept.run_id}`"
+            self._note(Ailment.KEPT_MEMORY, kept.tenant, problem, advice)
 
     def _check_rows(self, table: str) -> None:
         identity, read = _READERS[table]

@@ -5,6 +5,7 @@ import re
 from casework.cases import listing as cases
 from casework.clock import SECOND
 from casework.db import Transaction
+from casework.erasure.memories import kept_past_expiry
 from casework.events import dead_letters
 from casework.extras import needs
 from casework.journal.rows import LIVE, RunStatus
@@ -27,7 +28,10 @@ _MEANINGS = {
     "breaches_unacknowledged": "Breached deadlines that nobody has acknowledged.",
     "task_backlog": "Tasks that are open, claimed or escalated.",
     "dead_letters": "Events that expired unclaimed.",
+    "erasures_open": "Erasures that wait for live runs to end, or for a hold to be lifted.",
+    "memories_kept": "Expired memories that stay stored because a waiting run needs them.",
 }
+_MOST_KEEPERS = 20
 
 
 async def render(session: AppSession) -> bytes:
@@ -36,7 +40,20 @@ async def render(session: AppSession) -> bytes:
     tenant = session.tenant()
     runs, figures = await session.query(_measure)
     figures["is_copy"] = await adopting.status(session.database, tenant) is not None
+    kept = await session.query(lambda tx, scope: kept_past_expiry(tx, tenant, scope.now))
+    figures["memories_kept"] = len({each.id for each in kept})
     registry = CollectorRegistry()
+    overdue = Gauge(
+        "casework_memory_kept_seconds",
+        f"How long a run has kept a memory past its expiry, for the {_MOST_KEEPERS} longest.",
+        ["tenant", "run"],
+        registry=registry,
+    )
+    keepers: dict[str, int] = {}
+    for each in sorted(kept, key=lambda each: each.expired_at):
+        keepers.setdefault(each.run_id, each.expired_at)
+    for run_id, expired_at in list(keepers.items())[:_MOST_KEEPERS]:
+        overdue.labels(tenant, run_id).set((session.clock() - expired_at) / SECOND)
     by_status = Gauge("casework_runs", "Live runs.", ["tenant", "status"], registry=registry)
     for status, count in runs.items():
         by_status.labels(tenant, status).set(count)
@@ -52,6 +69,7 @@ def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[
     runs = {status: tx.all(sql, tenant, str(status))[0] for status in LIVE}
     due = [runs[status][1] for status in (RunStatus.QUEUED, RunStatus.WAITING)]
     flagged = "SELECT count(*) FROM runs WHERE flag IS NOT NULL AND tenant = ?"
+    waits = "SELECT count(DISTINCT erasure_id) FROM erasure_waits WHERE tenant = ?"
     census = cases.census(tx, scope)
     oldest_case = census.oldest_age.total_seconds() if census.oldest_age else 0
     return {status: found[0] for status, found in runs.items()}, {
@@ -65,6 +83,7 @@ def _measure(tx: Transaction, scope: Scope) -> tuple[dict[RunStatus, int], dict[
         "breaches_unacknowledged": census.breached,
         "task_backlog": tasks.backlog(tx, scope),
         "dead_letters": dead_letters.count(tx, scope),
+        "erasures_open": tx.all(waits, tenant)[0][0],
     }
 
 

@@ -8,6 +8,7 @@ from casework.db import Database, Transaction, home, schema
 from casework.db.raw import Access, RawStore
 from casework.db.raw_sqlite import RawSqlite
 from casework.db.schema import Sealed
+from casework.erasure import upgrading
 from casework.errors import Invalid
 from casework.memory import indexing
 from casework.names import new_id
@@ -38,6 +39,7 @@ def migrate(
             raise Invalid("casework cannot back up an older format on PostgreSQL: use pg_dump")
         store.upgrade(found.format, progress)
         indexing.migrate(store.tx, found.format, progress)
+        upgrading.migrate(store.tx, found.format)
         if found.seal and found.seal.kind is Sealed.BACKUP:
             store.unseal()
             reason = f"this is a backup of {describe(found.seal.at)}"

@@ -105,6 +105,7 @@ class Ailment(StrEnum):
         NO_WORKER: A run is due, and no worker can take it.
         NEVER_WAKES: A run waits for something that will never answer.
         DANGLING: A row names another that does not exist.
+        KEPT_MEMORY: A memory has expired, and stays stored because a waiting run needs it.
     """
 
     COPY = "copy"
@@ -116,6 +117,7 @@ class Ailment(StrEnum):
     NO_WORKER = "no_worker"
     NEVER_WAKES = "never_wakes"
     DANGLING = "dangling"
+    KEPT_MEMORY = "kept_memory"
 
 
 @dataclass(frozen=True)

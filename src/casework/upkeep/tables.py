@@ -90,7 +90,8 @@ TABLES = {
     "tasks": _of(_RUN, _CASE, Link("escalation", "task_log", "position", owned=False)),
     "task_log": _of(Link("task_id", "tasks")),
     "subjects": _of(
-        Link("id", "runs", when="kind = 'run'"),
+        Link("id", "runs", when="kind IN ('run', 'copy')"),
+        Link("id", "memories", owned=False, when="kind = 'memory'"),
         Link("id", "cases", when="kind = 'case'"),
         Link("id", "tasks", when="kind = 'task'"),
         Link("id", "events", "position", when="kind = 'event'", as_text=True),
@@ -110,6 +111,7 @@ TABLES = {
         ),
     ),
     "erasures": _stays(_RECORD),
+    "erasure_waits": _stays("its rows go as their runs end", Link("erasure_id", "erasures")),
     "tokens": _stays(_RECORD),
     "inbox": _stays(_INBOX),
     "inbox_quotes": _stays(_INBOX),

@@ -14,6 +14,7 @@ from casework.errors import Invalid
 from casework.names import MAX_NOTE_BYTES, check_name, check_optional_name
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
+from casework.subjects import Thing
 from casework.sweeping import sweep_all
 
 _PAGE = codec.Shape(Page[Deadline])
@@ -24,6 +25,12 @@ def check_deadline(case_id: str, name: str) -> dict[str, str]:
         "case_id": check_name(case_id, "the case id"),
         "name": check_name(name, "the deadline's name"),
     }
+
+
+def _quoted(*deadlines: Deadline) -> list[Thing]:
+    """Of a deadline, only the note is its case's content."""
+    noted = (each for each in deadlines if each.acknowledgement and each.acknowledgement.note)
+    return [("case", each.case_id) for each in noted]
 
 
 class Deadlines:
@@ -93,6 +100,7 @@ class Deadlines:
                 check_deadline(case_id, name),
                 DEADLINE,
                 lambda tx, scope: store.get(tx, scope.tenant, case_id, name),
+                quotes=_quoted,
             )
         )
 
@@ -173,6 +181,7 @@ class Deadlines:
                 {**check_deadline(case_id, name), **account},
                 codec.ANY,
                 lambda tx, scope: store.acknowledge(tx, scope, case_id, name, by, note),
+                quotes=lambda _: [("case", case_id)] if note else [],
                 at=at,
             )
         )
@@ -197,6 +206,7 @@ class Deadlines:
                 {**arguments, "after": after},
                 _PAGE,
                 lambda tx, scope: store.of_case(tx, scope.tenant, case_id, limit, after),
+                quotes=lambda page: _quoted(*page),
             )
         )
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from casework.console.visits import Action, Done, Visit, page
+from casework.erasure import reach, receipts
 from casework.erasure.records import Erased
 from casework.errors import Conflict, NotFound, OnHold
 from casework.memory.records import Memory
@@ -55,6 +56,7 @@ async def _show(visit: Visit) -> Response:
         fingerprint=_fingerprint(preview),
         contents=dict(zip(listed, await asyncio.gather(*map(content, listed)), strict=True)),
         most=_MOST_LISTED,
+        why=reach.WORDS,
         **facts,
     )
 
@@ -70,12 +72,17 @@ async def _erase(visit: Visit) -> Done:
     else:
         memory_id = visit.query("id") or ""
         receipt = await app.memory.forget(memory_id, **_reach(visit), by=visit.name, reason=reason)
-    return Done("Erased.", visit.link("/memory/receipts/", receipt.id))
+    return Done(
+        "Erased, but for live runs." if receipt.open else "Erased.",
+        visit.link("/memory/receipts/", receipt.id),
+    )
 
 
 async def _receipt(visit: Visit) -> Response:
     receipt = await visit.app.erasures.get(visit.id)
-    return visit.show("receipt.html", receipt=receipt, most=_MOST_LISTED)
+    return visit.show(
+        "receipt.html", receipt=receipt, most=_MOST_LISTED, gone=receipts.WORDS[receipt.reach]
+    )
 
 
 routes = [

@@ -10,7 +10,7 @@ from casework.cases.deadlines.service import Deadlines
 from casework.clock import SECOND, Clock
 from casework.db import Database, Transaction
 from casework.engine.definitions.registry import Registry
-from casework.erasure import receipts
+from casework.erasure import finishing, receipts
 from casework.erasure.memories import Memories
 from casework.errors import CaseworkError, Unavailable
 from casework.memory.records import MemorySweep
@@ -67,12 +67,13 @@ class Sweeper:
 
     async def _sweep_once(self) -> bool:
         now = self._clock()
-        due, waiters, queued, cancels = await self._database.read(
+        due, waiters, queued, cancels, erasures = await self._database.read(
             lambda tx: (
                 _due(tx, now),
                 locks.overlooked(tx),
                 exclusives.overlooked(tx),
                 control.pending_cancels(tx),
+                finishing.due(tx),
             )
         )
         for tenant, name in waiters:
@@ -81,12 +82,14 @@ class Sweeper:
             )
         for key in queued:
             await self._database.write(partial(exclusives.admit_queued, key=key, now=now))
+        unreadable = await finishing.finish(self._database, erasures, now)
         for table, tenant in due:
             report = await _SWEEPS[table](AppSession(self._database, tenant.__str__, self._clock))
-            for row in report.unreadable:
-                if (tenant, row) not in self._reported:
-                    self._reported.add((tenant, row))
-                    logger.error("the sweep cannot read %s, of tenant %r", row, tenant)
+            unreadable += [(tenant, row) for row in report.unreadable]
+        for tenant, row in unreadable:
+            if (tenant, row) not in self._reported:
+                self._reported.add((tenant, row))
+                logger.error("the sweep cannot read %s, of tenant %r", row, tenant)
         for tenant, origin in cancels:
             await self._database.write(
                 partial(control.continue_cancel, tenant=tenant, origin=origin, now=now)

@@ -1,6 +1,6 @@
 """Tools that let a model remember and recall, about one subject that it cannot choose."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic_ai import FunctionToolset, RunContext, ToolFailed
 
@@ -25,6 +25,7 @@ def memory_tools(
 
     What the model writes is untrusted, and derived from all that the run has recalled about the
     subject. So erasing one of those with `cascade=True` also erases what the model made of it.
+    A run whose agent has these tools is about the subject, even if the model never uses them.
 
     Args:
         memory: `ctx.memory` in workflow code, and else `app.memory`.
@@ -46,9 +47,12 @@ def memory_tools(
         from_duration(keep_for, "keep_for")
     model_memory = ModelMemory(memory, purpose, max_sensitivity)
 
+    def is_misplaced() -> bool:
+        return isinstance(memory._session, AppSession) == (running_run_loop() is not None)
+
     def refuse_misplaced() -> None:
         """Raises for a programmer's mistake, which the model must not see as a tool's error."""
-        if isinstance(memory._session, AppSession) == (running_run_loop() is not None):
+        if is_misplaced():
             raise Invalid("memory_tools takes ctx.memory in workflow code, and else app.memory")
 
     async def recall(query: str | None = None) -> list[dict[str, Any]]:
@@ -77,5 +81,12 @@ def memory_tools(
             raise ToolFailed(f"Nothing was remembered: {refusal}") from None
         return "Remembered."
 
+    class Tools(FunctionToolset[Any]):
+        async def __aenter__(self) -> Self:
+            # The conversation is about the subject, whether or not the model uses a tool.
+            if not is_misplaced():
+                await memory._mark(subject)
+            return await super().__aenter__()
+
     # Not as steps: `ctx.memory` commits with the journal, which keeps references, not content.
-    return FunctionToolset([recall, remember], id="casework_memory", durable=False)
+    return Tools([recall, remember], id="casework_memory", durable=False)

@@ -1,0 +1,2 @@
+ALTER TABLE subjects ALTER name SET STATISTICS 0;
+ALTER TABLE erasure_waits ALTER digests SET STATISTICS 0;
