@@ -107,11 +107,13 @@ async def test_a_live_run_prevents_it_and_is_pending_until_it_has_ended(cli, app
     done = await cli("erase", "ann", "--yes", "--cancel-live")
     assert done.status == 1
     assert f"pending\t{run.id}" in done.out
-    assert "1 run(s) are cancelled but have not ended" in done.err
+    assert "stays open, since 1 run(s) have not ended" in done.err
 
     async with app.worker():
         await reaches(app, run, "cancelled")
-    assert (await cli("erase", "ann", "--yes", "--json")).json["runs"] == [run.id]
+    assert (await cli("erase", "ann", "--yes")).status == 0
+    first = list(await app.erasures.list())[-1]
+    assert (first.open, first.runs) == (False, (run.id,))
 
 
 @on_sqlite

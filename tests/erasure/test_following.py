@@ -7,6 +7,7 @@ import pytest
 from casework import App, Erased, Forgotten, OnHold, Outstanding
 from casework.erasure import upgrading
 from casework.testing import harness
+from casework.upkeep import metrics
 
 from support import is_postgres, reaches, sql
 from support.memories import WHY, note, register_reader, traces
@@ -75,7 +76,7 @@ async def test_a_run_that_takes_anything_of_a_subject_is_reached(app, db, t):
     assert [receipt.reasons[runs[way]] for way in ("event", "case", "task")] == [
         *("event", "case", "task")
     ]
-    assert traces(db, ["tulip4417", "maple3861"]) == ["maple3861"]
+    assert traces(db, ["tulip4417", "maple3861"]) == {"maple3861"}
     assert receipt.reach == ("tables" if is_postgres(db) else "files")
     assert (await app.erasures.get(receipt.id)) == receipt
 
@@ -148,14 +149,16 @@ async def test_the_reach_goes_up_and_never_down_or_sideways(app, t):
     register_digest(app)
     top = await ran(t, app, "top", {"ada": "tulip", "bob": "maple"})
     (digest,) = await app.runs.list(parent=top.id)
-    of = {run.subject: run.id for run in await app.runs.list(parent=digest.id)}
+    children = await app.runs.list(parent=digest.id)
+    words = {"tulip": "ada", "maple": "bob", "nobody's": None}
+    of = {words[await app.runs.result(run.id)]: run.id for run in children}
     preview = await app.erasures.preview("ada")
     assert preview.reasons == {of["ada"]: "subject", digest.id: "child", top.id: "child"}
     assert preview.others == {digest.id: ("bob",), top.id: ("bob",)}
 
     receipt = await app.erase_subject("ada", cancel_live=True)
     assert (receipt.open, receipt.runs, receipt.others) == (True, (of["ada"],), {})
-    assert b'casework_erasures_open{tenant="default"} 1.0' in await app.db.metrics()
+    assert b'casework_erasures_open{tenant="default"} 1.0' in await metrics.render(app._session)
     await app.events.send("go")
     await t.idle()
     await t.advance(1)
@@ -184,7 +187,7 @@ async def test_about_covers_what_a_run_starts_and_makes_from_then_on(app, t):
     @app.workflow
     async def serve(ctx, again=False):
         if again:
-            return None
+            return
         await ctx.child("letter", "before")
         for name in ("ada", "bob"):
             await ctx.about(name)
@@ -232,7 +235,7 @@ async def test_an_open_erasure_takes_what_its_run_made_since_but_waits_for_a_hol
     closed = await app.erasures.get(receipt.id)
     assert (closed.open, closed.runs, closed.memories) == (False, (run.id,), {"made": (1,)})
     await app.memory.forget("none")  # which clears the files, as a worker soon would
-    assert traces(db, ["tulip4417", "maple3861"]) == ["maple3861"]
+    assert traces(db, ["tulip4417", "maple3861"]) == {"maple3861"}
     assert sql(db, "SELECT * FROM subjects") == sql(db, "SELECT * FROM erasure_waits") == []
 
 
@@ -244,9 +247,9 @@ async def test_a_memory_that_a_waiting_run_keeps_past_its_expiry_is_reported(app
     await t.advance(100)
     (finding,) = (await app.db.doctor()).findings
     assert (finding.kind, run.id in finding.problem) == ("kept_memory", True)
-    metrics = (await app.db.metrics()).decode()
-    assert 'casework_memories_kept{tenant="default"} 1.0' in metrics
-    assert f'casework_memory_kept_seconds{{run="{run.id}",tenant="default"}} 40.0' in metrics
+    shown = (await metrics.render(app._session)).decode()
+    assert 'casework_memories_kept{tenant="default"} 1.0' in shown
+    assert f'casework_memory_kept_seconds{{run="{run.id}",tenant="default"}} 40.0' in shown
 
 
 async def test_a_new_sqlite_store_is_its_owners_alone(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from casework import Erased, Outstanding
 from casework.erasure import service
 
-from support import reaches
+from support import reaches, until
 from support.memories import finished, note, recalled, register_reader, waiting_reader
 from support.scenes import Gate, register_echo, scripted
 
@@ -76,7 +76,9 @@ async def test_runs_are_cancelled_and_erased_without_a_worker(app):
         await app.runs.verify(run.id)
 
 
-async def test_a_repeat_erases_what_was_pending_and_what_that_wrote_since(app, worker, monkeypatch):
+async def test_an_erasure_finishes_with_what_was_pending_and_what_that_wrote_since(
+    app, worker, monkeypatch
+):
     monkeypatch.setattr(service, "_CANCEL_TIMEOUT_SECONDS", 0)
     pay = scripted(app.effect, "pay", gate := Gate("paid"))
 
@@ -96,7 +98,12 @@ async def test_a_repeat_erases_what_was_pending_and_what_that_wrote_since(app, w
     assert (first.runs, first.pending) == ((), (run.id,))
     gate.open()
     case_id = (await reaches(app, run, "cancelled")).case_id
-    assert (await app.cases.get(case_id)).state == "refunded ada"
-    assert (await app.erase_subject("ada")).runs == (run.id,)
-    assert (await app.cases.get(case_id)).state is None
+
+    async def closed():
+        return not (await app.erasures.get(first.id)).open
+
+    await until(closed)
+    assert (await app.erasures.get(first.id)).runs == (run.id,)
+    case = await app.cases.get(case_id)
+    assert (case.state, case.version) == (None, 3)  # erased, written, and erased again
     assert await app.erasures.preview("ada") == Erased()

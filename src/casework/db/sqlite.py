@@ -191,6 +191,7 @@ class _UnchangedPolls:
 class Sqlite(driver.Driver):
     single_writer = True
     detector: SqliteCopyDetector
+    lock_folder: Path
 
     def __init__(self, path: str) -> None:
         if path in ("", ":memory:"):

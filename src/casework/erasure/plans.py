@@ -263,6 +263,7 @@ class Plan:
                 runs=[row.id for row in live[:100]],
             )
         self._stop_readers(stamp.now)
+        self._keep_readers_findable()
         payloads.erase_memories(tx, tenant, losses)
         erased = self._summary(losses)
         payloads.erase_tasks(tx, self._scope, list(erased.tasks), stamp.by)
@@ -273,6 +274,15 @@ class Plan:
             payloads.erase_event(tx, event)
         self._reach.unlink()
         return erased
+
+    def _keep_readers_findable(self) -> None:
+        """Once a namespace's items have gone, nothing else says which subjects it was below."""
+        tx, tenant = self._tx, self._tenant
+        found = references.readers(tx, tenant, sorted({v[0] for v in self._versions}))
+        staying = {(id, run_id) for (id, _), run_id, _ in found if run_id not in self._runs}
+        above = filing.subjects_above(tx, tenant, sorted({id for id, _ in staying}))
+        for run_id, name in {(run, name) for id, run in staying for name in above.get(id, ())}:
+            subjects.link_digest(tx, tenant, "run", run_id, subjects.digest(name), why="recall")
 
     def _stop_readers(self, now: int) -> None:
         """Stops the runs whose replay needs an erased memory, even if a worker has them cached."""

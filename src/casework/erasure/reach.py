@@ -28,6 +28,7 @@ WORDS = {
     "child": "holds a child's input or result",
 }
 
+# A `recall` link only lets an erasure find the run. It stands for no further subject.
 _OF_LINK = {"memory": "memory", "recall": "memory"}
 
 
@@ -63,10 +64,10 @@ class Reach:
             parents = {}
             for row in found:
                 self.runs[row.id] = row
-                if row.id not in self.reasons or not self.is_own(row.id):
-                    self.reasons[row.id] = reasons.get(row.id, "parent")
-                start = (since or {}).get(row.id, 0)
-                if self.is_own(row.id) and start < self._descended.get(row.id, start + 1):
+                why, start = reasons.get(row.id, "parent"), (since or {}).get(row.id, 0)
+                if row.id not in self.reasons or (why not in COPIES and not self.is_own(row.id)):
+                    self.reasons[row.id] = why
+                if why not in COPIES and start < self._descended.get(row.id, start + 1):
                     parents[row.id] = self._descended[row.id] = start
             found, reasons, since = self._children(parents), {}, None
 
@@ -107,10 +108,10 @@ class Reach:
         """The source and id of each event in the journals and mailboxes of the subject's runs."""
         own = sorted(filter(self.is_own, self.runs))
         found = (
-            records.event_of(records.decode(f"a record of run {run_id}", *columns, None))
+            records.event_of(records.decode(f"a record of run {run_id}", *columns))
             for table in ("journal", "mailbox")
             for run_id, *columns in self._tx.among(
-                f"SELECT run_id, kind, at, call, facts FROM {table}"
+                f"SELECT run_id, kind, at, call, facts, NULL FROM {table}"
                 " WHERE tenant = ? AND kind = 'succeeded' AND facts LIKE ? AND run_id IN ({})",
                 (self._tenant, '%"event"%'),
                 own,

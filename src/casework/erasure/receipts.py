@@ -126,20 +126,19 @@ async def scrub(database: Database) -> bool:
     unfinished = await database.read(lambda tx: tx.all(sql))
     traces = max((each[0] for each in unfinished), default=_NOWHERE)
 
-    async def reached(stage: int) -> None:
+    def note(tx: Transaction, stage: int) -> None:
         # An open erasure that has taken more in the meantime has left new traces.
         sql = "UPDATE erasures SET traces = ? WHERE traces > ? AND position = ? AND parts = ?"
-        await database.write(
-            lambda tx: [tx.execute(sql, stage, stage, *each[1:]) for each in unfinished]
-        )
+        for _, position, parts in unfinished:
+            tx.execute(sql, stage, stage, position, parts)
 
     if traces == _IN_FILE:
         await database.rebuild_file()
-        await reached(_IN_LOG)
+        await database.write(partial(note, stage=_IN_LOG))
     if traces:
         if not await database.empty_log():
             return False
-        await reached(_NOWHERE)
+        await database.write(partial(note, stage=_NOWHERE))
     return True
 
 

@@ -90,7 +90,21 @@ def below_subject(tx: Transaction, tenant: str, subject: str) -> dict[str, str]:
         "SELECT id, subject, folder FROM memories WHERE tenant = ? AND subject > ? AND subject < ?",
         *(tenant, f"{subject}.", f"{subject}/"),
     )
-    return {id: name for id, name, path in found if path and ".".join(_folder(path)[1:]) == name}
+    return {id: name for id, name, path in found if _is_path(name, path)}
+
+
+def subjects_above(tx: Transaction, tenant: str, ids: Sequence[str]) -> dict[str, list[str]]:
+    """For each such memory among these, the subjects that it is below."""
+    sql = "SELECT id, subject, folder FROM memories WHERE tenant = ? AND id IN ({})"
+    return {
+        id: [".".join(_folder(path)[1:end]) for end in range(2, len(_folder(path)))]
+        for id, name, path in tx.among(sql, (tenant,), ids)
+        if _is_path(name, path)
+    }
+
+
+def _is_path(subject: str, folder: bytes | None) -> bool:
+    return folder is not None and ".".join(_folder(folder)[1:]) == subject
 
 
 def below(tx: Transaction, scope: Scope, folder: Folder) -> Iterator[list[Filed]]:
