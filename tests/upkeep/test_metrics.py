@@ -30,6 +30,8 @@ async def test_the_figures_are_those_of_one_tenant(firm, clock):
     await app.deadlines.meet(case, "breached")
     assert await figures(app) == {
         "is_copy": 0,
+        "erasures_open": 0,
+        "memories_kept": 0,
         "queued": 1,
         "running": 0,
         "waiting": len(await app.runs.list(status="waiting")),

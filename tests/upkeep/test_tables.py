@@ -7,7 +7,12 @@ from casework.upkeep.tables import BY_AGE, LOCAL, TABLES, WORDS
 from support.upkeep import tenant_rows
 
 # These name a run that may be gone, on purpose.
-OUTLIVING = {("run_keys", "run_id"), ("batch_items", "run_id"), ("inbox", "run_id")}
+OUTLIVING = {
+    ("run_keys", "run_id"),
+    ("batch_items", "run_id"),
+    ("inbox", "run_id"),
+    ("erasure_waits", "run_id"),
+}
 
 
 async def test_every_table_and_every_reference_is_declared(app, db):
@@ -30,4 +35,6 @@ def test_every_table_is_pruned_or_says_why_not():
 
 def test_the_firm_has_a_row_in_every_table(template):
     """So the tests that copy, check and prune its store cover them all."""
-    assert sorted(tenant_rows(template[0])) == sorted(TABLES.keys() - {"copies", "cancellations"})
+    assert sorted(tenant_rows(template[0])) == sorted(
+        TABLES.keys() - {"copies", "cancellations", "erasure_waits"}
+    )
