@@ -69,7 +69,7 @@ def test_every_page_is_in_the_menu_of_the_site():
     assert sorted(DOCS / each for each in listed) == PAGES
 
 
-@pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md", *PAGES], ids=name)
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *PAGES], ids=name)
 def test_links_between_pages_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists(), target
