@@ -86,6 +86,7 @@ nav:
           - how-to/follow-changes.md
       - In production:
           - how-to/run-workers.md
+          - how-to/survive-a-bad-day.md
           - how-to/inspect-and-steer-runs.md
           - how-to/repair-a-run.md
           - how-to/retry-a-failed-run.md

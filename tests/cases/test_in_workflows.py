@@ -7,9 +7,9 @@ from casework import (
     CaseworkError,
     Conflict,
     Invalid,
+    NeedsRepair,
     NotFound,
     Outstanding,
-    RunFailed,
     current_call,
 )
 
@@ -175,7 +175,7 @@ async def test_workflow_code_that_uses_the_app_is_pointed_to_ctx(app):
     async def mistaken(ctx):
         await app.cases.open("claim")
 
-    with pytest.raises(RunFailed, match="use ctx"):
+    with pytest.raises(NeedsRepair, match="use ctx"):
         await finish(app, mistaken)
 
 

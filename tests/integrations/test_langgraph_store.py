@@ -5,7 +5,7 @@ import pytest
 from langgraph.graph import END, START, StateGraph
 from langgraph.store.base import BaseStore, GetOp, InvalidNamespaceError, PutOp
 
-from casework import App, Forgotten, Invalid, OnHold, RunFailed
+from casework import App, Forgotten, Invalid, NeedsRepair, OnHold
 from casework.integrations.langgraph import MemoryStore
 from casework.memory import filing
 
@@ -71,7 +71,7 @@ async def test_a_graph_in_a_step_acts_for_the_runs_tenant_and_the_run_is_a_reade
 
     async with app.worker():
         run = await finished(acme, session, False)
-        with pytest.raises(RunFailed, match="move this into a step"):
+        with pytest.raises(NeedsRepair, match="move this into a step"):
             await finished(acme, session, True)
     assert await run.result() == ["earlier", "hello"]
     assert await store.asearch(()) == []

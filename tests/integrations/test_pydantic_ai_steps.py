@@ -5,8 +5,10 @@ import threading
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
     FunctionToolset,
@@ -28,6 +30,31 @@ from casework.integrations.pydantic_ai import Durable
 from support import PATIENCE, reaches, sql, until
 from support.agents import script, serve
 from support.replay import Witness, finish, force_rebuilds, keep_nothing_cached
+
+
+class Refund(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    amount: int
+
+
+@pytest.mark.parametrize("use", ["argument", "output"])
+async def test_a_factory_that_fills_in_a_models_answer_is_refused_before_it_pays(app, use):
+    paid = []
+
+    @app.effect
+    async def pay(refund: Refund) -> None:
+        paid.append(refund)
+
+    options = {"tools": [pay]} if use == "argument" else {"output_type": Refund}
+    agent = Agent("test", name="clerk", capabilities=[Durable(app)], **options)
+
+    @app.workflow
+    async def refund(ctx):
+        await pay((await agent.run("Refund me")).output)
+
+    async with app.worker():
+        await reaches(app, await app.start(refund), "needs_repair", "the factory of Refund.id")
+    assert paid == []
 
 
 def echo(messages, _):

@@ -113,6 +113,56 @@ class Memo:
     on: date = dataclasses.field(default_factory=date.today)
 
 
+class Lines(pydantic.RootModel[list[Line]]):
+    pass
+
+
+class Rule:
+    def applies(self):
+        return date.today().day > 1
+
+    async def enforce(self): ...
+
+
+class Rules:
+    def __init__(self, *rules):
+        self.rules = list(rules)
+
+    def apply(self):
+        return [rule.applies() for rule in self.rules]
+
+
+BY_REGION, RULES = {"eu": Rule()}, Rules(Rule())
+
+
+@functools.singledispatch
+def dated(value): ...
+
+
+dated.register(int, lambda _: time.time())
+
+
+def reference(at=None):
+    if at:
+        return time.strftime("%Y", at)
+    return time.strftime("%Y")
+
+
+def generator_for(seed=None):
+    return random.Random(seed) if seed else random.Random()
+
+
+def number(lines):
+    for line in lines:
+        line["id"] = uuid4()
+    return [uuid4() for _ in lines]
+
+
+def ids(first):
+    yield first
+    yield uuid4()
+
+
 def after_a_payment(app, expression):
     """A workflow with the expression in its own code, compiled with no source to be read."""
     paid, names = [], {}
@@ -129,7 +179,7 @@ def after_a_payment(app, expression):
 async def run_all(app, expressions):
     workflows = {expression: after_a_payment(app, expression) for expression in expressions}
     async with app.worker():
-        runs = {each: await app.start(workflows[each][0], {}) for each in expressions}
+        runs = {each: await app.start(workflows[each][0], {"lines": [{}]}) for each in expressions}
         return {each: (await outcome(run), len(workflows[each][1])) for each, run in runs.items()}
 
 
@@ -195,6 +245,14 @@ async def test_other_reads_and_factories_are_refused_when_they_happen(app):
             "Note()",
             "Entry()",
             "Memo()",
+            "BY_REGION['eu'].applies()",
+            "RULES.apply()",
+            "dated(1)",
+            "reference()",
+            "generator_for()",
+            "random.SystemRandom().random()",
+            "Line.model_construct()",
+            "pydantic.TypeAdapter(Line).validate_json('{}')",
         ],
     )
     assert {each: end for each, end in ends.items() if not is_refusal(end[0])} == {}
@@ -221,6 +279,11 @@ async def test_sound_code_is_not_refused(app):
             "with ctx.unchecked(): stamp(), time.time()",
             "ctx.now() if ctx.patched('own clock') else datetime.now()",
             "await asyncio.sleep(0)",
+            "reference(time.gmtime(0)), generator_for(7), number([]), next(ids(1))",
+            "Lines(invoice.lines)",
+            "Invoice(due=invoice.due, lines=(each for each in invoice.lines))",
+            "Invoice(due=invoice.due, lines=dict(enumerate(invoice.lines)).values())",
+            "def now(): time.time()\n with ctx.unchecked(): now()",
         ],
     )
     assert {each: end for each, end in ends.items() if end != (None, 1)} == {}
@@ -303,6 +366,22 @@ async def test_a_call_that_is_never_awaited_is_refused(app):
         _ = pay("restarted")
         await ctx.restart()
 
+    async def method(ctx):
+        Rule().enforce()
+
+    async def sent(ctx):
+        ctx.events.send("paid")
+
+    async def limited(ctx):
+        async def in_turn(payment):
+            await asyncio.Event().wait()
+            await payment
+
+        task = asyncio.create_task(in_turn(pay("limited")))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
     async def closed(ctx):
         pay("closed").close()
 
@@ -314,12 +393,12 @@ async def test_a_call_that_is_never_awaited_is_refused(app):
         for payment in payments:
             await payment
 
-    wrong = [bare, unasked, listed, tested, fired, restarted]
+    wrong = [bare, unasked, listed, tested, fired, restarted, method, sent]
     async with app.worker():
         for workflow in map(app.workflow, wrong):
             run = await reaches(app, await app.start(workflow), "needs_repair", "never awaits it")
             assert f"{__file__}:" in run.reason
-        for workflow in map(app.workflow, [closed, cancelled, lined_up]):
+        for workflow in map(app.workflow, [closed, cancelled, limited, lined_up]):
             await (await app.start(workflow)).result(PATIENCE)
     assert paid == ["one", "two"]
     assert inspect.iscoroutinefunction(pay)

@@ -234,13 +234,15 @@ async def test_a_task_group_that_fails_lets_its_effect_finish(app, worker):
 
 
 @pytest.mark.parametrize("force", [False, True])
-async def test_a_cancelled_run_still_settles_doubt_by_its_key(app, worker, clock, force):
+async def test_a_cancelled_run_sends_again_only_on_a_verdict(app, worker, clock, force):
     pay = scripted(app.effect, "pay", ConnectionResetError(), "receipt", idempotent=True)
     run = await start_calling(app, pay)
     await reaches(app, run, "waiting")
     await app.runs.cancel(run.id, force=force)
     await rests(app, run)
     clock.advance(seconds=1)
+    assert ((await rests(app, run)).status, len(pay.calls)) == ("needs_repair", 1)
+    await app.runs.repair(run.id, "succeeded", result="receipt", reason="on the statement")
     assert (await rests(app, run)).status == ("cancelled" if force else "completed")
     assert (await only_call(app, run)).result == "receipt"
 

@@ -70,9 +70,11 @@ async def test_a_check_begun_too_early_does_not_count_however_late_it_answers(ap
     assert await run.result() == "late"
 
 
-async def test_a_check_that_hangs_times_out_and_leaves_the_doubt(app, worker):
+async def test_a_check_that_hangs_times_out_and_leaves_the_doubt(app, worker, clock):
     pay = scripted(app.effect, "pay", RESET, check=Script(Gate()).answer, timeout=0.01, backoff=0)
-    await reaches(app, await start_calling(app, pay), "needs_repair", "check keeps failing")
+    run = await reaches(app, await start_calling(app, pay), "waiting", "will be checked at")
+    clock.advance(days=1)
+    await reaches(app, run, "needs_repair", "check keeps failing")
 
 
 async def test_the_settling_time_starts_when_the_attempt_returns(app, worker, clock):
@@ -106,10 +108,12 @@ async def test_a_check_that_raises_is_asked_again(app, worker):
 @pytest.mark.parametrize(
     "answer", [Busy(), None, False, NotLanded, Landed(5)], ids=lambda answer: repr(answer)[:12]
 )
-async def test_a_check_that_gives_no_clear_answer_leaves_the_doubt(app, worker, answer):
+async def test_a_check_that_gives_no_clear_answer_leaves_the_doubt(app, worker, clock, answer):
     check = Script(answer)
     pay = scripted(app.effect, "pay", RESET, check=check.answer, backoff=0, settle=0)
-    await reaches(app, await start_calling(app, pay), "needs_repair", "check keeps failing")
+    run = await reaches(app, await start_calling(app, pay), "waiting", "will be checked at")
+    clock.advance(days=1)
+    await reaches(app, run, "needs_repair", "check keeps failing")
     assert len(pay.calls) == 1 < len(check.calls)
 
 

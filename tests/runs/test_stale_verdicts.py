@@ -128,3 +128,15 @@ async def test_verdicts_that_race_with_the_next_doubt_make_one_more_attempt(app,
         assert all(isinstance(outcome, Conflict) for outcome in outcomes)
         assert len((await only_call(app, run)).attempts) == 2
         assert len(await app.runs.interventions(run.id)) == 1
+
+
+async def test_a_verdict_from_before_a_retry_of_the_run_does_not_settle_the_new_call(app, worker):
+    run, pay = await start_in_doubt(app, RESET, retries=0)
+    await app.runs.repair(run.id, "failed", attempt=1, reason="not there")
+    await reaches(app, run, "failed")
+    await app.runs.retry(run.id)
+    await reaches(app, run, "needs_repair")
+    with pytest.raises(Conflict, match="must name its call"):
+        await app.runs.repair(run.id, "retry", attempt=1, reason="not there")
+    await app.runs.repair(run.id, "succeeded", call=2, attempt=1, result="found", reason="there")
+    assert (await run.result(), len(pay.calls)) == ("found", 2)

@@ -56,13 +56,14 @@ async def in_a_thread_of_a_thread(bank):
     await asyncio.Event().wait()
 
 
-async def in_a_shielded_task(bank):
-    async def request():
-        bank.began.set()
-        await until(bank.go.is_set)
-        bank.transfer()
+async def held_request(bank):
+    bank.began.set()
+    await until(bank.go.is_set)
+    bank.transfer()
 
-    await asyncio.shield(request())
+
+async def in_a_shielded_task(bank):
+    await asyncio.shield(held_request(bank))
 
 
 POOL = ThreadPoolExecutor()
@@ -91,6 +92,19 @@ async def test_work_that_outlives_its_effect_is_waited_for(app, worker, clock, b
     assert bank.payments == [1]
 
 
+async def test_the_work_of_an_awaitable_that_it_returns_is_the_effect_s_own(app, worker, bank):
+    @app.effect(check=bank.find, timeout=0.2, settle=0, backoff=0)
+    def pay(invoice):
+        return asyncio.to_thread(bank.transfer)
+
+    run = await start_calling(app, pay)
+    await until(lambda: bank.checks)
+    assert await app.check()  # some time, in which a wrong retry would be made
+    bank.go.set()
+    assert await run.result(PATIENCE) == "found"
+    assert bank.payments == [1]
+
+
 async def test_a_listed_exception_is_no_clear_no_while_other_work_goes_on(app, worker, bank):
     @app.effect(check=bank.find, retry_on=Busy, settle=0, backoff=0)
     async def pay(invoice):
@@ -105,6 +119,28 @@ async def test_a_listed_exception_is_no_clear_no_while_other_work_goes_on(app, w
     bank.go.set()
     assert await run.result(PATIENCE) == "found"
     assert bank.payments == [1]
+
+
+async def test_a_task_that_its_thread_posts_to_a_loop_is_the_effect_s_own(app, worker, bank):
+    loop = asyncio.get_running_loop()
+
+    @app.effect(fails_on=Busy)
+    def pay(invoice):
+        asyncio.run_coroutine_threadsafe(held_request(bank), loop)
+        assert bank.began.wait(PATIENCE)
+        raise Busy
+
+    await reaches(app, await start_calling(app, pay), "needs_repair", "in doubt")
+    bank.go.set()
+
+
+async def test_the_reason_says_when_it_is_other_work_that_leaves_the_doubt(app, worker):
+    @app.effect(fails_on=Busy)
+    async def pay(invoice):
+        asyncio.create_task(asyncio.Event().wait()).cancel()
+        raise Busy
+
+    await reaches(app, await start_calling(app, pay), "needs_repair", "of its own was running")
 
 
 async def test_work_that_has_ended_and_casework_s_own_threads_leave_no_doubt(app, worker):

@@ -421,7 +421,8 @@ class App(Decorators):
         *,
         concurrency: int = 100,
         lease: Duration = 15,
-        grace: Duration = 30,
+        grace: Duration = 60,
+        threads: int = 32,
         retain: Duration | None = None,
     ) -> Worker:
         """Makes a worker, which executes runs while its `async with` block lasts.
@@ -429,7 +430,9 @@ class App(Decorators):
         Args:
             concurrency: The most runs in progress at once. A waiting run takes no place.
             lease: How long it may be silent before other workers take its runs over.
-            grace: How long effects in flight have to finish when the block ends.
+            grace: How long effects in flight have to finish when the block ends. The default is
+                an effect's default `timeout`.
+            threads: The most `def` steps, effects, checks and `observe` calls at once.
             retain: Prunes what ended longer ago than this. By default all is kept.
 
         Returns:
@@ -452,6 +455,7 @@ class App(Decorators):
             concurrency=check_count(concurrency, "concurrency", 1, 100_000),
             lease=from_duration(lease, "lease", allow_zero=False),
             grace=from_duration(grace, "grace"),
+            threads=check_count(threads, "threads", 1, 100_000),
             discover=self._discover,
             chores=chores,
         )

@@ -73,7 +73,9 @@ class EffectOptions(TypedDict, total=False):
     fails_on: Exceptions
     retry_on: Exceptions
     retries: int
+    retry_for: Duration
     backoff: Duration
+    max_backoff: Duration
     timeout: Duration
     ignore: str | Iterable[str]
     locks: Locks
@@ -95,8 +97,10 @@ class Decorators:
         /,
         *,
         name: str | None = None,
-        retries: int = 0,
+        retries: int | None = None,
+        retry_for: Duration | None = None,
         backoff: Duration = 1,
+        max_backoff: Duration | None = None,
         timeout: Duration | None = None,
         ignore: str | Iterable[str] = (),
         locks: Locks = (),
@@ -107,8 +111,10 @@ class Decorators:
         /,
         *,
         name: str | None = None,
-        retries: int = 0,
+        retries: int | None = None,
+        retry_for: Duration | None = None,
         backoff: Duration = 1,
+        max_backoff: Duration | None = None,
         timeout: Duration | None = None,
         ignore: str | Iterable[str] = (),
         locks: Locks = (),
@@ -121,10 +127,13 @@ class Decorators:
         Args:
             function: An `async def`, or a `def` to run in a thread. Leave it out to give options.
             name: What the journal calls it, by default the function's name.
-            retries: Further attempts after an exception or a timeout. A crash uses none.
+            retries: Further attempts after an exception or a timeout, by default none. A crash
+                uses none.
             timeout: The longest that one attempt may take. The workflow then gets `TimedOut`.
+            retry_for: Retries for this long after the first attempt, in place of a count.
             backoff: The wait before the first retry, 1 second by default. It doubles each time, and
                 holds no worker.
+            max_backoff: The longest such wait: by default a minute with `retry_for` or in doubt.
             ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
             locks: Names of resources that each call needs to itself, or a function of the arguments
                 that gives them. Wrap a name in `Shared` to let readers overlap.
@@ -137,7 +146,7 @@ class Decorators:
                 return what cannot be stored.
             Conflict: Another function has the name.
         """
-        options = _common(retries, backoff, timeout, ignore)
+        options = _retrying(retries, 0, retry_for, backoff, max_backoff) | _common(timeout, ignore)
         return self._call_decorator(function, name, kind=CallKind.STEP, locks=locks, **options)
 
     @overload
@@ -182,10 +191,13 @@ class Decorators:
                 run for a person, and `"raise"` gives the workflow `InDoubt`.
             fails_on: Exceptions that are a final no, such as a decline. The workflow gets them.
             retry_on: Exceptions that mean "not now", such as a rate limit. It is tried again.
-            retries: The most further attempts, 3 by default. Only safe ones are ever made.
+            retries: The most further attempts. Only safe ones are ever made. By default 3, and in
+                doubt as many as an `idempotent` key's life allows.
             timeout: The longest that one attempt may take, 60 seconds by default.
+            retry_for: Retries for this long after the first attempt, in place of a count.
             backoff: The wait before the first retry, 1 second by default. It doubles each time, and
                 holds no worker.
+            max_backoff: The longest such wait: by default a minute with `retry_for` or in doubt.
             ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
             locks: Names of resources that each call needs to itself, or a function of the arguments
                 that gives them. Wrap a name in `Shared` to let readers overlap.
@@ -353,8 +365,10 @@ def _effect(
     on_doubt: Literal["repair", "raise"] = "repair",
     fails_on: Exceptions = (),
     retry_on: Exceptions = (),
-    retries: int = 3,
+    retries: int | None = None,
+    retry_for: Duration | None = None,
     backoff: Duration = 1,
+    max_backoff: Duration | None = None,
     timeout: Duration = 60,
     ignore: str | Iterable[str] = (),
     locks: Locks = (),
@@ -380,16 +394,30 @@ def _effect(
         "retry_on": exception_classes(retry_on, "retry_on"),
         "locks": locks,
         "approval": approval,
-        **_common(retries, backoff, timeout, ignore),
+        **_retrying(retries, 3, retry_for, backoff, max_backoff),
+        **_common(timeout, ignore),
     }
 
 
-def _common(
-    retries: int, backoff: Duration, timeout: Duration | None, ignore: str | Iterable[str]
+def _retrying(
+    retries: int | None,
+    usual: int,
+    retry_for: Duration | None,
+    backoff: Duration,
+    max_backoff: Duration | None,
 ) -> dict[str, Any]:
+    default = usual if retry_for is None else _MAX_RETRIES
     return {
-        "retries": check_count(retries, "retries", 0, _MAX_RETRIES),
+        "retries": default if retries is None else check_count(retries, "retries", 0, _MAX_RETRIES),
+        "retries_given": retries is not None,
+        "retry_for": None if retry_for is None else from_duration(retry_for, "retry_for"),
         "backoff": from_duration(backoff, "backoff"),
+        "max_backoff": None if max_backoff is None else from_duration(max_backoff, "max_backoff"),
+    }
+
+
+def _common(timeout: Duration | None, ignore: str | Iterable[str]) -> dict[str, Any]:
+    return {
         "timeout": None if timeout is None else from_duration(timeout, "timeout", allow_zero=False),
         "ignore": frozenset(check_names(ignore, "ignore")),
     }
@@ -436,7 +464,7 @@ def _noticing(call: Callable[..., Coroutine[Any, Any, Any]], name: str) -> Calla
         if (loop := running_run_loop()) is None:
             return call(*args, **kwargs)
         caller = sys._getframe(1)
-        site = CallSite(name, caller.f_code.co_filename, caller.f_lineno)
+        site = CallSite(name, caller.f_code.co_filename, caller.f_lineno, loop.cancellations)
         loop.host.unawaited[site] = coroutine = awaited(site, loop.host, args, kwargs)
         return coroutine
 

@@ -22,7 +22,8 @@ async def worker(
     ] = 15,
     grace: Annotated[
         float, options.duration("How long effects in flight may go on once it is told to stop.")
-    ] = 30,
+    ] = 60,
+    threads: Annotated[int, typer.Option(metavar="N", help="`def` calls at once.")] = 32,
     retain: Annotated[
         float | None, options.age("Prune runs and cases that ended longer ago than this.")
     ] = None,
@@ -33,7 +34,9 @@ async def worker(
     new, lets effects finish, hands its runs back and exits with 0. A second signal stops it at
     once, and leaves the effects in flight in doubt.
     """
-    working = cli.app.worker(concurrency=concurrency, lease=lease, grace=grace, retain=retain)
+    working = cli.app.worker(
+        concurrency=concurrency, lease=lease, grace=grace, threads=threads, retain=retain
+    )
     service.log_to_stderr(as_json=cli.out.as_json)
     stop = service.stop_on_signal()
     async with working:

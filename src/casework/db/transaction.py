@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 from msgspec.structs import asdict
@@ -144,11 +145,16 @@ class Transaction(ABC):
 
 def draw_salts() -> Iterator[bytes]:
     """Sixteen random bytes each, drawn in bulk: every system call lets other threads cut in."""
-    size = 32
-    while True:
-        drawn, size = os.urandom(size), 1024
-        for start in range(0, len(drawn), 16):
-            yield drawn[start : start + 16]
+    drawn: list[bytes] = []
+    sizes = chain([32], repeat(1024))
+
+    def salt() -> bytes:  # not a generator, which one `MemoryError` would end for good
+        if not drawn:
+            block = os.urandom(next(sizes))
+            drawn.extend(block[start : start + 16] for start in range(0, len(block), 16))
+        return drawn.pop()
+
+    return iter(salt, None)
 
 
 def marks(values: Sequence[object]) -> str:

@@ -67,6 +67,7 @@ def _overridden(definition: CallDefinition, spec: Mapping[str, Any]) -> CallDefi
         return definition
     changed = copy.copy(definition)  # unlike `replace`, this keeps a test's mock
     changed.retries = int(spec.get("retries", definition.retries))
+    changed.retries_given |= "retries" in spec
     if "timeout" in spec:
         changed.timeout = max(from_duration(spec["timeout"], "timeout"), 1)
 

@@ -1,5 +1,6 @@
 """One call's state, as its records leave it."""
 
+from decimal import Decimal
 from enum import StrEnum
 from hashlib import sha256
 
@@ -26,6 +27,7 @@ from casework.journal.records import (
     Repaired,
     Seen,
     Setback,
+    Spent,
     Stuck,
     Succeeded,
     Suspected,
@@ -85,6 +87,9 @@ class AttemptState(Struct, gc=False):
     quiet_at: int | None = None
     #: The check or repair that said it did not happen.
     ruled_out: Record | None = None
+    #: What it reported spending before its end, and in how many records.
+    spent: Decimal = Decimal(0)
+    spend_reports: int = 0
 
     @property
     def timeout(self) -> int:
@@ -114,6 +119,12 @@ class CallState(Struct, gc=False):
     #: When "not landed" begins to count, by the steady clock.
     settled_at: int | None = None
     failures: int = 0
+    #: How many attempts were made, with the same key, to settle the doubt of an earlier one.
+    repeats: int = 0
+    #: When the attempts began that its retries are counted from.
+    tried_since: int | None = None
+    #: Whether its run was cancelled while it was open, so that a person may have taken it over.
+    run_cancelled: bool = False
     crashes: int = 0
     check_errors: int = 0
     #: Whether its last attempt raised an exception in `fails_on`.
@@ -145,6 +156,7 @@ class CallState(Struct, gc=False):
         call.due, call.gate, call.approved_by = made.due, made.gate, made.approved_by
         if made.worker is not None:
             call.attempts.append(AttemptState(made))
+            call.tried_since = made.at
         return call
 
     def __str__(self) -> str:
@@ -203,6 +215,8 @@ class CallState(Struct, gc=False):
                 self.in_flight and number == len(self.attempts) and not self.ending
             )
             return late_counts and not self.attempts[number - 1].reported
+        if isinstance(record, Spent):
+            return record.number > self.attempts[record.attempt - 1].spend_reports
         if self.ending is not None:
             return False
         if isinstance(record, Cleared | Failed) and record.gate:
@@ -218,8 +232,16 @@ class CallState(Struct, gc=False):
             case Setback():
                 self._attempt_failed(self.attempts[record.attempt - 1], record)
             case Attempted():
+                self.repeats += any(
+                    each.status is CallStatus.IN_DOUBT for each in reversed(self.attempts)
+                )
+                self.tried_since = self.tried_since or record.at
                 self.attempts.append(AttemptState(record))
                 self.due, self.locks = None, self.locks or record.locks
+            case Spent():
+                attempt = self.attempts[record.attempt - 1]
+                attempt.spent += Decimal(record.spent or 0)
+                attempt.spend_reports = record.number
             case Gated():
                 self.gate, self.locks = Gate.LOCKS, True
             case Cleared():
@@ -269,6 +291,7 @@ class CallState(Struct, gc=False):
             self.refused = cause is Cause.REFUSED and not attempt.ruled_out
         if not isinstance(record, Doubted):
             attempt.status = CallStatus.FAILED
+            self.check_at = self.check_at or 0  # the check of an earlier doubt may have awaited it
             if self.stuck and not (self.doubted or self.receipt):
                 self.stuck = None
             possible = any(other.status is not CallStatus.FAILED for other in self.attempts)
@@ -326,8 +349,9 @@ class CallState(Struct, gc=False):
             self._rule_out(record)
         if record.verdict is Verdict.RETRY:
             self._drop_job(record)
-            self.failures = self.crashes = self.check_errors = 0
-            self.refused, self.due = False, None
+            self.failures = self.repeats = self.crashes = self.check_errors = 0
+            self.refused = self.run_cancelled = False
+            self.due = self.tried_since = None
         else:
             self._end(record, _RULINGS[record.verdict])
 

@@ -105,6 +105,16 @@ class Ledger:
         return self.paused or bool(self.stuck)
 
     @property
+    def progress(self) -> int:
+        """Grows when the code first gets to a call, and whenever a call ends."""
+        return bool(self.calls) + len(self.calls) - len(self.open)
+
+    @property
+    def doubted_at(self) -> int | None:
+        ends = (each.end for call in self.open.values() if call.attempts for each in call.doubted)
+        return min((end.at for end in ends if end), default=None)
+
+    @property
     def doubt(self) -> str | None:
         stuck = self.stuck.values()
         sentences = (f"{call} is in doubt: {call.stuck.why}" for call in stuck if call.stuck)
@@ -182,10 +192,14 @@ class Ledger:
                 self.paused = True
             case Resumed():
                 self.paused, self.flag = False, None
+                self._check_again()
             case CancelRequested():
                 self.paused, self.cancelling = False, True
                 self.forced |= self.spoiled or record.force
                 self.overdue |= record.overdue
+                self._check_again()
+                for call in self.open.values():
+                    call.run_cancelled = True
             case Limited():
                 self.terms = self.terms._replace(**{record.limit: record.new})
             case Granted():
@@ -201,6 +215,11 @@ class Ledger:
                 for call in self.open.values():
                     call.trust(record)
                 self.stuck = {call.id: call for call in self.stuck.values() if call.stuck}
+
+    def _check_again(self) -> None:
+        """For calls whose checks found nothing during a pause, which did not count."""
+        for call in self.open.values():
+            call.check_at = call.check_at or 0
 
     def interrupted(self, now: int, *, died: bool) -> list[Setback]:
         return [each for call in self.open.values() for each in call.interrupted(now, died=died)]
@@ -236,6 +255,7 @@ def waiting_for(calls: Iterable[CallState], count: int) -> str | None:
 
 def _waiting_for(call: CallState) -> str:
     until = f" until {describe(call.due)}" if call.due else ""
+    at = until.replace("until", "at")
     if call.kind not in FUNCTIONS:
         return call.kind.traits.waiting.format(until=until, **asdict(call.made))
     if call.gate is Gate.APPROVAL:
@@ -249,6 +269,8 @@ def _waiting_for(call: CallState) -> str:
         return f"{call} is in doubt, and will be checked at {describe(call.check_at)}"
     if call.doubted and call.check_at is None:
         return f"{call} is in doubt, and will be checked when its attempt has returned"
+    if call.doubted:
+        return f"{call} is in doubt, and will be sent again with the same key{at}"
     return f"waiting{until} to try {call} again"
 
 

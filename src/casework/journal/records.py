@@ -33,7 +33,19 @@ class Traits(NamedTuple):
 
 
 class CallKind(StrEnum):
-    """What a call uses."""
+    """What a call uses.
+
+    Attributes:
+        STEP: A function that is safe to repeat.
+        EFFECT: A function that changes the outside world.
+        OPERATION: A long job that runs elsewhere.
+        TIMER: A sleep or a timeout.
+        WAIT: A wait for an event.
+        CHILD: Another run.
+        TASK: A wait for a person's decision.
+        DEADLINE: A wait for a deadline.
+        DATA: casework's own data, through `ctx`.
+    """
 
     traits: Traits
 
@@ -195,6 +207,12 @@ class Patched(Record, kw_only=True):
 
     kind = "patched"
     name: str
+
+
+class Rewound(Record):
+    """The clock has been put back, and the code's time goes back with it."""
+
+    kind = "rewound"
 
 
 class Spoiled(Record):
@@ -392,6 +410,14 @@ class Suspected(Record, kw_only=True):
     taken_at: int
 
 
+class Spent(Record, kw_only=True):
+    """What an attempt that is still at work has spent since its last such report."""
+
+    kind = "spent"
+    attempt: int
+    number: int
+
+
 class Setback(Record, kw_only=True):
     """An attempt gave no result. The body is its exception, if it raised one."""
 
@@ -417,6 +443,8 @@ class Doubted(Setback, kw_only=True):
     quiet: int | None = None
     #: What was wrong with a result that could not be stored.
     why: str | None = None
+    #: Whether work that it had started was still running when it raised.
+    left_work: bool = False
 
 
 class Checked(Record, kw_only=True):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import IntEnum, StrEnum
 from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -17,6 +18,9 @@ RunKey = tuple[str, str]
 
 #: The signal that a run can be claimed or has mail. A run's key signals that it has stopped.
 WORK = "work"
+
+#: After so many deaths of its workers, a run is tried apart from others.
+SUSPECT_AFTER = 3
 
 
 class RunStatus(StrEnum):
@@ -117,6 +121,10 @@ class RunRow(Struct, gc=False):
     successor_id: str | None = None
     exhausted: str | None = None
     copied: int = 0
+    doubted_at: int | None = None
+    stranded_at: int | None = None
+    tried: str | None = None
+    deaths: str | None = None
 
     @property
     def version(self) -> str | None:
@@ -138,7 +146,28 @@ class RunRow(Struct, gc=False):
     def wake(self, now: int) -> None:
         """Makes a run that nobody owns claimable, unless replaying it is known to be in vain."""
         if not (self.owner or self.ready or self.is_final or self.problem or self.behind):
-            self.ready, self.wake_at = 1, now
+            self.make_ready()
+            self.wake_at = now
+
+    def make_ready(self) -> None:
+        self.ready = 2 if self.deaths and Deaths.of(self).witnessed >= SUSPECT_AFTER else 1
+
+
+class Deaths(NamedTuple):
+    """Of the workers that had a run, since it last made progress."""
+
+    #: How far the run had got.
+    progress: int
+    witnessed: int = 0
+    alone: int = 0
+
+    @classmethod
+    def of(cls, row: RunRow) -> "Deaths":
+        numbers = re.fullmatch(r"(\d+) (\d+) (\d+)", str(row.deaths))
+        return cls(*map(int, numbers.groups())) if numbers else cls(0)
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
 
 
 class Claim(Struct, frozen=True, gc=False):

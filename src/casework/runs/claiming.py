@@ -1,12 +1,13 @@
 """Claiming runs for a worker: tenants in turn, then by priority, within concurrency limits."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from casework.db import Transaction
+from casework.db.transaction import Row
 from casework.journal import rows
 from casework.journal.rows import RunKey, RunRow
-from casework.runs import ownership
+from casework.runs import ownership, quarantine
 
 _WOKEN_AT_ONCE = 500
 # Steps from one tenant to the next in the index, so that no backlog is ever read through.
@@ -101,14 +102,46 @@ def claim(tx: Transaction, request: Request) -> Claimed:
     for served, tenant in enumerate(tenants):
         share = -((len(claimed) - request.room) // (len(tenants) - served))
         for row in _first_in_line(tx, request, tenant, lanes[tenant], share):
-            claimed.append((row, bool(row.unread) or row.length > 1))
-            row.owner, row.generation = request.worker, row.generation + 1
-            row.ready, row.wake_at, row.unread, row.waiting_for = 0, None, 0, None
-            rows.save(tx, row)
+            claimed.append(_take(tx, row, request.worker))
     after = tenants[-1] if len(lanes) > len(tenants) else ""
     # A single tenant was offered all the room. If it did not fill it, nothing is left to claim.
     drained = len(lanes) == 1 and not request.after and len(claimed) < request.room
     return Claimed(claimed, after, more=bool(after or (claimed and (woke or not drained))))
+
+
+def claim_stranded(tx: Transaction, request: Request) -> Claimed:
+    found = quarantine.lock_stranded(tx, request.worker, request.now, request.room)
+    return _claim_those(tx, request, found, lambda row: row.stranded_at is not None)
+
+
+def claim_suspect(tx: Transaction, request: Request) -> Claimed:
+    found = quarantine.lock_suspect(tx, request.worker)
+    return _claim_those(tx, request, found, lambda row: row.ready == 2)
+
+
+def _claim_those(
+    tx: Transaction, request: Request, found: list[Row], is_still: Callable[[RunRow], bool]
+) -> Claimed:
+    claimed = []
+    for row in ownership.readable(tx, found):
+        if row.owner or not is_still(row) or (row.tenant, row.id) in request.busy:
+            continue
+        if slots := request.slots.get(row.queue):
+            tx.lock_names([f"slots\0{row.tenant}\0{slots.workflow}"])
+            if _at_work(tx, row.tenant, slots.workflow) >= slots.count:
+                continue
+        if ownership.hold_worker(tx, request.worker, "FOR KEY SHARE"):
+            row.problem = row.detail = None
+            claimed.append(_take(tx, row, request.worker))
+    return Claimed(claimed, request.after, more=bool(claimed))
+
+
+def _take(tx: Transaction, row: RunRow, worker: str) -> tuple[RunRow, bool]:
+    may_have_mail = bool(row.unread) or row.length > 1
+    row.owner, row.generation = worker, row.generation + 1
+    row.ready, row.wake_at, row.unread, row.waiting_for = 0, None, 0, None
+    rows.save(tx, row)
+    return row, may_have_mail
 
 
 def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
@@ -118,7 +151,7 @@ def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
         *(queue, now, _WOKEN_AT_ONCE),
     )
     for row in ownership.readable(tx, found):
-        row.ready = 1
+        row.make_ready()
         rows.save(tx, row)
 
 

@@ -51,6 +51,7 @@ def resume(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
 
 def _unblock(row: RunRow) -> None:
     row.paused_by = row.pause_reason = row.problem = row.detail = row.exhausted = None
+    row.stranded_at = row.tried = None
 
 
 def detach(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:

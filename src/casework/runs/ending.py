@@ -37,6 +37,7 @@ def end(
     chain.append(tx, row, [ending])
     row.status, row.ready, row.unread = RunStatus(ending.status), 0, 0
     row.owner = row.wake_at = row.paused_by = row.pause_reason = row.waiting_for = None
+    row.doubted_at = row.stranded_at = row.tried = row.deaths = None
     row.doubt = row.problem = row.detail = row.behind = row.exhausted = None
     if row.status is RunStatus.FAILED and ending.body:
         row.problem, message, _ = failures.summary(ending.body, f"run {row.id}")

@@ -196,6 +196,6 @@ def _attempt(number: int, attempt: AttemptState, name: str, external_id: str | N
         started_at=to_datetime(attempt.start.at),
         ended_at=to_datetime(end.at) if end else None,
         error=error,
-        spent=Decimal(end.spent or 0 if end else 0),
+        spent=attempt.spent + Decimal(end.spent or 0 if end else 0),
         external_id=external_id,
     )

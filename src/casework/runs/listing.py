@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
 
-from casework.clock import Duration, from_datetime, from_duration, to_datetime
+from casework.clock import SECOND, Duration, from_datetime, from_duration, to_datetime
 from casework.codec.secrets import masked
 from casework.db import Transaction
 from casework.journal import rows
@@ -41,6 +41,8 @@ _UPDATED_AS_OF = (
     ") records WHERE at <= {})"
 )
 
+# Longer than a check needs after a crash.
+_LONG_DOUBT = 300 * SECOND
 _UNOBSERVABLE = (
     "EXISTS (SELECT 1 FROM operations o"
     " WHERE o.tenant = runs.tenant AND o.run_id = runs.id AND o.state = 'error')"
@@ -301,6 +303,7 @@ def _branches(
             (True, [status(RunStatus.PAUSED), ("(exhausted IS NOT NULL OR copied = 1)", ())]),
             (True, [status(RunStatus.WAITING), (_UNOBSERVABLE, ())]),
             (True, [("flag IS NOT NULL", ())]),
+            (True, [("doubted_at <= ?", (scope.now - _LONG_DOUBT,))]),
             (True, [status(RunStatus.QUEUED), unserved]),
             (True, [status(RunStatus.WAITING), ("wake_at + 0 <= ?", (scope.now,)), unserved]),
             (True, [status(RunStatus.RUNNING), deserted]),

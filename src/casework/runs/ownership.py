@@ -12,12 +12,14 @@ from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt
 from casework.journal import ledger, mailbox, rows
+from casework.journal.records import Doubted
 from casework.journal.rows import Claim, RunKey, RunRow
-from casework.runs import locks
+from casework.runs import locks, quarantine
+from casework.runs.workers import SERVED
 
 logger = logging.getLogger("casework.worker")
 
-_QUEUES = Table.of("worker_queues", "worker queue")
+_QUEUES = Table.of("worker_queues", "worker queue code")
 
 
 class Lost(Exception):
@@ -36,11 +38,11 @@ def renew(tx: Transaction, worker: str, lease: int) -> bool:
     return tx.one(sql, tx.lease_time() + lease, worker) is not None
 
 
-def advertise(tx: Transaction, worker: str, queues: Collection[str]) -> None:
+def advertise(tx: Transaction, worker: str, queues: Collection[str], code: str) -> None:
     if hold_worker(tx, worker, "FOR KEY SHARE"):
         tx.execute("DELETE FROM worker_queues WHERE worker = ?", worker)
         for queue in queues:
-            tx.insert(_QUEUES, (worker, queue))
+            tx.insert(_QUEUES, (worker, queue, code))
 
 
 def hold_worker(tx: Transaction, worker: str, lock: str) -> Row | None:
@@ -75,6 +77,7 @@ def halt(tx: Transaction, held: Claim, problem: str) -> None:
     row = rows.lock(tx, held.tenant, held.run_id)
     if held.holds(row):
         row.owner, row.problem, row.unread = None, problem, 1
+        row.stranded_at = row.tried = None
         rows.save(tx, row)
 
 
@@ -84,31 +87,55 @@ def roster(tx: Transaction) -> dict[str, bool]:
     return {worker: until < now for worker, until in tx.all("SELECT id, expires_at FROM workers")}
 
 
-def dismiss(tx: Transaction, worker: str, now: int, *, died: bool, if_expired: bool) -> int | None:
-    """Ends a lease and frees its runs. Returns how many, or `None` if it ended no lease."""
+def dismiss(
+    tx: Transaction, worker: str, now: int, *, died: bool, if_expired: bool, blame: bool = False
+) -> int | None:
+    """Ends a lease and frees its runs. Returns how many, or `None` if it ended no lease.
+
+    With `blame`, one of those runs may be why the worker is gone.
+    """
     lease = hold_worker(tx, worker, "FOR UPDATE")
     if lease is None or (if_expired and lease[0] >= tx.lease_time()):
         return None
     tx.execute("DELETE FROM worker_queues WHERE worker = ?", worker)
     tx.execute("DELETE FROM workers WHERE id = ?", worker)
-    return _free(tx, worker, now, died=died, keep=())
+    owned = _lock_owned(tx, worker)
+    for row in owned if blame else ():
+        with suppress(Corrupt):
+            progress = ledger.load(tx, row, payloads=False)[0].progress
+            quarantine.count_death(row, progress, alone=len(owned) == 1)
+    for row in owned:
+        set_free(tx, row, now, died=died)
+    return len(owned)
 
 
 def free_orphans(tx: Transaction, worker: str, now: int, keep: Collection[RunKey]) -> None:
     """Frees runs that the worker owns without knowing, as when the answer to a claim was lost."""
     if hold_worker(tx, worker, "FOR UPDATE"):
-        _free(tx, worker, now, died=False, keep=keep)
+        for row in _lock_owned(tx, worker):
+            if (row.tenant, row.id) not in keep:
+                set_free(tx, row, now, died=False)
 
 
-def _free(tx: Transaction, worker: str, now: int, *, died: bool, keep: Collection[RunKey]) -> int:
-    found = tx.all(
-        f"SELECT {rows.COLUMNS} FROM runs WHERE owner = ? ORDER BY created_at, id FOR UPDATE",
-        worker,
-    )
-    freed = readable(tx, [columns for columns in found if columns[:2] not in keep])
-    for row in freed:
-        set_free(tx, row, now, died=died)
-    return len(freed)
+def hand_over(tx: Transaction, worker: str, but: str | None, now: int) -> int:
+    """Frees the runs of a blocked worker that another can take. Returns how many.
+
+    One with an effect at work stays, since that effect goes on when the worker does.
+    """
+    sql = f"SELECT queue FROM ({SERVED}) served WHERE id != ?"
+    served, freed = {queue for (queue,) in tx.all(sql, tx.lease_time(), worker)}, 0
+    for row in _lock_owned(tx, worker):
+        if row.id != but and row.queue in served:
+            interrupted = ledger.load(tx, row, payloads=False)[0].interrupted(now, died=False)
+            if not any(isinstance(record, Doubted) for record in interrupted):
+                set_free(tx, row, now, died=False)
+                freed += 1
+    return freed
+
+
+def _lock_owned(tx: Transaction, worker: str) -> list[RunRow]:
+    sql = f"SELECT {rows.COLUMNS} FROM runs WHERE owner = ? ORDER BY created_at, id FOR UPDATE"
+    return readable(tx, tx.all(sql, worker))
 
 
 def set_free(tx: Transaction, row: RunRow, now: int, *, died: bool) -> None:

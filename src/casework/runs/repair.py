@@ -129,6 +129,8 @@ def require_current(row: RunRow, state: Ledger, call: CallState, about: About) -
         if about.doubt == doubt_of(row, state, call):
             return
         why = "the verdict is about an earlier doubt"
+    elif about.call is None and _is_made_again(call, state):
+        why = "the same call has had a verdict before, so the next must name its call"
     elif earlier and about.attempt is None:
         why = "it has had a verdict before, so the next must name its attempt"
     elif earlier and earlier is call.receipt:
@@ -143,6 +145,16 @@ def require_current(row: RunRow, state: Ledger, call: CallState, about: About) -
         expected=about.attempt,
         actual=latest,
     )
+
+
+def _is_made_again(call: CallState, state: Ledger) -> bool:
+    """As after a retry of the run, when its attempts are numbered from 1 again."""
+
+    def identity(each: CallState) -> tuple[str, str]:
+        return each.name, codec.parse(each.made.body, each)["digest"]
+
+    earlier = (each for each in state.calls.values() if each.repair and not each.succeeded)
+    return any(each is not call and identity(each) == identity(call) for each in earlier)
 
 
 def _require_repeat(

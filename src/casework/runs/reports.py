@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from casework.db import Transaction
 from casework.journal import ledger, mailbox, rows
 from casework.journal.ledger import Ledger
-from casework.journal.records import MUTATING, NO_VERDICT, Doubted, Observed, Record, Seen
+from casework.journal.records import MUTATING, NO_VERDICT, Doubted, Observed, Record, Seen, Spent
 from casework.journal.rows import RunRow
 from casework.runs import ending, locks, operations
 
@@ -14,7 +14,9 @@ def report_late(tx: Transaction, tenant: str, run_id: str, record: Record) -> st
     """Records an effect's outcome for a former owner. Returns the run's flag if that set one."""
     row = rows.lock(tx, tenant, run_id)
     state, _ = ledger.load(tx, row, payloads=False)
-    if not state.accepts(record) or state.calls[record.call].kind not in MUTATING:
+    if not state.accepts(record):
+        return None
+    if not (state.calls[record.call].kind in MUTATING or isinstance(record, Spent)):
         return None
     if isinstance(record, Doubted) and record.quiet is None:
         # Its thread still runs, and no dismissal will record it if its process dies. So bound how

@@ -50,5 +50,5 @@ def move(tx: Transaction, row: RunRow, stamp: AuditStamp, version: str | None) -
     record = stamp.record(Moved, old=row.version, new=version)
     row.queue = queue
     if not (row.spoiled or row.is_final):
-        row.problem = row.detail = None
+        row.problem = row.detail = row.stranded_at = row.tried = None
     mailbox.post(tx, row, record)

@@ -221,6 +221,7 @@ class Harness:
             concurrency=100,
             lease=60 * SECOND,
             grace=0,
+            threads=32,
             discover=self._app._discover,
             chores={},
             strict=True,

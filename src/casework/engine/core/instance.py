@@ -76,6 +76,7 @@ class WorkflowInstance:
         #: Recorded requests that the code has cancelled, or would like to.
         self.unwanted: list[Request] = []
         self.patches: dict[str, bool] = {}
+        self.asked_patches: set[str] = set()
         self.new_patches: list[str] = []
         #: Calls of effects that have been made and not yet awaited, by the place of each.
         self.unawaited: dict[scan.CallSite, Coroutine[Any, Any, Any]] = {}
@@ -156,6 +157,7 @@ class WorkflowInstance:
             del self._unmatched[request.identity]
 
     def patched(self, name: str) -> bool:
+        self.asked_patches.add(name)
         if self.guard.refusal:
             return self.patches.get(name, True)
         if name not in self.patches:
@@ -314,6 +316,7 @@ class WorkflowInstance:
     def advance(self, at: int) -> None:
         self.loop.now = max(self.loop.now, at)
         guard, checks = self.guard, self.ledger.checks
+        guard.checks_all = checks is Checks.ALL
         guard.checks_io = checks is not Checks.NONE or self.past_journal or self._strict
         try:
             if self._watched and checks is Checks.ALL:
@@ -346,6 +349,8 @@ class WorkflowInstance:
             if task := left.get(coroutine):
                 unstarted = self.unstarted_functions
                 forgotten = not task.cancelling() and any(r.task is task for r in unstarted)
+            elif site.cancellations < self.loop.cancellations:
+                forgotten = False  # it may have been handed to a task that never got to it
             else:
                 forgotten = inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED
             if forgotten:

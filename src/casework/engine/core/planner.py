@@ -2,6 +2,7 @@
 
 import copy
 import heapq
+import sys
 from collections import deque
 from collections.abc import Iterator
 from decimal import Decimal
@@ -15,7 +16,7 @@ from casework.engine.core.admission import Admission
 from casework.engine.core.plans import InFlight, Plan, Report
 from casework.engine.core.policy import Do, Move
 from casework.engine.core.requests import AttemptedRequest, Identity, Request
-from casework.engine.core.state import RunState
+from casework.engine.core.state import MAY_BE_OLDER, RunState
 from casework.engine.core.turns import (
     AddSpend,
     CancelAsOverdue,
@@ -51,6 +52,8 @@ from casework.journal.records import (
     Patched,
     Record,
     Repaired,
+    Rewound,
+    Spent,
     Succeeded,
     Upgraded,
     Withdrawn,
@@ -63,8 +66,11 @@ from casework.names import storable
 # These bound one transaction, and how long one run keeps the worker's loop to itself.
 MAX_NEWS_A_TURN = 500
 MAX_INTENTS_A_TURN = 500
+MAX_BYTES_A_TURN = 8 * 2**20
 MAX_PREPARATIONS = 100
 MAX_LOCKS_A_TURN = 200  # PostgreSQL keeps all sessions' locks in one small table
+# Further than workers' clocks ever differ, in microseconds.
+_CLOCK_PUT_BACK = 300_000_000
 
 
 class Planner:
@@ -83,7 +89,7 @@ class Planner:
         self._outcomes: deque[Message] = deque()
         self._alarms, self._attempt_alarms = state.alarms, state.attempt_alarms
         self._due = state.due
-        self._now = 0
+        self._now = self._bytes = self._free_threads = self._spare_threads = 0
 
     def take_mail(self, mailbox: list[Message]) -> None:
         self._urgent_mail.clear()
@@ -91,19 +97,39 @@ class Planner:
         for message in mailbox:
             (self._outcomes if message.record.ends_wait else self._urgent_mail).append(message)
 
-    def plan(self, now: int, *, may_start: bool, handing_back: bool) -> Plan:
-        """`may_start` is false while the lease is in question, or the worker is `handing_back`."""
+    def plan(
+        self,
+        now: int,
+        *,
+        may_start: bool,
+        handing_back: bool,
+        threads: tuple[int, int] = (sys.maxsize, 0),
+    ) -> Plan:
+        """`may_start` is false while the lease is in question, or the worker is `handing_back`.
+
+        `threads` says how many are free for `def` functions, and how many more for checks alone.
+        """
         self._plan, self._now = Plan(Turn(self._claim, now, end=self._state.end)), now
+        self._bytes, (self._free_threads, self._spare_threads) = 0, threads
+        try:
+            return self._make_plan(now, may_start, handing_back)
+        except BaseException:
+            self._in_flight.take_back(self._plan, None)
+            raise
+
+    def _make_plan(self, now: int, may_start: bool, handing_back: bool) -> Plan:
         plan, turn, ledger = self._plan, self._plan.turn, self._ledger
         self._follow_code()
         if ledger.checks is Checks.NONE and ledger.began and self._state.runs_code:
             self._record(Upgraded(now))
-        for _ in range(MAX_NEWS_A_TURN):
-            if not self._take_news(may_begin=may_start):
+        if self._instance.loop.now > now + _CLOCK_PUT_BACK:
+            self._record(Rewound(now))
+        news = 0
+        while self._take_news(may_begin=may_start):
+            if (news := news + 1) == MAX_NEWS_A_TURN or self._bytes > MAX_BYTES_A_TURN:
+                plan.more = True
+                self._decide()
                 break
-        else:
-            plan.more = True
-            self._decide()
         if self._is_overdue:
             turn.consequences.append(CancelAsOverdue())
         elif may_start and not self._urgent_mail:
@@ -213,14 +239,17 @@ class Planner:
             return
         self._state.changed[report.call] = None
         call, request = self._ledger.calls[report.call], self._attempted_request(report.call)
-        if request and (record := policy.judge_check(report, call, request.definition, self._now)):
-            self._record(record)
+        if request:
+            definition, paused = request.definition, self._ledger.paused
+            if record := policy.judge_check(report, call, definition, self._now, paused=paused):
+                self._record(record)
 
     def _record(self, record: Record) -> None:
         if not self._ledger.accepts(record):
             return
         turn, call = self._plan.turn, self._ledger.calls.get(record.call)
         turn.records.append(record)
+        self._bytes += len(record.body or b"")
         if call and isinstance(record, Withdrawn):
             if call.in_flight:
                 record.spent = self._unreported_spend(call)
@@ -238,7 +267,8 @@ class Planner:
     def _unreported_spend(self, step: CallState) -> str | None:
         """A step that is given up will not report, and has still spent what it has."""
         running = (each.spent for each in self._in_flight.running if each.call == step.id)
-        ended = (each.spent for each in self._in_flight.reports if each.call == step.id)
+        reports = (each for each in self._in_flight.reports if not isinstance(each, Spent))
+        ended = (each.spent for each in reports if each.call == step.id)
         total = sum(Decimal(amount) for amount in chain(running, ended) if amount)
         return str(total) if total else None
 
@@ -367,6 +397,8 @@ class Planner:
             call = self._ledger.open[call_id]
             if not isinstance(self._next_move(call), Move):  # a provider's key has just expired
                 self._state.changed[call_id], self._plan.more = None, True
+            elif not self._takes_thread(self._attempted_request(call_id), self._due[call_id]):
+                continue
             elif self._due[call_id] is Do.CHECK:
                 self._plan.checks += (call,)
                 del self._due[call_id]
@@ -374,6 +406,19 @@ class Planner:
                 self._attempt_again(call, admission)
             room -= 1
         return room
+
+    def _takes_thread(self, request: Request | None, what: Do) -> bool:
+        """False if it needs one and none is free. With no intent yet, it cannot fall into doubt."""
+        if not isinstance(request, AttemptedRequest):
+            return True
+        is_check, plan = what is Do.CHECK, self._plan
+        if request.definition.check_is_async if is_check else request.definition.is_async:
+            return True
+        if plan.threads >= self._free_threads + (self._spare_threads if is_check else 0):
+            plan.wants_thread = True
+            return False
+        plan.threads += 1
+        return True
 
     def _has_room_for_locks(self) -> bool:
         if len(self._plan.turn.locks) > MAX_LOCKS_A_TURN:
@@ -396,7 +441,8 @@ class Planner:
         instance, turn = self._instance, self._plan.turn
         if instance.unprepared:
             self._plan.preparations += tuple(islice(instance.unprepared, MAX_PREPARATIONS))
-        wanted = list(islice(instance.unstarted_functions, room))
+        functions = islice(instance.unstarted_functions, room)
+        wanted = [request for request in functions if self._takes_thread(request, Do.ATTEMPT)]
         if instance.unstarted_others:
             self._plan.more |= len(instance.unstarted_others) > MAX_INTENTS_A_TURN
             wanted += islice(instance.unstarted_others, MAX_INTENTS_A_TURN)
@@ -408,7 +454,11 @@ class Planner:
                 return
             if request.needs_budget and not admission.has_budget():
                 return
+            if self._bytes > MAX_BYTES_A_TURN and turn.intents:
+                self._plan.more = True
+                return
             body, kind = instance.payload(request, earlier), request.kind
+            self._bytes += len(body)
             record = Called(
                 self._now, call_id, body, call_kind=kind, name=request.name, label=request.label
             )
@@ -444,7 +494,7 @@ class Planner:
         )
 
     def _keeps_worker(self) -> bool:
-        if self._plan.applications:
+        if self._plan.applications or self._plan.wants_thread:
             return True
         for request in self._plan.requests:
             if request is None or request.keeps_worker:
@@ -474,13 +524,17 @@ class Planner:
             )
         if (problem := state.problem) and not ledger.forced:
             detail = problem.detail and storable(problem.detail)
-            return Parking(problem=problem.problem, detail=detail)
+            stranded = Parking(
+                problem=problem.problem, detail=detail, ready=problem is MAY_BE_OLDER
+            )
+            return stranded._replace(is_stranded=not ledger.spoiled)
+        parking = Parking(progress=ledger.progress, doubted_at=ledger.doubted_at)
         if not may_start:
-            return Parking(ready=True) if handing_back else None
+            return parking._replace(ready=True) if handing_back else None
         new = [CallState.of(each) for each in self._plan.turn.intents if isinstance(each, Called)]
         times = [time for time in (self.wake_at(), *(call.due for call in new)) if time is not None]
         reason = waiting_for(chain(ledger.open.values(), new), len(ledger.open) + len(new))
-        return Parking(wake_at=min(times, default=None), waiting_for=reason)
+        return parking._replace(wake_at=min(times, default=None), waiting_for=reason)
 
 
 def _consequences(record: Record, call: CallState, terms: Terms) -> Iterator[Command]:

@@ -56,6 +56,9 @@ class Plan(Struct):
     more: bool = False
     #: Whether it could start nothing, so that another turn is owed when the worker can again.
     held_back: bool = False
+    #: How many threads it may need once it has committed, and whether it would have liked more.
+    threads: int = 0
+    wants_thread: bool = False
 
     def attempts(self, receipt: Receipt) -> list[tuple[int, int]]:
         """Those whose intents were committed, each by call and number."""

@@ -15,6 +15,7 @@ from casework.journal.records import (
     CallKind,
     Cause,
     Checked,
+    Doubted,
     Failed,
     GivenUp,
     Record,
@@ -27,6 +28,8 @@ from casework.journal.records import (
 
 MAX_CRASHES = 20
 CHECK_RETRIES = 3
+#: For how long a check that keeps failing is asked again, in microseconds.
+CHECKS_LAST = 86_400_000_000
 
 _CAUSES = {
     Cause.ERROR: "it raised an error that does not say whether it happened",
@@ -55,6 +58,7 @@ class CheckResult(NamedTuple):
     attempts: int
     begun_at: int
     steady_at: int | None
+    jitter: float | None = None
     result: bytes | None = None
     error: bytes | None = None
     spent: Decimal = Decimal(0)
@@ -72,7 +76,7 @@ def next_move(
         return None
     if call.doubted:
         return None if call.stuck else _settle(call, definition, now)
-    if call.refused or (definition and call.failures > definition.retries):
+    if call.refused or (definition and _is_out_of_retries(call, definition)):
         return Failed(now, call.id)
     if unwanted:
         return Withdrawn(now, call.id)
@@ -80,8 +84,20 @@ def next_move(
         return None
     if call.crashes >= MAX_CRASHES:
         why = f"{MAX_CRASHES} workers have died under it"
-        return None if call.stuck else _stuck(call, definition, now, why)
-    return Move(Do.ATTEMPT, call.due or 0)
+    elif call.run_cancelled and any(isinstance(a.ruled_out, Checked) for a in call.attempts[-1:]):
+        why = "its run was cancelled, so only a person may have it made again"
+    else:
+        return Move(Do.ATTEMPT, call.due or 0)
+    return None if call.stuck else _stuck(call, definition, now, why)
+
+
+def _is_out_of_retries(call: CallState, definition: CallDefinition) -> bool:
+    if call.failures and definition.retry_for is not None:
+        gives_up_at = (call.tried_since or 0) + definition.retry_for
+        if (call.due or 0) > gives_up_at:
+            return True
+    uncounted = 0 if definition.retries_given or definition.raise_on_doubt else call.repeats
+    return call.failures - uncounted > definition.retries
 
 
 def before_attempt(
@@ -103,27 +119,35 @@ def before_attempt(
 
 def _settle(call: CallState, definition: CallDefinition | None, now: int) -> Move | Record | None:
     """Tries the kinds of evidence in turn: a check, a repeat with the same key, and a person."""
+    latest = call.doubted[-1]
     if call.unstorable:
         why = f"it happened, but {call.unstorable}. Repair it as succeeded, with its result"
+    elif isinstance(end := call.doubted[-1].end, Doubted) and end.left_work:
+        why = "it raised an error while a thread, task or process of its own was running"
     else:
         why = _CAUSES[call.doubted[-1].cause or Cause.CRASH]
     if definition is None:
         return _stuck(call, None, now, why)
-    if definition.check:
-        if call.check_errors <= CHECK_RETRIES:
-            return None if call.check_at is None else Move(Do.CHECK, call.check_at)
-        why += "" if call.unstorable else ", and its check keeps failing"
-    if call.unstorable:
-        return _stuck(call, definition, now, why)
-    if call.crashes >= MAX_CRASHES:
-        return _stuck(call, definition, now, f"{MAX_CRASHES} workers have died under it")
     first = call.attempts[0].start
     first_sent = first.taken_at if isinstance(first, Suspected) else first.at
-    key_expires = first_sent + definition.idempotent_for
-    may_retry = not call.refused and call.failures <= definition.retries
-    if definition.idempotent_for and may_retry and max(now, call.due or 0) < key_expires:
+    is_bounded = definition.retries_given or definition.raise_on_doubt
+    may_repeat = (
+        max(now, call.due or 0) < first_sent + definition.idempotent_for
+        and definition.idempotent_for
+        and not (call.refused or call.unstorable or call.run_cancelled)
+        and not (is_bounded and _is_out_of_retries(call, definition))
+    )
+    if definition.check:
+        has_other_end = may_repeat or definition.raise_on_doubt or call.unstorable
+        is_recent = now < (latest.end.at if latest.end else now) + CHECKS_LAST
+        if call.check_errors <= CHECK_RETRIES or (is_recent and not has_other_end):
+            return None if call.check_at is None else Move(Do.CHECK, call.check_at)
+        why += "" if call.unstorable else ", and its check keeps failing"
+    if call.crashes >= MAX_CRASHES:
+        return _stuck(call, definition, now, f"{MAX_CRASHES} workers have died under it")
+    if may_repeat:
         return None if call.gate else Move(Do.ATTEMPT, call.due or 0)
-    if definition.raise_on_doubt:
+    if definition.raise_on_doubt and not call.unstorable:
         return Unknown(now, call.id)
     return _stuck(call, definition, now, why)
 
@@ -135,7 +159,7 @@ def _stuck(call: CallState, definition: CallDefinition | None, now: int, why: st
 
 
 def judge_check(
-    check: CheckResult, call: CallState, definition: CallDefinition, now: int
+    check: CheckResult, call: CallState, definition: CallDefinition, now: int, *, paused: bool
 ) -> Record | None:
     """The record of what a check said, or `None` if the call has moved on since it began."""
     if call.ending or call.receipt or len(call.attempts) != check.attempts or not call.doubted:
@@ -146,9 +170,12 @@ def judge_check(
     if error is None and call.unstorable:
         error = failures.capture(Invalid("the check says NotLanded(), but the effect returned"))
     if error is not None:
-        due = now + definition.delay(call.check_errors)
+        due = now + definition.wait(call.check_errors, check.jitter, in_doubt=True)
+        error = error if call.check_errors <= CHECK_RETRIES else None  # a day has 1,400 of them
         return Checked(now, call.id, error, spent, answer=Answer.ERROR, due=due)
     counts_from, settled_at = _absence_counts_from(check, call, definition.settle)
+    if paused:  # the call stays open to a verdict, since a person may make it by hand
+        counts_from = None
     if counts_from is not None and check.begun_at >= counts_from:
         return Checked(now, call.id, None, spent, answer=Answer.NOT_LANDED)
     return Checked(

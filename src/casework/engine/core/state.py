@@ -24,6 +24,7 @@ from casework.journal.records import (
     Record,
     Resumed,
     Retried,
+    Rewound,
     Spoiled,
     Started,
     Succeeded,
@@ -31,6 +32,10 @@ from casework.journal.records import (
     Withdrawn,
 )
 from casework.journal.rows import RunRow
+
+#: No fault of the code, since a patch is removed in the end. But another worker is the safer one.
+MAY_BE_OLDER = CannotReplay("this code does not ask about a patch that the run has taken")
+_CONCERN_ALL_CALLS = {Trusted, Resumed, CancelRequested}
 
 
 class RunState:
@@ -73,6 +78,11 @@ class RunState:
     def runs_code(self) -> bool:
         return self.problem is None and not self.ledger.forced
 
+    @property
+    def ignores_a_patch(self) -> bool:
+        """Whether the run took a patch that this code never asked about."""
+        return bool(self.instance.patches.keys() - self.instance.asked_patches)
+
     def can_catch_up(self, row: RunRow, tail: list[Record]) -> bool:
         """False if the records would change what the code has already been told."""
         retried = self.end.length and any(isinstance(each, Retried) for each in tail)
@@ -105,7 +115,7 @@ class RunState:
             self.records.append(record)
         was_forced, ended = self.ledger.forced, self.ledger.apply(record)
         self.instance.loop.failures.position += 1
-        if (self.ledger.forced and not was_forced) or type(record) is Trusted:
+        if (self.ledger.forced and not was_forced) or type(record) in _CONCERN_ALL_CALLS:
             self.changed.update(dict.fromkeys(self.ledger.open))
         if record.call:
             self.changed[record.call] = None
@@ -128,6 +138,8 @@ class RunState:
                 self._deliver(ended, record, at)
             case Began():
                 instance.begin(at)
+            case Rewound():
+                instance.loop.rewind(at)
             case Spoiled():
                 raise CannotReplay(SPOILED)
             case Noted():

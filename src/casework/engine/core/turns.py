@@ -84,6 +84,10 @@ class Parking(NamedTuple):
     waiting_for: str | None = None
     problem: str | None = None
     detail: str | None = None
+    #: Whether other code might get past the problem.
+    is_stranded: bool = False
+    progress: int | None = None
+    doubted_at: int | None = None
 
 
 class Ending(Struct):
@@ -166,3 +170,5 @@ class Receipt(Struct, gc=False):
     results: Sequence[Record] = ()
     #: The whole mailbox, if it held news. The run was then neither parked nor ended.
     mail: list[Message] | None = None
+    #: False for a run that was parked with a problem, if another worker is to try it first.
+    needs_repair: bool = False

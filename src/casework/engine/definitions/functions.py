@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from casework import codec
-from casework.clock import Duration, from_duration
+from casework.clock import LONGEST, SECOND, Duration, from_duration
 from casework.codec.storable import never_stored
 from casework.engine.definitions import transport
 from casework.engine.definitions.sites import Site
@@ -27,6 +27,7 @@ Names = str | Shared | Iterable[str | Shared]
 Locks = Names | Callable[..., Names]
 
 _MAX_DOUBLINGS = 10
+_USUAL_MAX_BACKOFF = 60 * SECOND
 _EMPTY = inspect.Parameter.empty
 OWNERS = ("self", "cls")
 
@@ -169,6 +170,10 @@ class CallDefinition(Definition):
     retry_on: tuple[type[BaseException], ...] = ()
     locks: Locks = ()
     approval: Approval | None = None
+    #: False if `retries` is only the default, which gives way to `retry_for` and to a key's life.
+    retries_given: bool = True
+    retry_for: int | None = None
+    max_backoff: int | None = None
 
     def __post_init__(self) -> None:
         self.use_body(self.function)
@@ -280,6 +285,10 @@ class CallDefinition(Definition):
         parameters = self.signature.parameters.items()
         return {name: each.default for name, each in parameters if each.default is not _EMPTY}
 
+    @property
+    def check_is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.check)
+
     def use_body(self, body: Callable[..., Any]) -> None:
         """What actually runs: the function, unless a test has put something in its place."""
         self.body, self.is_async = body, inspect.iscoroutinefunction(body)
@@ -309,3 +318,15 @@ class CallDefinition(Definition):
 
     def delay(self, failures: int) -> int:
         return self.backoff << min(failures, _MAX_DOUBLINGS)
+
+    def wait(self, failures: int, jitter: float | None, *, in_doubt: bool) -> int:
+        """Before the next attempt or check. `jitter`, from 0 to 1, adds up to a quarter."""
+        cap = self.max_backoff
+        if cap is None:
+            cap = _USUAL_MAX_BACKOFF if in_doubt or self.retry_for is not None else LONGEST
+        delay = self.delay(failures)
+        if in_doubt and failures > 3:  # this can go on for a day, so even no backoff must slow down
+            delay = max(delay, SECOND << min(failures - 4, _MAX_DOUBLINGS))
+        if jitter is not None:
+            delay = round(min(delay, cap * 0.8) * (1 + jitter / 4))
+        return max(min(delay, cap), self.backoff)

@@ -28,6 +28,8 @@ class Registry:
         self.language = Language(language)
         #: The class of `ctx`, which lies above the engine's core.
         self.context_class = context_class
+        #: Rises with each definition.
+        self.version = 0
         #: By queue.
         self.workflows: dict[str, WorkflowDefinition] = {}
         self.slots: dict[str, Slots] = {}
@@ -44,6 +46,7 @@ class Registry:
     def add_call(self, definition: CallDefinition) -> None:
         _refuse_clash(self.calls, definition.name, definition, "a step or effect")
         self.calls[definition.name] = definition
+        self.version += 1
 
     def add_workflow(self, definition: WorkflowDefinition) -> None:
         name, queue = definition.name, definition.queue
@@ -54,12 +57,15 @@ class Registry:
             self.slots.pop(queue, None)
         self.workflows[queue] = self._by_function[definition.function] = definition
         self._newest[name] = max(definition, self._newest.get(name, definition), key=recency)
+        self.version += 1
         if definition.concurrency is not None:
             self.slots[queue] = Slots(name, definition.concurrency)
 
     def serve(self, queue: str, definition: WorkflowDefinition) -> None:
         """Has workers take a queue's runs, which cannot be started by the definition's name."""
-        self.workflows.setdefault(queue, definition)
+        if queue not in self.workflows:
+            self.workflows[queue] = definition
+            self.version += 1
 
     def has(self, workflow: str) -> bool:
         return workflow in self._newest

@@ -7,7 +7,10 @@ them apart. Classes are known by package and name, so that no SDK is imported.
 import re
 import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
+
+from casework.clock import SECOND, from_datetime
 
 
 class _Stage(Enum):
@@ -125,3 +128,23 @@ def _beneath(error: BaseException) -> Iterator[BaseException]:
     arguments = vars(BaseException)["args"].__get__(error)  # a class may have its own `args`
     held = (error.__cause__, error.__context__, *members, *arguments, *vars(error).values())
     return (each for each in held if isinstance(each, BaseException))
+
+
+def retry_after(error: BaseException, now: int) -> int:
+    """How long a provider's `Retry-After` asks to wait, up to a day, or else 0."""
+    from email.utils import parsedate_to_datetime
+
+    for each in (error, error.__cause__):
+        with suppress(Exception):  # it has no such header, or one that makes no sense
+            response = getattr(each, "response", each)
+            if isinstance(response, dict):  # botocore's
+                headers = response["ResponseMetadata"]["HTTPHeaders"]
+            else:
+                headers = getattr(response, "headers", None) or each.headers  # type: ignore[union-attr]
+            asked = next(str(headers[name]) for name in headers if name.lower() == "retry-after")
+            if asked.strip()[0].isdigit():
+                micros = round(float(asked) * SECOND)
+            else:
+                micros = from_datetime(parsedate_to_datetime(asked), "Retry-After") - now
+            return max(0, min(micros, 86_400 * SECOND))
+    return 0

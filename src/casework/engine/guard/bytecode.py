@@ -128,9 +128,11 @@ class _Reader:
             return
         if step.opcode in dis.hasjrel and step.argval > step.offset:
             self._at_targets[step.argval] = _resized(self._stack, _effect(step, jump=True))
-            if "JUMP" in name:
+            if "JUMP" in name or name == "FOR_ITER":
                 self._conditional_until = max(self._conditional_until, step.argval)
-        elif name.startswith("RETURN_") and name != "RETURN_GENERATOR":
+        elif name in ("RETURN_VALUE", "RETURN_CONST") or (
+            name == "YIELD_VALUE" and self._code.co_flags & inspect.CO_GENERATOR
+        ):
             self._conditional_until = len(self._code.co_code)
         effect = _effect(step)
         self._stack = _resized(self._stack, effect)

@@ -10,7 +10,7 @@ from asyncio import _get_running_loop
 from functools import cache, partial, wraps
 from typing import Any
 
-from casework.engine.guard import patching, refusals
+from casework.engine.guard import patching, refusals, scan
 from casework.errors import Invalid
 
 NETWORK = "uses the network"
@@ -93,6 +93,7 @@ def _check(what: str, *, always_seen: bool = False) -> None:
 def install() -> None:
     refusals.follow_collections()
     sys.addaudithook(_audit)
+    patching.wrap("warnings:_warn_unawaited_coroutine", scan.noticing_discards)
     for target, (what, methods) in _SENDERS.items():
         for method in methods.split():
             patching.wrap(f"{target}.{method}", partial(_checked, what))

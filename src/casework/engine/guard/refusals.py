@@ -61,6 +61,8 @@ class Guard:
         self.refusal: CannotReplay | None = None
         #: False only while the records of a run from format 1 replay, which were made unchecked.
         self.checks_io = True
+        #: False for a run from format 1.
+        self.checks_all = True
         self.dropped = False
 
     def refuse(self, what: str, advice: str, frame: FrameType | None = None) -> NoReturn:
@@ -128,6 +130,10 @@ def is_allowed(frame: FrameType) -> bool:
     """Whether the code has asked not to be checked, or something else is running on its stack."""
     if _unchecked.get() or threading.get_ident() in _collecting:
         return True
+    return has_bystander(frame)
+
+
+def has_bystander(frame: FrameType) -> bool:
     return any(map(_is_bystander, callers(frame)))
 
 

@@ -5,13 +5,16 @@ only may be reached, as in `now or datetime.now()`, has the run watched while it
 """
 
 import dataclasses
+import dis
 import inspect
 import random
+import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from types import CodeType, FunctionType, MethodType
+from itertools import islice
+from types import CodeType, FrameType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from casework.engine.guard import bytecode, refusals, sources
@@ -21,19 +24,47 @@ from casework.engine.guard.refusals import CannotReplay
 # What follows these may be left out for this run, or allowed.
 _SWITCHES = ("patched", "unchecked")
 _MAX_DEPTH = 50
+_PLAIN = (str, bytes, int, float, bool, type(None))
+_MAX_VALUES = 50_000
 
 
 class CallSite:
     """Where a coroutine was made. Each call has its own."""
 
-    __slots__ = ("_line", "_name", "_path")
+    __slots__ = ("_line", "_name", "_path", "cancellations")
 
-    def __init__(self, name: str, path: str, line: int) -> None:
+    def __init__(self, name: str, path: str, line: int, cancellations: int = 0) -> None:
         self._name, self._path, self._line = name, path, line
+        #: How many of the run's tasks had been cancelled by then.
+        self.cancellations = cancellations
 
     def never_awaited(self) -> CannotReplay:
         what = f"calls {self._name}() and never awaits it, so nothing would happen"
         return refusals.refusal(f"{self._path}:{self._line}", what, "put `await` before it")
+
+
+def noticing_discards(warn: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Wraps Python's warning about a coroutine, which sees the calls that no scan can resolve."""
+
+    def notice(coroutine: Any) -> None:
+        guard = refusals.current()
+        if guard and guard.checks_all and not guard.dropped:
+            frame = sys._getframe(1)
+            code, line = frame.f_code, frame.f_lineno
+            is_alone = dis.opname[code.co_code[frame.f_lasti]] == "POP_TOP"
+            is_ours = refusals.is_application(frame.f_globals, guard.package)
+            if is_alone and is_ours and not refusals.is_allowed(frame) and _follows_a_call(frame):
+                site = CallSite(coroutine.__name__, code.co_filename, line)
+                guard.refusal = guard.refusal or site.never_awaited()
+                return
+        warn(coroutine)
+
+    return notice
+
+
+def _follows_a_call(frame: FrameType) -> bool:
+    earlier = [each for each in dis.get_instructions(frame.f_code) if each.offset < frame.f_lasti]
+    return earlier[-1].opname.startswith("CALL")
 
 
 def must_be_watched(workflow: Callable[..., Any], context: type, package: str) -> bool:
@@ -58,10 +89,12 @@ class _Scan:
 
     def reach(self, value: Any, *, sure: bool, owner: Any = None) -> None:
         """`sure` if the workflow's own code calls it, or a function that always does."""
-        if (id(value), sure) in self._seen:
+        if type(value) in _PLAIN or (id(value), sure) in self._seen:
             return
         self._seen[id(value), sure] = value
-        if value is bytecode.NOT_IMPORTED or sources.of_function(value) or self._depth > _MAX_DEPTH:
+        is_source = value is random.SystemRandom or sources.of_function(value)
+        is_too_far = self._depth > _MAX_DEPTH or (not sure and len(self._seen) > _MAX_VALUES)
+        if value is bytecode.NOT_IMPORTED or is_source or is_too_far:
             self.has_suspects = True
             return
         self._depth += 1
@@ -85,19 +118,26 @@ class _Scan:
         """What code that has the value may come to call."""
         kind = type(value)
         if kind is FunctionType:
+            yield from getattr(value, "registry", {}).values() if "dispatch" in vars(value) else ()
             with suppress(Exception):  # a name in an annotation may not be defined
                 if refusals.is_ours(inspect.unwrap(value), self._package):
                     yield from typing.get_type_hints(value).values()
         elif kind in (classmethod, staticmethod, property, cached_property):
             yield from (getattr(value, name, None) for name in ("__func__", "fget", "func"))
-        elif kind in (dict, list, tuple):
-            members = list(value.values() if kind is dict else value)[:1000]
-            yield from filter(callable, members)
+        elif issubclass(kind, (dict, list, tuple, set, frozenset)):
+            base = next(b for b in (dict, list, tuple, set, frozenset) if issubclass(kind, b))
+            members = dict.values(value) if base is dict else base.__iter__(value)
+            yield from (*islice(members, 1000), kind)
+        elif kind is SimpleNamespace:
+            yield vars(value)
         elif kind.__module__ in ("typing", "types"):
             yield from typing.get_args(value)
         elif not issubclass(kind, type):
             yield bytecode.attribute(value, "__wrapped__") if callable(value) else None
             yield kind
+            if refusals.is_ours(kind, self._package):
+                with suppress(AttributeError):  # it has slots
+                    yield object.__getattribute__(value, "__dict__")
         elif refusals.is_ours(value, self._package):
             yield from value.__bases__
             yield from list(vars(value).values())
@@ -140,12 +180,16 @@ class _Scan:
             sure = sure and not self._has_switched
             if type(use.value) is CodeType:
                 free = {name: given[name] for name in use.value.co_freevars if name in given}
-                is_sure = sure and (is_own or use.value.co_name.endswith("comp>"))
-                self._code(use.value, names, free, sure=is_sure, is_own=is_own)
+                # A nested function may be called only after a switch that stands below it.
+                is_plain = use.value.co_name.endswith("comp>") or not {*_SWITCHES} & {
+                    *code.co_names
+                }
+                self._code(use.value, names, free, sure=sure and is_own and is_plain, is_own=is_own)
             elif use.is_called:
                 is_sure = sure and (is_own or not use.is_conditional)
                 if is_sure:
                     _judge(use, code.co_filename)
+                self.has_suspects |= bool(sources.of_function(use.value, use.arguments))
                 self.reach(use.value, sure=is_sure)
             else:
                 self.reach(use.value, sure=False)
@@ -170,6 +214,9 @@ def _shared_generator(callee: Any) -> sources.Source | None:
 def _fields(cls: type) -> Iterator[tuple[Any, Any]]:
     for field in getattr(cls, "__pydantic_fields__", {}).values():
         yield field.default_factory, field.annotation
+    if any(base.__module__ == "django.db.models.base" for base in cls.__mro__):
+        for each in getattr(vars(cls).get("_meta"), "local_fields", ()):
+            yield each.default, None
     if dataclasses.is_dataclass(cls):
         for each in dataclasses.fields(cls):
             yield each.default_factory, each.type

@@ -67,7 +67,12 @@ def of_frame(frame: FrameType) -> Source | None:
     module = frame.f_globals.get("__name__", "")
     if module != "random" and module not in _FUNCTIONS:
         return None
-    return _source(module, frame.f_code.co_name, frame.f_locals.get("self"))
+    name, values = frame.f_code.co_name, frame.f_locals
+    if (module, name) == ("random", "__init__") and type(values["self"]) is random.Random:
+        return Source("random.Random", _CHANCE) if values["x"] is None else None
+    if (module, name) in _BY_DEFAULT and values.get("value") is None:
+        return Source(f"{module}.{name}", _CLOCK)
+    return _source(module, name, values.get("self"))
 
 
 def _source(module: str, name: str, owner: Any) -> Source | None:

@@ -43,7 +43,7 @@ class RunLoop(asyncio.AbstractEventLoop):
     def __init__(self, guard: Guard, seed: int, arm: Callable[[int], RunFuture], host: Any) -> None:
         self.guard = guard
         self.host = host
-        self.now = 0
+        self.now = self.cancellations = 0
         self.failures = FailureOrigins()
         #: Strong references, so that the garbage collector never decides when code runs.
         self.tasks: dict[RunTask, None] = {}
@@ -122,6 +122,7 @@ class RunLoop(asyncio.AbstractEventLoop):
 
     def _forget(self, task: Any) -> None:
         del self.tasks[task]
+        self.cancellations += task.cancelled()
         if error := internals.unretrieved_error(task):
             self.failures.note(error)
             if self.guard.dropped or self.guard.refusal:  # then its errors mean nothing
@@ -165,6 +166,9 @@ class RunLoop(asyncio.AbstractEventLoop):
 
     def time(self) -> float:
         return max(self.now / SECOND, self._last_fired)
+
+    def rewind(self, now: int) -> None:
+        self.now, self._last_fired = now, 0.0
 
     def call_later(  # type: ignore[override]
         self, delay: float, callback: Callable[..., Any], *args: Any, context: Any = None

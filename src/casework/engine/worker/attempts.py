@@ -1,10 +1,11 @@
 """Running a step or a check on the worker's real loop, and reporting how it ended."""
 
 import asyncio
-import inspect
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -15,16 +16,21 @@ from casework.codec import failures
 from casework.engine.core.plans import Report
 from casework.engine.core.policy import CheckResult
 from casework.engine.core.requests import AttemptedRequest
+from casework.engine.definitions import transport
 from casework.engine.definitions.functions import Landed, NotLanded
 from casework.engine.worker.current import CurrentCall, current
 from casework.engine.worker.invoking import NotSent, ThreadOutcome, invoke, ordinary
 from casework.engine.worker.services import WorkerServices, start_task
 from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
-from casework.journal.records import Cause, Missed, Record, Setback, Succeeded
+from casework.journal.records import Cause, Doubted, Missed, Record, Setback, Spent, Succeeded
 from casework.tracing import Span
 
 S = TypeVar("S", bound=Setback)
+
+_SPEND_REPORT_SECONDS = 0.4
+# Its own, since the application may have seeded the shared one alike in every worker.
+_chance = random.SystemRandom()
 
 
 class Invocation(ABC):
@@ -52,17 +58,38 @@ class Invocation(ABC):
         self.call, self.number = call.id, about.attempt
         self._services, self._request, self._report = services, request, report
         self._definition, self._failures = request.definition, call.failures
-        self._about, self._span = about, span
+        self._about, self._span, self._was_in_doubt = (
+            about,
+            span,
+            len(call.attempts) > 1 and bool(call.doubted),
+        )
+        self._is_async = (
+            self._definition.check_is_async if self.is_check else self._definition.is_async
+        )
+        self._holds_thread = not self._is_async
+        services.threads.take(self._holds_thread)
         context = services.context.copy()
         context.run(current.set, about)
         if span:
             context.run(span.make_current)
+        about._state = None if self.is_check else call.attempts[-1]
         self.task = start_task(self._run(), context, services.loop)
         self.task.add_done_callback(self._ended_without_a_report)
 
     @property
     def spent(self) -> Decimal:
-        return self._about._spent
+        """What it has spent and not yet reported."""
+        return self._about._spent - self._about._reported
+
+    @property
+    def _jitter(self) -> float | None:
+        """A test that moves time gets none, so that it knows when things are due."""
+        return _chance.random() if self._services.steady_clock else None
+
+    def _give_back_thread(self) -> None:
+        if self._holds_thread:
+            self._holds_thread = False
+            self._services.threads.give_back_after(self._thread, overdue=True)
 
     @abstractmethod
     async def _run(self) -> None: ...
@@ -82,10 +109,12 @@ class Invocation(ABC):
         if self.over or self._services.loop.is_closed():
             return
         self.over = True
+        self._give_back_thread()
+        self._about._on_spend = None  # a cycle would leave it to the garbage collector
         self.task.remove_done_callback(self._ended_without_a_report)
         if self._definition.timeout is not None:
             self._services.timeouts.withdraw(self._definition.timeout / SECOND, self._time_out)
-        if spent := self._about._spent:
+        if spent := self.spent:
             if isinstance(report, Record):
                 report.spent = str(spent)
             elif report:
@@ -94,10 +123,10 @@ class Invocation(ABC):
             _end_span(self._span, report)
         self._about._once_stored(self._report, self, report)
 
-    def _invoke(self, function: Callable[..., Any], *, is_async: bool) -> Coroutine[Any, Any, Any]:
+    def _invoke(self, function: Callable[..., Any]) -> Coroutine[Any, Any, Any]:
         args, kwargs = self._definition.unbind(self._request.given)
         send = partial(self._send, function, args, kwargs)
-        return invoke(self._request.name, send, is_async, self._services.threads, self)
+        return invoke(self._request.name, send, self._is_async, self._services.threads, self)
 
     def _send(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """The last look at the lease, in the thread or task that then calls the function."""
@@ -140,10 +169,43 @@ def _end_span(span: Span, report: Report | None) -> None:
 
 
 class Attempt(Invocation):
-    def _setback(self, cls: type[S], cause: Cause, body: bytes | None = None) -> S:
-        record = cls(self._services.clock(), self.call, body, attempt=self.number, cause=cause)
+    _spend_reports = 0
+
+    def on_start(self, thread: Future[ThreadOutcome] | None) -> None:
+        super().on_start(thread)
+        self._about._on_spend = self._report_spend_soon
+        if self._about._spent:  # its thread was quicker
+            self._report_spend_soon(at_once=True)
+
+    def _report_spend_soon(self, *, at_once: bool) -> None:
+        """From any thread."""
+        loop, delay = self._services.loop, 0 if at_once else _SPEND_REPORT_SECONDS
+        with suppress(RuntimeError):  # a thread has outlived its worker
+            loop.call_soon_threadsafe(loop.call_later, delay, self._report_spend)
+
+    def _report_spend(self) -> None:
+        self._about._is_report_due = False
+        if not self.over and (spent := self.spent):
+            self._about._reported += spent
+            self._spend_reports += 1
+            now, number = self._services.clock(), self._spend_reports
+            self._report(
+                self, Spent(now, self.call, None, str(spent), attempt=self.number, number=number)
+            )
+
+    def _setback(
+        self,
+        cls: type[S],
+        cause: Cause,
+        body: bytes | None = None,
+        error: BaseException | None = None,
+    ) -> S:
+        now = self._services.clock()
+        record = cls(now, self.call, body, attempt=self.number, cause=cause)
         if cause in (Cause.ERROR, Cause.TIMEOUT):
-            record.due = record.at + self._definition.delay(self._failures)
+            in_doubt = cls is Doubted or self._was_in_doubt
+            wait = self._definition.wait(self._failures, self._jitter, in_doubt=in_doubt)
+            record.due = now + max(wait, transport.retry_after(error, now) if error else 0)
         return record
 
     def _unsent(self) -> Missed:
@@ -165,7 +227,7 @@ class Attempt(Invocation):
 class StepAttempt(Attempt):
     async def _run(self) -> None:
         try:
-            result = await self._invoke(self._definition.body, is_async=self._definition.is_async)
+            result = await self._invoke(self._definition.body)
         except NotSent:
             self._end(self._unsent())
         except KeyboardInterrupt:
@@ -181,7 +243,7 @@ class StepAttempt(Attempt):
 
     def _failed(self, error: BaseException) -> Missed:
         cause = self._definition.meaning(error) or Cause.ERROR
-        return self._setback(Missed, cause, self._failure(error))
+        return self._setback(Missed, cause, self._failure(error), error)
 
     def _time_out(self) -> None:
         self.task.cancel()
@@ -200,7 +262,8 @@ class Check(Invocation):
     @cached_property
     def _not_landed(self) -> CheckResult:
         clock, steady = self._services.clock, self._services.steady_clock
-        return CheckResult(self.call, self.number, clock(), steady() if steady else None)
+        steady_at = steady() if steady else None
+        return CheckResult(self.call, self.number, clock(), steady_at, self._jitter)
 
     def _fallback_report(self, problem: str) -> CheckResult:
         return self._not_landed._replace(error=failures.capture(Invalid(problem)))
@@ -209,7 +272,7 @@ class Check(Invocation):
         check: Any = self._definition.check
         not_landed = self._not_landed  # its time is when the check began
         try:
-            answer = await self._invoke(check, is_async=inspect.iscoroutinefunction(check))
+            answer = await self._invoke(check)
             if isinstance(answer, Landed):
                 what = f"the result from the check of {self._request.name}"
                 result = self._definition.returns.conform(answer.result, what)

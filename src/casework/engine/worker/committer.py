@@ -12,11 +12,11 @@ from typing import Any, Protocol
 from casework.db import Database, Transaction
 from casework.db.appending import AppendRequest
 from casework.db.transaction import draw_salts
-from casework.engine.core.turns import Ending, JournalEnd, Overruled, Receipt, Turn
+from casework.engine.core.turns import Ending, JournalEnd, Overruled, Parking, Receipt, Turn
 from casework.engine.worker.commands import carry_out
 from casework.journal import chain, mailbox, rows
-from casework.journal.rows import RunRow
-from casework.runs import ending
+from casework.journal.rows import Deaths, RunRow
+from casework.runs import ending, quarantine
 from casework.runs.ownership import Lost
 
 #: `Lost` and `Overruled` wrote nothing. After any other exception, nobody knows.
@@ -154,7 +154,8 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
         rows.save(tx, row)
     elif turn.moves_run:
         _leave(tx, row, turn)
-    return Receipt(JournalEnd(row.updated_at, row.length, row.head), started, results, mail)
+    end = JournalEnd(row.updated_at, row.length, row.head)
+    return Receipt(end, started, results, mail, needs_repair=bool(row.problem))
 
 
 def _leave(tx: Transaction, row: RunRow, turn: Turn) -> None:
@@ -168,8 +169,20 @@ def _leave(tx: Transaction, row: RunRow, turn: Turn) -> None:
         )
         return
     if leave is not None:
-        row.owner, row.wake_at, row.waiting_for = None, leave.wake_at, leave.waiting_for
-        row.problem, row.detail = leave.problem, leave.detail
-        if leave.ready:
-            row.wake(turn.now)
+        _park(tx, row, leave, turn.now)
     rows.save(tx, row)
+
+
+def _park(tx: Transaction, row: RunRow, parking: Parking, now: int) -> None:
+    row.wake_at, row.waiting_for = parking.wake_at, parking.waiting_for
+    row.doubted_at = parking.doubted_at
+    if row.deaths and parking.progress not in (None, Deaths.of(row).progress):
+        row.deaths = None
+    if not parking.is_stranded:
+        row.stranded_at = row.tried = None
+    is_handed_over = parking.is_stranded and quarantine.strand(tx, row, now)
+    if not (is_handed_over or parking.ready):
+        row.problem, row.detail = parking.problem, parking.detail
+    row.owner = None
+    if parking.ready and not is_handed_over:
+        row.wake(now)

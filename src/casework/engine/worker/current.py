@@ -14,6 +14,7 @@ from typing import Any
 from casework import codec
 from casework.engine.worker.services import WorkerServices, retry_until_available
 from casework.errors import CaseworkError, Conflict, Invalid, Unavailable
+from casework.journal.calls import AttemptState
 from casework.names import check_amount, check_name
 from casework.runs import outputs
 from casework.runs.outputs import Delivery, Origin
@@ -94,7 +95,11 @@ class CurrentCall:
     """The call that is running."""
 
     _buffer: OutputBuffer | None = None
-    _spent = Decimal(0)
+    #: In all, and as far as the run's driver has been told.
+    _spent = _reported = Decimal(0)
+    _state: AttemptState | None = None
+    _on_spend: Callable[..., None] | None = None
+    _is_report_due = False
 
     def __init__(self, key: str, origin: Origin, services: WorkerServices) -> None:
         self._key, self._origin, self._services = key, origin, services
@@ -120,7 +125,7 @@ class CurrentCall:
         return self._origin.tenant
 
     def spend(self, amount: Decimal | float) -> None:
-        """Adds to the run's `spent` when the attempt ends, so a crash loses it.
+        """Adds to the run's `spent`. An attempt's is stored within a second, and survives a crash.
 
         Args:
             amount: What the attempt has cost, in a unit of your own.
@@ -128,9 +133,21 @@ class CurrentCall:
         Raises:
             Invalid: The amount is negative, or is no number.
         """
-        exact = check_amount(amount, "the amount")
+        self._adjust(check_amount(amount, "the amount"), at_once=False)
+
+    def _adjust(self, amount: Decimal, *, at_once: bool | None = None) -> None:
+        """For an estimate, which is reported at once, and for its correction."""
+        at_once = amount > 0 if at_once is None else at_once
         with _among_threads:
-            self._spent += exact
+            self._spent += amount
+            was_due, self._is_report_due = self._is_report_due, True
+        if self._on_spend and (at_once or not was_due):
+            self._on_spend(at_once=at_once)
+
+    @property
+    def _unrecorded(self) -> Decimal:
+        """What it has spent that the run's ledger does not have yet."""
+        return self._spent - (self._state.spent if self._state else 0)
 
     def emit(self, value: Any) -> None:
         """Gives a value to whoever reads `app.runs.stream`. It is stored before the result.

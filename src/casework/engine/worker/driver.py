@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import traceback
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
@@ -13,7 +14,7 @@ from casework.db import Transaction
 from casework.engine.core.planner import Planner
 from casework.engine.core.plans import InFlight, Plan, Report, Running
 from casework.engine.core.requests import AttemptedRequest, Request
-from casework.engine.core.state import RunState
+from casework.engine.core.state import MAY_BE_OLDER, RunState
 from casework.engine.core.turns import JournalEnd, Overruled, Parking, Receipt
 from casework.engine.guard.refusals import CannotReplay
 from casework.engine.worker import loading, telemetry
@@ -34,6 +35,10 @@ from casework.runs.outputs import Origin
 from casework.runs.ownership import Lost
 
 logger = logging.getLogger("casework.worker")
+
+# How long a busy run keeps its place while others wait, unless replaying it again would cost more.
+_SLICE_SECONDS = 2.0
+_MAX_MEMORY_ERRORS = 3
 
 #: Told when a driver lets go of its run: with a state worth caching, and whether the run has ended.
 OnRelease = Callable[["RunDriver", RunState | None, bool], None]
@@ -79,6 +84,8 @@ class RunDriver:
         #: Whether there has been news since the last turn was planned, and whether it is mail.
         self._has_news = self._has_mail = False
         self._failed_commits = 0
+        #: By the loop's clock. `None` once it has been asked to make room for another run.
+        self.may_yield_at: float | None = math.inf
         self._alarm: asyncio.TimerHandle | None = None
         #: What the run's row says.
         self._summary = PLAIN
@@ -87,6 +94,15 @@ class RunDriver:
     @property
     def is_released(self) -> bool:
         return self._phase is Phase.RELEASED
+
+    @property
+    def progress(self) -> int | None:
+        return self._state.ledger.progress if self._planner and self._state else None
+
+    def yield_place(self) -> None:
+        """It starts nothing more, and goes to the back of the queue once its calls have ended."""
+        self.may_yield_at = None
+        self.wake()
 
     @property
     def _name(self) -> str:
@@ -119,13 +135,19 @@ class RunDriver:
             self._loop.call_soon(self._guarded, self._replay, loaded)
 
     def _replay(self, loaded: Loaded) -> None:
-        row, records, mail = loaded
+        row, records, mail, has_other_code = loaded
         services = self._services
         if self._state is None:
             self._state = RunState(row, services.registry, records[0], strict=services.strict)
         elif not self._state.can_catch_up(row, records):
             raise Overruled
+        began = self._loop.time()
         self._state.replay(records)
+        if has_other_code and self._state.ignores_a_patch:
+            self._state.problem = self._state.problem or MAY_BE_OLDER
+        self.may_yield_at = self._loop.time() + max(
+            _SLICE_SECONDS, 10 * (self._loop.time() - began)
+        )
         self._state.end = JournalEnd(row.updated_at, row.length, row.head)
         self._planner = Planner(self.claim, self._state, self.in_flight)
         self._planner.take_mail(mail)
@@ -150,8 +172,11 @@ class RunDriver:
 
     def _take_turn(self, planner: Planner, state: RunState) -> None:
         services, self._has_news = self._services, False
-        may_start, is_stopping = services.may_start(), services.is_stopping()
-        plan = planner.plan(services.clock(), may_start=may_start, handing_back=is_stopping)
+        handing_back = self.may_yield_at is None or services.is_stopping()
+        may_start, threads = services.may_start() and not handing_back, services.threads
+        plan = planner.plan(
+            services.clock(), may_start=may_start, handing_back=handing_back, threads=threads.free
+        )
         turn = plan.turn
         for running in plan.stops:
             running.stop()
@@ -167,9 +192,14 @@ class RunDriver:
         else:
             self._has_mail = False
             self._enter(Phase.COMMITTING)
-            services.committer.commit(turn, self)
+            threads.take(plan.threads)
+            try:
+                services.committer.commit(turn, self)
+            except Exception as error:
+                self.on_commit(error)
 
     def on_commit(self, outcome: CommitOutcome) -> None:
+        held = self._plan.threads
         if isinstance(outcome, Exception):
             self.in_flight.take_back(self._plan, None)
             self._fail(outcome)
@@ -177,6 +207,8 @@ class RunDriver:
             self.in_flight.take_back(self._plan, outcome)
         else:
             self._guarded(self._committed, self._planner, self._state, outcome)
+        if held:  # those that have started have taken their own by now
+            self._services.threads.give_back(held)
         if self._phase is Phase.RELEASED:
             self._report_late()
 
@@ -196,7 +228,7 @@ class RunDriver:
         if turn.leave is None:
             self._rest(planner, again=plan.more or not self.in_flight.running)
         elif isinstance(turn.leave, Parking):
-            if turn.leave.problem:
+            if turn.leave.problem and receipt.needs_repair:
                 self._log.warning("%s needs repair: %s", self._name, turn.leave.problem)
             self._release(keep=state.problem is None)
         else:
@@ -217,7 +249,9 @@ class RunDriver:
         services = self._services
         if again or self.in_flight.reports or self._has_mail or self._has_news:
             self.wake()
-        elif self._plan.held_back:
+        elif self._plan.held_back or self._plan.wants_thread:
+            if self._plan.wants_thread:
+                services.threads.when_free(self.wake)
             self._alarm = self._loop.call_later(services.poll_seconds, self.wake)
         elif (wake_at := planner.wake_at()) is not None:
             # Looks again soon, since the app's clock may be moved.
@@ -283,6 +317,10 @@ class RunDriver:
             if isinstance(error, Unavailable) and not self._failed_commits:
                 self._log.warning("%s cannot commit: %s; trying again", self._name, error)
             spawn(self._recover())
+        elif isinstance(error, MemoryError):
+            too_large = "the worker has too little memory for it: resume it on one that has more"
+            is_lasting = self._failed_commits >= _MAX_MEMORY_ERRORS
+            spawn(self._halt(too_large) if is_lasting else self._recover())
         elif isinstance(error, Corrupt):
             spawn(self._halt(f"the journal cannot be trusted: {error}"))
         else:

@@ -27,6 +27,7 @@ class EffectAttempt(Attempt):
     _offspring: offspring.Offspring | None = None
     #: Whether its worker stopped waiting before the attempt could no longer send.
     _left_running = False
+    _left_work = False
 
     @property
     def origin(self) -> Origin:
@@ -39,8 +40,7 @@ class EffectAttempt(Attempt):
     async def _run(self) -> None:
         try:
             try:
-                body, is_async = self._definition.body, self._definition.is_async
-                result = await self._invoke(body, is_async=is_async)
+                result = await self._invoke(self._definition.body)
             finally:
                 offspring.current.set(None)
         except NotSent:
@@ -72,7 +72,7 @@ class EffectAttempt(Attempt):
             return record
 
     async def _end_after(self, error: BaseException) -> None:
-        has_left_work = self._is_working
+        has_left_work = self._left_work = self._is_working
         may_wait = not (self._thread or isinstance(error, KeyboardInterrupt | GeneratorExit))
         if has_left_work and may_wait and self._interrupted is not Cause.STOPPED:
             self.overdue = True
@@ -86,6 +86,8 @@ class EffectAttempt(Attempt):
             self._services.stragglers.add([self])
         elif self._thread:
             self._end(self._thread_report(self._thread))
+        elif not self._sent and self._interrupted:
+            self._end(self._unsent())
         elif has_left_work or self._interrupted:
             self._end(self._failed(error))
         else:
@@ -101,7 +103,7 @@ class EffectAttempt(Attempt):
     def _raised(self, error: BaseException) -> Setback:
         listed = isinstance(error, Exception) and not isinstance(error.__cause__, _CONTROL_FLOW)
         if listed and (meaning := self._definition.meaning(error)):
-            return self._setback(Missed, meaning, self._failure(error))
+            return self._setback(Missed, meaning, self._failure(error), error)
         return self._failed(error)
 
     def _failed(self, error: BaseException | None) -> Doubted:
@@ -111,7 +113,8 @@ class EffectAttempt(Attempt):
         elif self._interrupted or error is None:  # it may have raised because it was cancelled
             record = self._setback(Doubted, Cause.TIMEOUT, self._timed_out())
         else:
-            record = self._setback(Doubted, Cause.ERROR, self._failure(error))
+            record = self._setback(Doubted, Cause.ERROR, self._failure(error), error)
+            record.left_work = self._left_work
         may_linger = self._offspring is not None and self._offspring.may_linger
         record.quiet = record.at + (self.timeout if may_linger else 0)
         return record
@@ -135,6 +138,7 @@ class EffectAttempt(Attempt):
             return
         self.overdue = True
         if self._thread:
+            self._give_back_thread()
             self._report_overdue()
         elif self.task.cancel():
             self._interrupted = self._interrupted or Cause.TIMEOUT

@@ -7,6 +7,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol
 
 from casework.errors import CallFailed
@@ -16,8 +17,12 @@ logger = logging.getLogger("casework.worker")
 #: What a function returned, or what it raised.
 ThreadOutcome = tuple[Any, BaseException | None]
 
-# Never reached: a call must not queue for a thread while its timeout runs.
-_MAX_THREADS = 100_000
+# Never reached: the bound is kept by counting, so that nothing queues while its timeout runs.
+_MAX_THREADS = 1_000_000
+# So that effects which hang in all the threads can still be checked.
+_SPARE_FOR_CHECKS = 4
+_LATE_SECONDS = 0.5
+_MAX_REPRIEVES = 3
 _RETRY_SECONDS = 0.1
 
 
@@ -45,7 +50,10 @@ async def invoke(
     if is_async:
         if listener:
             listener.on_start(None)
-        return await call()
+        try:
+            return await call()
+        except SystemExit as leaving:  # which asyncio would let end the whole loop
+            raise ordinary(name, leaving) from leaving
     if threads is None:
         result, error = await asyncio.to_thread(_caught, call)
     else:
@@ -86,9 +94,55 @@ def _run(call: Callable[[], Any], future: Future[ThreadOutcome]) -> None:
 class Threads:
     """The threads that run a worker's `def` functions."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
         self._executor = ThreadPoolExecutor(_MAX_THREADS, "casework-call")
         self._is_short = False
+        self._loop, self._most, self._taken = asyncio.get_running_loop(), most, 0
+        #: How many of them have outlived their timeout.
+        self.overdue = 0
+        self._waiters: OrderedDict[Callable[[], object], None] = OrderedDict()
+
+    @property
+    def free(self) -> tuple[int, int]:
+        """For any function, and beyond that for checks."""
+        return self._most - self._taken, min(self.overdue, _SPARE_FOR_CHECKS)
+
+    def take(self, count: int = 1) -> None:
+        self._taken += count
+
+    def give_back(self, count: int = 1) -> None:
+        self._taken -= count
+        for _ in range(min(self._most - self._taken, len(self._waiters))):
+            self._waiters.popitem(last=False)[0]()
+
+    def give_back_after(
+        self, thread: Future[ThreadOutcome] | None, *, overdue: bool = False
+    ) -> None:
+        def ended(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._ended, overdue)
+
+        if thread is None or thread.done():
+            self.give_back()
+        else:
+            self.overdue += overdue
+            thread.add_done_callback(ended)
+
+    def _ended(self, was_overdue: bool) -> None:
+        self.overdue -= was_overdue
+        self.give_back()
+
+    def when_free(self, callback: Callable[[], object]) -> None:
+        """The thread may be gone again by the time that it looks, so a waiter also polls."""
+        self._waiters[callback] = None
+
+    async def wait_and_take(self) -> None:
+        while sum(self.free) <= 0:
+            self.when_free((freed := asyncio.Event()).set)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(freed.wait(), _RETRY_SECONDS)
+            self._waiters.pop(freed.set, None)
+        self.take()
 
     async def start(self, function: Callable[[], Any]) -> Future[ThreadOutcome]:
         """Waits while the process can start no thread. If it is cancelled then, nothing has run."""
@@ -128,19 +182,26 @@ class Timeouts:
         loop = self._loop
         if seconds not in self._timers:
             self._queues[seconds] = OrderedDict()
-            self._timers[seconds] = loop.call_later(seconds, self._fire, seconds)
+            self._arm(seconds, loop.time() + seconds)
         self._queues[seconds][callback] = loop.time() + seconds
 
     def withdraw(self, seconds: float, callback: Callable[[], None]) -> None:
         if queue := self._queues.get(seconds):
             queue.pop(callback, None)
 
-    def _fire(self, seconds: float) -> None:
+    def _arm(self, seconds: float, due: float, reprieves: int = 0) -> None:
+        self._timers[seconds] = self._loop.call_at(due, self._fire, seconds, due, reprieves)
+
+    def _fire(self, seconds: float, due: float, reprieves: int) -> None:
         loop, queue = self._loop, self._queues[seconds]
+        # The loop was blocked, so answers that came in time may not have been read yet.
+        if loop.time() > due + _LATE_SECONDS and reprieves < _MAX_REPRIEVES:
+            self._arm(seconds, loop.time() + 2 * _LATE_SECONDS, reprieves + 1)
+            return
         while queue:
             callback, due = next(iter(queue.items()))
             if due > loop.time():
-                self._timers[seconds] = loop.call_at(due, self._fire, seconds)
+                self._arm(seconds, due)
                 return
             del queue[callback]
             try:

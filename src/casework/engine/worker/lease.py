@@ -59,7 +59,15 @@ def forget(folder: Path | None, worker: str) -> None:
 class Lease:
     """One identity of a worker. Once it has been dismissed it is never valid again."""
 
-    def __init__(self, database: Database, duration: int, on_dismissed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        duration: int,
+        on_dismissed: Callable[[], None],
+        is_stalled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """While `is_stalled`, it is not renewed, so that others take the worker's runs."""
+        self._is_stalled = is_stalled
         self.worker = f"{socket.gethostname()[:64]}:{os.getpid()}:{os.urandom(6).hex()}"
         self.dismissed = False
         self._database = database
@@ -116,6 +124,8 @@ class Lease:
         interval = pause = self._duration / SECOND / 4
         with self._database.own_connection() as write:
             while not self._stop.wait(pause):
+                if self._is_stalled():
+                    continue
                 until = (
                     self._end_from_now()
                 )  # counted from before the request, to be on the safe side

@@ -6,9 +6,10 @@ from casework.db import Transaction
 from casework.errors import Corrupt
 from casework.journal import chain, mailbox, rows
 from casework.journal.mailbox import Message
-from casework.journal.records import Record, Succeeded
+from casework.journal.records import Patched, Record, Succeeded
 from casework.journal.rows import Claim, RunRow
 from casework.memory import references
+from casework.runs import quarantine
 from casework.runs.ownership import Lost
 
 
@@ -16,6 +17,8 @@ class Loaded(NamedTuple):
     row: RunRow
     records: list[Record]
     mail: list[Message]
+    #: For a run that has taken a patch: whether a live worker has other code.
+    has_other_code: bool = False
 
 
 def load_all(
@@ -31,6 +34,8 @@ def load_all(
             loaded.append(_completed(tx, row, records, with_mail=with_mail))
         except Corrupt as damage:
             loaded.append(damage)
+        except MemoryError:
+            loaded.append(MemoryError())  # without the frames, which hold what was read
     return loaded
 
 
@@ -45,4 +50,6 @@ def _completed(tx: Transaction, row: RunRow, records: list[Record], *, with_mail
     for record in records:
         if isinstance(record, Succeeded) and record.refers and record.body:
             record.resolved = references.resolve(tx, row.tenant, record.body)
-    return Loaded(row, records, mailbox.read(tx, row) if with_mail else [])
+    is_patched = any(isinstance(record, Patched) for record in records)
+    has_other_code = is_patched and quarantine.other_code_is_live(tx, row)
+    return Loaded(row, records, mailbox.read(tx, row) if with_mail else [], has_other_code)

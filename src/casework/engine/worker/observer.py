@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from casework.clock import SECOND, from_duration
 from casework.codec import failures
 from casework.engine.definitions.operations import Observation, OperationDefinition
 from casework.engine.worker.current import CurrentCall, current
-from casework.engine.worker.invoking import invoke
+from casework.engine.worker.invoking import ThreadOutcome, invoke
 from casework.engine.worker.services import WorkerServices, retry_until_available, start_task
 from casework.errors import CallFailed, Invalid
 from casework.journal.records import Observed, Seen
@@ -20,6 +21,16 @@ from casework.runs.operations import Job
 from casework.runs.outputs import Origin
 
 _LOOKS_AT_ONCE = 100
+
+
+class _ThreadHolder:
+    thread: Future[ThreadOutcome] | None = None
+
+    def on_start(self, thread: Future[ThreadOutcome] | None) -> None:
+        self.thread = thread
+
+    def on_thread_end(self) -> None:
+        self.thread = None
 
 
 class Observer:
@@ -120,9 +131,17 @@ class Observer:
     async def _invoke(
         self, definition: OperationDefinition, function: Callable[..., Any], receipt: Any
     ) -> Any:
-        async with asyncio.timeout((definition.timeout or 0) / SECOND):
-            call, is_async = partial(function, receipt), inspect.iscoroutinefunction(function)
-            return await invoke(definition.name, call, is_async, self._services.threads)
+        call, seconds = partial(function, receipt), (definition.timeout or 0) / SECOND
+        threads, is_async = self._services.threads, inspect.iscoroutinefunction(function)
+        if not is_async:
+            await threads.wait_and_take()
+        listener = _ThreadHolder()
+        try:
+            async with asyncio.timeout(seconds):
+                return await invoke(definition.name, call, is_async, threads, listener)
+        finally:
+            if not is_async:
+                threads.give_back_after(listener.thread)
 
     def _news(
         self, job: Job, definition: OperationDefinition, seen: Observation[Any]

@@ -23,6 +23,7 @@ _GO_BETWEENS = (
     *("asyncio.", "anyio.", "threading.", "subprocess.", "multiprocessing.", "concurrent."),
     *(f"{__name__}.", "casework.engine.guard.", "casework.engine.worker.invoking."),
 )
+_RUNNERS = ("casework.engine.worker.attempts.", "casework.engine.worker.effects.")
 
 
 class Offspring:
@@ -70,10 +71,11 @@ current: ContextVar[Offspring | None] = ContextVar("offspring", default=None)
 
 
 def _starter() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_GO_BETWEENS):
-        frame = frame.f_back
-    return frame
+    """`None` for the effect itself, as when it posts work to a loop, or returns an awaitable."""
+    for frame in refusals.callers(sys._getframe()):
+        if not (module := f"{frame.f_globals.get('__name__')}.").startswith(_GO_BETWEENS):
+            return None if module in _RUNNERS else frame
+    return None
 
 
 def _any_alive(kept: dict[IsAlive, None]) -> bool:

@@ -21,6 +21,7 @@ class SteppedWorker(Worker):
             for chore in (self._discover, self._sweeper.keep_schedules, self._sweeper.sweep):
                 await chore()
             await self._observer.start_due()
+            await self._look_at_quarantine()
             now, worker = self._clock(), self._lease.worker
             await self._until(self._is_at_rest, PATIENCE_SECONDS)
             # A look that ends during the read could have news that the read has missed.
@@ -44,8 +45,11 @@ class SteppedWorker(Worker):
 
     def _is_at_rest(self) -> bool:
         # It cannot see the runs of a workflow that was registered since its last poll.
-        informed = self._died or self._advertised == len(self._registry.workflows)
-        return informed and not (self._drivers or self._background or self._observer.is_busy)
+        informed = self._died or self._advertised == self._registry.version
+        has_work = not self._died and (self._has_stranded or self._suspects_since is not None)
+        return informed and not (
+            has_work or self._drivers or self._background or self._observer.is_busy
+        )
 
     def die(self) -> None:
         """From this instant, nothing more of this worker reaches the database."""

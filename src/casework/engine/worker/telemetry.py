@@ -1,8 +1,10 @@
 """The log lines and spans of a run. They come from commits, so a replay repeats none."""
 
 import logging
+import re
 
 from casework import tracing
+from casework.codec import failures
 from casework.engine.core.state import RunState
 from casework.engine.core.turns import Ending, Receipt, Turn
 from casework.journal.calls import CallState, CallStatus
@@ -10,6 +12,8 @@ from casework.journal.records import FUNCTIONS, Cause, Doubted, Ended, Record, S
 from casework.journal.rows import RunStatus
 
 logger = logging.getLogger("casework.worker")
+
+_FRAME = re.compile(r'(?m)^[ |]+(File "[^"\n]+", line \d+, in [\w<>]+)$')
 
 
 def _about(state: RunState, call: CallState | None = None) -> dict[str, str | int | None]:
@@ -45,7 +49,14 @@ def committed(state: RunState, turn: Turn, receipt: Receipt) -> None:
                 extra=_about(state, call),
             )
     if ending and ending.status == RunStatus.FAILED:
-        logger.info("run %s has failed", turn.claim.run_id, extra=_about(state))
+        name, _, traceback = failures.summary(ending.body or b"", f"run {turn.claim.run_id}")
+        # The frames alone, since a message may quote payloads.
+        frames = "".join(f"\n  {frame}" for frame in _FRAME.findall(traceback or ""))
+        logger.error(
+            "run %s of %s has failed with %s%s",
+            *(turn.claim.run_id, state.row.workflow, name, frames),
+            extra=_about(state),
+        )
     if tracing.is_on():
         _trace(state, [*turn.records, *receipt.results], ending, turn.now)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import logging
+import math
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
@@ -11,8 +12,9 @@ from functools import partial
 from typing import Any, Self
 
 from casework.clock import SECOND, Clock, SimulatedClock, system_clock
-from casework.db import Database
+from casework.db import Database, Transaction
 from casework.engine.core.state import RunState
+from casework.engine.definitions import fingerprint
 from casework.engine.definitions.registry import Registry
 from casework.engine.guard import io
 from casework.engine.loop import selftest
@@ -26,10 +28,11 @@ from casework.engine.worker.observer import Observer
 from casework.engine.worker.services import Audit, WorkerServices, start_task
 from casework.engine.worker.stragglers import Stragglers
 from casework.engine.worker.sweeps import CopyMonitor, Sweeper
+from casework.engine.worker.watchdog import Watchdog
 from casework.errors import CaseworkError, Invalid, Unavailable
 from casework.journal import chain
-from casework.journal.rows import WORK, Claim, RunKey
-from casework.runs import claiming, ownership
+from casework.journal.rows import SUSPECT_AFTER, WORK, Claim, Deaths, RunKey
+from casework.runs import claiming, ownership, quarantine
 from casework.runs.claiming import Queue
 from casework.runs.operations import LOOK
 
@@ -40,11 +43,16 @@ _MOVABLE_CLOCK_POLL_SECONDS = 0.02
 _TAKEOVER_SECONDS = 0.5
 _SCRUB_SECONDS = 1.0
 _COPY_CHECK_SECONDS = 1.0
+_QUARANTINE_SECONDS = 1.0
+# How long a worker waits for its other runs to leave before it tries a suspect all the same, and
+# how long that then has the worker to itself, doubled with each further death.
+_TRIAL_SECONDS = 10.0
 _CACHE_SECONDS = 1.0
 _MAX_CACHED = 1000
 _SIGN_OFF_SECONDS = 5.0
 
 Chore = Callable[[], Awaitable[object]]
+ClaimRule = Callable[[Transaction, claiming.Request], claiming.Claimed]
 
 
 class Worker:
@@ -59,6 +67,7 @@ class Worker:
         concurrency: int,
         lease: int,
         grace: int,
+        threads: int,
         discover: Chore,
         chores: Mapping[Chore, float],
         strict: bool = False,
@@ -71,6 +80,7 @@ class Worker:
         self._database, self._registry, self._clock = database, registry, clock
         self._concurrency, self._lease_duration, self._grace = concurrency, lease, grace
         self._poll_seconds = _POLL_SECONDS if clock is system_clock else _MOVABLE_CLOCK_POLL_SECONDS
+        self._most_threads = threads
         self._used = False
         self._stopping = False
         self._drivers: dict[RunDriver, None] = {}
@@ -78,7 +88,12 @@ class Worker:
         self._lingering: weakref.WeakSet[RunDriver] = weakref.WeakSet()
         self._background: set[asyncio.Task[None]] = set()
         self._cache: OrderedDict[RunKey, tuple[RunState, float]] = OrderedDict()
-        self._advertised = 0
+        self._advertised: int | None = None
+        #: Whether the last look found stranded runs to try, and since when it has found suspects.
+        self._has_stranded = False
+        self._suspects_since: float | None = None
+        #: The suspect that is being tried alone, how far it had got, and when its time is up.
+        self._trial: tuple[RunDriver, int, float] | None = None
         self._may_have_orphans = False
         self._may_have_backlog = True
         self._wake = asyncio.Event()
@@ -96,13 +111,22 @@ class Worker:
         offspring.install()
         await selftest.require_working_asyncio()
         self._loop = asyncio.get_running_loop()
-        self._threads = Threads()
+        self._threads = Threads(self._most_threads)
         self._context = contextvars.copy_context()
         if self._does_chores:
             await self._discover()
             await self._sweeper.keep_schedules()  # so that they count from before the block begins
         self._committer, self._timeouts = Committer(self._database), Timeouts()
-        await self._take_lease()
+        self._watchdog = Watchdog(
+            self._database, self._clock, lambda: self._lease.worker, self._run_of
+        )
+        try:
+            await self._take_lease()
+        except BaseException:
+            self._watchdog.close()
+            raise
+        if not self._registry.workflows:
+            logger.warning("this worker has no workflow: import the modules that define them")
         self._observer = Observer(self._services)
         self._resources = ExitStack()
         self._resources.enter_context(self._database.listening(self._heard))
@@ -110,6 +134,7 @@ class Worker:
         takeover_seconds = min(_TAKEOVER_SECONDS, self._lease_duration / SECOND / 2)
         chores = {
             self._take_over: takeover_seconds,
+            self._look_at_quarantine: _QUARANTINE_SECONDS,
             CopyMonitor(self._database).look: _COPY_CHECK_SECONDS,
             self._sweeper.sweep: 2 * self._poll_seconds,
             self._sweeper.scrub: _SCRUB_SECONDS,
@@ -127,10 +152,14 @@ class Worker:
             with suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(self._wake.set)
 
-        new = Lease(self._database, self._lease_duration, on_dismissed)
+        def is_stalled() -> bool:
+            is_held_up = self._watchdog.is_stalled or bool(self._database.trouble())
+            return is_held_up and not self._stopping
+
+        new = Lease(self._database, self._lease_duration, on_dismissed, is_stalled)
         self._database.vouch_as(new.worker)
         await new.take()
-        self._lease, self._advertised = new, 0
+        self._lease, self._advertised = new, None
         self._services = WorkerServices(
             database=self._database,
             registry=self._registry,
@@ -158,10 +187,34 @@ class Worker:
             raise
 
     async def _advertise(self) -> None:
-        names, worker = list(self._registry.workflows), self._lease.worker
-        if len(names) != self._advertised:
-            await self._database.write(lambda tx: ownership.advertise(tx, worker, names))
-            self._advertised = len(names)
+        if (version := self._registry.version) != self._advertised:
+            queues, code = list(self._registry.workflows), fingerprint.of(self._registry)
+            await self._database.write(
+                partial(ownership.advertise, worker=self._lease.worker, queues=queues, code=code)
+            )
+            self._advertised = version
+
+    def health(self) -> str | None:
+        """Says whether the worker is doing its work. Any thread may ask.
+
+        Returns:
+            What is wrong, or `None` if nothing is.
+        """
+        if not hasattr(self, "_poller") or self._stopping:
+            return "it is stopping" if self._stopping else "it has not started"
+        if self._watchdog.is_blocked:
+            return "its event loop is blocked"
+        if self._watchdog.is_stalled:
+            return "it gets no answer when it looks for work"
+        lapsed = None if self._lease.is_valid() else "it cannot renew its lease"
+        return self._database.trouble() or lapsed
+
+    def _run_of(self, task: object) -> RunKey | None:
+        """From the watchdog's thread."""
+        for driver in list(self._drivers):
+            if any(getattr(each, "task", None) is task for each in list(driver.in_flight.running)):
+                return driver.claim.key
+        return None
 
     def _heard(self, topics: Set[Hashable] | None) -> None:
         if topics is None or WORK in topics:
@@ -192,6 +245,7 @@ class Worker:
             try:
                 seconds = await self._poll()
                 healthy = True
+                self._watchdog.note_poll()
             except CaseworkError as error:
                 if healthy:
                     logger.warning("the worker cannot look for work: %s; trying again", error)
@@ -222,12 +276,51 @@ class Worker:
         now = self._clock()
         due = [queue for queue in backlog.queues if queue.ready or queue.first <= now]
         room = self._concurrency - len(self._drivers)
-        if not due:
+        if self._trial or self._suspects_since is not None:
+            return await self._try_suspects(now)
+        if self._has_stranded and room > 0 and self._services.may_start():
+            self._has_stranded = await self._claim(claiming.claim_stranded, [], now, room)
+            return 0
+        if (due or self._has_stranded) and room <= 0:
+            self._make_room()
+        elif not due:
             self._may_have_backlog = False
-        elif room > 0 and self._services.may_start() and await self._claim(due, now, room):
+        elif self._services.may_start() and await self._claim(claiming.claim, due, now, room):
             return 0
         later = [queue.first - self._clock() for queue in backlog.queues if queue not in due]
         return min([self._poll_seconds, *(micros / SECOND for micros in later)])
+
+    def _make_room(self) -> None:
+        """Busy runs take turns: some of those that have had the worker for a while step aside."""
+        now = self._loop.time()
+        times = {each: at for each in self._drivers if (at := each.may_yield_at) and at <= now}
+        for driver in sorted(times, key=times.__getitem__)[: max(self._concurrency // 20, 1)]:
+            driver.yield_place()
+
+    async def _look_at_quarantine(self) -> None:
+        look = partial(quarantine.look, worker=self._lease.worker, now=self._clock())
+        self._has_stranded, has_suspects = await self._database.read(look)
+        if has_suspects and self._suspects_since is None:
+            self._suspects_since = self._loop.time()
+        if self._has_stranded or has_suspects:
+            self._wake.set()
+
+    async def _try_suspects(self, now: int) -> float:
+        """One at a time, with no other run beside it, so that a death says who is to blame."""
+        if self._trial:
+            driver, progress, until = self._trial
+            is_open = driver.progress in (None, progress) and self._loop.time() < until
+            if is_open and not driver.is_released:
+                return self._poll_seconds
+            self._trial = None
+        waited = self._loop.time() - (self._suspects_since or -math.inf)
+        if self._drivers and waited < _TRIAL_SECONDS:
+            for driver in self._drivers:
+                driver.yield_place()
+            return self._poll_seconds
+        found = self._services.may_start() and await self._claim(claiming.claim_suspect, [], now, 1)
+        self._suspects_since = self._loop.time() if found else None
+        return 0
 
     async def _take_new_lease(self) -> None:
         logger.warning("the worker's lease ran out and its runs were taken over; it starts afresh")
@@ -236,21 +329,23 @@ class Worker:
             each.lose()
         await self._take_lease()
 
-    async def _claim(self, due: list[Queue], now: int, room: int) -> bool:
+    async def _claim(self, claim: ClaimRule, due: list[Queue], now: int, room: int) -> bool:
         """Returns whether to look again at once."""
         services, worker = self._services, self._lease.worker
         self._may_have_orphans, busy = True, {each.claim.key for each in self._drivers}
         slots = self._registry.slots
         request = claiming.Request(worker, due, now, room, busy, slots, self._last_tenant)
-        claimed, self._last_tenant, more = await self._database.write(
-            lambda tx: claiming.claim(tx, request)
-        )
+        claimed, self._last_tenant, more = await self._database.write(lambda tx: claim(tx, request))
         self._may_have_orphans = False
         self._may_have_backlog = more or not claimed or any(queue.name in slots for queue in due)
         begun, wanted = [], []
         for row, with_mail in claimed:
             state, _ = self._cache.pop((row.tenant, row.id), (None, 0))
             begun.append(RunDriver(services, Claim.of(row, worker), state, self._on_release))
+            if claim is claiming.claim_suspect:
+                deaths = Deaths.of(row)
+                seconds = _TRIAL_SECONDS * 2 ** min(deaths.witnessed - SUSPECT_AFTER, 6)
+                self._trial = begun[-1], deaths.progress, self._loop.time() + seconds
             wanted.append((row, state.position if state else chain.START, with_mail))
         self._drivers.update(dict.fromkeys(begun))
         loaded: list[Loaded | Exception] = []
@@ -298,6 +393,7 @@ class Worker:
                         now=self._clock(),
                         died=died and not lease.has_spawned(folder, worker),
                         if_expired=not died,
+                        blame=True,
                     )
                 )
                 if died or freed is not None:
@@ -342,6 +438,7 @@ class Worker:
 
     async def _close(self) -> None:
         self._resources.close()
+        self._watchdog.close()
         for task in [self._poller, *self._background]:
             task.cancel()
         for each in list(self._drivers):

@@ -51,6 +51,7 @@ from casework.clock import Duration, from_duration, to_datetime
 from casework.engine.calls.task import AskRequest
 from casework.engine.context import Context
 from casework.engine.core.requests import labelled
+from casework.engine.guard import watch
 from casework.engine.loop.event_loop import INLINE, running_run_loop
 from casework.engine.worker.current import current, current_call
 from casework.errors import Denied, Invalid, NotFound
@@ -237,12 +238,27 @@ class Durable(BaseDurabilityCapability[Any]):
         args: ValidatedToolArgs,
         handler: WrapToolExecuteHandler,
     ) -> Any:
+        validated = _calls.get({}).get(call.tool_call_id)
+        if validated and self._is_a_call(validated.function):
+            watch.refuse_drawn(args)
         try:
             return await super().wrap_tool_execute(
                 ctx, call=call, tool_def=tool_def, args=args, handler=handler
             )
         except Denied as denial:
             return ToolDenied(str(denial))
+
+    def _is_a_call(self, function: Any) -> bool:
+        with suppress(NotFound):
+            return function is not None and bool(self._app._registry.call(function))
+        return False
+
+    async def after_output_validate(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any
+    ) -> Any:
+        """Each replay validates the model's answer anew, and would draw other defaults."""
+        watch.refuse_drawn(output)
+        return output
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
