@@ -13,6 +13,7 @@ from casework.journal.records import (
     Called,
     CallKind,
     Cause,
+    Checked,
     Doubted,
     Failed,
     Missed,
@@ -137,9 +138,9 @@ def test_in_a_copy_an_effect_starts_in_doubt_and_a_step_does_not():
     assert instead(CallKind.STEP) is None
 
 
-def judged(check, call):
+def judged(check, call, *, paused=False):
     """Long after the check began, since only its beginning may count."""
-    return policy.judge_check(check, call, effect(check=pay), at(10**6))
+    return policy.judge_check(check, call, effect(check=pay), at(10**6), paused=paused)
 
 
 def test_landed_counts_at_once():
@@ -161,6 +162,10 @@ def test_not_landed_never_counts_while_the_attempt_still_runs():
     assert move(call, effect(check=pay), 10**6) is None
 
 
+def test_not_landed_does_not_count_during_a_pause_when_a_person_may_pay_by_hand():
+    assert judged(not_landed(10**5), call_after(doubted()), paused=True).answer is Answer.TOO_EARLY
+
+
 def test_setting_the_clock_forward_does_not_shorten_the_wait():
     call = call_after(doubted())
     call.apply(judged(not_landed(1, steady=100), call))
@@ -170,3 +175,9 @@ def test_setting_the_clock_forward_does_not_shorten_the_wait():
 
 def test_a_check_says_nothing_about_an_attempt_that_began_after_it():
     assert judged(not_landed(10**5), call_after(doubted(), again(), doubted(2))) is None
+
+
+def test_a_check_that_waited_for_one_attempt_goes_on_for_the_doubt_about_an_earlier_one():
+    waiting = Checked(at(2), 1, answer=Answer.TOO_EARLY, due=None)
+    call = call_after(doubted(), again(), doubted(2, quiet=None), waiting, missed(2))
+    assert move(call, effect(check=pay, idempotent=True)) == Move(Do.CHECK, 0)

@@ -48,7 +48,10 @@ class Invocation:
     def _setback(self, cls, cause, body=None):
         record = cls(self.world.clock(), self.call, body, attempt=self.number, cause=cause)
         if cause in (Cause.ERROR, Cause.TIMEOUT):
-            record.due = record.at + self._definition.delay(self._failures)
+            jitter, in_doubt = self.world.random.random(), cls is Doubted
+            record.due = record.at + self._definition.wait(
+                self._failures, jitter, in_doubt=in_doubt
+            )
         return record
 
     def _miss(self, cause, body=None):

@@ -17,7 +17,7 @@ from simulation.world import HOUR, Bank, World
 #: Faults stop after so many events or faults, and the run must then come to rest.
 STORMY_EVENTS, MOST_FAULTS = 600, 8
 MOST_EVENTS = 20_000
-FAULTS = ("crash", "freeze", "stop", "lose_a_reply", "jump", "pause", "cancel")
+FAULTS = ("crash", "freeze", "stop", "make_room", "lose_a_reply", "jump", "pause", "cancel")
 
 
 class History:
@@ -125,6 +125,11 @@ class History:
         if worker.driver:
             worker.driver.stop_running(effects=False)
         self.world.after(self.world.up_to(30), leave)
+
+    def _make_room(self, worker):
+        """Another run wants its place."""
+        if worker.driver:
+            worker.driver.yield_place()
 
     def _lose_a_reply(self, worker):
         worker.loses_a_reply = True

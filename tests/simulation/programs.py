@@ -30,16 +30,17 @@ async def bank(ref: str) -> str: ...
 
 
 def effect(name, **options):
-    usual = {"fails_on": Declined, "retry_on": Busy, "timeout": TIMEOUT, "retries": 2}
+    usual = {"fails_on": Declined, "retry_on": Busy, "timeout": TIMEOUT}
     return app.effect(name=name, settle=LONGEST_TRAVEL + 1, **usual, **options)(bank)
 
 
 EFFECTS = {
-    "plain": effect("plain"),
+    "plain": effect("plain", retries=2),
     "raising": effect("raising", on_doubt="raise"),
     "checked": effect("checked", check=bank),
     "idempotent": effect("idempotent", idempotent=True),
-    "both": effect("both", check=bank, idempotent=True),
+    "bounded": effect("bounded", idempotent=True, retries=2),
+    "both": effect("both", check=bank, idempotent=True, retry_for=60),
 }
 
 
