@@ -132,4 +132,3 @@ nav:
   - glossary.md
   - Internals:
       - internals/architecture.md
-      - internals/contributing.md

@@ -24,7 +24,7 @@ class Running(Protocol):
     call: int
     number: int
     is_check: bool
-    #: Whether it may be acting on the outside world, and so must be heard out.
+    #: Whether it may be acting on the outside world, so that its end must be awaited and recorded.
     is_effect: bool
     #: Whether it has outlived its timeout.
     overdue: bool
@@ -90,7 +90,10 @@ class InFlight:
             self.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts(receipt))
 
     def account_for(self, ledger: Ledger, mail: Iterable[Record], now: int) -> None:
-        """Ends each attempt that the journal shows as running, and that nobody speaks for."""
+        """Reports on each attempt that the journal shows as running, but that is not at work here.
+
+        It is in doubt, unless it has a report already or this worker knows that it was never sent.
+        """
         news = [each for each in (*self.reports, *mail) if isinstance(each, Record)]
         known = {(record.call, attempt_of(record)) for record in news}
         known |= {(each.call, each.number) for each in self.running if not each.is_check}
