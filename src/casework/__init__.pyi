@@ -2,6 +2,7 @@
 
 from .access.records import Token, TokenScope
 from .api.app import App
+from .api.router import Router
 from .batches.records import BatchReport
 from .cases.deadlines.calendar import Calendar
 from .cases.deadlines.records import Acknowledgement, Deadline, DeadlineState, DeadlineSweep
@@ -193,6 +194,7 @@ __all__ = [
     "Pruned",
     "Reply",
     "Revision",
+    "Router",
     "Run",
     "RunCancelled",
     "RunFailed",

@@ -97,6 +97,11 @@ class AppSession:
     clock: Clock
     caller: Callable[[], str | None] = lambda: None
     unit_of_work: UnitOfWork | None = None
+    vetoes: Sequence[Callable[[str], None]] = ()
+
+    def vet(self, action: str) -> None:
+        for veto in self.vetoes:
+            veto(action)
 
     def commit(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
         """Every write for the caller goes through this, so that its unit of work sees it."""
@@ -121,6 +126,8 @@ class AppSession:
         return await (self.commit if leaves_a_record else self.database.read)(work)
 
     async def write(self, operation: Operation[T]) -> T:
+        if operation.name == "events.send":
+            self.vet("send")
         return await self.commit(await self._prepared(operation))
 
     async def _prepared(self, operation: Operation[T]) -> Callable[[Transaction], T]:

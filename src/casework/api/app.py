@@ -2,12 +2,13 @@
 
 import copy
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
+from casework.api import blocking
 from casework.api.decorators import Decorators
 from casework.batches.service import Batches
 from casework.cases.deadlines.service import Deadlines
@@ -95,6 +96,8 @@ class App(Decorators):
         Invalid: An argument is malformed, or there is no stemmer for the language.
     """
 
+    _registry: Registry
+
     def __init__(
         self,
         db: str | os.PathLike[str] | None = None,
@@ -175,6 +178,7 @@ class App(Decorators):
             self._core.clock,
             self._calling_run,
             self._unit_of_work,
+            () if self._unit_of_work else self._registry.vetoes,
         )
 
     @property
@@ -356,6 +360,7 @@ class App(Decorators):
 
     async def _launch(self, launch: Launch, **options: Unpack[StartOptions]) -> RunHandle[Any]:
         session = self._session
+        session.vet("start")
         start = starting.Start.of(session.scope(), launch, **options)
         with starting.traced(start):
             if start.is_plain and not session.unit_of_work:
@@ -442,6 +447,7 @@ class App(Decorators):
 
         database, clock = self._database, self._core.clock
         chores: dict[Chore, float] = {partial(expiry.sweep, database, clock): _UPKEEP_SECONDS}
+        chores |= self._registry.chores
         if retain is not None:
             from casework.upkeep.pruning import prune_all_tenants
 
@@ -459,6 +465,20 @@ class App(Decorators):
             discover=self._discover,
             chores=chores,
         )
+
+    def sync(self, awaitable: Awaitable[T]) -> T:
+        """Waits for any of the app's calls from blocking code, such as a Django view.
+
+        It works from any thread, after a fork, under gevent, and where a loop is running already,
+        as in a notebook.
+
+        Args:
+            awaitable: What you would await, such as `app.start(payout, "DE89")`.
+
+        Returns:
+            Its result. What it raises is raised here.
+        """
+        return blocking.wait(awaitable)
 
     async def close(self) -> None:
         """Closes the app's connections and threads. They open again on the next use."""

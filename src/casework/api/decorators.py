@@ -20,7 +20,7 @@ from casework.engine.definitions.functions import (
     exception_classes,
 )
 from casework.engine.definitions.operations import Observation, OperationDefinition
-from casework.engine.definitions.registry import Registry
+from casework.engine.definitions.registry import Registrar
 from casework.engine.definitions.sites import Site
 from casework.engine.definitions.workflows import CaseOf, WorkflowDefinition
 from casework.engine.guard.scan import CallSite
@@ -83,7 +83,7 @@ class EffectOptions(TypedDict, total=False):
 
 
 class Decorators:
-    _registry: Registry
+    _registry: Registrar
 
     @overload
     def step(
@@ -342,15 +342,32 @@ class Decorators:
 
         return decorate if function is None else decorate(function)
 
+    def include(self, router: "Decorators") -> None:
+        """Registers a router's functions, also those that it is given later.
+
+        Args:
+            router: The `Router`. Including it again changes nothing.
+
+        Raises:
+            Invalid: It is no router.
+            Conflict: Another function has the name of one of them.
+        """
+        feed = getattr(getattr(router, "_registry", None), "feed", None)
+        if feed is None:
+            raise Invalid(f"include takes a casework.Router, not {type(router).__name__}")
+        feed(self._registry)
+
     def _call_decorator(
-        self, function: Callable[..., Any] | None, name: str | None, **options: Any
+        self,
+        function: Callable[..., Any] | None,
+        name: str | None,
+        cls: type[CallDefinition] = CallDefinition,
+        **options: Any,
     ) -> Any:
         site = Site(sys._getframe(2))
 
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-            definition = CallDefinition(
-                _name(function, name), function, site.nearby, site=site, **options
-            )
+            definition = cls(_name(function, name), function, site.nearby, site=site, **options)
             self._registry.add_call(definition)
             return _callable(definition)
 

@@ -5,7 +5,7 @@ from typing import Any
 from casework import codec
 from casework.clock import to_datetime
 from casework.db import Transaction
-from casework.errors import Forgotten
+from casework.errors import Forgotten, Invalid
 from casework.events import matching
 from casework.events.matching import EVENT_COLUMNS, EventRow
 from casework.events.records import DeadLetter, Delivery
@@ -13,6 +13,8 @@ from casework.journal import rows
 from casework.paging import LOWEST, Page, make_page, start_after
 from casework.session import Scope
 
+#: The source of what an application has committed, and casework then had to refuse.
+OUTBOX = "casework:outbox"
 _DEAD = "FROM events WHERE tenant = ? AND claimed = 0 AND erased = 0 AND expires_at <= ?"
 
 
@@ -35,17 +37,22 @@ def page(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[D
 
 
 def _dead_letter(event: EventRow) -> DeadLetter[Any]:
+    payload = codec.load(event.payload, event.name)
+    if event.source == OUTBOX and isinstance(payload, dict):
+        reason = f"the application committed it, but {payload.get('error')}"
+    elif event.target:
+        reason = f"run {event.target}, to which it was addressed, stopped waiting for it"
+    else:
+        reason = "no run waited for it while it was kept"
     return DeadLetter(
         event.source,
         event.id,
         event.kind,
         event.pairs,
-        codec.load(event.payload, event.name),
+        payload,
         to_datetime(event.sent_at),
         to_datetime(event.expires_at),
-        f"run {event.target}, to which it was addressed, stopped waiting for it"
-        if event.target
-        else "no run waited for it while it was kept",
+        reason,
     )
 
 
@@ -53,6 +60,10 @@ def resend(tx: Transaction, scope: Scope, source: str, event_id: str, keep_for: 
     event = matching.get(tx, scope.tenant, source, event_id)
     if event.erased:
         raise Forgotten(f"{event.name} has been erased", what="event", id=event_id)
+    if source == OUTBOX:
+        raise Invalid(
+            f"{event.name} only records a refusal: repeat the start or send that it shows"
+        )
     target = rows.lock_latest(tx, scope.tenant, event.target) if event.target else None
     if target is None:
         tx.lock_names(event.routes)

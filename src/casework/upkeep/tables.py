@@ -113,6 +113,7 @@ TABLES = {
     "erasures": _stays(_RECORD),
     "erasure_waits": _stays("its rows go as their runs end", Link("erasure_id", "erasures")),
     "tokens": _stays(_RECORD),
+    "outbox_receipts": _stays("a frozen process could otherwise move its row again"),
     "inbox": _stays(_INBOX),
     "inbox_quotes": _stays(_INBOX),
     "graphs": _stays(_DEFINITION),

@@ -17,15 +17,17 @@ from support.surface import spelling
 MODULES = [
     "casework",
     "casework.http",
+    "casework.integrations.django",
     "casework.integrations.langgraph",
     "casework.integrations.pydantic_ai",
+    "casework.integrations.sqlalchemy",
     "casework.testing",
     "casework.testing.conformance",
 ]
 #: casework makes all other objects itself, so their constructors are no promise.
 MADE_BY_USERS = {
     *("Actor", "App", "Approval", "Calendar", "Landed", "Limits", "NotLanded", "Shared"),
-    *("Durable", "MemoryStore"),
+    *("Database", "Router", "Durable", "MemoryStore"),
 }
 _DEFAULTS_OF_OPTIONS = {decorators.EffectOptions: decorators._effect.__kwdefaults__}
 _EMPTY = inspect.Parameter.empty

@@ -1,8 +1,8 @@
 """All that an app has registered."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
 
 from casework import codec
 from casework.db import Transaction
@@ -16,6 +16,13 @@ from casework.runs.claiming import Slots
 from casework.runs.schedules import Schedule
 from casework.runs.starting import Launch
 from casework.session import Scope
+
+
+class Registrar(Protocol):
+    """Where a decorator puts its function: an app's registry, or a router."""
+
+    def add_call(self, definition: CallDefinition) -> None: ...
+    def add_workflow(self, definition: WorkflowDefinition) -> None: ...
 
 
 class Registry:
@@ -39,6 +46,10 @@ class Registry:
         #: Graphs lie above the engine, so the app says how to find one by name, and to start it.
         self.pin_graph: Callable[[str, Transaction, Scope], Any]
         self.launch_graph: Callable[[Any, Any], Launch]
+        #: What integrations have every worker do, each with its interval in seconds.
+        self.chores: dict[Callable[[], Awaitable[object]], float] = {}
+        #: Each hears "start" or "send" before the app does that, and may refuse by raising.
+        self.vetoes: list[Callable[[str], None]] = []
         self._newest: dict[str, WorkflowDefinition] = {}
         self.calls: dict[str, CallDefinition] = {}
         self._by_function: dict[object, WorkflowDefinition] = {}
@@ -114,7 +125,7 @@ def recency(definition: WorkflowDefinition) -> list[int | str]:
 
 
 def _refuse_clash(known: Mapping[str, Definition], name: str, new: Definition, what: str) -> None:
-    if (other := known.get(name)) and not new.replaces(other):
+    if (other := known.get(name)) and other is not new and not new.replaces(other):
         raise Conflict(
             f"{what} named {name!r} is already registered, in {other.function.__module__}:"
             " give one of them another name=",

@@ -18,7 +18,8 @@ class SteppedWorker(Worker):
         while True:
             self._wake.set()
             await self._until(self._is_at_rest, PATIENCE_SECONDS)
-            for chore in (self._discover, self._sweeper.keep_schedules, self._sweeper.sweep):
+            own = (self._discover, self._sweeper.keep_schedules, self._sweeper.sweep)
+            for chore in (*own, *self._registry.chores):
                 await chore()
             await self._observer.start_due()
             await self._look_at_quarantine()

@@ -1,0 +1,179 @@
+import asyncio
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from casework import App, Context, Invalid, Limits, NotFound
+
+from support import shops, until
+from support.shops import Rollback
+
+pytestmark = pytest.mark.slow
+
+
+@dataclass
+class Claim:
+    number: int
+    amount: Decimal
+
+
+@pytest.fixture
+def payout(app):
+    @app.workflow(case=lambda claim: ("claim", {"claim": str(claim.number)}))
+    async def payout(ctx: Context, claim: Claim) -> Decimal:
+        return claim.amount
+
+    return payout
+
+
+@contextmanager
+def dying_after_commit(shop):
+    outbox = shop.database._outbox
+    outbox.move_committed = lambda ids: None
+    yield
+    del outbox.move_committed
+
+
+async def keys(app):
+    return sorted(run.key for run in (await app.runs.list()).items)
+
+
+async def test_a_start_and_an_event_happen_if_and_only_if_the_transaction_commits(
+    app, shop, payout
+):
+    @app.workflow
+    async def listen(ctx: Context) -> Claim:
+        return (await ctx.wait_for("claim.filed", {"claim": "7"}, payload=Claim)).payload
+
+    claim = Claim(7, Decimal("1.10"))
+
+    def file(tx, key):
+        tx.write(key)
+        limits = Limits(deadline=timedelta(days=1), spend=Decimal("2.5"))
+        tx.start(payout, claim, key=key, tags={"a": "b"}, limits=limits, by="ann")
+        tx.send("claim.filed", {"claim": "7"}, Claim(len(key), claim.amount), keep_for=timedelta(1))
+
+    def fail(tx):
+        file(tx, "rolled back")
+        raise Rollback
+
+    def succeed(tx):
+        file(tx, "kept")
+        with suppress(Rollback), tx.savepoint():
+            fail(tx)
+
+    with pytest.raises(Rollback):
+        await shop.request(fail)
+    await shop.request(succeed)
+    assert (shop.rows(), await keys(app), shop.outbox()) == (["kept"], ["kept"], [])
+    run = await app.runs.find(key="kept")
+    assert (run.tags, run.started_by) == ({"a": "b"}, "ann")
+    assert run.case_id
+    async with app.worker():
+        assert await app.runs.result(run.id) == Decimal("1.10")
+        assert await (await app.start(listen)).result() == Claim(4, claim.amount)
+
+    for mistake, error in [
+        (lambda tx: tx.start(payout, {"number": "x"}), Invalid),
+        (lambda tx: tx.start("nothing"), NotFound),
+        (lambda tx: tx.start(payout, claim, key=""), Invalid),
+        (lambda tx: tx.start(payout, claim, colour="red"), TypeError),
+        (lambda tx: tx.send("filed", payload=object()), Invalid),
+        (lambda tx: tx.send("filed", to="run", broadcast=True), Invalid),
+    ]:
+        with pytest.raises(error):
+            await shop.request(mistake)
+
+
+async def test_rows_left_by_a_crash_move_once_however_many_race(app, shop, payout):
+    with dying_after_commit(shop):
+        await shop.request(lambda tx: [tx.start(payout, Claim(n, Decimal(1))) for n in range(5)])
+    assert await keys(app) == []
+    left = shop.query("SELECT id, app, request FROM casework_outbox")
+    await asyncio.gather(*(shop.database._sweep() for _ in range(3)))
+    for row in left:  # as if the mover had died before it could delete them
+        shop.query(
+            f"INSERT INTO casework_outbox (id, app, request) VALUES {row!r}".replace("\\\\", "\\")
+        )
+    async with app.worker():
+        await until(lambda: not shop.outbox())
+    assert len((await app.runs.list()).items) == 5
+
+
+async def test_a_refusal_after_the_commit_is_a_dead_letter_that_erasure_reaches(app, shop, payout):
+    first = await app.start(payout, Claim(1, Decimal(1)), key="claim")
+
+    def file(tx):
+        tx.start(payout, Claim(1, Decimal(2)), key="claim", subject="customer:1")
+        tx.send("unwanted", to=first.id)
+        tx.start(payout, Claim(1, Decimal(1)), key="claim")  # a repeat, which is no conflict
+        tx.start(payout, Claim(2, Decimal(2)), key="next")
+
+    await shop.request(file)
+    assert (await keys(app), shop.outbox()) == (["claim", "next"], [])
+    start, send = (await app.events.dead()).items
+    assert (start.kind, start.payload["input"]["amount"]) == ("start.refused", 2)
+    assert "started with another input" in start.reason
+    assert (send.kind, send.payload["kind"]) == ("send.refused", "unwanted")
+    with pytest.raises(Invalid, match="only records a refusal"):
+        await app.events.resend(start.id, source=start.source)
+    await app.erase_subject("customer:1")
+    assert [letter.kind for letter in (await app.events.dead()).items] == ["send.refused"]
+
+
+async def test_a_copy_of_the_store_takes_no_row_until_an_operator_answers(app, shop, payout):
+    await app.start(payout, Claim(1, Decimal(1)), key="old")
+    await app.db.mark_copies()
+    await shop.request(lambda tx: tx.start(payout, Claim(2, Decimal(1)), key="new"))
+    await shop.database._sweep()
+    assert (await keys(app), len(shop.outbox())) == (["old"], 1)
+    await app.db.clear_copies(reason="the original is gone")
+    await shop.database._sweep()
+    assert (await keys(app), shop.outbox()) == (["new", "old"], [])
+
+
+async def test_a_commit_succeeds_while_the_store_is_away_and_its_row_waits(app, shop_db, payout):
+    away = App("/dev/null/casework.db")
+    away.workflow(payout)
+    shop = shops.shop_of("sqlalchemy", away, shop_db)
+    await shop.set_up()
+    await shop.request(lambda tx: tx.start(payout, Claim(1, Decimal(1)), key="late"))
+    other = shops.shop_of("sqlalchemy", app, shop_db, name="another store's")
+    await other.database._sweep()
+    assert len(shop.outbox()) == 1
+    back = shops.shop_of("sqlalchemy", app, shop_db)
+    await back.database._sweep()
+    assert await keys(app) == ["late"]
+    for each in (shop, other, back, away):
+        await each.close()
+
+
+@pytest.mark.parametrize("shop", ["django"], indirect=True)
+async def test_a_plain_start_or_send_inside_atomic_is_refused(app, shop, payout):
+    from asgiref.sync import async_to_sync
+
+    claim = Claim(1, Decimal(1))
+    for mistake, right in [
+        (lambda _: app.sync(app.start(payout, claim)), "start"),
+        (lambda _: asyncio.run(app.start(payout, claim)), "start"),
+        (lambda _: async_to_sync(app.start)(payout, claim), "start"),
+        (lambda _: app.sync(app.events.send("filed")), "send"),
+    ]:
+        with pytest.raises(Invalid, match=rf"call {right}\(...\) of your .*django.Database"):
+            await shop.request(mistake)
+    await shop.request(
+        lambda tx: tx.after_commit(lambda: app.sync(app.start(payout, claim, key="a")))
+    )
+    await shop.outside(lambda: app.sync(app.start(payout, claim, key="b")))
+    await shop.outside(lambda: shop.start(payout, claim, key="c"))
+    assert await keys(app) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("shop", ["django"], indirect=True)
+async def test_djangos_migration_matches_its_models(shop):
+    from django.core.management import call_command
+
+    await shop.outside(lambda: call_command("makemigrations", check=True, dry_run=True))
