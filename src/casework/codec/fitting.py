@@ -5,12 +5,13 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from casework.codec import secrets, shapes
+from casework.codec import hasty, secrets, shapes
 from casework.codec.decoding import revealed, without_secrets
 from casework.codec.encoding import encode
 from casework.codec.shapes import Shape
 from casework.errors import Invalid
 
+_MOST_FAULTS = 20
 _shape_of: Callable[[Any], Shape] = lru_cache(maxsize=256)(Shape)
 
 
@@ -43,18 +44,38 @@ def fit_schema(tree: Any, schema: dict[str, Any] | None, what: str, unlike: Any 
     import jsonschema
     import referencing
 
-    # An empty registry, so that no reference in a stored schema is ever fetched.
-    validator = jsonschema.Draft202012Validator(schema, registry=referencing.Registry())
-    data = _as_json(_without_roots(tree), what)
-    known = [] if unlike is None else validator.iter_errors(_as_json(_without_roots(unlike), what))
+    def errors_of(data: Any, of_class: Any, **options: Any) -> Iterator[Any]:
+        # An empty registry, so that no reference in a stored schema is ever fetched.
+        yield from of_class(schema, registry=referencing.Registry(), **options).iter_errors(data)
+
+    stock, data = jsonschema.Draft202012Validator, _as_json(_without_roots(tree), what)
+    known = [] if unlike is None else [*errors_of(_as_json(_without_roots(unlike), what), stock)]
     excused = {(error.json_path, error.validator) for error in known}
-    errors = [e for e in validator.iter_errors(data) if (e.json_path, e.validator) not in excused]
+    checker = _checker(_MOST_FAULTS + len(known))
+    errors = [e for e in errors_of(data, checker) if (e.json_path, e.validator) not in excused]
+    if _gave_up(errors):  # its passwords cannot all be found then, so no value is quoted
+        first = jsonschema.exceptions.best_match(errors[:1])
+        rule = first.message if first.validator == "required" else f"it fails `{first.validator}`"
+        raise Invalid(f"{what} does not fit its schema at {first.json_path[1:]}: {rule}, and more")
     passwords = jsonschema.FormatChecker(())
     passwords.checks("password")(lambda text: not isinstance(text, str))
-    for path in _password_paths(validator.evolve(format_checker=passwords).iter_errors(data)):
+    for path in _password_paths(errors_of(data, checker, format_checker=passwords)):
         tree = _with_secret(tree, path)
     _refuse(jsonschema.exceptions.best_match(errors), tree, what)
     return tree
+
+
+@lru_cache(maxsize=8)
+def _checker(most: int) -> Any:
+    import jsonschema
+
+    return hasty.limited(
+        jsonschema.Draft202012Validator, most, lambda error: not [*_password_paths([error])]
+    )
+
+
+def _gave_up(errors: Any) -> bool:
+    return any(error.validator == hasty.GAVE_UP or _gave_up(error.context) for error in errors)
 
 
 def _password_paths(errors: Any) -> Iterator[list[Any]]:

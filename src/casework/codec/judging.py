@@ -93,7 +93,7 @@ def _cause(error: Exception) -> str:
         return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
     return "; ".join(
         ": ".join(filter(None, [_place(each["loc"]), each["msg"].removeprefix("Value error, ")]))
-        for each in error.errors()[:5]
+        for each in error.errors(include_url=False, include_input=False)[:5]
     )
 
 

@@ -15,9 +15,12 @@ from pydantic_core import SchemaError, SchemaValidator, core_schema
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
+from casework.codec import hasty
+
 _STEPS, _STEPS_A_VALUE = 20_000, 1_000
 _STOCK: dict[str, Any] = dict(Draft202012Validator.VALIDATORS)
 _steps_left: ContextVar[Iterator[int]] = ContextVar("steps_left")
+_ignored: ContextVar[str | None] = ContextVar("ignored")
 
 Keyword = Callable[[Any, Any, Any, Any], Any]
 
@@ -96,9 +99,11 @@ _OWN = {
     "additionalProperties": _additional_properties,
     "uniqueItems": _unique_items,
 }
-_Validator: Any = validators.extend(  # type: ignore[no-untyped-call]
+_Counting: Any = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator, {name: _counted(keyword) for name, keyword in (_STOCK | _OWN).items()}
 )
+# `anyOf` keeps all the errors of each of its choices.
+_Validator = hasty.limited(_Counting, 1, lambda error: error.validator != _ignored.get())
 
 
 def _count(value: Any) -> int:
@@ -115,6 +120,7 @@ def first_error(
         for part in parts(schema):
             part.pop("$schema", None)
     _steps_left.set(iter(range(_STEPS + _STEPS_A_VALUE * _count(value))))
+    _ignored.set(ignoring)
     # An empty registry, so that no reference is ever fetched.
     errors = _Validator(schema, registry=Registry()).iter_errors(value)
     try:

@@ -12,14 +12,12 @@ from typing import Any
 import pydantic
 from pydantic_core import SchemaValidator, core_schema
 
-from casework.codec import shapes
+from casework.codec import hasty, shapes
 
 Schema = dict[str, Any]
 
 _WRAPPERS = ("function-before", "function-after", "function-wrap")
 _REWRITING = ("to_lower", "to_upper", "strip_whitespace")
-# Parts of a core schema that hold values or describe output, and no further schema to validate by.
-_OPAQUE = ("default", "expected", "members", "metadata", "serialization", "custom_error_context")
 _LIMITS = ("str_min_length", "str_max_length", "allow_inf_nan", "regex_engine")
 #: What a validator raises when it is written for raw input, such as text, and gets the stored form.
 UNREADABLE = (TypeError, AttributeError, KeyError)
@@ -137,7 +135,7 @@ def _schema_of(annotation: Any) -> tuple[Any, list[Schema]]:
 def _validator(schema: Schema, definitions: list[Schema], config: Schema) -> SchemaValidator:
     whole = core_schema.definitions_schema(_judging(schema), _judging(definitions))
     limits: Any = {name: config[name] for name in _LIMITS if name in config}
-    return SchemaValidator(whole, limits)
+    return SchemaValidator(hasty.failing_fast(whole), limits)
 
 
 def _judging(part: Any) -> Any:
@@ -156,7 +154,7 @@ def _judging(part: Any) -> Any:
         asking = partial(_ask, Hook(part))
         return core_schema.with_info_wrap_validator_function(asking, inner, ref=part.get("ref"))
     kept = {key: each for key, each in part.items() if key not in (*_REWRITING, "on_error")}
-    return {key: each if key in _OPAQUE else _judging(each) for key, each in kept.items()}
+    return {key: each if key in hasty.OPAQUE else _judging(each) for key, each in kept.items()}
 
 
 def _is_users(function: Any) -> bool:

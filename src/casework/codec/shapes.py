@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
+from casework.codec import hasty
 from casework.codec.annotations import Hint, annotated, hint
 from casework.codec.annotations import hints as hints
 from casework.errors import Invalid
@@ -267,6 +268,14 @@ class Shape:
             raise Invalid(f"values cannot be checked against {self.annotation}: {cause}") from None
         return adapter
 
+    @cached_property
+    def _validator(self) -> Any:
+        from pydantic_core import SchemaValidator
+
+        schema = hasty.failing_fast(self._adapter.core_schema)
+        # Or each model would bring its own validator, which goes through all of a bad list.
+        return SchemaValidator(schema, _use_prebuilt=False)
+
     def conform(self, value: Any, what: str) -> Any:
         """A value from outside, such as parsed JSON, as the annotated type."""
         if self.problem:
@@ -280,11 +289,11 @@ class Shape:
             if base := _scalar_base(annotation):
                 return annotation(pydantic.TypeAdapter(base).validate_python(value))
             with _unchanged(value):
-                return self._adapter.validate_python(value, strict=False)
+                return self._validator.validate_python(value, strict=False)
         except pydantic.ValidationError as error:
             problems = "; ".join(
                 ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
-                for problem in error.errors()[:10]
+                for problem in error.errors(include_url=False, include_input=False)[:10]
             )
             raise Invalid(f"{what} does not fit {error.title}: {problems}") from None
 
