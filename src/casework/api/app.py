@@ -35,12 +35,13 @@ from casework.erasure.records import Erasure
 from casework.erasure.service import Cases, Erasures, Events, Runs, erase_subject
 from casework.errors import Invalid
 from casework.extras import needs
+from casework.feed.records import Change, check_kind
 from casework.feed.service import Feed
 from casework.graphs import launching
 from casework.memory.embedding import Embed
 from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
-from casework.runs import starting
+from casework.runs import starting, triggers
 from casework.runs.audit import Attribution
 from casework.runs.results import Results
 from casework.runs.schedule_service import Schedules
@@ -60,6 +61,7 @@ T = TypeVar("T")
 Given = TypeVar("Given")
 
 _UPKEEP_SECONDS = 60
+_TRIGGER_SECONDS = 0.25
 
 
 class _Core:
@@ -405,6 +407,33 @@ class App(Decorators):
         launch(to_datetime(0).astimezone(schedule.zone))  # refuses an input that is no instant
         registry.schedules.append(schedule)
 
+    def on(self, kind: str, workflow: Callable[..., Any] | str) -> None:
+        """Has workers start one run for each of the tenant's changes of a kind, with it as input.
+
+        It counts from when a worker first has it, and misses nothing after that. It skips the
+        changes of runs that it started itself, and of their children and tasks.
+
+        Args:
+            kind: A kind of the feed, such as `"run.failed"`.
+            workflow: The function, or the name of the highest version that a worker has. It takes
+                a `Change`, or no input.
+
+        Raises:
+            Invalid: The feed has no such kind, or the workflow's input cannot be a `Change`.
+            NotFound: The app has no such workflow.
+        """
+        registry, name = self._registry, self._registry.workflow(workflow).name
+
+        def launch(change: Change) -> Launch:
+            definition = registry.workflow(workflow)
+            return definition.launch(change if definition.parameter else None)
+
+        definition, sample = registry.workflow(workflow), Change(1, kind, "id", to_datetime(0))
+        trigger = triggers.Trigger(self._tenant, check_kind(kind), name, launch)
+        if definition.parameter:
+            definition.shape(definition.parameter.name).conform(sample, f"the input of {name}")
+        registry.triggers[trigger.tenant, trigger.name] = trigger
+
     async def check(self, *, progress: Callable[[int, int], None] | None = None) -> CheckReport:
         """Replays every tenant's live runs against this code, read-only, as before a deploy.
 
@@ -420,6 +449,19 @@ class App(Decorators):
 
     async def _discover(self) -> None:
         await launching.serve_known(self._database, self._registry)
+
+    async def _prepare_worker(self) -> None:
+        await self._discover()
+        await triggers.enrol(self._database, [*self._registry.triggers.values()])
+
+    def _chores(self) -> dict[Chore, float]:
+        """What a test's worker does too."""
+
+        async def fire() -> None:
+            wanted = [*self._registry.triggers.values()]
+            await triggers.fire(self._database, wanted, self._core.clock)
+
+        return {fire: _TRIGGER_SECONDS}
 
     def worker(
         self,
@@ -446,7 +488,7 @@ class App(Decorators):
         from casework.inbox import expiry
 
         database, clock = self._database, self._core.clock
-        chores: dict[Chore, float] = {partial(expiry.sweep, database, clock): _UPKEEP_SECONDS}
+        chores = self._chores() | {partial(expiry.sweep, database, clock): _UPKEEP_SECONDS}
         chores |= self._registry.chores
         if retain is not None:
             from casework.upkeep.pruning import prune_all_tenants
@@ -462,7 +504,7 @@ class App(Decorators):
             lease=from_duration(lease, "lease", allow_zero=False),
             grace=from_duration(grace, "grace"),
             threads=check_count(threads, "threads", 1, 100_000),
-            discover=self._discover,
+            discover=self._prepare_worker,
             chores=chores,
         )
 

@@ -3,7 +3,26 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from casework.errors import Invalid
 from casework.paging import Listing
+
+_EVENTS = {
+    "run": "started paused needs_repair resumed completed failed cancelled restarted retried",
+    "task": "opened claimed released taken_over approved denied cancelled reopened expired"
+    " escalated",
+    "case": "opened open awaiting_external awaiting_human escalated closed",
+    "deadline": "warned met breached cancelled",
+    "schedule": "skipped paused resumed",
+    "graph": "published imported activated archived restored",
+    "erasure": "done",
+}
+KINDS = tuple(f"{thing}.{event}" for thing, events in _EVENTS.items() for event in events.split())
+
+
+def check_kind(kind: str) -> str:
+    if kind not in KINDS:
+        raise Invalid(f"the feed has no kind {kind!r:.100}; it has: {', '.join(KINDS)}")
+    return kind
 
 
 @dataclass(frozen=True)

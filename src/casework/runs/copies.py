@@ -4,7 +4,7 @@ from casework.db import Transaction
 from casework.journal import ledger, mailbox
 from casework.journal.records import Copied, Trusted
 from casework.journal.rows import RunRow
-from casework.runs import control, reports
+from casework.runs import control, reports, triggers
 from casework.runs.audit import AuditStamp
 
 ADVICE = (
@@ -29,7 +29,7 @@ def clear(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
 
 
 def hold(tx: Transaction, tenant: str, stamp: AuditStamp) -> None:
-    """Notes that the tenant's data is a copy. Its schedules start nothing until `answer`."""
+    """Notes that the tenant's data is a copy. No schedule or trigger fires until `answer`."""
     tx.execute("DELETE FROM copies WHERE tenant = ?", tenant)
     sql = "INSERT INTO copies (tenant, reason, at) VALUES (?, ?, ?)"
     tx.execute(sql, tenant, stamp.reason, stamp.now)
@@ -37,6 +37,8 @@ def hold(tx: Transaction, tenant: str, stamp: AuditStamp) -> None:
 
 def answer(tx: Transaction, tenant: str, now: int) -> None:
     skip_slots(tx, tenant, now)
+    if held(tx, tenant):
+        triggers.skip_all(tx, tenant)
     tx.execute("DELETE FROM copies WHERE tenant = ?", tenant)
 
 

@@ -222,8 +222,8 @@ class Harness:
             lease=60 * SECOND,
             grace=0,
             threads=32,
-            discover=self._app._discover,
-            chores={},
+            discover=self._app._prepare_worker,
+            chores=self._app._chores(),
             strict=True,
             audit=self._replayer.audit if self._replayer else None,
         )

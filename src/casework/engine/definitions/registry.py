@@ -15,6 +15,7 @@ from casework.memory.words import DEFAULT_LANGUAGE, Language
 from casework.runs.claiming import Slots
 from casework.runs.schedules import Schedule
 from casework.runs.starting import Launch
+from casework.runs.triggers import Trigger
 from casework.session import Scope
 
 
@@ -41,6 +42,8 @@ class Registry:
         self.workflows: dict[str, WorkflowDefinition] = {}
         self.slots: dict[str, Slots] = {}
         self.schedules: list[Schedule] = []
+        #: By tenant and name.
+        self.triggers: dict[tuple[str, str], Trigger] = {}
         #: By name. `app.inbox.webhook` adds them, and the HTTP API serves them.
         self.webhooks: dict[str, Any] = {}
         #: Graphs lie above the engine, so the app says how to find one by name, and to start it.

@@ -3,7 +3,7 @@
 from casework.engine.worker import sweeps
 from casework.engine.worker.attempts import Invocation
 from casework.engine.worker.worker import Worker
-from casework.runs import claiming, exclusives, locks, operations
+from casework.runs import claiming, exclusives, locks, operations, triggers
 
 PATIENCE_SECONDS = 30
 
@@ -21,6 +21,8 @@ class SteppedWorker(Worker):
             own = (self._discover, self._sweeper.keep_schedules, self._sweeper.sweep)
             for chore in (*own, *self._registry.chores):
                 await chore()
+            for chore in self._further_chores:
+                await chore()
             await self._observer.start_due()
             await self._look_at_quarantine()
             now, worker = self._clock(), self._lease.worker
@@ -32,7 +34,8 @@ class SteppedWorker(Worker):
                     claiming.look(tx, worker),
                     tx.one("SELECT 1 FROM runs WHERE owner IS NOT NULL LIMIT 1")
                     or exclusives.overlooked(tx)
-                    or locks.overlooked(tx),
+                    or locks.overlooked(tx)
+                    or triggers.behind(tx, self._registry.triggers.values()),
                     sweeps.next_due(tx, now),
                     operations.next_look(tx, self._observer.known),
                 )
