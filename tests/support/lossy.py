@@ -3,16 +3,15 @@
 `fate` is asked at each write commit. It returns `None` to let it be, or what to lose.
 """
 
-import asyncio
 import sqlite3
-from contextlib import asynccontextmanager, suppress
-from urllib.parse import urlsplit
+from contextlib import asynccontextmanager
 
 from casework import App
 
 from support import is_postgres
+from support.silent import ANSWER, COMMIT, switchboard
 
-ANSWER, COMMIT = "the answer", "the commit"
+__all__ = ["ANSWER", "COMMIT", "Losses", "lossy_app", "proxy"]
 
 
 class Losses:
@@ -65,41 +64,5 @@ def _spoil_commits(driver, fate):
 
 @asynccontextmanager
 async def proxy(db, fate):
-    address, links = urlsplit(db), []
-
-    async def link(from_client, to_client):
-        try:
-            from_server, to_server = await asyncio.open_connection(address.hostname, address.port)
-        except ConnectionError:
-            to_client.close()
-            return
-        loss = None
-
-        async def answers():
-            with suppress(ConnectionError):
-                while (data := await from_server.read(1 << 16)) and loss is None:
-                    to_client.write(data)
-            to_client.close()
-
-        answering, writing = asyncio.create_task(answers()), False
-        with suppress(ConnectionError):
-            while data := await from_client.read(1 << 16):
-                if b"BEGIN ISOLATION" in data:
-                    writing = b"READ ONLY" not in data
-                if (writing and data.endswith(b"COMMIT\0")) or b"casework.append_to_runs(" in data:
-                    loss = fate()
-                if loss == COMMIT:
-                    break
-                to_server.write(data)
-        to_server.close()
-        await answering
-
-    def accept(*streams):
-        links.append(asyncio.create_task(link(*streams)))
-
-    async with await asyncio.start_server(accept, "127.0.0.1", 0) as server:
-        port = server.sockets[0].getsockname()[1]
-        try:
-            yield db.replace(f":{address.port}/", f":{port}/")
-        finally:
-            await asyncio.gather(*links)
+    async with switchboard(db, fate) as board:
+        yield board.url

@@ -1,18 +1,28 @@
-"""A way to PostgreSQL whose connections can go silent while they stay open, or lead elsewhere."""
+"""A way to PostgreSQL whose connections can go silent, lose a commit, or lead elsewhere."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 
+ANSWER, COMMIT = "the answer", "the commit"
+
 
 class Link:
     def __init__(self, to_client):
         self.to_client = to_client
-        self.is_silent = self.has_listened = False
+        self.is_silent = self.has_listened = self._is_writing = False
+        self.loss = None
+
+    def commits_with(self, data):
+        if b"BEGIN ISOLATION" in data:
+            self._is_writing = b"READ ONLY" not in data
+        ends = self._is_writing and data.endswith(b"COMMIT\0")
+        return ends or b"casework.append_to_runs(" in data
 
 
 class Switchboard:
-    def __init__(self, db):
+    def __init__(self, db, fate):
+        self._fate = fate
         #: Where new connections lead, and the URL that leads through here.
         self.target, self.url = db, None
         #: Says of what a client sends whether its connection goes silent with that.
@@ -46,6 +56,10 @@ class Switchboard:
                         link.has_listened |= b"LISTEN casework" in data
                         if self.silences(data):
                             self.silence(link)
+                        elif link.commits_with(data):
+                            link.loss = self._fate()
+                    if link.loss == (COMMIT if source is from_client else ANSWER):
+                        break
                     if not link.is_silent:
                         sink.write(data)
             if source is from_client:
@@ -62,8 +76,9 @@ class Switchboard:
 
 
 @asynccontextmanager
-async def switchboard(db):
-    board, serving = Switchboard(db), set()
+async def switchboard(db, fate=lambda: None):
+    """`fate` is asked at each write commit. It returns `None` to let it be, or what to lose."""
+    board, serving = Switchboard(db, fate), set()
 
     def accept(*streams):
         serving.add(task := asyncio.create_task(board.serve(*streams)))

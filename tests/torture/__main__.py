@@ -12,11 +12,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from support import lossy, postgres
-from torture import bank, sabotage, shop
+from support import lossy
+from torture import bank, sabotage, shop, stores
 from torture.faults import PROCESSES, Faults
 from torture.office import Office
 
@@ -37,9 +38,19 @@ async def keep_up(office):
         await asyncio.sleep(0.3)
 
 
-async def torture(options, folder, server, db):
-    chance, losses = random.Random(options.seed), random.Random(options.seed)
-    offset, cutting = PROCESSES.RawValue("d"), True
+def plan_of(options, faults):
+    kinds, upheavals = faults.kinds(), faults.upheavals()
+    if options.only:
+        kinds, upheavals = [each for each in kinds + upheavals if each.__name__ in options.only], []
+    others = [kinds[turn % len(kinds)] for turn in range(options.others)]
+    plan = [faults.kill] * options.kills + others + upheavals * options.upheavals
+    random.Random(options.seed).shuffle(plan)
+    return plan
+
+
+async def torture(options, folder):
+    losses, began = random.Random(options.seed), time.monotonic()
+    conditions, cutting = PROCESSES.RawValue(shop.Conditions), True
 
     def fate():
         if cutting and losses.random() < _LOST_COMMITS:
@@ -48,22 +59,22 @@ async def torture(options, folder, server, db):
         return None
 
     async with AsyncExitStack() as undo:
+        standbys = options.others if "fail_over" in (options.only or ()) else options.upheavals
+        store = stores.Sqlite(folder)
+        if options.database == "postgres":
+            store = await undo.enter_async_context(stores.postgres_store(folder, standbys, fate))
         port = start_bank(undo, folder, options.seed)
-        app = await undo.enter_async_context(shop.define(db, port, offset))
+        app = await undo.enter_async_context(shop.define(store.url, port, conditions))
         notes = undo.enter_context((folder / "notes").open("a", buffering=1))
         office = Office(app, port, random.Random(options.seed), notes)
         await office.open()
-        way = await undo.enter_async_context(lossy.proxy(db, fate)) if server else db
-        arguments = [way, port, offset, folder / "log", options.without]
-        faults = Faults(arguments, server, port, offset, office.order)
+        arguments = [store.way, port, conditions, folder / "log", options.without]
+        faults = Faults(arguments, store, port, conditions, office)
         undo.callback(faults.dismiss)
         rounds = asyncio.create_task(keep_up(office))
         undo.callback(rounds.cancel)
 
-        kinds = [faults.freeze] if options.without == "fencing" else faults.kinds()
-        others = [kinds[turn % len(kinds)] for turn in range(options.others)]
-        plan = [faults.kill] * options.kills + others
-        chance.shuffle(plan)
+        plan = plan_of(options, faults)
         for done, fault in enumerate(plan, 1):
             while await fault() is False:
                 pass
@@ -73,31 +84,32 @@ async def torture(options, folder, server, db):
                 print(f"\r{done} of {len(plan)} faults", end="", file=sys.stderr)
 
         cutting, deadline = False, time.monotonic() + options.patience
-        await bank.ask(port, do="calm", on=True)
+        await bank.ask(port, do="calm")
         await bank.ask(port, do="release")
         while await office.has_work() and time.monotonic() < deadline and not rounds.done():
             faults.staff()
             await asyncio.sleep(0.2)
-        print("; ".join(f"{count:,} {fault}" for fault, count in faults.counts.most_common()))
+        counts = faults.counts + Counter({"stale verdicts": office.stale_verdicts})
+        listed = "; ".join(f"{count:,} {fault}" for fault, count in counts.most_common())
+        print(f"{counts.total():,} faults in {time.monotonic() - began:.0f} seconds: {listed}")
         # The workers are still up, or the doctor would find runs that nobody can take.
-        check = [sys.executable, "-m", "torture.checker", folder, db]
+        check = [sys.executable, "-m", "torture.checker", folder, store.url]
         return (await asyncio.to_thread(subprocess.run, check)).returncode
 
 
 async def main():
     parser = argparse.ArgumentParser("torture", description=__doc__)
     parser.add_argument("database", choices=["sqlite", "postgres"])
-    parser.add_argument("--kills", type=int, default=1000)
-    parser.add_argument("--others", type=int, default=40, help="how many faults of other kinds")
+    parser.add_argument("--kills", type=int, default=1950)
+    parser.add_argument("--others", type=int, default=50, help="how many faults of other kinds")
+    parser.add_argument("--only", nargs="+", help="those kinds, by their names in faults.py")
+    parser.add_argument("--upheavals", type=int, default=1, help="how many restores and failovers")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--patience", type=float, default=240, help="seconds for runs to end in")
     parser.add_argument("--without", choices=sabotage.WAYS, help="switch a safeguard off")
     options = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="casework-torture-"))
-    async with AsyncExitStack() as undo:
-        server = undo.enter_context(postgres.Server()) if options.database == "postgres" else None
-        db = server.url() if server else str(folder / "casework.db")
-        status = await torture(options, folder, server, db)
+    status = await torture(options, folder)
     if status and not options.without:
         print(f"The ledger, the notes and the workers' log are in {folder}")
     else:

@@ -6,6 +6,7 @@ It pays whatever it is asked to, however often, unless the request is marked ide
 import asyncio
 import json
 import random
+import socket
 import time
 import zlib
 from contextlib import suppress
@@ -30,18 +31,29 @@ async def ask(port, **request):
         writer.close()
 
 
+def ask_and_block(port, **request):
+    with socket.create_connection(("127.0.0.1", port), EXPIRES_SECONDS) as connection:
+        connection.sendall(json.dumps(request).encode() + b"\n")
+        with connection.makefile("rb") as answers:
+            if not (line := answers.readline()):
+                raise ConnectionResetError("the bank hung up")
+        return json.loads(line)
+
+
 class Bank:
     def __init__(self, ledger, seed):
         self._ledger, self._chance = ledger, random.Random(seed)
         self._keys = set()
         self._trap = None
         self._released = asyncio.Event()
-        self._calm = False
-        self._late = 0
+        self._calm = self._is_down = False
+        self._tricks = {}
 
     async def serve(self, reader, writer):
         with suppress(ConnectionError, json.JSONDecodeError):
             request = json.loads(await reader.readline())
+            if self._is_down and request["do"] in ("pay", "look_up"):
+                raise ConnectionError
             answer = await getattr(self, request.pop("do"))(**request)
             if answer is None:
                 await reader.read()  # until the caller gives up
@@ -59,6 +71,10 @@ class Bank:
             return "expired"
         if declines(reference):
             return "declined"
+        if tricks := self._tricks.get(reference):
+            if tricks.pop(0):
+                self._enter(reference, key, idempotent)
+            raise ConnectionError
         trap, self._trap = self._trap, None
         roll = 1 if self._calm else self._chance.random()
         if trap and not trap.done():
@@ -67,9 +83,7 @@ class Bank:
         if roll < 0.03:
             return None
         if roll < 0.1:
-            self._late += 1
             await asyncio.sleep(self._chance.uniform(0, LATEST_SECONDS))
-            self._late -= 1
         self._enter(reference, key, idempotent)
         if trap:
             await self._released.wait()
@@ -79,6 +93,22 @@ class Bank:
         return key in self._keys
 
     # For whoever brings the faults
+
+    async def statement(self, key):
+        """What an operator can learn, even during an outage."""
+        return key in self._keys
+
+    async def count(self):
+        return len(self._keys)
+
+    async def outage(self, on):
+        self._is_down = on
+        return True
+
+    async def trick(self, reference):
+        """Hangs up on the first request for it without paying, and on the second after paying."""
+        self._tricks[reference] = [False, True]
+        return True
 
     async def catch(self, patience):
         """The process that sends the next payment, which gets no answer before `release`."""
@@ -94,11 +124,9 @@ class Bank:
         self._released.set()
         return True
 
-    async def calm(self, on):
-        """While calm, it answers at once. Returns when nothing is still on its way."""
-        self._calm = on
-        while on and self._late:
-            await asyncio.sleep(0.01)
+    async def calm(self):
+        """From now on it answers at once."""
+        self._calm = True
         return True
 
 

@@ -14,6 +14,8 @@ from casework import App, CaseworkError
 from support import sql
 from torture import bank, shop
 
+_MOST_DEATHS = 10
+
 
 def read(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
@@ -39,7 +41,13 @@ class Checker:
             allowed |= owed
             found += await self._guarded(self._run(note, owed))
         found += [f"paid, and never owed: {each}" for each in self.paid.keys() - allowed]
-        for check in (self._acknowledged, self._journals, self._doctor):
+        for check in (
+            self._acknowledged,
+            self._journals,
+            self._people,
+            self._poisons,
+            self._doctor,
+        ):
             found += await self._guarded(check())
         log = (self._folder / "log").read_text()
         return found + [line for line in log.splitlines() if "casework itself failed" in line]
@@ -102,6 +110,27 @@ class Checker:
                 if (record := (run_id, call, facts.get("attempt"))) in said:
                     yield f"run {run_id} has two records {kind} for call {call}"
                 said.add(record)
+
+    async def _people(self):
+        """Only a wire, which has neither a check nor a key, may ever have needed a person."""
+        of_kind = "SELECT run_id, call, facts FROM journal WHERE kind = ?"
+        restored = {
+            run_id
+            for kind in (["copied", "suspected"] if self._noted("restore") else [])
+            for run_id, _, _ in sql(self._db, of_kind, kind)
+        }
+        for run_id, number, facts in sql(self._db, of_kind, "stuck"):
+            [call] = [each for each in await self._app.runs.history(run_id) if each.id == number]
+            if call.name != "wire" and run_id not in restored:
+                yield f"{call.name} of run {run_id} needed a person: {json.loads(facts)['why']}"
+
+    async def _poisons(self):
+        log = (self._folder / "log").read_text()
+        condemned = {note["id"] for note in self._noted("condemned")}
+        for note in self._noted("poison"):
+            deaths = log.count(f"{shop.POISON_STRIKES} {note['order']}\n")
+            if note["id"] not in condemned or deaths > _MOST_DEATHS:
+                yield f"run {note['id']} was not stopped in time, and killed {deaths} workers"
 
     async def _doctor(self):
         for finding in (await self._app.db.doctor()).findings:

@@ -15,7 +15,7 @@ pytestmark = [
 
 def torture(*arguments):
     return subprocess.run(
-        [sys.executable, "-m", "torture", *arguments],
+        [sys.executable, "-m", "torture", "--upheavals=0", *arguments],
         env=os.environ | {"PYTHONPATH": PYTHONPATH},
         capture_output=True,
         text=True,
@@ -38,7 +38,7 @@ def test_the_checker_fails_without_the_intent_commit():
 def test_the_checker_fails_without_fencing(postgres_installed):
     # Whether a thawed worker writes before it hears of its dismissal is a matter of timing.
     for seed in range(5):
-        options = ["--kills=0", "--others=4", "--patience=10", f"--seed={seed}"]
+        options = ["--kills=0", "--others=4", "--only=freeze", "--patience=10", f"--seed={seed}"]
         done = torture("postgres", *options, "--without=fencing")
         if "has two records" in done.stdout or "a record after its end" in done.stdout:
             break
