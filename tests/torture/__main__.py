@@ -75,9 +75,12 @@ async def torture(options, folder):
         undo.callback(rounds.cancel)
 
         plan = plan_of(options, faults)
+        spent = Counter()
         for done, fault in enumerate(plan, 1):
+            spent[fault.__name__] -= time.monotonic()
             while await fault() is False:
                 pass
+            spent[fault.__name__] += time.monotonic()
             if rounds.done():
                 rounds.result()
             if sys.stderr.isatty():
@@ -92,6 +95,7 @@ async def torture(options, folder):
         counts = faults.counts + Counter({"stale verdicts": office.stale_verdicts})
         listed = "; ".join(f"{count:,} {fault}" for fault, count in counts.most_common())
         print(f"{counts.total():,} faults in {time.monotonic() - began:.0f} seconds: {listed}")
+        print("Seconds:", ", ".join(f"{name} {took:.0f}" for name, took in spent.most_common()))
         # The workers are still up, or the doctor would find runs that nobody can take.
         check = [sys.executable, "-m", "torture.checker", folder, store.url]
         return (await asyncio.to_thread(subprocess.run, check)).returncode

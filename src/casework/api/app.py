@@ -2,6 +2,7 @@
 
 import copy
 import os
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from datetime import datetime
 from functools import partial
@@ -69,6 +70,7 @@ class _Core:
 
     def __init__(self, url: str, clock: Clock, identity: str | None) -> None:
         self.clock, self.identity = clock, identity
+        self.workers: weakref.WeakSet[Worker] = weakref.WeakSet()
         self.use(url)
 
     def use(self, url: str) -> None:
@@ -496,7 +498,7 @@ class App(Decorators):
             age = from_duration(retain, "retain")
             chores[partial(prune_all_tenants, database, clock, age)] = _UPKEEP_SECONDS
         self._acting_tenant()
-        return Worker(
+        worker = Worker(
             self._database,
             self._registry,
             self._core.clock,
@@ -507,6 +509,13 @@ class App(Decorators):
             discover=self._prepare_worker,
             chores=chores,
         )
+        self._core.workers.add(worker)
+        return worker
+
+    def _worker_trouble(self) -> str | None:
+        """What is wrong with a worker of this process, of those whose block is under way."""
+        at_work = [w for w in self._core.workers if hasattr(w, "_poller") and not w._stopping]
+        return next(filter(None, (each.health() for each in at_work)), None)
 
     def sync(self, awaitable: Awaitable[T]) -> T:
         """Waits for any of the app's calls from blocking code, such as a Django view.

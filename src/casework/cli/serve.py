@@ -115,7 +115,7 @@ async def run_server(
     service.log_to_stderr(as_json=out.as_json)
     stop = service.stop_on_signal()
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
+        listener = stack.enter_context(service.listen(host, port))
         can_log_in = bool(options.get("sso") or await app.tokens.list(limit=1))
         if with_worker:
             await stack.enter_async_context(app.worker())
@@ -127,18 +127,6 @@ async def run_server(
         server.should_exit = True
         await serving
     service.exit_soon()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host or "127.0.0.1", port), family=family, backlog=2048)
-    except (OSError, TypeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        raise Invalid(f"cannot listen on {host}, port {port}: {cause}") from None
-    # Connections inherit it. Without it, a response's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def _announce(app: App, listener: socket.socket, out: Output, *, can_log_in: bool) -> None:

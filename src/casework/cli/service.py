@@ -1,9 +1,10 @@
-"""Signals, logging and exit, for commands that run for long."""
+"""Signals, ports, logging and exit, for commands that run for long."""
 
 import asyncio
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from types import FrameType
 
 from casework.cli.output import shown
 from casework.codec import values
+from casework.errors import Invalid
 
 _LOGGED = ("tenant", "run_id", "call")
 _EXIT_SECONDS = 2.0
@@ -32,6 +34,18 @@ def stop_on_signal() -> asyncio.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handle)
     return stop
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host or "127.0.0.1", port), family=family, backlog=2048)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise Invalid(f"cannot listen on {host}, port {port}: {cause}") from None
+    # Connections inherit it. Without it, a response's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def exit_soon() -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
@@ -27,6 +28,13 @@ async def worker(
     retain: Annotated[
         float | None, options.age("Prune runs and cases that ended longer ago than this.")
     ] = None,
+    health_port: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, max=65_535, help="Serve /healthz on this port."),
+    ] = None,
+    health_host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 opens /healthz to other machines.")
+    ] = "127.0.0.1",
 ) -> None:
     """Run an app's workflows until stopped.
 
@@ -39,7 +47,12 @@ async def worker(
     )
     service.log_to_stderr(as_json=cli.out.as_json)
     stop = service.stop_on_signal()
-    async with working:
+    async with AsyncExitStack() as stack:
+        if health_port is not None:
+            from casework.cli import health
+
+            stack.enter_context(health.serving(health_host, health_port, working.health))
+        await stack.enter_async_context(working)
         if cli.tenant is not None:
             logger.warning("--tenant does not narrow a worker: it serves all tenants")
         logger.info("worker ready: %s, process %d", app_name, os.getpid())

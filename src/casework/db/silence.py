@@ -67,7 +67,7 @@ class Line:
         self.tag = f"/* {os.urandom(6).hex()} */"
         self._backend = (info.backend_pid, self.tag)
         self._troubles, self._opened_at = troubles, time.monotonic()
-        self._same_server = options | {
+        self._same_server: dict[str, Any] = options | {
             "host": info.host,
             "hostaddr": info.hostaddr or None,
             "port": info.port,

@@ -27,7 +27,7 @@ class Health:
     """Whether the store takes writes. Anyone may ask, so all who ask in a second share a write."""
 
     def __init__(self, app: App) -> None:
-        self._app = app
+        self.app = app
         self._probe: asyncio.Task[bool] | None = None
         self._due = 0.0
 
@@ -45,7 +45,7 @@ class Health:
 
     async def _write(self) -> bool:
         try:
-            await self._app._database.write(store.probe)
+            await self.app._database.write(store.probe)
         except CaseworkError as error:
             logger.error("the health check cannot write: %s", error)
             return False
@@ -64,7 +64,9 @@ class Healthy:
 
 @routes.get("/healthz", None)
 async def health(request: Request) -> Healthy:
-    """503 while the store cannot be written."""
+    """503 while the store cannot be written, or a worker in this process makes no progress."""
+    if trouble := request.app.state.health.app._worker_trouble():
+        raise HTTPException(503, f"the worker is not well: {trouble}")
     if not await request.app.state.health.is_good():
         raise HTTPException(503, "the store cannot be written")
     return Healthy()
