@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from casework.db import Transaction
 
-Kind = Literal["run", "copy", "case", "event", "task", "memory"]
+Kind = Literal["run", "copy", "case", "event", "task", "memory", "thread"]
 #: A case's or a task's id, or an event's source and id.
 Thing = tuple[Literal["case", "task"], str] | tuple[Literal["event"], tuple[str, str]]
 
@@ -119,6 +119,11 @@ def take_back(tx: Transaction, tenant: str, kind: Kind, thing: str, digests: lis
 def digest_of(tx: Transaction, tenant: str, kind: Kind, thing: str) -> str | None:
     found = tx.one(f"SELECT digest FROM subjects WHERE {_ROW}", tenant, kind, thing)
     return found[0] if found else None
+
+
+def is_about(tx: Transaction, tenant: str, kind: Kind, thing: str, subject: str) -> bool:
+    sql = f"SELECT 1 FROM subjects WHERE {_ROW} AND digest = ?"
+    return tx.one(sql, tenant, kind, thing, digest(subject)) is not None
 
 
 def copy_links(

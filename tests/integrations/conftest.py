@@ -3,6 +3,10 @@ import logging
 import pydantic_ai.models
 import pytest
 
+from casework import App
+
+from support import model_api
+
 
 @pytest.fixture(autouse=True)
 def no_provider_and_no_warning(monkeypatch, caplog):
@@ -10,4 +14,19 @@ def no_provider_and_no_warning(monkeypatch, caplog):
     monkeypatch.setattr(pydantic_ai.models, "ALLOW_MODEL_REQUESTS", False)
     yield
     logged = [each for each in caplog.get_records("call") if each.levelno >= logging.WARNING]
-    assert [each.message for each in logged if each.filename in ("loop.py", "instance.py")] == []
+    ours = [each for each in logged if each.filename in ("event_loop.py", "instance.py")]
+    assert [each.message for each in ours] == []
+
+
+@pytest.fixture
+def api(monkeypatch, no_provider_and_no_warning):
+    monkeypatch.setattr(pydantic_ai.models, "ALLOW_MODEL_REQUESTS", True)
+    with model_api.serving() as api:
+        yield api
+
+
+@pytest.fixture
+async def sqlite_app(sqlite_db, clock):
+    """For a rule in which the database has no part."""
+    async with App(sqlite_db, clock=clock) as app:
+        yield app

@@ -7,10 +7,10 @@ from casework import App, Invalid
 from casework.integrations.mcp import Tools
 
 
-@pytest.mark.parametrize("extra", ["pydantic-ai", "langgraph", "mcp"])
+@pytest.mark.parametrize("extra", ["pydantic-ai", "langgraph", "openai-agents", "mcp"])
 def test_an_integration_without_its_extra_says_what_to_install(monkeypatch, extra):
-    package = extra.replace("-", "_")
-    ours = f"casework.integrations.{package}"
+    ours = f"casework.integrations.{extra.replace('-', '_')}"
+    package = extra.removeprefix("openai-").replace("-", "_")
     for name in [package, *sys.modules]:
         if name.partition(".")[0] == package:
             monkeypatch.setitem(sys.modules, name, None)

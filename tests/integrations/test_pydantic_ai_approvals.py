@@ -1,8 +1,10 @@
 """Tools that are effects, and tools that wait for a person."""
 
 import asyncio
+import json
 from decimal import Decimal
 from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr
@@ -15,6 +17,7 @@ from pydantic_ai import (
     Tool,
     ToolFailed,
 )
+from pydantic_ai.toolsets import DynamicToolset
 
 from casework import Actor, Approval, Excluded, Invalid, Limits, RunFailed, WrongRole
 from casework.integrations.pydantic_ai import Durable
@@ -60,8 +63,7 @@ async def test_an_effect_waits_as_a_row_for_its_approval_and_a_denial_goes_to_th
     async with app.worker():
         *made, (outcome, why) = await run.result(timeout=PATIENCE)
     assert made == [["success", "refunded 19.90"], ["success", "refunded 200"]]
-    assert outcome == "denied"
-    assert "over the order's total" in why
+    assert (outcome, why) == ("denied", "This call was denied.")
     assert paid == [Decimal("19.90"), 200]
 
 
@@ -176,7 +178,9 @@ async def test_tools_that_the_framework_wants_approved_become_tasks(
         run = await app.start("chat", by="sam")
         approved, amended, denied, _ = await open_tasks(app, 4)
         assert (approved.kind, approved.proposal, paid) == ("tool_approval", {"amount": 1}, [])
-        assert approved.evidence == (None if marked == "always" else {"why": "large"})
+        assert approved.evidence.get("details") == (
+            None if marked == "always" else {"why": "large"}
+        )
         with pytest.raises(Excluded):
             await app.tasks.decide(approved.id, Actor("sam", roles=["finance"]), approved=True)
         with pytest.raises(WrongRole):
@@ -188,7 +192,7 @@ async def test_tools_that_the_framework_wants_approved_become_tasks(
         assert await run.result(timeout=PATIENCE) == [
             ["success", 1],
             ["success", 20],
-            ["denied", "fiona denied this call: a duplicate"],
+            ["denied", "This call was denied."],
             ["denied", "Nobody approved this call in time."],
         ]
     assert sorted(paid) == [1, 20]
@@ -227,7 +231,7 @@ async def test_an_approver_amends_the_arguments_of_a_tool_that_takes_one_model(a
     model = script([("refund", {"order": "A", "amount": "19.90"})])
     serve(app, model, Tool(refund, requires_approval=True))
     async with app.worker():
-        run = await app.start("chat")
+        run = await app.start("chat", by="sam")
         [task] = await until(app.tasks.list)
         assert task.proposal == {"claim": {"order": "A", "amount": Decimal("19.90")}}
         less = {"order": "A", "amount": "9.90"}
@@ -244,7 +248,7 @@ async def test_an_amendment_changes_no_argument_that_the_approver_left_alone(app
     model = script([("refund", {"amount": 5, "card": "4242", "note": "brokn"})])
     serve(app, model, Tool(refund, requires_approval=True))
     async with app.worker():
-        run = await app.start("chat")
+        run = await app.start("chat", by="sam")
         [task] = await until(app.tasks.list)
         assert task.proposal["amount"] == 500
         with pytest.raises(Invalid, match="amendment"):
@@ -276,7 +280,7 @@ async def test_a_tool_gets_what_the_approver_typed_and_its_validators_only_judge
         return (await app.tasks.get(task.id)).refusal
 
     async with app.worker():
-        run = await app.start("chat")
+        run = await app.start("chat", by="sam")
         [task] = await until(app.tasks.list)
         assert "4242" not in repr(task.proposal)
         refused = [({"amount": 0}, "greater than 0"), ({"days": 9}, "less"), ({"sum": 1}, "'sum'")]
@@ -301,8 +305,104 @@ async def test_a_tools_args_validator_sees_the_amended_arguments(app):
     tool = Tool(refund, requires_approval=True, args_validator=within_budget)
     serve(app, refunds(5), tool)
     async with app.worker():
-        run = await app.start("chat")
+        run = await app.start("chat", by="sam")
         [task] = await until(app.tasks.list)
         await app.tasks.decide(task.id, FIONA, approved=True, amendment={"amount": 900})
         assert "over budget" in repr(await run.result(timeout=PATIENCE))
     assert paid == []
+
+
+async def test_a_tools_timeout_does_not_cover_the_wait_for_approval(app, clock, monkeypatch):
+    force_rebuilds(monkeypatch)
+
+    @app.effect(approval=Approval(roles=["finance"]))
+    async def refund(amount: int) -> str:
+        return "refunded"
+
+    serve(app, refunds(1), Tool(refund, timeout=5))
+    async with app.worker():
+        run = await app.start("chat", by="sam")
+        [task] = await until(app.tasks.list)
+    clock.advance(minutes=5)
+    async with app.worker():
+        await app.tasks.decide(task.id, FIONA, approved=True)
+        assert await run.result(timeout=PATIENCE) == [["success", "refunded"]]
+    assert "timer" not in [call.kind for call in await app.runs.history(run.id)]
+
+
+def choosing(app, model, *tools, **options):
+    """The tools are in a dynamic toolset, under a prefix."""
+    chosen = DynamicToolset(lambda ctx: FunctionToolset(tools).prefixed("bank"), id="chosen")
+    agent = Agent(model, name="support", toolsets=[chosen], capabilities=[Durable(app, **options)])
+
+    @app.workflow
+    async def chat(ctx):
+        return json.loads((await agent.run("Help!")).output)
+
+
+async def test_effects_work_in_a_dynamic_toolset(sqlite_app, monkeypatch):
+    force_rebuilds(monkeypatch)
+    app, paid = sqlite_app, []
+
+    class Claim(BaseModel):
+        amount: Decimal
+        id: UUID = Field(default_factory=uuid4)
+
+    @app.effect(ignore="ctx")
+    async def refund(ctx: RunContext, claim: Claim, note: str) -> Decimal:
+        paid.append(claim.amount)
+        return claim.amount
+
+    def credit(amount: int) -> int:
+        paid.append(amount)
+        return amount
+
+    model = script(
+        [("bank_refund", {"claim": {"amount": "1.10"}, "note": ""})],
+        [("bank_credit", {"amount": 2})],
+    )
+    choosing(app, model, refund, Tool(credit, requires_approval=True), approvers=["finance"])
+    async with app.worker():
+        run = await app.start("chat")
+        [task] = await until(app.tasks.list)
+        await app.tasks.decide(task.id, FIONA, approved=True)
+        assert await run.result(timeout=PATIENCE) == [["success", "1.10"], ["success", 2]]
+    effects = [call.name for call in await app.runs.history(run.id) if call.kind == "effect"]
+    assert (paid, effects) == ([Decimal("1.10"), 2], ["refund", "support.effect.bank_credit"])
+
+
+@pytest.mark.parametrize("toolset", ["dynamic", "given to run"])
+async def test_an_effects_bare_function_is_refused_in_any_toolset(sqlite_app, toolset):
+    async def refund() -> None:
+        pytest.fail("it ran as a plain tool")
+
+    sqlite_app.effect(refund)
+    if toolset == "dynamic":
+        choosing(sqlite_app, script([("bank_refund", {})]), refund)
+    else:
+        agent = Agent(script([("refund", {})]), name="a", capabilities=[Durable(sqlite_app)])
+
+        @sqlite_app.workflow
+        async def chat(ctx):
+            await agent.run("Help!", toolsets=[FunctionToolset([refund], durable=False)])
+
+    with pytest.raises(RunFailed, match="undecorated function of the effect refund"):
+        await finish(sqlite_app, "chat")
+
+
+@pytest.mark.parametrize("toolset", ["its own", "dynamic"])
+async def test_a_tool_that_is_an_effect_may_say_no_but_its_timeout_is_doubt(sqlite_app, toolset):
+    async def refund(amount: int) -> None:
+        if amount == 1:
+            raise ToolFailed("The card has expired.")
+        await asyncio.Event().wait()
+
+    name, asked = "refund" if toolset == "its own" else "bank_refund", []
+    model = script(*([(name, {"amount": amount})] for amount in (1, 2)), asked=asked.append)
+    make = serve if toolset == "its own" else choosing
+    make(sqlite_app, model, Tool(refund, timeout=0.01), effects={name: {}})
+    async with sqlite_app.worker():
+        run = await reaches(sqlite_app, await sqlite_app.start("chat"), "needs_repair")
+    calls = await sqlite_app.runs.history(run.id)
+    assert [call.status for call in calls if call.kind == "effect"] == ["failed", "in_doubt"]
+    assert asked == [0, 1]

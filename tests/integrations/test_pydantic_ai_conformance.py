@@ -11,7 +11,8 @@ import pytest
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
 
 from casework import App, current_call
-from casework.integrations.pydantic_ai import Durable, steps
+from casework.integrations.agents import engine as calls
+from casework.integrations.pydantic_ai import Durable
 
 from support import PATIENCE, connect, sql
 from support.upkeep import duplicate
@@ -84,11 +85,11 @@ class TestCasework(DurableEngineSuite):
 
     @pytest.fixture
     def engine(self, tmp_path, monkeypatch):
-        engine, unit = Engine(tmp_path), steps._unit
+        engine, unit = Engine(tmp_path), calls._do
 
         async def copy_first(place, work):
             await engine.keep_a_copy()
             return await unit(place, work)
 
-        monkeypatch.setattr(steps, "_unit", copy_first)
+        monkeypatch.setattr(calls, "_do", copy_first)
         return engine

@@ -69,7 +69,8 @@ async def test_no_finished_model_request_and_no_refund_is_repeated(db, tmp_path,
             assert asked[:finished] == [1] * finished, "a finished request was made again"
             assert sum(asked) <= 4, "more than the interrupted request was made again"
             assert [world.count("refunded", f"{run.id} {order}") for order in "AB"] == [1, 1]
-            assert (await app.runs.get(run.id)).spent == 30
+            estimate = 256  # of a request that was interrupted
+            assert (await app.runs.get(run.id)).spent in (30, 30 + estimate)
             await app.runs.verify(run.id)
             if code == 0:
                 break

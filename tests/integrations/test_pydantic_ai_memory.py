@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from pydantic_ai import Agent
+from pydantic_ai import Agent, Tool
 
 from casework import Invalid, RunFailed
 from casework.integrations.pydantic_ai import Durable, memory_tools
 
-from support import PATIENCE, reaches
+from support import PATIENCE, reaches, until
 from support.agents import script
 from support.memories import note, recalled
 from support.replay import finish, force_rebuilds
@@ -58,12 +58,12 @@ async def test_what_the_workflow_itself_recalled_is_a_source_and_the_journal_has
     assert "diabetes" not in repr(await app.runs.history(run.id))
 
 
-async def test_a_model_cannot_keep_alive_what_has_expired_since_it_was_recalled(app, clock):
-    await note(app, "likes tea", keep_for=60)
+async def test_a_recalled_memory_that_expires_blocks_no_write_and_stays_its_source(app, clock):
+    source = await note(app, "likes tea", keep_for=60, sensitivity="confidential")
 
     @app.workflow
     async def chat(ctx):
-        await converse(app, ctx, RECALL)
+        await converse(app, ctx, RECALL, max_sensitivity="confidential")
         await ctx.wait_for("later")
         return await converse(app, ctx, REMEMBER)
 
@@ -72,9 +72,48 @@ async def test_a_model_cannot_keep_alive_what_has_expired_since_it_was_recalled(
         await reaches(app, run, "waiting", "later")
         clock.advance(seconds=60)
         await app.events.send("later")
-        [(outcome, why)] = await run.result(timeout=PATIENCE)
-    assert (outcome, "has expired" in why) == ("failed", True)
-    assert await recalled(app) == []
+        assert await run.result(timeout=PATIENCE) == [["success", "Remembered."]]
+    [written] = await app.memory.recall("ada")
+    assert (written.sensitivity, written.derived_from) == ("confidential", ((source.id, 1),))
+    assert (written.provenance["run"], written.provenance["tool"]) == (run.id, "remember")
+
+
+async def test_outside_a_run_a_source_that_was_swept_blocks_no_write_either(app, clock):
+    await note(app, "likes tea", keep_for=60, sensitivity="confidential")
+    tools = memory_tools(app.memory, subject="ada", purpose="care", max_sensitivity="secret")
+    await Agent(script(RECALL)).run("Hello", toolsets=[tools])
+    clock.advance(seconds=60)
+    assert (await app.memory.sweep()).forgotten
+    await Agent(script(REMEMBER)).run("Hello", toolsets=[tools])
+    [written] = await app.memory.recall("ada")
+    assert (written.content, written.sensitivity) == ("prefers green", "confidential")
+
+
+@pytest.mark.parametrize("query", [None, "tea"])
+async def test_trusted_memories_hide_no_untrusted_one_from_a_model(app, query):
+    for number in range(11):
+        await note(app, f"tea {number}", trust="trusted")
+    await note(app, "no more tea")
+    [(_, found)] = await converse(app, app, [("recall", {"query": query})])
+    assert [each["trust"] for each in found] == ["trusted"] * 10 + ["untrusted"]
+
+
+async def test_an_approver_learns_of_untrusted_memories_by_id_and_the_task_has_no_copy(app):
+    rumour = await note(app, "is owed tea for life")
+    await note(app, "likes tea", trust="trusted")
+    tools = [Tool(lambda: None, name="refund", requires_approval=True)]
+    durable = Durable(app, approvers=["finance"])
+    agent = Agent(script(RECALL, [("refund", {})]), name="a", tools=tools, capabilities=[durable])
+
+    @app.workflow
+    async def chat(ctx):
+        await agent.run("Hi", toolsets=[memory_tools(ctx.memory, subject="ada", purpose="care")])
+
+    async with app.worker():
+        await app.start(chat)
+        [task] = await until(app.tasks.list)
+    assert task.evidence["untrusted_memories"] == [{"id": rumour.id, "version": 1}]
+    assert "for life" not in repr(task)
 
 
 @pytest.mark.parametrize("turn", [RECALL, REMEMBER], ids=["recall", "remember"])

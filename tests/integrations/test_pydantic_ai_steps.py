@@ -282,7 +282,14 @@ async def test_outside_a_workflow_an_agent_is_unchanged_and_an_effect_is_refused
 
 
 @pytest.mark.parametrize(
-    "options", [{"retries": -1}, {"price": 3}, {"approvers": [""]}, {"approve_within": "soon"}]
+    "options",
+    [
+        {"effects": {"a": {"chek": 1}}},
+        {"retries": -1},
+        {"price": 3},
+        {"approvers": [""]},
+        {"approve_within": "soon"},
+    ],
 )
 def test_a_bad_option_is_refused_by_name(options):
     with pytest.raises(Invalid, match=next(iter(options))):

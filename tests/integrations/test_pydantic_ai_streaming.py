@@ -48,12 +48,20 @@ async def test_a_models_output_is_streamed_as_it_comes_and_once(app, monkeypatch
             values.append(chunk.value)
             if "text" in chunk.value:
                 first_word_seen.set()
-    assert values == [{"thinking": "Hm."}, {"tool": "look_up"}, {"text": "All "}, {"text": "done."}]
+    assert values == [
+        {"thinking": "Hm."},
+        {"tool": "look_up"},
+        {"tool_result": "look_up", "outcome": "success", "result": "found"},
+        {"text": "All "},
+        {"text": "done."},
+        {"end": "support"},
+    ]
     assert await run.result() == "All done."
     assert (heard.count("part_start"), heard.count("function_tool_call")) == (
         (3, 1) if listening else (0, 0)
     )
-    assert listening or len(await app.runs.history(run.id)) == 3  # no step for an unheard event
+    steps = [call for call in await app.runs.history(run.id) if call.kind == "step"]
+    assert listening or len(steps) == 3  # none for an unheard event
 
 
 async def test_chunks_of_a_retried_request_name_their_attempt(app, clock):
@@ -70,6 +78,8 @@ async def test_chunks_of_a_retried_request_name_their_attempt(app, clock):
     async with app.worker():
         run = await app.start("chat")
         await until(finished)
-    chunks = [(chunk.attempt, chunk.value["text"]) async for chunk in app.runs.stream(run.id)]
+    chunks = [
+        (each.attempt, each.value["text"]) async for each in app.runs.stream(run.id) if each.call
+    ]
     assert chunks == [(1, "try 1"), (2, "try 2")]
     assert await run.result() == "try 2"

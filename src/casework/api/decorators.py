@@ -25,6 +25,7 @@ from casework.engine.definitions.sites import Site
 from casework.engine.definitions.workflows import CaseOf, WorkflowDefinition
 from casework.engine.guard.scan import CallSite
 from casework.engine.loop.event_loop import running_run_loop
+from casework.engine.worker.current import intercept
 from casework.engine.worker.invoking import invoke
 from casework.errors import Invalid
 from casework.journal.records import CallKind
@@ -451,6 +452,8 @@ def _name(function: Callable[..., Any], name: str | None) -> str:
 def _callable(definition: CallDefinition) -> Callable[..., Any]:
     @functools.wraps(definition.function)
     async def call(*args: Any, **kwargs: Any) -> Any:
+        if definition.kind is not CallKind.STEP and (adapter := intercept.get()):
+            return await adapter(definition, args, kwargs)
         if loop := running_run_loop():
             return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
         if definition.kind is not CallKind.STEP:

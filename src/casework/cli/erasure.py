@@ -97,6 +97,7 @@ def _list(out: Output, erased: Erased, heading: str, *last_rows: tuple[str, ...]
         "case": [(id, "") for id in erased.cases],
         "event": [(id, f"from {source}") for source, id in erased.events],
         "task": [(id, "") for id in erased.tasks],
+        "thread": [(id, "") for id in erased.threads],
         "pending": [(id, f"a live run that {_why(erased, id)}") for id in erased.pending],
     }
     if not any(kinds.values()):

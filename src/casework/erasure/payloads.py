@@ -59,6 +59,14 @@ def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
         rows.erase(tx, row)
 
 
+def erase_threads(tx: Transaction, tenant: str, ids: list[str]) -> None:
+    # The thread's own row first, whose lock each writer of a checkpoint holds.
+    tx.among("DELETE FROM threads WHERE tenant = ? AND id IN ({})", (tenant,), ids)
+    for table in ("thread_runs", "checkpoints", "checkpoint_values", "checkpoint_writes"):
+        tx.among(f"DELETE FROM {table} WHERE tenant = ? AND thread_id IN ({{}})", (tenant,), ids)
+    subjects.unlink(tx, tenant, "thread", ids)
+
+
 def erase_case(tx: Transaction, tenant: str, case_id: str) -> None:
     for table in ("case_keys", "case_attachments", "case_history"):
         tx.execute(f"DELETE FROM {table} WHERE tenant = ? AND case_id = ?", tenant, case_id)

@@ -39,6 +39,7 @@ class Plan:
         self._cases: list[str] = []
         self._events: dict[int, matching.EventRow] = {}
         self._tasks: list[str] = []
+        self._threads: list[str] = []
         self._digest: str | None = None
 
     # Gathering
@@ -127,6 +128,8 @@ class Plan:
             {link.id: link.since for link in of["run"]},
         )
         self.add_cases(sorted({link.id for link in of["case"]}))
+        self.add_threads([link.id for link in of["thread"]])
+        self._reach.add(dict.fromkeys(self._writers_of(self._threads), "subject"))
         self._reach.add({link.id: reason_of(link) for link in of["copy"]})
         self._reach.add_ancestors()
         sql = f"SELECT {matching.EVENT_COLUMNS} FROM events WHERE position IN ({{}})"
@@ -140,6 +143,20 @@ class Plan:
             ):
                 self.add_event(event)
         self._tasks += [link.id for link in of["task"]]
+
+    def add_threads(self, ids: list[str]) -> None:
+        self._threads += ids
+
+    def _writers_of(self, threads: list[str]) -> list[str]:
+        sql = "SELECT run_id FROM thread_runs WHERE tenant = ? AND thread_id IN ({})"
+        return sorted({run_id for (run_id,) in self._tx.among(sql, (self._tenant,), threads)})
+
+    def _doomed_threads(self) -> list[str]:
+        """A thread holds what its runs were told, so it goes with any of them."""
+        ended = [row.id for row in self._runs.values() if row.is_final]
+        sql = "SELECT thread_id FROM thread_runs WHERE tenant = ? AND run_id IN ({})"
+        written = self._tx.among(sql, (self._tenant,), ended)
+        return sorted({*self._threads, *(thread_id for (thread_id,) in written)})
 
     # Checking
 
@@ -165,12 +182,13 @@ class Plan:
         tx, tenant = self._tx, self._tenant
         runs = [row for row in self._runs.values() if not row.erased]
         holds.refuse_if_held(tx, tenant, "memory", list(losses))
-        # A hold on a run covers its descendants, and one on a case its runs and tasks.
+        # A hold on a run covers its descendants and threads, and one on a case its runs and tasks.
         owners = tx.among(
             "SELECT run_id, case_id FROM tasks WHERE tenant = ? AND id IN ({})",
             (tenant,),
             self._tasks,
         )
+        owners += [(run_id, None) for run_id in self._writers_of(self._doomed_threads())]
         covering = {row.id for row in runs} | {run_id for run_id, _ in owners if run_id}
         above = [row.parent_id for row in runs] + [run_id for run_id, _ in owners]
         seen = {row.id for row in runs}
@@ -213,6 +231,7 @@ class Plan:
             events=tuple(events),
             tasks=tuple(sorted(tasks)),
             pending=tuple(pending),
+            threads=tuple(self._doomed_threads()),
             blocking=tuple(sorted(row.id for row in self.live)),
             reasons={run_id: self._reach.reasons[run_id] for run_id in ended + pending},
         )
@@ -268,6 +287,7 @@ class Plan:
         erased = self._summary(losses)
         payloads.erase_tasks(tx, self._scope, list(erased.tasks), stamp.by)
         payloads.erase_runs(tx, tenant, [self._runs[run_id] for run_id in erased.runs])
+        payloads.erase_threads(tx, tenant, list(erased.threads))
         for case_id in erased.cases:
             payloads.erase_case(tx, tenant, case_id)
         for event in self._events.values():

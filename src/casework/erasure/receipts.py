@@ -75,7 +75,7 @@ def extend(
         memories=receipt.memories | more.memories,
         reasons=more.reasons | receipt.reasons,
         runs=tuple(sorted({*both("runs"), *ended})),
-        **{part: both(part) for part in ("cases", "attachments", "events", "tasks")},
+        **{part: both(part) for part in ("cases", "attachments", "events", "tasks", "threads")},
         **{part: both(part, gone) for part in ("pending", "blocking")},
     )
     sql = "DELETE FROM erasure_waits WHERE tenant = ? AND erasure_id = ? AND run_id IN ({})"

@@ -17,6 +17,8 @@ class Erased:
             guess.
         events: The events that lose their payload and keys, each by source and id.
         tasks: The tasks that lose their contents.
+        threads: The LangGraph threads that lose all their checkpoints. These ids are the store's,
+            since a thread's own may name a person.
         pending: Live runs, which lose their payloads once they have ended.
         blocking: Those of them that are the subject's own. They prevent the erasure unless it
             cancels them. The others only hold a copy, and are left to end.
@@ -35,6 +37,7 @@ class Erased:
     events: tuple[tuple[str, str], ...] = ()
     tasks: tuple[str, ...] = ()
     pending: tuple[str, ...] = ()
+    threads: tuple[str, ...] = ()
     blocking: tuple[str, ...] = field(default=(), compare=False)
     reasons: dict[str, str] = field(default_factory=dict, compare=False)
     others: dict[str, tuple[str, ...]] = field(default_factory=dict, compare=False)

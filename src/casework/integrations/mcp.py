@@ -153,7 +153,7 @@ class Tools:
         return {"id": draft.id, "name": draft.name, "generation": draft.generation, **checked}
 
     async def recall(self, subject: str, query: str | None = None) -> Any:
-        """What is remembered about a subject, such as `customer:42`: trusted memories first."""
+        """What is remembered about a subject, such as `customer:42`: trusted ones, then others."""
         return await self._model_memory.recall(subject, query)
 
     async def remember(self, subject: str, fact: str) -> Any:

@@ -9,10 +9,9 @@ from casework.names import check_choice, check_name
 
 class ModelMemory:
     def __init__(self, memory: Memories, purpose: str, max_sensitivity: str) -> None:
-        self._memory = memory
+        self._memory = memory._for_a_model()
         self._purpose = check_name(purpose, "the purpose")
         self._cap = check_choice(max_sensitivity, Sensitivity, "the highest sensitivity")
-        self._recalled_about = memory._track()
 
     async def recall(self, subject: str, query: str | None) -> list[dict[str, Any]]:
         found = await self._memory.recall(
@@ -33,6 +32,6 @@ class ModelMemory:
             subject=subject,
             purpose=self._purpose,
             trust="untrusted",
-            derived_from=self._recalled_about(subject),
+            derived_from=self._memory._handed_out_about(subject),
             **options,
         )

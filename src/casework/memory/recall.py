@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
 from typing import Any
 
 from casework.db import Transaction
@@ -27,6 +28,8 @@ class Search:
     limit: int
     query: str | None
     language: Language
+    #: Whether `limit` holds for the trusted and the untrusted apart, so that both are found.
+    limit_each: bool = False
     #: For a recall by meaning, how near each memory is to the query.
     closeness: dict[rows.Version, float] | None = None
     #: Set by a search: the positions of memories that were indexed in another language.
@@ -47,15 +50,18 @@ class Search:
 def recall(tx: Transaction, scope: Scope, search: Search) -> list[Memory]:
     if search.query is None:
         where, values = search.conditions(scope)
-        chosen = tx.all(
-            f"{_RANKED} FROM memories m WHERE {where}"
-            " ORDER BY m.untrusted, m.created_at DESC, m.id LIMIT ?",
-            *(*values, search.limit),
-        )
+        chosen: list[Row] = []
+        for kind in ("AND m.untrusted = 0", "AND m.untrusted = 1") if search.limit_each else [""]:
+            chosen += tx.all(
+                f"{_RANKED} FROM memories m WHERE {where} {kind}"
+                " ORDER BY m.untrusted, m.created_at DESC, m.id LIMIT ?",
+                *(*values, search.limit),
+            )
     else:
         scored = (_by_words if search.closeness is None else _by_meaning)(tx, scope, search)
         scored.sort(key=lambda item: (item[1][0], -item[0], -item[1][1], item[1][2]))
-        chosen = [columns for _, columns in scored[: search.limit]]
+        kinds = groupby((each for _, each in scored), lambda each: search.limit_each and each[0])
+        chosen = [columns for _, ranked in kinds for columns in islice(ranked, search.limit)]
     return rows.load_current(tx, scope.tenant, [(columns[2], columns[3]) for columns in chosen])
 
 

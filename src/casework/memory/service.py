@@ -1,11 +1,12 @@
 """`app.memory` and `ctx.memory`: writing and reading. `erasure.memories` adds the rest."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from casework import codec
 from casework.clock import Duration, check_when, from_duration
@@ -47,11 +48,19 @@ class Memories:
         # `app.memory` tracks what it returns only on request, since it may live for ever.
         self._tracked = not isinstance(session, AppSession)
         self._handed_out: defaultdict[str, dict[Source, None]] = defaultdict(dict)
+        self._expiring: defaultdict[str, dict[str, Sensitivity]] = defaultdict(dict)
+        self._serves_a_model = False
 
-    def _track(self) -> Callable[[str], list[Source]]:
-        """Starts tracking. The result lists the memories returned so far about a subject."""
+    def _for_a_model(self) -> Self:
+        """A view that recalls both kinds of trust, and may derive from what has since expired."""
         self._tracked = True
-        return lambda subject: list(self._handed_out.get(subject, ()))
+        view = copy.copy(self)
+        view._serves_a_model = True
+        return view
+
+    def _handed_out_about(self, subject: str) -> list[Source]:
+        """All that a model may be drawing on."""
+        return list(self._handed_out.get(subject, ()))
 
     async def _mark(self, subject: str) -> None:
         """Makes the run that this is used for, if any, one that has used the subject's memories."""
@@ -66,6 +75,8 @@ class Memories:
         if self._tracked:
             for each in found if isinstance(found, list) else [found]:
                 self._handed_out[each.subject][each.id, each.version, each.digest] = None
+                if each.expires_at or each.keep_for:
+                    self._expiring[each.subject][each.id] = each.sensitivity
         return found
 
     async def remember(
@@ -125,6 +136,7 @@ class Memories:
             sensitivity=check_choice(sensitivity, Sensitivity, "sensitivity"),
             keep_for=None if keep_for is None else from_duration(keep_for, "keep_for"),
             sources=_check_sources(derived_from),
+            expiring=dict(self._expiring.get(subject, {})) if self._serves_a_model else {},
         )
         hard_end = None if expires_at is None else check_when(expires_at, "expires_at")
         embed = self._embed
@@ -201,6 +213,7 @@ class Memories:
             check_limit(limit),
             query,
             self._language,
+            limit_each=self._serves_a_model,
         )
         identity = {
             "purpose": purpose,

@@ -1,6 +1,7 @@
 """Writing memories. Each edit is a new version, and is no more trusted than its sources."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from hashlib import sha256
 
 from casework import codec, subjects
@@ -43,6 +44,8 @@ class Draft:
     keep_for: int | None
     #: Each by id, version and digest.
     sources: list[tuple[str, int, str]]
+    #: For a writer that cannot choose its sources: those that may have expired since it read them.
+    expiring: Mapping[str, Sensitivity] = field(default_factory=dict)
     #: The vector, its maker's label, and its text if that is not all of `text`.
     embedding: tuple[bytes | None, str | None, bytes | None] = (None, None, None)
 
@@ -70,10 +73,13 @@ def remember(tx: Transaction, scope: Scope, draft: Draft, expires_at: int | None
         if (previous.subject, previous.purpose) != (draft.subject, draft.purpose):
             problem = f"memory {memory_id!r} keeps the subject and purpose that it was first given"
             raise Conflict(problem, id=memory_id)
-    sources = [_source(tx, scope, draft, known.get(source[0]), source) for source in draft.sources]
+    swept = {each for each in draft.expiring if each in known and known[each].subject is None}
+    kept = [source for source in draft.sources if source[0] not in swept]
+    sources = [_source(tx, scope, draft, known.get(source[0]), source) for source in kept]
     marked: list[Draft | Memory] = [draft, *sources]
     untrusted = max(list(Trust).index(each.trust) for each in marked)
-    sensitivity = max(list(Sensitivity).index(each.sensitivity) for each in marked)
+    levels = [*(each.sensitivity for each in marked), *draft.expiring.values()]
+    sensitivity = max(map(list(Sensitivity).index, levels))
     version = previous.version + 1 if previous else 1
     ends_at = _end(expires_at, now, draft.keep_for)
     [(position,)] = tx.all(
@@ -117,6 +123,8 @@ def _source(
     tx: Transaction, scope: Scope, draft: Draft, head: Head | None, named: tuple[str, int, str]
 ) -> Memory:
     memory_id, version, digest = named
+    if head and memory_id in draft.expiring:
+        head = head._replace(ends_at=None)
     head = rows.require_live(head, memory_id, scope.now)
     if head.subject != draft.subject:
         raise Invalid(f"the source {memory_id!r} is about another subject", id=memory_id)

@@ -1,6 +1,6 @@
 """What an attempt emits while it runs: stream chunks, and an external id."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -14,6 +14,7 @@ from casework.journal.records import Flagged
 from casework.journal.rows import RunRow
 from casework.paging import HIGHEST
 from casework.runs.records import Chunk, Link
+from casework.session import Scope
 
 _CHUNKS = Table.of("chunks", "tenant run_id position call attempt at delivery body")
 
@@ -52,6 +53,13 @@ def deliver(tx: Transaction, origin: Origin, delivery: Delivery, *, again: bool)
     for position, (at, body) in enumerate(delivery.chunks, last + 1):
         tx.insert(_CHUNKS, (*run, position, origin.call, origin.attempt, at, delivery.id, body))
     tx.signal(topic(*run))
+
+
+def announce(tx: Transaction, scope: Scope, value: Any) -> None:
+    """A chunk of the run itself, which belongs to no call."""
+    chunk = scope.now, codec.store(value, None, "the chunk")
+    origin = Origin(scope.tenant, scope.run_id or "", 0, 0)
+    deliver(tx, origin, Delivery("", [chunk], None, scope.now), again=False)
 
 
 def _link(tx: Transaction, row: RunRow, origin: Origin, external_id: str, now: int) -> None:

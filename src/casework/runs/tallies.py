@@ -87,6 +87,13 @@ def spent_limit(tx: Transaction, tenant: str, trees: Iterable[str]) -> str | Non
     return None
 
 
+def spend_left(tx: Transaction, tenant: str, trees: Iterable[str]) -> Decimal:
+    """Under the tightest of the trees' limits on spend."""
+    found = (_Tally(*each) for each in tx.fetch(_TALLIES, [(tenant, run_id) for run_id in trees]))
+    left = (Decimal(each.max_spend) - Decimal(each.spent) for each in found if each.max_spend)
+    return min(left, default=Decimal("Infinity"))
+
+
 def add(tx: Transaction, tenant: str, trees: Iterable[str], attempts: int, spent: str) -> None:
     for tally in _lock(tx, tenant, trees):
         tally.attempts += attempts

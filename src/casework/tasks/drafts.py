@@ -1,6 +1,6 @@
 """A task that is about to be opened: its options, checked once for `tasks.open` and `ctx.ask`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, TypedDict, Unpack
@@ -24,6 +24,9 @@ from casework.tasks import amending, rows, store
 from casework.tasks.records import OnExpiry, Priority, TaskState
 from casework.tasks.rows import TaskRow
 
+#: Given the task's id and its evidence as the task is opened, it returns the evidence to keep.
+Grounds = Callable[[Transaction, Scope, str, Any], Any]
+
 
 class TaskOptions(TypedDict, total=False):
     kind: str
@@ -43,6 +46,7 @@ class TaskOptions(TypedDict, total=False):
 
 class Draft:
     amendable = True
+    grounds: Grounds | None = None
 
     def __init__(self, summary: str, proposal: Any, **options: Unpack[TaskOptions]) -> None:
         if unknown := options.keys() - TaskOptions.__optional_keys__:
@@ -115,6 +119,10 @@ class Draft:
             cases.require(tx, scope.tenant, self._case_id)
         described = amending.describe(self.tree, self.classes)
         content = {**self._content, "proposal": self.tree, "type": described}
+        if self.grounds:
+            given = codec.plain(content["evidence"], "the evidence")
+            found = self.grounds(tx, scope, task_id, given)
+            content["evidence"] = codec.encode(found, None, "the evidence")
         excluded = list(dict.fromkeys([*self._people["exclude"], *self.starters]))
         row = TaskRow(
             position=0,

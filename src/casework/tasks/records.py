@@ -12,6 +12,9 @@ from casework.names import check_name, check_names
 
 T_co = TypeVar("T_co", covariant=True)
 
+#: The kinds of task that an agent opens: for a tool's call, and for a LangGraph `interrupt`.
+TOOL_APPROVAL, INTERRUPT = "tool_approval", "agent_interrupt"
+
 
 class TaskState(StrEnum):
     """Where a task stands. The first three are pending, and the others final.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from casework import codec
+from casework import codec, subjects
 from casework.codec import failures
 from casework.db import Transaction
 from casework.errors import (
@@ -23,7 +23,7 @@ from casework.paging import LOWEST
 from casework.session import Scope
 from casework.sweeping import Portion
 from casework.tasks import amending, rows
-from casework.tasks.records import Actor, OnExpiry, TaskState, TaskSweep
+from casework.tasks.records import INTERRUPT, TOOL_APPROVAL, Actor, OnExpiry, TaskState, TaskSweep
 from casework.tasks.rows import TaskRow
 
 _SWEEP_BATCH = 200
@@ -83,14 +83,29 @@ def _not_pending(row: TaskRow) -> NotPending:
     return NotPending(f"{row.name} is {row.state}", task_id=row.id, state=str(row.state))
 
 
-def _require_eligible(row: TaskRow, actor: Actor) -> None:
+def _require_eligible(tx: Transaction, row: TaskRow, actor: Actor) -> None:
     """Checked first, so that someone who can never act learns nothing of the task's state."""
     if row.excludes(actor):
         problem = f"{actor.name} is excluded from {row.name}: it needs a second person"
         raise Excluded(problem, task_id=row.id, actor=actor.name)
+    if row.run_id and _is_subject_of_agent(tx, row, actor):
+        problem = f"{actor.name} is excluded from {row.name}: its run is about them"
+        raise Excluded(problem, task_id=row.id, actor=actor.name)
     if not row.suits(actor):
         problem = f"{row.name} needs one of the roles {', '.join(row.roles)}"
         raise WrongRole(problem, task_id=row.id, roles=row.roles)
+
+
+def _is_subject_of_agent(tx: Transaction, row: TaskRow, actor: Actor) -> bool:
+    """Whoever talks to an agent can make it ask for anything, so they must not also approve it."""
+    if not subjects.is_about(tx, row.tenant, "run", row.run_id or "", actor.name):
+        return False
+    if row.kind in (TOOL_APPROVAL, INTERRUPT):
+        return True
+    sql = "SELECT facts FROM journal WHERE tenant = ? AND run_id = ? AND facts LIKE ?"
+    found = tx.all(sql, row.tenant, row.run_id, f"%{row.id}%")
+    calls = (codec.parse(facts, row.name) for (facts,) in found)
+    return any("gate" in each and each.get("label", "").startswith("agent:") for each in calls)
 
 
 def _require_free(row: TaskRow, *acceptable: str | None) -> None:
@@ -104,7 +119,7 @@ def claim(
     tx: Transaction, scope: Scope, task_id: str, actor: Actor, displacing: str | None = None
 ) -> TaskRow:
     row, _ = _lock(tx, scope, task_id)
-    _require_eligible(row, actor)
+    _require_eligible(tx, row, actor)
     _require_free(row, actor.name, displacing)
     if row.holder == actor.name:
         return row
@@ -129,7 +144,7 @@ def decide(
 ) -> TaskRow:
     """`verdict` has `approved` and `reason`, and perhaps the snapshot of an `amendment`."""
     row, _ = _lock(tx, scope, task_id)
-    _require_eligible(row, actor)
+    _require_eligible(tx, row, actor)
     if row.state == TaskState.DECIDED and _repeats(row, actor, verdict):
         return row
     _require_free(row, actor.name)

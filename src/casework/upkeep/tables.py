@@ -41,6 +41,7 @@ def _stays(why: str, *links: Link) -> Declared:
 
 _RUN, _CASE = Link("run_id", "runs"), Link("case_id", "cases")
 _EVENT = Link("event", "events", "position")
+_THREAD = Link("thread_id", "threads")
 _BATCH = Link("batch_id", "batches")
 _AS_RUN_KEYS = "its items' keys are run keys, which outlive their runs"
 _MEMORY = "memories expire by their own rules"
@@ -89,11 +90,17 @@ TABLES = {
     "deadlines": _of(_CASE),
     "tasks": _of(_RUN, _CASE, Link("escalation", "task_log", "position", owned=False)),
     "task_log": _of(Link("task_id", "tasks")),
+    "threads": _of(_RUN),
+    "thread_runs": _of(_THREAD, _RUN),
+    "checkpoints": _of(_THREAD),
+    "checkpoint_values": _of(_THREAD),
+    "checkpoint_writes": _of(_THREAD),
     "subjects": _of(
         Link("id", "runs", when="kind IN ('run', 'copy')"),
         Link("id", "memories", owned=False, when="kind = 'memory'"),
         Link("id", "cases", when="kind = 'case'"),
         Link("id", "tasks", when="kind = 'task'"),
+        Link("id", "threads", when="kind = 'thread'"),
         Link("id", "events", "position", when="kind = 'event'", as_text=True),
     ),
     "batches": _stays(_AS_RUN_KEYS),

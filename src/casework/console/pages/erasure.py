@@ -31,7 +31,8 @@ def _fingerprint(preview: Erased) -> str:
 
 
 def _rest(preview: Erased) -> tuple[object, ...]:
-    return preview.runs, preview.pending, preview.cases, preview.events, preview.tasks
+    others = preview.cases, preview.events, preview.tasks, preview.threads
+    return preview.runs, preview.pending, *others
 
 
 async def _show(visit: Visit) -> Response:

@@ -35,12 +35,15 @@ from casework.journal.records import (
 )
 from casework.names import storable
 from casework.runs import grants, history, locks
-from casework.tasks.drafts import Draft
+from casework.tasks.drafts import Draft, Grounds
 
 _SHOWN_STEP_BYTES = 1024
 
 
 class FunctionRequest(AttemptedRequest):
+    #: Adds evidence to the task for its approval.
+    grounds: Grounds | None = None
+
     def __init__(self, definition: CallDefinition, arguments: Arguments) -> None:
         self.kind = definition.kind
         super().__init__(definition.name, arguments.digest, arguments.trees)
@@ -88,6 +91,7 @@ class FunctionRequest(AttemptedRequest):
             exclude=[started_by, *ledger.earlier_starters],
             due=approval.due,
         )
+        draft.grounds = self.grounds
         draft.bind_to(self.digest)
         record.gate, record.task = Gate.APPROVAL, self.derived_id
         return approvals.asking(draft, self.derived_id, record.call)

@@ -5,7 +5,7 @@ import contextvars
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -186,6 +186,10 @@ class CurrentCall:
 
 _among_threads = threading.Lock()
 current: contextvars.ContextVar[CurrentCall | None] = contextvars.ContextVar("call", default=None)
+#: Set by an agent's adapter. Given an effect's definition and arguments, it makes the call.
+intercept: contextvars.ContextVar[Callable[..., Awaitable[Any]] | None] = contextvars.ContextVar(
+    "intercept", default=None
+)
 
 
 def current_call() -> CurrentCall:

@@ -1,13 +1,13 @@
 """The capability that makes an agent's run part of the workflow that awaits it."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
-from contextlib import suppress
+import inspect
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
-from itertools import product
-from typing import Any
+from functools import partial
+from typing import Any, Unpack
 
 from pydantic_ai import (
     AbstractToolset,
@@ -18,16 +18,12 @@ from pydantic_ai import (
     DeferredToolResults,
     FunctionToolset,
     ModelResponse,
-    PartDeltaEvent,
-    PartStartEvent,
     RunContext,
-    TextPart,
-    TextPartDelta,
-    ThinkingPart,
-    ThinkingPartDelta,
+    ToolApproved,
     ToolCallPart,
     ToolDefinition,
     ToolDenied,
+    ToolReturn,
 )
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.capabilities import (
@@ -44,45 +40,45 @@ from pydantic_ai.durable_exec import (
     conversation_id_from_run_id,
     replay_scope,
 )
+from pydantic_ai.exceptions import ToolFailedError, ToolRetryError
 from pydantic_ai.models import Model, ModelRequestContext
 
 from casework.api.app import App
-from casework.clock import Duration, from_duration, to_datetime
-from casework.engine.calls.task import AskRequest
-from casework.engine.context import Context
-from casework.engine.core.requests import labelled
-from casework.engine.guard import watch
-from casework.engine.loop.event_loop import INLINE, running_run_loop
-from casework.engine.worker.current import current, current_call
-from casework.errors import Denied, Invalid, NotFound
-from casework.integrations.pydantic_ai import approvals
-from casework.integrations.pydantic_ai.approvals import ValidatedCall
-from casework.integrations.pydantic_ai.steps import Operation, Steps, this_run
-from casework.journal.records import CallKind
-from casework.names import check_count, check_names
+from casework.clock import to_datetime
+from casework.errors import Denied
+from casework.integrations import agents
+from casework.integrations.agents import approvals, engine, functions, spend
+from casework.integrations.agents.options import Options
+from casework.integrations.pydantic_ai import messages, prices, steps, tools
+from casework.integrations.pydantic_ai.steps import Operation, Steps
+from casework.tasks.records import Decision
 
-_MAX_RETRIES = 1_000_000
+
+@dataclass
+class _ValidatedCall:
+    arguments: dict[str, Any] = field(default_factory=dict)
+    tool: Any = None
+    #: `None` for a tool that is no function of the agent's, such as an MCP server's.
+    function: Any = None
+    changes: approvals.Changes = field(default_factory=approvals.Changes)
+
+
 # Of the agent that is running, by their ids.
-_calls: ContextVar[dict[str, ValidatedCall]] = ContextVar("tool_calls")
+_calls: ContextVar[dict[str, _ValidatedCall]] = ContextVar("tool_calls")
 
 
 class Durable(BaseDurabilityCapability[Any]):
     """A capability that, inside a workflow, makes each model request and each plain tool a step.
 
-    A tool that is one of the app's steps or effects stays what it is. A tool that Pydantic AI wants
-    approved opens a task.
+    A tool that needs approval is an effect, and so is an MCP tool that is not marked read-only. A
+    tool that is one of the app's steps or effects stays what it is.
 
     Args:
         app: The app whose workflows run the agent.
         name: Stands in for the agent's name in the names of its steps.
-        retries: Further attempts of a model request that met a rate limit or an outage.
-        price: Gives what a response adds to the run's spend, in place of Pydantic AI's estimate in
-            US dollars.
-        stream: Whether the model's output goes to `app.runs.stream` as it comes.
-        approvers: The roles that may decide a tool's task.
-        approve_within: After so long without a decision, the tool's call is denied.
         models: As for Pydantic AI's other durable engines.
         event_stream_handler: Likewise.
+        **options: See `DurableOptions`. `price` is given a `ModelResponse`.
 
     Raises:
         Invalid: An argument is malformed.
@@ -108,101 +104,106 @@ class Durable(BaseDurabilityCapability[Any]):
         app: App,
         *,
         name: str | None = None,
-        retries: int = 3,
-        price: Callable[[ModelResponse], Decimal | float] | None = None,
-        stream: bool = False,
-        approvers: Iterable[str] = (),
-        approve_within: Duration | None = None,
         models: Mapping[str, Model] | None = None,
         event_stream_handler: EventStreamHandler[Any] | None = None,
+        **options: Unpack[agents.DurableOptions],
     ) -> None:
-        if not isinstance(app, App):
-            raise Invalid(f"Durable takes the App, not {type(app).__name__}")
-        if price is not None and not callable(price):
-            raise Invalid("price must be a function from a ModelResponse to an amount")
-        if approve_within is not None:
-            from_duration(approve_within, "approve_within", allow_zero=False)
-        self._app, self._price, self._listener = app, price, event_stream_handler
-        self._retries = check_count(retries, "retries", 0, _MAX_RETRIES)
-        self._approvers, self._approve_within = check_names(approvers, "approvers"), approve_within
-        handler = self._emit_chunks if stream else event_stream_handler
+        self._options = Options(app, **options)
+        self._app, self._listener = app, event_stream_handler
+        handler = self._emit_chunks if self._options.stream else event_stream_handler
         super().__init__(name=name, models=models, event_stream_handler=handler)
+        prices.meter_sub_agents()
 
     @property
     def in_durable_context(self) -> bool:
-        return running_run_loop() is not None
+        return engine.in_workflow()
 
     def get_durable_operation_backend(self) -> Steps:
-        return Steps(self.name, self._retries, self._charge, self._is_ours, self._goes_unheard)
+        return Steps(self._app, self._toolset, self._goes_unheard)
 
     def get_default_run_id(self) -> str | None:
-        return str(Context(this_run()).uuid()) if self.in_durable_context else None
+        return engine.new_id() if self.in_durable_context else None
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
         return conversation_id_from_run_id(run_id) if self.in_durable_context else None
 
     def get_run_clock(self) -> Callable[[], datetime] | None:
-        if (loop := running_run_loop()) is None:
+        if not self.in_durable_context:
             return None
+        loop = engine.this_run().loop
         return lambda: to_datetime(loop.now)  # not `ctx.now`, since tools read it from their steps
 
     async def wrap_run(
         self, ctx: RunContext[Any], *, handler: WrapRunHandler
     ) -> AgentRunResult[Any]:
-        self._refuse_bare_effects()
+        self._check_tools()
         if not self.in_durable_context:
             return await super().wrap_run(ctx, handler=handler)
-        run = this_run()
+        run, turn = engine.this_run(), agents.Turn(self._options, self.name)
         with (
-            labelled(f"agent:{self.name}"),
-            Agent.using_thread_executor(INLINE),
+            Agent.using_thread_executor(engine.INLINE),
             replay_scope(is_replaying=lambda: run.replaying or run.dropped),
+            engine.setting(_calls, {}, {}),
+            engine.setting(tools.turn, turn, None),
         ):
-            outer = _calls.get({})
-            _calls.set({})
-            try:
+            async with turn._running():
                 return await super().wrap_run(ctx, handler=handler)
-            finally:
-                _calls.set(outer)
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        if engine.this_call() and not self.in_durable_context:  # the whole agent is inside a step
+            meter = spend.meter.get()
+            price = self._options.price or (meter.price if meter else None)
+            return await prices.metered(price, request_context, handler)
+        with engine.setting(steps.asked, request_context.model, None):
+            return await super().wrap_model_request(
+                ctx, request_context=request_context, handler=handler
+            )
+
+    async def after_output_validate(
+        self, ctx: RunContext[Any], *, output_context: Any, output: Any
+    ) -> Any:
+        """Each replay validates the model's answer anew, and would draw other defaults."""
+        engine.refuse_drawn(output)
+        return output
 
     # Tools
 
-    def _refuse_bare_effects(self) -> None:
-        """As a plain tool, an effect's function would need no approval and could run twice."""
-        calls = self._app._registry.calls.values()
-        effects = [each for each in calls if each.kind is not CallKind.STEP]
-        tools = [tool for each in self._function_toolsets() for tool in each.tools.values()]
-        for tool, effect in product(tools, effects):
-            if tool.function == effect.function:
-                raise Invalid(
-                    f"the tool {tool.name} is the undecorated function of the effect {effect.name}:"
-                    " give the agent what app.effect returns, or put @app.effect below @agent.tool"
-                )
+    def _check_tools(self) -> None:
+        """Before the first request, for the tools that are known by then."""
+        toolsets = self.agent.toolsets if self.agent else ()
+        known = [each for toolset in self._function_toolsets() for each in toolset.tools.values()]
+        for tool in known:
+            functions.refuse_bare(self._app, tool.name, tool.function)
+        if all(isinstance(toolset, FunctionToolset) for toolset in toolsets):
+            self._options.require_tools([tool.name for tool in known])
 
-    def _is_ours(self, toolset_id: str, tool: Any) -> bool:
-        tools = next(
-            (each.tools for each in self._function_toolsets() if each.id == toolset_id), {}
-        )
-        found = tools.get(getattr(tool, "original_name", ""))
-        if found is None:
-            return False
-        try:
-            definition = self._app._registry.call(found.function)
-        except NotFound:
-            return False
-        first = next(iter(definition.signature.parameters), None)
-        if found.takes_ctx and first not in definition.ignore:
-            raise Invalid(
-                f"the {definition.kind} {definition.name} takes a RunContext, which cannot be"
-                f" stored: give it ignore={first!r}"
-            )
-        return True
-
-    def _function_toolsets(self) -> list[FunctionToolset[Any]]:
+    def _leaves(self) -> list[AbstractToolset[Any]]:
         leaves: list[AbstractToolset[Any]] = []
         for toolset in self.agent.toolsets if self.agent else ():
             toolset.apply(leaves.append)
-        return [leaf for leaf in leaves if isinstance(leaf, FunctionToolset)]
+        return leaves
+
+    def _function_toolsets(self) -> list[FunctionToolset[Any]]:
+        return [leaf for leaf in self._leaves() if isinstance(leaf, FunctionToolset)]
+
+    def _toolset(self, toolset_id: str) -> AbstractToolset[Any]:
+        tools.watch(found := self._toolsets_by_id[toolset_id].wrapped)
+        return found
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        def checked(leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
+            return (
+                tools.Checked(leaf, self._app, leaf) if isinstance(leaf, FunctionToolset) else leaf
+            )
+
+        toolset = toolset.visit_and_replace(checked)
+        return super().get_wrapper_toolset(toolset) or toolset
 
     async def after_tool_validate(
         self,
@@ -217,16 +218,16 @@ class Durable(BaseDurabilityCapability[Any]):
             return args
         calls, call_id = _calls.get({}), call.tool_call_id
         if ctx.tool_call_approved and call_id in calls and calls[call_id].changes:
-            return await calls[call_id].amended(ctx, args)
+            return await _amended(ctx, calls[call_id], args)
         tool = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(tool_def.name)
         # Wrappers rename a tool and hide its function, but keep its validator.
-        functions = (
+        found = (
             each.function
             for toolset in self._function_toolsets()
             for each in toolset.tools.values()
             if tool and each.function_schema.validator is tool.args_validator
         )
-        calls[call_id] = ValidatedCall(dict(args), tool, next(functions, None))
+        calls[call_id] = _ValidatedCall(dict(args), tool, next(found, None))
         return args
 
     async def wrap_tool_execute(
@@ -238,86 +239,37 @@ class Durable(BaseDurabilityCapability[Any]):
         args: ValidatedToolArgs,
         handler: WrapToolExecuteHandler,
     ) -> Any:
-        validated = _calls.get({}).get(call.tool_call_id)
-        if validated and self._is_a_call(validated.function):
-            watch.refuse_drawn(args)
+        running = partial(
+            super().wrap_tool_execute, ctx, call=call, tool_def=tool_def, args=args, handler=handler
+        )
+        if not self.in_durable_context:
+            return await running()
+        turn, validated = _turn_at(ctx), _calls.get({}).get(call.tool_call_id)
+        if validated and functions.call_behind(self._app, validated.function):
+            engine.refuse_drawn(args)
         try:
-            return await super().wrap_tool_execute(
-                ctx, call=call, tool_def=tool_def, args=args, handler=handler
-            )
+            with engine.setting(tools.called, call.tool_name, ""):
+                result = await running()
         except Denied as denial:
-            return ToolDenied(str(denial))
-
-    def _is_a_call(self, function: Any) -> bool:
-        with suppress(NotFound):
-            return function is not None and bool(self._app._registry.call(function))
-        return False
-
-    async def after_output_validate(
-        self, ctx: RunContext[Any], *, output_context: Any, output: Any
-    ) -> Any:
-        """Each replay validates the model's answer anew, and would draw other defaults."""
-        watch.refuse_drawn(output)
-        return output
+            return ToolDenied(await turn._denied(call.tool_name, denial))
+        except (ToolFailedError, ToolRetryError) as failure:
+            await turn._answer(call.tool_name, "failed", str(failure))
+            raise
+        shown = result
+        if isinstance(result, ToolReturn):
+            memories = result.metadata == messages.MEMORY_TOOLS
+            shown = messages.WITHHELD if memories else result.return_value
+        await turn._answer(call.tool_name, "success", shown)
+        return result
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
         if not (self.in_durable_context and requests.approvals):
             return None
-        results = DeferredToolResults()
-        await asyncio.gather(*(self._ask(call, requests, results) for call in requests.approvals))
+        turn, results = _turn_at(ctx), DeferredToolResults()
+        await asyncio.gather(*(_ask(turn, call, requests, results) for call in requests.approvals))
         return results
-
-    async def _ask(
-        self, call: ToolCallPart, requests: DeferredToolRequests, results: DeferredToolResults
-    ) -> None:
-        run, call_id = this_run(), call.tool_call_id
-        sent = call.args_as_dict()
-        proposal = requests.validated_args.get(call_id, sent)
-        validated = _calls.get().setdefault(call_id, ValidatedCall())
-        draft = approvals.ToolApproval(
-            f"May the agent {self.name} call {call.tool_name}?",
-            proposal,
-            validated,
-            kind="tool_approval",
-            evidence=requests.metadata.get(call_id),
-            roles=self._approvers,
-            exclude=[*filter(None, [run.started_by]), *run.ledger.earlier_starters],
-            due=self._approve_within,
-        )
-        decision = await run.call(AskRequest(draft))
-        if isinstance(decision.proposal, approvals.Changes):
-            validated.changes = decision.proposal
-        results.approvals[call_id] = approvals.answer(decision, proposal, sent)
-        if decision.by:
-            results.answered_by[call_id] = decision.by
-
-    # Spend
-
-    async def wrap_model_request(
-        self,
-        ctx: RunContext[Any],
-        *,
-        request_context: ModelRequestContext,
-        handler: WrapModelRequestHandler,
-    ) -> ModelResponse:
-        response = await super().wrap_model_request(
-            ctx, request_context=request_context, handler=handler
-        )
-        if current.get():  # the whole agent runs inside a step, or inside a tool
-            self._charge(response)
-        return response
-
-    def _charge(self, response: ModelResponse) -> None:
-        if response.usage.cost is None and response.model_name:
-            # Stored with the response, so that a replay with newer prices sees the same cost.
-            with suppress(LookupError, ValueError):  # it has no price for this model
-                response.usage.cost = response.cost().total_price
-        rejected = [attempt.usage for attempt in response.failed_attempts or () if attempt.usage]
-        estimate = sum((usage.cost or 0 for usage in (response.usage, *rejected)), Decimal())
-        if amount := self._price(response) if self._price else estimate:
-            current_call().spend(amount)
 
     # Streaming
 
@@ -329,7 +281,7 @@ class Durable(BaseDurabilityCapability[Any]):
     ) -> None:
         async def emitted() -> AsyncIterator[AgentStreamEvent]:
             async for event in events:
-                if (chunk := _chunk(event)) and (call := current.get()):
+                if (chunk := messages.chunk(event)) and (call := engine.this_call()):
                     call.emit(chunk)
                 yield event
 
@@ -340,18 +292,55 @@ class Durable(BaseDurabilityCapability[Any]):
             pass
 
 
-def _chunk(event: AgentStreamEvent) -> dict[str, str] | None:
-    match event:
-        case (
-            PartStartEvent(part=TextPart(content=str(text)))
-            | PartDeltaEvent(delta=TextPartDelta(content_delta=str(text)))
-        ) if text:
-            return {"text": text}
-        case (
-            PartStartEvent(part=ThinkingPart(content=str(text)))
-            | PartDeltaEvent(delta=ThinkingPartDelta(content_delta=str(text)))
-        ) if text:
-            return {"thinking": text}
-        case PartStartEvent(part=ToolCallPart(tool_name=name)):
-            return {"tool": name}
-    return None
+def _turn_at(ctx: RunContext[Any]) -> agents.Turn:
+    turn = tools.current_turn()
+    turn._lines = lambda: messages.lines(ctx.messages)
+    return turn
+
+
+async def _amended(
+    ctx: RunContext[Any], call: _ValidatedCall, arguments: dict[str, Any]
+) -> dict[str, Any]:
+    """The tool's `args_validator` has seen only what the model sent, so it is asked again."""
+    arguments = arguments | call.changes
+    if check := getattr(call.tool, "args_validator_func", None):
+        answer = check(ctx, **arguments)
+        if inspect.isawaitable(answer):
+            await answer
+    return arguments
+
+
+async def _ask(
+    turn: agents.Turn,
+    call: ToolCallPart,
+    requests: DeferredToolRequests,
+    results: DeferredToolResults,
+) -> None:
+    call_id, sent = call.tool_call_id, call.args_as_dict()
+    proposal = requests.validated_args.get(call_id, sent)
+    validated = _calls.get().setdefault(call_id, _ValidatedCall())
+    details = requests.metadata.get(call_id)
+    decision = await turn._ask_about(
+        call.tool_name, proposal, validated.function, validated.arguments, details
+    )
+    if not decision.approved:
+        results.approvals[call_id] = ToolDenied(await turn._denied(call.tool_name, decision))
+        return
+    if isinstance(decision.proposal, approvals.Changes):
+        validated.changes = decision.proposal
+    results.approvals[call_id] = _approved(decision, proposal, sent)
+    if decision.by:
+        results.answered_by[call_id] = decision.by
+
+
+def _approved(
+    decision: Decision[Any], proposal: dict[str, Any], sent: dict[str, Any]
+) -> ToolApproved:
+    if not decision.amended or isinstance(decision.proposal, approvals.Changes):
+        return ToolApproved()
+    # With no function to judge by, and in format 1, it is validated as if the model had sent it.
+    arguments = {
+        name: sent[name] if name in sent and value == proposal.get(name) else value
+        for name, value in decision.proposal.items()
+    }
+    return ToolApproved(override_args=arguments)

@@ -4,21 +4,14 @@ Messages carry timestamps and grow with every turn, so they are neither matched 
 is known by the agent's prompt and turn, and keeps only what is new.
 """
 
-import copy
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, cast
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal
 
-from pydantic_ai import (
-    ModelRequest,
-    ModelResponse,
-    RunContext,
-    RunUsage,
-    TextContent,
-    UserPromptPart,
-)
+from pydantic_ai import ModelResponse, RunContext
 from pydantic_ai.durable_exec import (
-    JSON_CODEC,
     BoundDurableOperation,
     DurableOperation,
     DurableOperationBackend,
@@ -41,36 +34,26 @@ from pydantic_ai.exceptions import (
     ModelServerError,
     ModelUnavailableError,
 )
+from pydantic_ai.models import Model
 
-from casework import codec
-from casework.clock import SECOND
-from casework.engine.calls.function import FunctionRequest
-from casework.engine.core.instance import WorkflowInstance
-from casework.engine.definitions.functions import CallDefinition
-from casework.engine.loop.event_loop import running_run_loop
-from casework.engine.worker.current import current_call
-from casework.errors import Invalid
-from casework.journal.records import CallKind, Cause
+from casework.api.app import App
+from casework.integrations.agents import engine, spend
+from casework.integrations.agents.turns import LONGEST_WAIT_SECONDS
+from casework.integrations.pydantic_ai import messages, prices, tools
 
 Operation = DurableOperation[Any, Any, Any]
 
-_LONGEST_WAIT_SECONDS = 3600
 _PASSING = (ModelConnectionError, ModelRateLimitError, ModelServerError, ModelUnavailableError)
 
-
-def this_run() -> WorkflowInstance:
-    if (loop := running_run_loop()) is None:
-        raise Invalid("an agent that began in a workflow cannot go on outside it")
-    return cast(WorkflowInstance, loop.host)
+#: The model that the request under way is for.
+asked: ContextVar[Model | None] = ContextVar("model", default=None)
 
 
 @dataclass
 class Steps(DurableOperationBackend[object]):
-    agent: str
-    retries: int
-    charge: Callable[[ModelResponse], None]
-    #: Whether a tool of the toolset with this id makes its own calls, in workflow code.
-    makes_own_calls: Callable[[str, Any], bool]
+    app: App
+    #: Finds one of the agent's toolsets by its id.
+    toolset: Callable[[str], Any]
     #: Work that needs no step, because nobody would see it.
     is_idle: Callable[[Operation], bool]
 
@@ -84,63 +67,59 @@ class Steps(DurableOperationBackend[object]):
         self, operation: Operation, *, tool: object | None, tool_name: str
     ) -> object | Literal[False]:
         wanted = operation.operation_id
-        if isinstance(wanted, ToolsetCallToolId) and self.makes_own_calls(wanted.toolset_id, tool):
-            return False
-        return {}
+        if not isinstance(wanted, ToolsetCallToolId):
+            return {}
+        return False if tools.is_a_call(self.app, self.toolset(wanted.toolset_id), tool) else {}
 
     def registrations(self) -> Sequence[Callable[..., object]]:
         return ()
 
     def execution_attempt(self) -> int:
-        return current_call().attempt
+        return call.attempt if (call := engine.this_call()) else 1
 
     async def perform(self, operation: Operation, params: Any) -> Any:
         if self.is_idle(operation):
             return None
         if isinstance(operation.operation_id, ModelRequestId):
-            return await self._ask_model(operation, params)
+            return await _ask_model(operation, params)
         if isinstance(operation.operation_id, ToolsetCallToolId):
-            return await self._call_tool(operation, params)
+            return await tools.call(
+                self.toolset(operation.operation_id.toolset_id), operation, params
+            )
+        turn = tools.current_turn()
 
         async def work() -> object:
-            result = await operation.handler(params)
+            with durable_unit_scope():
+                result = await operation.handler(params)
             if isinstance(operation.operation_id, ModelCompactMessagesId):
-                self.charge(result)
+                spend.Bill("", Decimal()).settle(prices.cost(turn._options.price, result, None))
             return operation.result_codec.dump(result)
 
-        name = JournalOperationNamer(self.agent).operation_name(operation.operation_id)
-        ctx = getattr(params, "ctx", None) or getattr(params, "run_context", None)
-        retries = self.retries if operation.config_role == "model" else 0
-        return operation.result_codec.load(await _step(name, _place(ctx), work, retries))
+        name = JournalOperationNamer(turn._name).operation_name(operation.operation_id)
+        ctx: RunContext[Any] | None = getattr(params, "ctx", getattr(params, "run_context", None))
+        retries = turn._options.retries if operation.config_role == "model" else 0
+        kept = await engine.step(name, messages.place(ctx), work, retries, _retry_after)
+        return operation.result_codec.load(kept)
 
-    async def _ask_model(self, operation: Operation, params: ModelRequestParams) -> Any:
-        async def work() -> object:
-            result = await operation.handler(params)
-            bare = isinstance(result, ModelResponse)  # a stream may come with more beside it
-            self.charge(result if bare else result.response)
-            stored: Any = operation.result_codec.dump(result)
-            return {"prompt": _new_prompt(params), **({"response": stored} if bare else stored)}
 
-        kept = await _step(f"{self.agent}.model", _place(params.run_context), work, self.retries)
-        del kept["prompt"]
-        return operation.result_codec.load(kept["response"] if len(kept) == 1 else kept)
+async def _ask_model(operation: Operation, params: ModelRequestParams) -> Any:
+    turn, model = tools.current_turn(), asked.get()
+    price = turn._options.price
 
-    async def _call_tool(self, operation: Operation, params: Any) -> Any:
-        ctx: RunContext[Any] = params.ctx
+    async def work() -> object:
+        with durable_unit_scope():
+            async with prices.billed(price, model, params) as bill:
+                result = await operation.handler(params)
+        bare = isinstance(result, ModelResponse)  # a stream may come with more beside it
+        bill.settle(prices.cost(price, result if bare else result.response, model))
+        stored: Any = operation.result_codec.dump(result)
+        prompt = messages.new_prompt(params.messages)
+        return {"prompt": prompt, **({"response": stored} if bare else stored)}
 
-        async def work() -> object:
-            # A tool may lend `ctx.usage` to another agent. A replay must add the same to it.
-            before, usage = copy.deepcopy(ctx.usage), copy.deepcopy(ctx.usage)
-            result = await operation.handler(replace(params, ctx=replace(ctx, usage=usage)))
-            kept = {"tool_call_id": ctx.tool_call_id, "answer": operation.result_codec.dump(result)}
-            if usage != before:
-                kept["usage"] = JSON_CODEC.dump(RunUsage, usage - before)
-            return kept
-
-        kept = await _step(f"{self.agent}.tool.{params.name}", _place(ctx), work, 0)
-        if "usage" in kept:
-            ctx.usage.incr(JSON_CODEC.load(RunUsage, kept["usage"]))
-        return operation.result_codec.load(kept["answer"])
+    place = messages.place(params.run_context)
+    kept = await turn._step("model", place, work, turn._options.retries, _retry_after)
+    del kept["prompt"]
+    return operation.result_codec.load(kept["response"] if len(kept) == 1 else kept)
 
 
 class _Bound(BoundDurableOperation[Any, Any, Any]):
@@ -155,49 +134,10 @@ class _Bound(BoundDurableOperation[Any, Any, Any]):
         return await self._steps.perform(self._operation, params)
 
 
-def _text(content: str | Iterable[object] | None) -> str:
-    parts = [content] if isinstance(content, str) else content or ()
-    texts = (part.content if isinstance(part, TextContent) else part for part in parts)
-    return "\n".join(text for text in texts if isinstance(text, str))
-
-
-def _new_prompt(params: ModelRequestParams) -> str | None:
-    last = params.messages[-1] if params.messages else None
-    parts = last.parts if isinstance(last, ModelRequest) else ()
-    return _text(_text(part.content) for part in parts if isinstance(part, UserPromptPart)) or None
-
-
-def _place(ctx: RunContext[Any] | None) -> dict[str, Any]:
-    """A tool's arguments follow from the model's recorded response, so its call's id will do."""
-    if ctx is None:
-        return {}
-    prompt = codec.digest(codec.canonical(_text(ctx.prompt), codec.ANY, "the prompt"))[:16]
-    return {"prompt": prompt, "turn": ctx.run_step, "call": ctx.tool_call_id}
-
-
-async def _step(
-    name: str, place: dict[str, Any], work: Callable[[], Awaitable[object]], retries: int
-) -> Any:
-    definition = _Step(name, _unit, {}, CallKind.STEP, retries, SECOND, None, frozenset({"work"}))
-    return await this_run().call(FunctionRequest(definition, definition.bind((place, work), {})))
-
-
-async def _unit(place: Any, work: Any) -> Any:
-    with durable_unit_scope():
-        return await work()
-
-
-class _Step(CallDefinition):
-    """Retries only what time may cure, and no sooner than the provider asked."""
-
-    _asked_to_wait = 0.0
-
-    def meaning(self, error: BaseException) -> Cause:
-        self._asked_to_wait = model_error_retry_after(error, maximum=_LONGEST_WAIT_SECONDS) or 0
-        return Cause.REFUSED if self.retries and not _may_pass(error) else Cause.ERROR
-
-    def delay(self, failures: int) -> int:
-        return max(super().delay(failures), round(self._asked_to_wait * SECOND))
+def _retry_after(error: BaseException) -> float | None:
+    if not _may_pass(error):
+        return None
+    return model_error_retry_after(error, maximum=LONGEST_WAIT_SECONDS) or 0
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -1,15 +1,28 @@
 """LangGraph's store over casework's memory: an item is a memory, and each put a version of it."""
 
-import asyncio
-import contextvars
 import heapq
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice, takewhile
 from typing import Any
+
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    Item,
+    ListNamespacesOp,
+    MatchCondition,
+    Op,
+    PutOp,
+    Result,
+    SearchItem,
+    SearchOp,
+    TTLConfig,
+    get_text_at_path,
+    validate_op_namespace,
+)
 
 from casework import codec
 from casework.api.app import App
@@ -19,7 +32,7 @@ from casework.erasure import receipts
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erasure
 from casework.errors import Invalid
-from casework.extras import needs
+from casework.integrations.langgraph.blocking import wait_for
 from casework.memory import filing, references, rows, words, writing
 from casework.memory.filing import Filed, Place
 from casework.memory.records import Memory, Sensitivity, Trust
@@ -27,25 +40,6 @@ from casework.memory.similarity import Comparison
 from casework.names import check_choice, check_count, check_name
 from casework.runs.audit import AuditStamp
 from casework.session import Scope
-
-with needs("langgraph", "casework.integrations.langgraph"):
-    from langgraph.store.base import (
-        BaseStore,
-        GetOp,
-        Item,
-        ListNamespacesOp,
-        MatchCondition,
-        Op,
-        PutOp,
-        Result,
-        SearchItem,
-        SearchOp,
-        TTLConfig,
-        get_text_at_path,
-        validate_op_namespace,
-    )
-
-__all__ = ["MemoryStore"]
 
 Namespace = tuple[str, ...]
 Scored = tuple[Filed, Memory, float | None]
@@ -105,11 +99,7 @@ class MemoryStore(BaseStore):
         return filed and await self._app.memory.get(filed.id)
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        self._app._acting_tenant()  # refuses workflow code
-        # In a thread, since an async node may call it while this thread's loop is running.
-        with ThreadPoolExecutor(1) as thread:
-            context = contextvars.copy_context()
-            return thread.submit(lambda: context.run(asyncio.run, self.abatch(ops))).result()
+        return wait_for(self._app, self.abatch(ops))
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         """Reads see the store as it was before the batch. Its writes commit together."""
@@ -134,6 +124,9 @@ class MemoryStore(BaseStore):
             return None
         tree = codec.encode(dict(op.value), None, "the value")
         value = codec.plain(tree, "the value")
+        source: dict[str, Any] = {"namespace": [*op.namespace], "key": op.key}
+        if run_id := self._app._calling_run():
+            source["run"] = run_id
         window = None if op.ttl is None else from_duration(op.ttl * 60, "ttl")
         draft = writing.Draft(
             id=None,
@@ -142,7 +135,7 @@ class MemoryStore(BaseStore):
             content=codec.dump(tree, "the value"),
             text=words.text_of(value),
             language=self._app._registry.language,
-            provenance=codec.store({"namespace": [*op.namespace], "key": op.key}, None, "the key"),
+            provenance=codec.store(source, None, "the key"),
             by=_WRITER,
             trust=Trust.UNTRUSTED,
             sensitivity=self._sensitivity,
