@@ -101,7 +101,7 @@ async def test_threads_go_with_an_export_and_the_doctor_finds_them_whole(app, sa
         await other.db.import_(tmp_path / "export.db")
         imported = counting(Checkpointer(other))
         assert await imported.ainvoke({"log": []}, thread("ada")) == {"log": [0, 1]}
-        assert await other.db.doctor()
+        assert list((await other.db.doctor()).counts) == ["copy"]
 
 
 async def test_a_tenant_sees_no_other_tenants_thread(app, saver):
