@@ -1,17 +1,18 @@
 """A provider's outage needs no person."""
 
 import logging
+import threading
 from datetime import timedelta
 from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
 
-from casework import App, InDoubt, Landed, NotLanded, current_call
+from casework import App, InDoubt, Landed, NotLanded, Observation, current_call
 from casework.testing import harness
 
-from support import PATIENCE, reaches
-from support.scenes import Busy, only_call, start_calling
+from support import PATIENCE, reaches, until
+from support.scenes import Busy, only_call, rests, start_calling
 
 
 class Provider:
@@ -116,6 +117,47 @@ async def test_a_cancelled_run_starts_no_attempt(scene, evidence, status):
     scene.provider.is_down = False
     await scene.t.advance(600)
     assert (await scene.status(run), scene.provider.requests) == (status, 1)
+
+
+@pytest.mark.parametrize("verdict", ["succeeded", "retry"])
+async def test_a_late_failure_starts_no_attempt_once_a_call_needs_repair(app, clock, verdict):
+    go, sent = threading.Event(), []
+
+    @app.effect(retry_on=Busy, timeout=0.05)
+    def pay(invoice):
+        sent.append(invoice)
+        if len(sent) == 1:
+            assert go.wait(PATIENCE)
+            raise Busy
+
+    async with app.worker():
+        run = await start_calling(app, pay)
+        await reaches(app, run, "needs_repair")
+        await until(lambda: sent)
+        go.set()
+        await reaches(app, run, "needs_repair", "only a person")
+        clock.advance(minutes=5)
+        assert ((await rests(app, run)).status, len(sent)) == ("needs_repair", 1)
+        await app.runs.repair(run.id, verdict, reason="asked the bank")
+        await reaches(app, run, "completed")
+    assert len(sent) == 1 + (verdict == "retry")
+
+
+async def test_the_jobs_of_an_operation_are_retried_by_time_with_a_capped_wait(scene):
+    @scene.app.operation(retry_for=200, backoff=10, every=1)
+    class Render:
+        async def submit(self, invoice):
+            return "job"
+
+        async def observe(self, job):
+            return Observation.retryable("no capacity")
+
+        async def cancel(self, job): ...
+
+    run = await start_calling(scene.app, Render)
+    await scene.t.advance(1000)
+    assert await scene.status(run) == "failed"
+    assert await waits(scene.app, run) == pytest.approx([10, 20, 40, 60, 60], abs=1)
 
 
 async def waits(app, run):

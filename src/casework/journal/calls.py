@@ -75,6 +75,9 @@ _RULINGS = {
     Verdict.FAILED: CallStatus.FAILED,
     Verdict.CANCEL: CallStatus.ABANDONED,
 }
+_LATE_NO = (
+    "its attempt failed after it came to need repair, so only a person may have it made again"
+)
 
 
 class AttemptState(Struct, gc=False):
@@ -235,7 +238,7 @@ class CallState(Struct, gc=False):
                 self.repeats += any(
                     each.status is CallStatus.IN_DOUBT for each in reversed(self.attempts)
                 )
-                self.tried_since = self.tried_since or record.at
+                self.tried_since, self.stuck = self.tried_since or record.at, None
                 self.attempts.append(AttemptState(record))
                 self.due, self.locks = None, self.locks or record.locks
             case Spent():
@@ -293,7 +296,12 @@ class CallState(Struct, gc=False):
             attempt.status = CallStatus.FAILED
             self.check_at = self.check_at or 0  # the check of an earlier doubt may have awaited it
             if self.stuck and not (self.doubted or self.receipt):
-                self.stuck = None
+                # A person may have done it by hand meanwhile, so a retry is theirs to ask for.
+                self.stuck = (
+                    None
+                    if self.refused
+                    else Stuck(record.at, self.id, self.stuck.body, why=_LATE_NO)
+                )
             possible = any(other.status is not CallStatus.FAILED for other in self.attempts)
             self.contradicted |= self.outcome is CallStatus.SUCCEEDED and not possible
         elif cause is Cause.UNSTORABLE:

@@ -80,7 +80,7 @@ def next_move(
         return Failed(now, call.id)
     if unwanted:
         return Withdrawn(now, call.id)
-    if call.gate:
+    if call.gate or call.stuck:
         return None
     if call.crashes >= MAX_CRASHES:
         why = f"{MAX_CRASHES} workers have died under it"
@@ -88,7 +88,7 @@ def next_move(
         why = "its run was cancelled, so only a person may have it made again"
     else:
         return Move(Do.ATTEMPT, call.due or 0)
-    return None if call.stuck else _stuck(call, definition, now, why)
+    return _stuck(call, definition, now, why)
 
 
 def _is_out_of_retries(call: CallState, definition: CallDefinition) -> bool:

@@ -141,7 +141,7 @@ class Observer:
                 return await invoke(definition.name, call, is_async, threads, listener)
         finally:
             if not is_async:
-                threads.give_back_after(listener.thread)
+                threads.give_back_after(listener.thread, overdue=True)
 
     def _news(
         self, job: Job, definition: OperationDefinition, seen: Observation[Any]
@@ -161,7 +161,7 @@ class Observer:
         elif state not in (Seen.RUNNING, Seen.PAUSED):
             record.body = failures.capture(failure)
         if state is Seen.RETRYABLE:
-            record.due = now + definition.delay(job.job - 1)
+            record.due = now + definition.wait(job.job - 1, None, in_doubt=False)
         if seen.after is None:
             return record, now + definition.every
         return record, now + from_duration(seen.after, "after", allow_zero=False)
