@@ -54,8 +54,11 @@ nav:
       - Writing workflows:
           - how-to/start-a-run.md
           - how-to/pay-through-stripe.md
+          - how-to/pay-once-for-a-fact.md
           - how-to/call-an-api-safely.md
+          - how-to/share-clients-between-calls.md
           - how-to/wait-for-an-event.md
+          - how-to/talk-to-a-live-run.md
           - how-to/run-work-side-by-side.md
           - how-to/undo-finished-work.md
           - how-to/test-a-workflow.md

@@ -33,6 +33,7 @@ from .errors import (
     NotPending,
     OnHold,
     Outstanding,
+    Rejected,
     RunCancelled,
     RunFailed,
     TimedOut,
@@ -65,6 +66,7 @@ from .paging import Page
 from .runs.bulk import Matching
 from .runs.limits import Limits
 from .runs.locks import Shared
+from .runs.rates import Rate
 from .runs.records import (
     Attempt,
     BulkReport,
@@ -192,6 +194,8 @@ __all__ = [
     "Priority",
     "Problem",
     "Pruned",
+    "Rate",
+    "Rejected",
     "Reply",
     "Revision",
     "Router",

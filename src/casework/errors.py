@@ -88,10 +88,12 @@ class TimedOut(CaseworkError, TimeoutError):
     Attributes:
         run_id: The run whose result was awaited.
         kind: The kind of event that was awaited.
+        id: The id of the update whose outcome was awaited.
     """
 
     run_id: str | None = None
     kind: str | None = None
+    id: str | None = None
 
 
 class AlreadyFinal(CaseworkError):
@@ -272,6 +274,19 @@ class Denied(CaseworkError):
     reason: str | None = None
     expired: bool = False
     limit: str | None = None
+
+
+class Rejected(CaseworkError):
+    """A run did not carry out an update, and goes on.
+
+    Attributes:
+        error: The class of what its handler raised: `"Invalid"` too if the argument did not fit,
+            and `"NotFound"` if the run had no such handler.
+        message: That exception's message.
+    """
+
+    error: str
+    message: str
 
 
 # Nobody can catch these two. They reach users as the `error` of a `RunFailed`.

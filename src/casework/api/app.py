@@ -1,9 +1,11 @@
 """`App`: a database, the functions registered for it, and the parts that work on it."""
 
 import copy
+import inspect
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Given = TypeVar("Given")
+Hook = TypeVar("Hook", bound=Callable[[Any], Iterator[Any]])
 
 _UPKEEP_SECONDS = 60
 _TRIGGER_SECONDS = 0.25
@@ -95,6 +98,8 @@ class App(Decorators):
         language: Whose word endings a recall by words ignores, such as `"german"`. With `None`,
             words stay whole.
         identity: The recipient that Trust Task documents must name.
+        lifespan: Gives, for the app, an async context manager that each worker enters. What it
+            yields, such as clients and pools, is `current_call().state`.
 
     Raises:
         Invalid: An argument is malformed, or there is no stemmer for the language.
@@ -111,6 +116,7 @@ class App(Decorators):
         embed: Embed | None = None,
         language: str | None = DEFAULT_LANGUAGE,
         identity: str | None = None,
+        lifespan: Callable[[Self], AbstractAsyncContextManager[Any]] | None = None,
     ) -> None:
         url = os.environ.get("CASEWORK_DB") or "casework.db" if db is None else os.fspath(db)
         if embed is not None and not callable(embed):
@@ -118,6 +124,10 @@ class App(Decorators):
         self._registry = Registry(Context, embed, language)
         self._registry.pin_graph = lambda name, tx, scope: launching.pin(tx, scope, name)
         self._registry.launch_graph = partial(launching.launch, self._registry)
+        if lifespan is not None:
+            if inspect.isasyncgenfunction(lifespan):
+                lifespan = asynccontextmanager(lifespan)
+            self._registry.lifespan = partial(lifespan, self)
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True
         self._unit_of_work: UnitOfWork | None = None
@@ -372,6 +382,27 @@ class App(Decorators):
             else:
                 started = await session.commit(lambda tx: starting.start_one(tx, start))
         return RunHandle(started.id, started.created, start.scope.tenant, self.runs)
+
+    def around(self, hook: Hook) -> Hook:
+        """Marks a generator that wraps each attempt and check, in the thread or task that runs it.
+
+        It takes the `current_call()` and yields once. The function's exception is raised at the
+        `yield`. The hook cannot change the outcome: what it raises after that is only logged.
+
+        Args:
+            hook: A plain `def` with one `yield`.
+
+        Returns:
+            The hook, unchanged.
+
+        Raises:
+            Invalid: It is no such generator.
+        """
+        is_generator: bool = inspect.isgeneratorfunction(hook)
+        if not is_generator:
+            raise Invalid("around takes a plain `def` that yields once, as it also runs in threads")
+        self._registry.around.append(contextmanager(hook))
+        return hook
 
     def schedule(
         self,

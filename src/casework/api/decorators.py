@@ -30,6 +30,7 @@ from casework.engine.worker.invoking import invoke
 from casework.errors import Invalid
 from casework.journal.records import CallKind
 from casework.names import check_choice, check_count, check_name, check_names, check_optional_name
+from casework.runs.rates import Rate
 from casework.runs.versions import check_version
 
 P = ParamSpec("P")
@@ -81,6 +82,8 @@ class EffectOptions(TypedDict, total=False):
     ignore: str | Iterable[str]
     locks: Locks
     approval: Approval | None
+    rate: Rate | None
+    once: Callable[..., str] | None
 
 
 class Decorators:
@@ -105,6 +108,7 @@ class Decorators:
         timeout: Duration | None = None,
         ignore: str | Iterable[str] = (),
         locks: Locks = (),
+        rate: Rate | None = None,
     ) -> CallDecorator: ...
     def step(
         self,
@@ -119,6 +123,7 @@ class Decorators:
         timeout: Duration | None = None,
         ignore: str | Iterable[str] = (),
         locks: Locks = (),
+        rate: Rate | None = None,
     ) -> Any:
         """Marks a function that is safe to repeat, such as a read or a model call.
 
@@ -138,6 +143,7 @@ class Decorators:
             ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
             locks: Names of resources that each call needs to itself, or a function of the arguments
                 that gives them. Wrap a name in `Shared` to let readers overlap.
+            rate: The most attempts in a window of time, on all workers together.
 
         Returns:
             A function with the same parameters, which is always awaited.
@@ -148,7 +154,9 @@ class Decorators:
             Conflict: Another function has the name.
         """
         options = _retrying(retries, 0, retry_for, backoff, max_backoff) | _common(timeout, ignore)
-        return self._call_decorator(function, name, kind=CallKind.STEP, locks=locks, **options)
+        return self._call_decorator(
+            function, name, kind=CallKind.STEP, locks=locks, rate=rate, **options
+        )
 
     @overload
     def effect(
@@ -202,6 +210,9 @@ class Decorators:
             ignore: Parameters, such as a client, that are neither stored nor matched in a replay.
             locks: Names of resources that each call needs to itself, or a function of the arguments
                 that gives them. Wrap a name in `Shared` to let readers overlap.
+            rate: The most attempts in a window of time, on all workers together.
+            once: Gives, from the arguments, the name of a business fact. A later call with that
+                name, in any run, gets the first call's result and makes no attempt.
             approval: Has a person approve each call's arguments first. A denial raises `Denied` in
                 the workflow.
 
@@ -391,6 +402,8 @@ def _effect(
     ignore: str | Iterable[str] = (),
     locks: Locks = (),
     approval: Approval | None = None,
+    rate: Rate | None = None,
+    once: Callable[..., str] | None = None,
 ) -> dict[str, Any]:
     if check is not None and not callable(check):
         raise Invalid("check must be a function that takes the effect's arguments")
@@ -412,6 +425,8 @@ def _effect(
         "retry_on": exception_classes(retry_on, "retry_on"),
         "locks": locks,
         "approval": approval,
+        "rate": rate,
+        "once": once,
         **_retrying(retries, 3, retry_for, backoff, max_backoff),
         **_common(timeout, ignore),
     }

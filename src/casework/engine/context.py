@@ -1,6 +1,7 @@
 """`ctx`: how workflow code reaches time, chance, events and other runs, so that it replays."""
 
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager
 from datetime import datetime
@@ -14,6 +15,7 @@ from casework.cases.deadlines.records import Deadline
 from casework.cases.deadlines.service import Deadlines, check_deadline
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
 from casework.db import Transaction
+from casework.engine.calls import update
 from casework.engine.calls.child import ChildRequest, GraphRequest, restarting
 from casework.engine.calls.data import DataRequest
 from casework.engine.calls.deadline import DeadlineRequest
@@ -21,6 +23,7 @@ from casework.engine.calls.task import AskRequest
 from casework.engine.calls.timer import TimerRequest
 from casework.engine.calls.wait import WaitRequest
 from casework.engine.core.instance import WorkflowInstance
+from casework.engine.definitions.sites import Site
 from casework.engine.guard import refusals
 from casework.engine.loop.event_loop import running_run_loop
 from casework.erasure.memories import Memories
@@ -41,7 +44,10 @@ from casework.tasks.service import Tasks
 
 T = TypeVar("T")
 Given = TypeVar("Given")
+Handler = TypeVar("Handler", bound=Callable[..., Any])
 Match = Literal["any", "all"]
+
+_MAX_PROGRESS_BYTES = 16 * 1024
 
 
 class Context:
@@ -58,6 +64,8 @@ class Context:
     def _timer(delay: int) -> TimerRequest:
         """For the timers that asyncio itself sets on the run's loop."""
         return TimerRequest(delay=delay)
+
+    _handle = staticmethod(update.handle)
 
     @property
     def _instance(self) -> WorkflowInstance:
@@ -163,6 +171,52 @@ class Context:
             A context manager.
         """
         return refusals.unchecked()
+
+    def on_update(self, handler: Handler) -> Handler:
+        """Marks a function that answers `app.runs.update`, from now on. Its name is the update's.
+
+        It is workflow code, and may await calls. Handlers run one at a time, in the order of
+        arrival, and the run does not end while one is at work. If it raises, the sender gets
+        `Rejected`, and the run goes on.
+
+        Args:
+            handler: An `async def` or a `def`, with at most one parameter.
+
+        Returns:
+            The function, unchanged.
+
+        Raises:
+            Invalid: It has other parameters.
+        """
+        wrapped = update.Handler(
+            handler, {**self._run.workflow.nearby, **Site(sys._getframe(1)).nearby}
+        )
+        self._instance.handlers[wrapped.name] = wrapped
+        return handler
+
+    def progress(self, value: Any) -> None:
+        """Says how far the run has got. `app.runs.get` shows the latest value, and runs no code.
+
+        Args:
+            value: Any storable value of up to 16 KiB.
+
+        Raises:
+            Invalid: The value cannot be stored, or is too large.
+        """
+        if len(stored := codec.store(value, None, "the progress")) > _MAX_PROGRESS_BYTES:
+            raise Invalid(f"the progress is {len(stored):,} bytes; the limit is 16 KiB")
+        self._instance.progress = stored
+
+    def emit(self, value: Any) -> None:
+        """Adds a chunk to the run's stream, once, however often the code is replayed.
+
+        Args:
+            value: Any storable value.
+
+        Raises:
+            Invalid: The value cannot be stored.
+        """
+        self._instance.emit(codec.store(value, None, "the emitted value"))
 
     async def sleep(self, duration_or_instant: Duration | datetime, /) -> None:
         """Waits without holding a worker. The timer is stored, so it survives a restart.

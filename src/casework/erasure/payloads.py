@@ -7,7 +7,7 @@ from casework.events import matching
 from casework.journal import rows
 from casework.journal.rows import RunRow
 from casework.memory import rows as memories
-from casework.runs import outputs
+from casework.runs import outputs, updates
 from casework.session import Scope
 from casework.tasks import rows as task_rows
 from casework.tasks import store as task_store
@@ -54,6 +54,7 @@ def erase_runs(tx: Transaction, tenant: str, runs: list[RunRow]) -> None:
         sql = f"UPDATE cancellations SET reason = NULL WHERE tenant = ? AND {column} IN ({{}})"
         tx.among(sql, (tenant,), ids)
     outputs.erase(tx, tenant, ids)
+    updates.erase(tx, tenant, ids)
     responses.erase(tx, tenant, "run", ids)
     for row in runs:
         rows.erase(tx, row)

@@ -38,6 +38,7 @@ _STATUSES: dict[type, int] = {
     errors.Excluded: 403,
     errors.WrongRole: 403,
     errors.Denied: 403,
+    errors.Rejected: 422,
     errors.NotFound: 404,
     errors.Conflict: 409,
     errors.NotPending: 409,

@@ -31,6 +31,7 @@ from casework.journal.records import (
     Stuck,
     Succeeded,
     Suspected,
+    Throttled,
     Trusted,
     Unknown,
     Verdict,
@@ -121,6 +122,8 @@ class CallState(Struct, gc=False):
     check_at: int | None = 0
     #: When "not landed" begins to count, by the steady clock.
     settled_at: int | None = None
+    #: Its turn under a rate, while it waits for that.
+    queued_for: int | None = None
     failures: int = 0
     #: How many attempts were made, with the same key, to settle the doubt of an earlier one.
     repeats: int = 0
@@ -240,11 +243,13 @@ class CallState(Struct, gc=False):
                 )
                 self.tried_since, self.stuck = self.tried_since or record.at, None
                 self.attempts.append(AttemptState(record))
-                self.due, self.locks = None, self.locks or record.locks
+                self.due, self.queued_for, self.locks = None, None, self.locks or record.locks
             case Spent():
                 attempt = self.attempts[record.attempt - 1]
                 attempt.spent += Decimal(record.spent or 0)
                 attempt.spend_reports = record.number
+            case Throttled():
+                self.due = self.queued_for = record.due
             case Gated():
                 self.gate, self.locks = Gate.LOCKS, True
             case Cleared():

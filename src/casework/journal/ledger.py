@@ -29,6 +29,7 @@ from casework.journal.records import (
     OperatorRecord,
     Paused,
     Record,
+    Requested,
     Resumed,
     Revoked,
     Seen,
@@ -43,6 +44,7 @@ from casework.journal.rows import RunRow
 from casework.journal.terms import USUAL, Terms
 
 SPOILED = "a memory that it used has been erased, so it can only be cancelled"
+WAITS_FOR_UPDATE = "waiting for an update"
 _JOB_NEWS = {Seen.PAUSED: ": its job is paused", Seen.ERROR: ": its job cannot be observed"}
 
 
@@ -241,8 +243,8 @@ def fold(journal: list[Record], mail: Iterable[Record]) -> tuple[Ledger, list[Re
     for record in journal:
         ledger.apply(record)
     for record in mail:
-        # An event is only offered: the wait may yet time out first.
-        if not event_of(record) and ledger.accepts(record):
+        # An event is only offered: the wait may yet time out first. An update has not begun.
+        if not (event_of(record) or isinstance(record, Requested)) and ledger.accepts(record):
             ledger.apply(record)
             records.append(record)
     return ledger, records
@@ -262,6 +264,8 @@ def _waiting_for(call: CallState) -> str:
         return f"waiting for a person to approve {call} in task {call.made.task}"
     if call.gate is Gate.LOCKS:
         return f"{call} is waiting for a lock"
+    if call.queued_for:
+        return f"{call} is waiting for its turn under a rate{until}"
     if call.receipt:
         news = _JOB_NEWS.get(call.seen.state, "") if call.seen else ""
         return f"waiting for {call} to {'stop' if call.given_up else 'end'}{news}"

@@ -45,6 +45,8 @@ class CallKind(StrEnum):
         TASK: A wait for a person's decision.
         DEADLINE: A wait for a deadline.
         DATA: casework's own data, through `ctx`.
+        ONCE: Taking the name of an effect with `once=`, or the result of its first call.
+        UPDATE: A handler's reply to an update.
     """
 
     traits: Traits
@@ -72,6 +74,8 @@ class CallKind(StrEnum):
         "deadline",
         Traits("waiting for the deadline {name}", is_external=True, is_harmless=True),
     )
+    ONCE = "once", Traits("waiting for another call of {name} with its `once` name", True)
+    UPDATE = "update"
     DATA = "data"  # casework's own data, through `ctx`
 
 
@@ -213,6 +217,24 @@ class Rewound(Record):
     """The clock has been put back, and the code's time goes back with it."""
 
     kind = "rewound"
+
+
+class Requested(Record, kw_only=True):
+    """An update, recorded when its handler begins. The body has its argument."""
+
+    kind = "requested"
+    update: str
+    name: str
+
+    @property
+    def ends_wait(self) -> bool:
+        return True
+
+
+class Emitted(Record):
+    """The code's chunks so far are in the run's stream, and a replay must not add them again."""
+
+    kind = "emitted"
 
 
 class Spoiled(Record):
@@ -367,6 +389,8 @@ class Called(Record, kw_only=True):
     approved_by: str | None = None
     gate: Gate | None = None
     task: str | None = None
+    #: The call that took the `once` name under which this effect is made.
+    once: int | None = None
     worker: str | None = None
     generation: int | None = None
     timeout: int | None = None
@@ -376,6 +400,13 @@ class Gated(Record):
     """The call waits for a lock."""
 
     kind = "gated"
+
+
+class Throttled(Record, kw_only=True):
+    """The call waits for its turn under a rate."""
+
+    kind = "throttled"
+    due: int
 
 
 class Cleared(Record, kw_only=True):
@@ -518,6 +549,8 @@ class Failed(Record, kw_only=True):
     #: Of an approval that was not given: whether its task was decided, or only closed.
     gate: Gate | None = None
     decided: bool | None = None
+    #: Whether the effect made no attempt because its run no longer has its `once` name.
+    name_lost: bool = False
 
     @property
     def ends_wait(self) -> bool:

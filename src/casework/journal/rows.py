@@ -125,6 +125,7 @@ class RunRow(Struct, gc=False):
     stranded_at: int | None = None
     tried: str | None = None
     deaths: str | None = None
+    progress: bytes | None = None
 
     @property
     def version(self) -> str | None:
@@ -278,7 +279,7 @@ def _search_text(row: RunRow) -> str:
 
 def erase(tx: Transaction, row: RunRow) -> None:
     row.erased, row.label, row.subject, row.detail, row.pause_reason = 1, None, None, None, None
-    row.tags = None
+    row.tags = row.progress = None
     tx.update(_CONTENT, (row.tenant, row.id, 1, None, None, None, _search_text(row)))
     save(tx, row)
 

@@ -8,10 +8,10 @@ from casework.errors import CaseworkError, RunCancelled, RunFailed
 from casework.events import matching
 from casework.feed import log as feed
 from casework.journal import chain, ledger, mailbox, rows, watches
-from casework.journal.records import Ended, Failed, Record, Succeeded
+from casework.journal.records import Ended, Failed, Record, Requested, Succeeded
 from casework.journal.rows import Naming, RunRow, RunStatus
 from casework.names import storable
-from casework.runs import exclusives, locks
+from casework.runs import exclusives, locks, once, updates
 from casework.session import Scope
 from casework.tasks import store as tasks
 
@@ -27,11 +27,16 @@ def end(
 ) -> None:
     """`successor` starts the run that goes on in this one's place. The flags only save work."""
     now = ending.at
+    unread = []
     if loose_ends:
         abandon_waits(tx, row, None, now)
-        mailbox.remove(tx, [position for position, _ in mailbox.read(tx, row)])
+        once.settle_all(tx, row, now)
+        unread = mailbox.read(tx, row)
+        mailbox.remove(tx, [position for position, _ in unread])
     if successor:
         ending.successor = row.successor_id = successor(tx, row, now)
+    if loose_ends:
+        updates.settle(tx, row, [each for _, each in unread if isinstance(each, Requested)])
     if had_waits:
         matching.settle_addressed(tx, row, now)
     chain.append(tx, row, [ending])

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal
 
+from casework import codec
 from casework.clock import SECOND, Duration, from_datetime, from_duration, to_datetime
 from casework.codec.secrets import masked
 from casework.db import Transaction
@@ -154,6 +155,7 @@ def describe(
         exclusive=row.exclusive,
         successor_id=row.successor_id,
         exhausted=row.exhausted,
+        progress=row.progress and codec.load(row.progress, f"the progress of run {row.id}"),
         tags=tags.of_run(row),
     )
 

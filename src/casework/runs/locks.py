@@ -4,6 +4,7 @@ A lock is never reserved for a waiter, whose run might be paused or have no work
 only told to try again, by whoever frees the lock or else by the sweep.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -17,15 +18,16 @@ from casework.errors import Invalid
 from casework.journal import mailbox, rows
 from casework.journal.records import Cleared, Gate
 from casework.journal.rows import RunRow
-from casework.names import check_name
+from casework.names import check_count, check_name
 from casework.paging import Page, make_page, start_after
 from casework.runs.records import Lock, LockUser
 
 MAX_LOCKS = 100
 _LISTED_USERS = 100
 
-#: For each name, whether it is shared.
-Wanted = Mapping[str, bool]
+#: For each name, how it is shared: not at all, by any number, or by one less than a higher value.
+Wanted = Mapping[str, int]
+_ALONE, _ANY_NUMBER = 0, 1
 
 _LOCKS = Table.of("locks", "tenant run_id call name label shared state since")
 _MINE = "tenant = ? AND run_id = ? AND call = ?"
@@ -37,9 +39,18 @@ class Shared:
 
     Args:
         name: The lock's name.
+        most: How many calls may hold it at once. By default any number.
+
+    Raises:
+        Invalid: `most` is not a whole number above zero.
     """
 
     name: str
+    most: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.most is not None:
+            check_count(self.most, "most", 1, 10**6)
 
 
 class _State(IntEnum):
@@ -54,13 +65,18 @@ class _State(IntEnum):
 def check_locks(given: str | Shared | Iterable[str | Shared]) -> Wanted:
     if not isinstance(given, Shared | Iterable):
         raise Invalid(f"locks must be a list of names, not {type(given).__name__}")
-    wanted: dict[str, bool] = {}
+    wanted: dict[str, int] = {}
     for count, each in enumerate([given] if isinstance(given, str | Shared) else given):
         if count == MAX_LOCKS:
             raise Invalid(f"a call can take at most {MAX_LOCKS} locks")
         name = check_name(each.name if isinstance(each, Shared) else each, "a lock's name")
-        wanted[name] = isinstance(each, Shared) and wanted.get(name, True)
+        sharing = _ALONE if isinstance(each, str) else _ANY_NUMBER + (each.most or 0)
+        wanted[name] = min(sharing, wanted.get(name, sharing), key=_capacity)
     return wanted
+
+
+def _capacity(sharing: int) -> float:
+    return {_ALONE: 0, _ANY_NUMBER: math.inf}.get(sharing, sharing - _ANY_NUMBER)
 
 
 def digest_of(name: str) -> str:
@@ -78,11 +94,11 @@ def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: b
     asked = {digest_of(label): (label, shared) for label, shared in wanted.items()}
     earlier = tx.all(f"DELETE FROM locks WHERE {_MINE} RETURNING name, since, state, label", *mine)
     held = tx.all(
-        f"SELECT name, min(shared) FROM locks WHERE tenant = ? AND name IN ({marks(list(asked))})"
-        f" AND state >= {_State.STEP} GROUP BY name",
+        "SELECT name, min(shared), count(*) FROM locks WHERE tenant = ?"
+        f" AND name IN ({marks(list(asked))}) AND state >= {_State.STEP} GROUP BY name",
         *(row.tenant, *asked),
     )
-    free = all(shared and asked[name][1] for name, shared in held)
+    free = all(shared and count < _capacity(asked[name][1]) for name, shared, count in held)
     # A call in doubt keeps what it holds.
     kept = {name: label for name, _, state, label in earlier if state >= _State.STEP}
     since = earlier[0][1] if earlier else system_clock()
@@ -116,7 +132,9 @@ _COULD_GO = (
     " WHERE mine.tenant = w.tenant AND mine.run_id = w.run_id AND mine.call = w.call"
     f" AND other.tenant = mine.tenant AND other.name = mine.name AND other.state >= {_State.STEP}"
     " AND (other.run_id, other.call) <> (w.run_id, w.call)"
-    " AND (mine.shared = 0 OR other.shared = 0))"
+    " AND (mine.shared = 0 OR other.shared = 0 OR (mine.shared > 1 AND mine.shared - 1 <= ("
+    " SELECT count(*) FROM locks held WHERE held.tenant = mine.tenant AND held.name = mine.name"
+    f" AND held.state >= {_State.STEP} AND (held.run_id, held.call) <> (w.run_id, w.call)))))"
 )
 
 
@@ -141,7 +159,7 @@ def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
             if tx.all(_TELL, tenant, run_id, call):
                 mailbox.post(tx, row, Cleared(now, call, gate=Gate.LOCKS))
                 if not (row.paused_by or row.doubt or row.problem):
-                    if not shared:
+                    if shared != _ANY_NUMBER:
                         return
                     sharing = True
 
@@ -152,7 +170,7 @@ def holders_ahead_of(tx: Transaction, tenant: str, ids: list[str]) -> dict[str, 
         "SELECT w.run_id, min(h.run_id), count(DISTINCT h.run_id) FROM locks w CROSS JOIN locks h"
         f" WHERE w.tenant = ? AND w.run_id IN ({{}}) AND w.state < {_State.STEP}"
         f" AND h.tenant = w.tenant AND h.name = w.name AND h.state >= {_State.STEP}"
-        " AND (h.shared = 0 OR w.shared = 0) GROUP BY w.run_id",
+        " AND (h.shared = 0 OR w.shared <> 1) GROUP BY w.run_id",
         (tenant,),
         ids,
     )

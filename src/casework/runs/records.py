@@ -36,6 +36,7 @@ class Run:
         successor_id: The run that goes on in its place, if it ended with `ctx.restart`.
         exhausted: The limit that has paused it.
         tags: Those that it was started with, or has inherited.
+        progress: What its code last gave to `ctx.progress`, as plain data.
     """
 
     id: str
@@ -58,6 +59,7 @@ class Run:
     successor_id: str | None
     exhausted: str | None
     tags: dict[str, str] = field(default_factory=dict, hash=False, kw_only=True)
+    progress: Any = field(default=None, hash=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -220,7 +222,7 @@ class Chunk:
 
     Attributes:
         position: Its place in the run's stream. Pass it as `after=` to go on from there.
-        call: The id of the call that emitted it.
+        call: The id of the call that emitted it, or 0 for the workflow's own `ctx.emit`.
         attempt: The number of that call's attempt.
         value: What was emitted, as plain data.
         at: When.

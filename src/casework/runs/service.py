@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import os
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,17 @@ from casework.journal import chain, rows
 from casework.journal.rows import RunRow
 from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
-from casework.runs import grants, history, limits, listing, locks, outputs, results, versions
+from casework.runs import (
+    grants,
+    history,
+    limits,
+    listing,
+    locks,
+    outputs,
+    results,
+    updates,
+    versions,
+)
 from casework.runs.limits import Limits
 from casework.runs.records import Call, Chunk, Grant, Grounds, Link, Lock, Run, VersionInUse
 from casework.runs.results import Results
@@ -378,6 +389,52 @@ class Looking:
                 after = chunk.position
             if ended and not chunks:
                 return
+
+    async def update(
+        self,
+        run_id: str,
+        name: str,
+        argument: Any = None,
+        *,
+        id: str | None = None,
+        timeout: Duration | None = 30,
+    ) -> Any:
+        """Asks a live run to do something, and waits for its handler's reply.
+
+        The update is stored first, so it needs no worker at that moment.
+
+        Args:
+            run_id: The run's id. If it has restarted, its latest successor gets the update.
+            name: The name of a handler that the workflow has given to `ctx.on_update`.
+            argument: What the handler takes, if anything.
+            id: Makes sending it again harmless: the same id gets the same outcome.
+            timeout: The longest to wait for the reply. `None` waits for ever.
+
+        Returns:
+            The reply, as plain data.
+
+        Raises:
+            Rejected: The handler raised, the argument does not fit, or there is no such handler.
+            AlreadyFinal: The run ended before the handler began.
+            TimedOut: It is stored, and will still be handled. Ask again with the error's `id`.
+            Conflict: The id was used with another name or argument, or too many updates wait.
+            NotFound: There is no such run.
+        """
+        run_id, name = check_name(run_id, "the run id"), check_name(name, "the update's name")
+        known = os.urandom(12).hex() if id is None else check_name(id, "the update's id")
+        seconds = None if timeout is None else from_duration(timeout, "timeout") / SECOND
+        tree = codec.encode(argument, None, "the update's argument")
+        update = await self._session.change(
+            lambda tx, scope: updates.send(tx, scope.tenant, run_id, known, name, tree, scope.now)
+        )
+        try:
+            async with asyncio.timeout(seconds):
+                return await updates.outcome(self._session, update)
+        except TimeoutError:
+            problem = (
+                f"the update {known!r} is stored, and has no outcome after {seconds:g} seconds"
+            )
+            raise TimedOut(problem, run_id=run_id, id=known) from None
 
     async def _read(self, run_id: str, work: Callable[[Transaction, RunRow], T]) -> T:
         run_id = check_name(run_id, "the run id")

@@ -7,7 +7,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -66,6 +66,11 @@ async def harness(
         core.clock = SimulatedClock(lambda: test._now)
         test._replayer = Replayer() if replay else None
         undo.push_async_callback(core.database.close)
+        # Entered once, since the worker that follows a crash starts in another task.
+        registry = app._registry
+        state = await undo.enter_async_context(registry.lifespan())
+        undo.callback(setattr, registry, "lifespan", registry.lifespan)
+        registry.lifespan = partial(nullcontext, state)
         await test._start_worker()
         undo.push_async_callback(test._stop_worker)
         yield test

@@ -13,6 +13,8 @@ from casework.upkeep.tables import TABLES
 _ROWS_A_LOAD = 5000
 _BYTES_A_LOAD = 4 * 2**20
 
+_USING_THE_SEED = ("runs", "tenant_secrets")
+
 
 class _Part(NamedTuple):
     table: Table
@@ -54,6 +56,10 @@ class TenantRows:
         """
         tenants = None if alone else self.tenants
         require_room(target, tenants)
+        is_unused = not any(target.tx.one(f"SELECT 1 FROM {t} LIMIT 1") for t in _USING_THE_SEED)
+        if self._tenant is None and is_unused:  # so that `once` gives the keys that it would have
+            [(seed,)] = self._source.tx.all("SELECT seed FROM casework_seed")
+            target.tx.execute("UPDATE casework_seed SET seed = ?", seed)
         # Positions keep their order, and move up as a block past those of other tenants.
         shifts = {
             part.table.name: target.reserve(part.table.name, *part.serial)

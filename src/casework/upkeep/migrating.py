@@ -80,7 +80,7 @@ def reset(
         store.state().require_unsealed(but=[Sealed.BACKUP, Sealed.MOVED])
         store.state().require_current()
         backup = backups.back_up(store, path or _beside(store, "reset", now), now, progress)
-        store.clear([*TABLES, WORDS, *LOCAL])
+        store.clear([name for name in (*TABLES, WORDS, *LOCAL) if name != "casework_seed"])
         progress(1, 1)  # the caller's last chance to cancel
         store.commit()
     return backup

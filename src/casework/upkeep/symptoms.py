@@ -132,7 +132,8 @@ def _vain_waits(tx: Transaction, row: RunRow, state: Ledger) -> Iterator[str]:
         if row.wake_at is None:
             yield "has mail, and has not been woken to read it"
         return
-    if row.wake_at is None and (not state.open or any(call.due for call in state.open.values())):
+    is_idle = not state.open and row.waiting_for != ledger.WAITS_FOR_UPDATE
+    if row.wake_at is None and (is_idle or any(call.due for call in state.open.values())):
         yield "waits for a time, and is not set to wake" if state.open else "waits for nothing"
     for call in state.open.values():
         if (lack := _lack(tx, row, call)) is not None:

@@ -68,6 +68,10 @@ TABLES = {
     "operations": _of(_RUN),
     "external_ids": _of(_RUN),
     "chunks": _of(_RUN),
+    "updates": _of(_RUN),
+    "once_names": _stays("a name outlives its run, so that its effect is never made again"),
+    "tenant_secrets": _stays("it has one row a tenant"),
+    "rates": _stays("it has one row a rate"),
     "run_tags": _of(_RUN),
     # A parent may give up on a child that a limit kept from starting.
     "cancellations": _of(_RUN._replace(required=False)),
@@ -141,6 +145,7 @@ WORDS = "memory_words"
 LOCAL = (
     "casework_format",
     "casework_seal",
+    "casework_seed",
     "casework_receipts",
     "casework_home",
     "casework_anchor",

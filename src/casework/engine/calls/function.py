@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from casework import codec
 from casework.codec import failures
 from casework.engine.calls import approvals
+from casework.engine.calls.once import NameLost, call_once
+from casework.engine.core.instance import WorkflowInstance
 from casework.engine.core.requests import AttemptedRequest, Outcome, fitted, with_fitted
 from casework.engine.core.turns import Action
 from casework.engine.definitions.functions import Arguments, CallDefinition
@@ -33,8 +35,8 @@ from casework.journal.records import (
     Unknown,
     Verdict,
 )
-from casework.names import storable
-from casework.runs import grants, history, locks
+from casework.names import check_name, storable
+from casework.runs import grants, history, locks, rates
 from casework.tasks.drafts import Draft, Grounds
 
 _SHOWN_STEP_BYTES = 1024
@@ -50,6 +52,12 @@ class FunctionRequest(AttemptedRequest):
         self.shields = definition.kind in MUTATING
         self.definition = definition
         self.given = arguments
+        if definition.once:
+            self.detour = self._once
+
+    async def _once(self, instance: WorkflowInstance) -> Any:
+        name = check_name(self.evaluate(self.definition.once), f"the `once` name of {self.name}")
+        return await call_once(instance, self, name)
 
     @property
     def returns(self) -> codec.Shape:
@@ -71,7 +79,11 @@ class FunctionRequest(AttemptedRequest):
 
     def locks(self, tenant: str) -> Sequence[str]:
         # Not worked out here: the function that names them may be what has failed the call.
-        return locks.guards(tenant, vars(self).get("wanted_locks", {}))
+        guards, rate = (
+            locks.guards(tenant, vars(self).get("wanted_locks", {})),
+            self.definition.rate,
+        )
+        return [*guards, rates.guard(tenant, rate.name or self.name)] if rate else guards
 
     def seek_approval(
         self, record: Called, ledger: Ledger, started_by: str | None, grants_used: Counter[int]
@@ -142,6 +154,8 @@ class FunctionRequest(AttemptedRequest):
             key = call.key(self.key)
             problem = f"nobody knows whether {call} happened; its key is {key}"
             return None, InDoubt(problem, call=call.id, name=self.name, key=key)
+        if isinstance(ending, Failed) and ending.name_lost:
+            return None, NameLost()
         if isinstance(ending, Failed) and ending.gate is Gate.APPROVAL:
             return None, history.denial(call, ending)
         if isinstance(ending, Observed) and ending.state is not Seen.SUCCEEDED:

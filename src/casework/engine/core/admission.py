@@ -1,5 +1,6 @@
 """What stands between a request and its attempts: the ceiling, limits, approval and locks."""
 
+import copy
 from collections import Counter
 from decimal import Decimal
 
@@ -43,8 +44,10 @@ class Admission:
         If not, this adds to the turn the request for approval, or the refusal, if there is one.
         """
         ledger, definition, turn = self._ledger, request.definition, self._turn
+        record.once = request.once
+        is_gated = definition.approval or definition.locks or definition.rate or request.once
         if ledger.terms.ceiling == "mutating" and not (
-            definition.approval or definition.locks or ledger.terms.metered or ledger.copied_at
+            is_gated or ledger.terms.metered or ledger.copied_at
         ):
             return True
         try:
@@ -59,12 +62,13 @@ class Admission:
     def leaves_to_database(self, request: AttemptedRequest, attempt: Attempted) -> bool:
         """True if the attempt needs locks or a tree's budget, so that the commit must decide."""
         terms, wanted = self._ledger.terms, request.wanted_locks
-        if not (wanted or terms.metered):
+        call, rate = self._ledger.calls[attempt.call], request.definition.rate
+        if not (wanted or terms.metered or rate or call.made.once):
             return False
         attempt.locks = bool(wanted)
         self._turn.locks += request.locks(self._turn.claim.tenant)
         trees = terms.trees if terms.metered else None
-        self._turn.commands += (Admit(attempt, wanted, not request.shields, trees),)
+        self._turn.commands += (Admit(attempt, copy.copy(call), wanted, trees, rate),)
         return True
 
 

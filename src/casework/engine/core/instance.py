@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import logging
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from hashlib import blake2b
 from itertools import chain, islice
@@ -26,7 +26,16 @@ from casework.engine.loop.tasks import RunFuture, RunTask
 from casework.errors import Invalid
 from casework.journal.calls import CallState, CallStatus
 from casework.journal.ledger import Ledger
-from casework.journal.records import MUTATING, Checks, Ended, Failed, Noted, Record, Started
+from casework.journal.records import (
+    MUTATING,
+    Checks,
+    Ended,
+    Failed,
+    Noted,
+    Record,
+    Requested,
+    Started,
+)
 from casework.journal.rows import RunRow, RunStatus
 
 logger = logging.getLogger("casework.worker")
@@ -80,6 +89,16 @@ class WorkflowInstance:
         self.new_patches: list[str] = []
         #: Calls of effects that have been made and not yet awaited, by the place of each.
         self.unawaited: dict[scan.CallSite, Coroutine[Any, Any, Any]] = {}
+        #: The `once` calls in the journal, by name and digest, and those whose names are to be
+        #: settled, each with the effect that was made under it.
+        self.recorded_once: set[tuple[str, str]] = set()
+        self.once_over: list[tuple[int, CallState | None]] = []
+        self.new_chunks: list[bytes] = []
+        self.progress: bytes | None = None
+        #: Handlers of updates by name, the one at work, and updates that a replay has met early.
+        self.handlers: dict[str, Any] = {}
+        self.handling: RunTask | None = None
+        self._updates: list[Requested] = []
         self.notes: list[Noted] = []
         self.on_note: Callable[[Noted], None] | None = None
         self._unmatched: dict[Identity, Queue] = defaultdict(OrderedDict)
@@ -100,7 +119,18 @@ class WorkflowInstance:
 
     # What workflow code calls
 
-    async def call(self, request: Request) -> Any:
+    def call(self, request: Request) -> Awaitable[Any]:
+        return request.detour(self) if request.detour else self.make(request)
+
+    def may_make(self, request: Request) -> bool:
+        """For a call that older code did not make: false where the run has passed without it."""
+        return self.past_journal or (request.name, request.digest) in self.recorded_once
+
+    def emit(self, chunk: bytes) -> None:
+        if self.past_journal:
+            self.new_chunks.append(chunk)
+
+    async def make(self, request: Request) -> Any:
         value, error = await self._submit(request)
         if error is not None:
             raise error
@@ -146,6 +176,7 @@ class WorkflowInstance:
     def _cancelled_by_code(self, request: Request) -> None:
         if request.call is None:
             self._unqueue(request)
+            self.once_over += [(request.once, None)] if request.once else []
         else:
             self.unwanted.append(request)
 
@@ -308,8 +339,29 @@ class WorkflowInstance:
             self.loop.call_soon(self.on_note, record, context=contextvars.Context())
             self.advance(at)
 
+    def update(self, record: Requested, at: int) -> None:
+        self._updates.append(record)
+        self._handle_next()
+        self.advance(at)
+
+    def _handle_next(self, ended: object = None) -> None:
+        if ended:
+            self.handling = None
+        if self.handling is None and self._updates and not self.dropped:
+            work = self.registry.context_class._handle(self, self._updates.pop(0))
+            self.handling = self.loop.create_task(work, context=contextvars.Context())
+            self.handling.add_done_callback(self._handle_next)
+        elif ended and self._main and self._main.done():
+            self._wind_down(self._main)
+
+    @property
+    def takes_update(self) -> bool:
+        return self.handling is None and self._main is not None and not self._main.done()
+
     def cancel(self, at: int) -> None:
         if self._main and not self._cancelled:
+            if self.handling:
+                self.handling.cancel()
             self._cancelled = self._main.cancel()
             self.advance(at)
 
@@ -328,11 +380,16 @@ class WorkflowInstance:
             spins = CannotReplay("the workflow loops without ever awaiting a call")
             guard.refusal = guard.refusal or spins
         if guard.refusal:
+            self.new_chunks.clear()
+            self.once_over[:] = [each for each in self.once_over if each[1]]
             self.unwanted.clear()  # the code gave them up on its way out; mended, it may want them
             raise guard.refusal
 
     def _drain(self) -> None:
         self.loop.drain()
+        if self.handling and self.idle and self._main and self._main.done():
+            self.handling.cancel()  # it awaits something that only the workflow could have done
+            self.loop.drain()
         while self._main and self._main.done() and not self.loop.tasks:
             if not self.loop.close_generators():
                 break
@@ -358,6 +415,8 @@ class WorkflowInstance:
 
     def _wind_down(self, main: asyncio.Future[Any]) -> None:
         """Like `asyncio.run`, but a task that is already cleaning up is left to finish."""
+        if self.handling:
+            return
         if self.unawaited:
             self._refuse_unawaited(main)
         for task in list(self.loop.tasks):
@@ -426,6 +485,7 @@ class WorkflowInstance:
         else:
             self.loop.close()
             self._main = self.on_note = None
+            self.handlers.clear()
 
 
 def _is_cancelled_child(ending: Record) -> bool:

@@ -23,18 +23,20 @@ from casework.engine.core.turns import (
     CancelChild,
     CancelJob,
     Command,
+    Emit,
     Ending,
     FollowJob,
     FreeLocks,
     Parking,
     Perform,
     Receipt,
+    SettleOnce,
     Turn,
 )
 from casework.engine.guard.refusals import CannotReplay
 from casework.errors import TimedOut
 from casework.journal.calls import CallState
-from casework.journal.ledger import waiting_for
+from casework.journal.ledger import WAITS_FOR_UPDATE, waiting_for
 from casework.journal.mailbox import Message
 from casework.journal.records import (
     FUNCTIONS,
@@ -45,6 +47,7 @@ from casework.journal.records import (
     CallKind,
     Checks,
     Cleared,
+    Emitted,
     Ended,
     Failed,
     Gate,
@@ -52,6 +55,7 @@ from casework.journal.records import (
     Patched,
     Record,
     Repaired,
+    Requested,
     Rewound,
     Spent,
     Succeeded,
@@ -87,6 +91,7 @@ class Planner:
         self._ledger, self._instance = state.ledger, state.instance
         self._urgent_mail: deque[Message] = deque()
         self._outcomes: deque[Message] = deque()
+        self._updates: deque[Message] = deque()
         self._alarms, self._attempt_alarms = state.alarms, state.attempt_alarms
         self._due = state.due
         self._now = self._bytes = self._free_threads = self._spare_threads = 0
@@ -94,8 +99,12 @@ class Planner:
     def take_mail(self, mailbox: list[Message]) -> None:
         self._urgent_mail.clear()
         self._outcomes.clear()
+        self._updates.clear()
         for message in mailbox:
-            (self._outcomes if message.record.ends_wait else self._urgent_mail).append(message)
+            if isinstance(message.record, Requested):
+                self._updates.append(message)
+            else:
+                (self._outcomes if message.record.ends_wait else self._urgent_mail).append(message)
 
     def plan(
         self,
@@ -196,18 +205,23 @@ class Planner:
             return False
         return self._deadline is not None and not self._urgent_mail
 
+    def _next_mail(self) -> deque[Message]:
+        """Updates keep their place among outcomes, but wait while a handler is at work."""
+        outcomes, updates = self._outcomes, self._updates
+        if not (updates and self._instance.takes_update):
+            return outcomes
+        return outcomes if outcomes and outcomes[0].position < updates[0].position else updates
+
     def _a_wait_is_over(self) -> bool:
-        if not ((self._outcomes or self._alarms) and self._open_to_news):
+        if not ((self._outcomes or self._alarms or self._updates) and self._open_to_news):
             return False
         alarm = self._first_alarm()
-        return bool(self._outcomes) or (alarm is not None and alarm <= self._now)
+        return bool(self._next_mail()) or (alarm is not None and alarm <= self._now)
 
     def _end_a_wait(self) -> None:
-        alarm = self._first_alarm()
-        if self._outcomes and (
-            alarm is None or alarm > self._now or self._outcomes[0].record.at <= alarm
-        ):
-            self._consume(self._outcomes.popleft())
+        alarm, mail = self._first_alarm(), self._next_mail()
+        if mail and (alarm is None or alarm > self._now or mail[0].record.at <= alarm):
+            self._consume(mail.popleft())
             return
         call = self._ledger.open[heapq.heappop(self._alarms)[1]]
         self._abandon(call)
@@ -230,6 +244,8 @@ class Planner:
             if vetted is None:
                 return
             record = vetted
+        elif isinstance(record, Requested) and record.name in self._instance.handlers:
+            record = self._instance.handlers[record.name].fit(record)
         self._record(replace(record, read_at=self._now))
 
     def _report(self, report: Report) -> None:
@@ -275,8 +291,19 @@ class Planner:
     def _follow_code(self) -> None:
         """Records at once what the code has given up, before any further news can reach it."""
         instance = self._instance
-        if not (instance.new_patches or instance.unwanted):
+        if not (
+            instance.new_patches or instance.unwanted or instance.once_over or instance.new_chunks
+        ):
             return
+        consequences = self._plan.turn.consequences
+        while instance.once_over:
+            name, effect = instance.once_over.pop(0)
+            if effect or all(call.made.once != name for call in self._ledger.open.values()):
+                consequences.append(SettleOnce(name, effect))
+        if chunks := instance.new_chunks:
+            instance.new_chunks = []
+            consequences.append(Emit(chunks))
+            self._record(Emitted(self._now))
         while instance.new_patches:
             self._record(Patched(self._now, name=instance.new_patches.pop()))
         unwanted, instance.unwanted[:] = instance.unwanted[:], []
@@ -511,13 +538,16 @@ class Planner:
         if ledger.overdue and not ledger.forced and ending.record.status == RunStatus.CANCELLED:
             failure = failures.capture(TimedOut("its deadline has passed"))
             ending = Ending(Ended(body=failure, status=RunStatus.FAILED))
-        ending.record.at, ending.loose_ends = self._now, bool(ledger.open)
-        ending.had_waits = any(call.kind is CallKind.WAIT for call in ledger.calls.values())
+        kinds = {call.kind for call in ledger.calls.values()}
+        ending.record.at, ending.had_waits = self._now, CallKind.WAIT in kinds
+        is_untidy = ledger.open or self._updates or ledger.forced or CallKind.ONCE in kinds
+        ending.loose_ends = bool(is_untidy)
         return ending
 
     def _parking(self, may_start: bool, handing_back: bool) -> Parking | None:
         ledger, state = self._ledger, self._state
-        if may_start and self._open_to_news and self._instance.idle:
+        is_idle = may_start and self._open_to_news and self._instance.idle
+        if is_idle and not (self._instance.handlers and self._instance.takes_update):
             state.problem = CannotReplay(
                 "the workflow is blocked on nothing durable: it awaits something, such as an"
                 " asyncio.Event, that no step, timer, event or child will ever resolve"
@@ -534,7 +564,10 @@ class Planner:
         new = [CallState.of(each) for each in self._plan.turn.intents if isinstance(each, Called)]
         times = [time for time in (self.wake_at(), *(call.due for call in new)) if time is not None]
         reason = waiting_for(chain(ledger.open.values(), new), len(ledger.open) + len(new))
-        return parking._replace(wake_at=min(times, default=None), waiting_for=reason)
+        return parking._replace(
+            wake_at=min(times, default=None),
+            waiting_for=reason or (WAITS_FOR_UPDATE if is_idle else None),
+        )
 
 
 def _consequences(record: Record, call: CallState, terms: Terms) -> Iterator[Command]:

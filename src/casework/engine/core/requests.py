@@ -62,6 +62,11 @@ class Request:
     label: str | None = None
     #: After a retry, the failed child that this goes on with.
     adopts: CallState | None = None
+    #: What the code awaits in its place, given the instance, if it takes more than one call.
+    detour: Callable[[Any], Awaitable[Any]] | None = None
+    #: For an effect with `once=`: the call that took its name, and the key that came with that.
+    once: int | None = None
+    once_key: str | None = None
     #: The digest of what the code gave, if validation made the arguments of it. That happens again
     #: at each replay, where factories draw other defaults.
     source: str | None = None
@@ -132,11 +137,11 @@ class AttemptedRequest(Request, ABC):
 
     @property
     def key(self) -> str:
-        return self.token[:16].hex()
+        return self.once_key or self.token[:16].hex()
 
     @property
     @abstractmethod
-    def wanted_locks(self) -> Mapping[str, bool]: ...
+    def wanted_locks(self) -> Mapping[str, int]: ...
 
     @abstractmethod
     def seek_approval(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from casework import codec
 from casework.engine.core.instance import WorkflowInstance
 from casework.engine.core.policy import Do
 from casework.engine.core.requests import Request
@@ -19,9 +20,12 @@ from casework.journal.records import (
     Called,
     CallKind,
     CancelRequested,
+    Emitted,
     Noted,
+    OperatorRecord,
     Patched,
     Record,
+    Requested,
     Resumed,
     Retried,
     Rewound,
@@ -93,6 +97,11 @@ class RunState:
         for record in records:
             if isinstance(record, Patched):
                 instance.patches.setdefault(record.name, True)
+            elif isinstance(record, Called) and record.call_kind is CallKind.ONCE:
+                instance.recorded_once.add(
+                    (record.name, codec.parse(record.body, "a call")["digest"])
+                )
+                self._optional.add(record.call)  # the effect may have lost its `once=` since
             elif isinstance(record, Retried):
                 first, last = record.loose or (1, 0)
                 self._made_again.update(record.again)
@@ -119,6 +128,12 @@ class RunState:
             self.changed.update(dict.fromkeys(self.ledger.open))
         if record.call:
             self.changed[record.call] = None
+        if ended and ended.made.once:
+            self.instance.once_over.append((ended.made.once, ended))
+        elif ended and ended.kind is CallKind.ONCE and not ended.succeeded:
+            self.instance.once_over.append((ended.id, None))
+        elif self.instance.once_over and self.instance.replaying and isinstance(record, Called):
+            self.instance.once_over.clear()  # they were settled before this was committed
         if self.runs_code:
             try:
                 self._tell_code(record, ended, request)
@@ -142,6 +157,14 @@ class RunState:
                 instance.loop.rewind(at)
             case Spoiled():
                 raise CannotReplay(SPOILED)
+            case Requested():
+                instance.update(record, at)
+            case OperatorRecord():
+                self._tell_of_operator(record, at)
+
+    def _tell_of_operator(self, record: OperatorRecord, at: int) -> None:
+        instance = self.instance
+        match record:
             case Noted():
                 instance.note(record, at)
             case Retried():
@@ -169,7 +192,7 @@ def _first_unseen(records: list[Record]) -> int:
     """Where the records begin that the code has never got past, so that a patch is new there."""
     first = len(records)
     for index in reversed(range(first)):
-        if isinstance(records[index], Called | Withdrawn):
+        if isinstance(records[index], Called | Withdrawn | Emitted):
             break
         if records[index].unseen:
             first = index

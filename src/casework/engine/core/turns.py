@@ -34,13 +34,25 @@ class Refuse(Command):
 
 
 class Admit(Command):
-    """Records the attempt if it gets its locks, and if its tree of runs has budget left."""
+    """Records the attempt if its `once` name, its tree's budget, its rate and its locks allow."""
 
     attempt: Attempted
+    call: CallState
     locks: Any
-    is_step: bool
     #: The runs whose tallies it counts in, if it is counted.
     trees: tuple[str, ...] | None
+    rate: Any
+
+
+class SettleOnce(Command):
+    """Keeps or frees the `once` name that a call took, by how the effect under it has ended."""
+
+    call: int
+    effect: CallState | None
+
+
+class Emit(Command):
+    chunks: list[bytes]
 
 
 class FreeLocks(Command):
@@ -130,6 +142,10 @@ class Turn(Struct):
     leave: Parking | Ending | None = None
     #: Whether either of those differs from what the run's row says.
     moves_run: bool = True
+    #: From `ctx.progress`, if that differs too.
+    progress: bytes | None = None
+    #: For a rate, which must not go by a time from before its lock was waited for.
+    clock: Callable[[], int] | None = None
     end: JournalEnd = JournalEnd()
 
     @property

@@ -18,6 +18,7 @@ from casework.errors import Invalid
 from casework.journal.records import CallKind, Cause
 from casework.names import MAX_NOTE_BYTES, check_name, check_names
 from casework.runs.locks import Shared, check_locks
+from casework.runs.rates import Rate
 
 T_co = TypeVar("T_co", covariant=True)
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
@@ -174,6 +175,8 @@ class CallDefinition(Definition):
     retries_given: bool = True
     retry_for: int | None = None
     max_backoff: int | None = None
+    rate: Rate | None = None
+    once: Callable[..., str] | None = None
 
     def __post_init__(self) -> None:
         self.use_body(self.function)
@@ -189,6 +192,10 @@ class CallDefinition(Definition):
         if not callable(self.locks):
             self.locks = tuple(self.locks) if isinstance(self.locks, Iterator) else self.locks
             check_locks(self.locks)
+        if not isinstance(self.rate, Rate | None):
+            raise Invalid(f"rate must be a Rate(...), not {type(self.rate).__name__}")
+        if not (self.once is None or callable(self.once)):
+            raise Invalid("once must be a function of the effect's arguments that gives a name")
         if not isinstance(self.approval, Approval | None):
             raise Invalid(f"approval must be an Approval(...), not {type(self.approval).__name__}")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from casework import codec
@@ -36,6 +37,10 @@ class Registry:
         self.language = Language(language)
         #: The class of `ctx`, which lies above the engine's core.
         self.context_class = context_class
+        #: Context managers that wrap each attempt and check, outermost first.
+        self.around: list[Callable[[Any], AbstractContextManager[Any]]] = []
+        #: What each worker enters. Calls get what it yields.
+        self.lifespan: Callable[[], AbstractAsyncContextManager[Any]] = nullcontext
         #: Rises with each definition.
         self.version = 0
         #: By queue.

@@ -19,6 +19,7 @@ from casework.engine.core.requests import AttemptedRequest
 from casework.engine.definitions import transport
 from casework.engine.definitions.functions import Landed, NotLanded
 from casework.engine.worker.current import CurrentCall, current
+from casework.engine.worker.hooks import around, around_async
 from casework.engine.worker.invoking import NotSent, ThreadOutcome, invoke, ordinary
 from casework.engine.worker.services import WorkerServices, start_task
 from casework.errors import CallFailed, Invalid, TimedOut
@@ -72,7 +73,7 @@ class Invocation(ABC):
         context.run(current.set, about)
         if span:
             context.run(span.make_current)
-        about._state = None if self.is_check else call.attempts[-1]
+        about._attempt_state = None if self.is_check else call.attempts[-1]
         self.task = start_task(self._run(), context, services.loop)
         self.task.add_done_callback(self._ended_without_a_report)
 
@@ -129,7 +130,14 @@ class Invocation(ABC):
         return invoke(self._request.name, send, self._is_async, self._services.threads, self)
 
     def _send(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        """The last look at the lease, in the thread or task that then calls the function."""
+        """Runs in the thread or task of the function."""
+        if hooks := self._services.registry.around:
+            call = partial(self._call, function, args, kwargs)
+            return (around_async if self._is_async else around)(hooks, self._about, call)
+        return self._call(function, args, kwargs)
+
+    def _call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """The last look at the lease."""
         if not self._services.may_start():
             raise NotSent
         self._sent = True

@@ -144,9 +144,9 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     if turn.abandoned_waits:
         ending.abandon_waits(tx, row, turn.abandoned_waits, turn.now)
     commands = [*turn.consequences, *turn.commands] if started else turn.consequences
-    results = [record for each in commands if (record := carry_out(each, tx, row, turn.now))]
+    results = [record for each in commands if (record := carry_out(each, tx, row, turn))]
     chain.append(tx, row, results)
-    mail = None
+    mail, row.progress = None, turn.progress or row.progress
     if row.unread:
         mail, row.unread = mailbox.read(tx, row), 0
         if turn.moves_run:

@@ -97,7 +97,7 @@ class CurrentCall:
     _buffer: OutputBuffer | None = None
     #: In all, and as far as the run's driver has been told.
     _spent = _reported = Decimal(0)
-    _state: AttemptState | None = None
+    _attempt_state: AttemptState | None = None
     _on_spend: Callable[..., None] | None = None
     _is_report_due = False
 
@@ -124,6 +124,11 @@ class CurrentCall:
         """That run's tenant."""
         return self._origin.tenant
 
+    @property
+    def state(self) -> Any:
+        """What the app's `lifespan` has yielded on this worker, or `None`."""
+        return self._services.state
+
     def spend(self, amount: Decimal | float) -> None:
         """Adds to the run's `spent`. An attempt's is stored within a second, and survives a crash.
 
@@ -147,7 +152,7 @@ class CurrentCall:
     @property
     def _unrecorded(self) -> Decimal:
         """What it has spent that the run's ledger does not have yet."""
-        return self._spent - (self._state.spent if self._state else 0)
+        return self._spent - (self._attempt_state.spent if self._attempt_state else 0)
 
     def emit(self, value: Any) -> None:
         """Gives a value to whoever reads `app.runs.stream`. It is stored before the result.

@@ -89,6 +89,7 @@ class RunDriver:
         self._alarm: asyncio.TimerHandle | None = None
         #: What the run's row says.
         self._summary = PLAIN
+        self._progress: bytes | None = None
         self._preparations: Preparations | None = None
 
     @property
@@ -151,7 +152,7 @@ class RunDriver:
         self._state.end = JournalEnd(row.updated_at, row.length, row.head)
         self._planner = Planner(self.claim, self._state, self.in_flight)
         self._planner.take_mail(mail)
-        self._summary = Summary(row.doubt, row.flag, row.spent)
+        self._summary, self._progress = Summary(row.doubt, row.flag, row.spent), row.progress
         unread = (message.record for message in mail)
         self.in_flight.account_for(self._state.ledger, unread, services.clock())
         self._enter(Phase.IDLE)
@@ -184,7 +185,13 @@ class RunDriver:
             turn.leave, state.problem = parking, CannotReplay(parking.problem or "")
         if plan.preparations or self._preparations:
             self._keep_preparing(plan.preparations)
-        turn.moves_run = bool(turn.leave or self._has_mail or self._summary != turn.summary)
+        if state.instance.progress not in (None, self._progress) and not state.problem:
+            turn.progress = self._progress = state.instance.progress
+        has_changed = turn.progress or self._summary != turn.summary
+        turn.moves_run, turn.clock = (
+            bool(turn.leave or self._has_mail or has_changed),
+            services.clock,
+        )
         self._plan = plan
         if turn.is_empty:
             self._start_checks(plan, state)

@@ -88,6 +88,8 @@ class EffectAttempt(Attempt):
             self._end(self._thread_report(self._thread))
         elif not self._sent and self._interrupted:
             self._end(self._unsent())
+        elif not self._sent:  # a hook has raised
+            self._end(self._setback(Missed, Cause.ERROR, self._failure(error)))
         elif has_left_work or self._interrupted:
             self._end(self._failed(error))
         else:

@@ -51,6 +51,8 @@ class WorkerServices:
     #: For the test harness: whether to watch all workflow code, and what judges each turn.
     strict: bool
     audit: Audit | None
+    #: What the app's lifespan has yielded.
+    state: Any
 
 
 def start_task(

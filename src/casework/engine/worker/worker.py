@@ -7,7 +7,7 @@ import math
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
@@ -110,6 +110,13 @@ class Worker:
         io.install()
         offspring.install()
         await selftest.require_working_asyncio()
+        async with AsyncExitStack() as entered:
+            self._state = await entered.enter_async_context(self._registry.lifespan())
+            await self._start()
+            self._lifespan = entered.pop_all()
+        return self
+
+    async def _start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._threads = Threads(self._most_threads)
         self._context = contextvars.copy_context()
@@ -145,7 +152,6 @@ class Worker:
         wanted = chores.items() if self._does_chores else ()
         self._chores = [asyncio.create_task(_repeat(*chore)) for chore in wanted]
         self._chores.append(asyncio.create_task(_repeat(self._observe, 0)))
-        return self
 
     async def _take_lease(self) -> None:
         def on_dismissed() -> None:
@@ -178,6 +184,7 @@ class Worker:
             on_subprocess=new.note_spawn,
             strict=self._strict,
             audit=self._audit,
+            state=self._state,
         )
         try:
             await self._advertise()
@@ -417,7 +424,8 @@ class Worker:
                 self._stop_running(effects=True)
                 await self._until(self._has_let_go, _SIGN_OFF_SECONDS)
             finally:
-                await self._close()
+                async with self._lifespan:
+                    await self._close()
 
     def _stop_running(self, *, effects: bool) -> None:
         for each in [*self._drivers, *self._lingering]:

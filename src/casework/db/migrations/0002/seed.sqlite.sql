@@ -1,0 +1,1 @@
+INSERT INTO casework_seed (seed) VALUES (lower(hex(randomblob(32))));

@@ -1,0 +1,135 @@
+"""Names of business facts, each of which an effect brings about at most once in a tenant.
+
+A call takes the name before its effect is recorded, and has it until that is known not to have
+happened. Names and arguments are stored as keyed digests, so they can outlive pruning and erasure.
+"""
+
+import hmac
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from casework import codec, subjects
+from casework.db import Table, Transaction
+from casework.errors import Conflict, Forgotten, InDoubt, NotFound
+from casework.journal import ledger, rows, watches
+from casework.journal.calls import CallState, CallStatus
+from casework.journal.records import Repaired, Succeeded
+from casework.journal.rows import RunRow
+
+#: What a call that has waited is told: to ask for the name again.
+ASK_AGAIN = b"{}"
+
+
+class _State(StrEnum):
+    HELD = "held"
+    DONE = "done"
+    UNKNOWN = "unknown"
+    FREE = "free"
+
+
+class _Name(NamedTuple):
+    tenant: str
+    name: str
+    arguments: str
+    state: str
+    run_id: str
+    call: int
+    freed: int
+
+
+_NAMES = Table("once_names", _Name._fields, key=2)
+_HELD = f"SELECT {', '.join(_Name._fields)} FROM once_names WHERE state = 'held' AND tenant = ?"
+
+
+def guard(tenant: str, effect: str, name: str) -> str:
+    """The advisory lock to take before `take`."""
+    return f"once\0{tenant}\0{effect}\0{name}"
+
+
+def _digest(secret: str, *parts: object) -> str:
+    return hmac.new(secret.encode(), codec.dump(parts), "sha256").hexdigest()[:32]
+
+
+def _secret(tx: Transaction, tenant: str) -> str:
+    if found := tx.one("SELECT secret FROM tenant_secrets WHERE tenant = ?", tenant):
+        return str(found[0])
+    secret = _digest(tx.all("SELECT seed FROM casework_seed")[0][0], tenant)
+    sql = "INSERT INTO tenant_secrets (tenant, secret) VALUES (?, ?) ON CONFLICT DO NOTHING"
+    tx.execute(sql, tenant, secret)
+    return secret
+
+
+def take(
+    tx: Transaction, row: RunRow, call: int, effect: str, name: str, arguments: str
+) -> dict[str, Any] | None:
+    """The `key` to send, or the first call's `result`. `None` if the call has to wait."""
+    secret = _secret(tx, row.tenant)
+    digest = _digest(secret, effect, name)
+    mine = _Name(row.tenant, digest, _digest(secret, digest, arguments), "held", row.id, call, 0)
+    found = next((_Name(*each) for each in tx.fetch(_NAMES, [mine[:2]], "FOR UPDATE")), None)
+    if found is None or found.state == _State.FREE:
+        mine = mine._replace(freed=found.freed if found else 0)
+        (tx.update if found else tx.insert)(_NAMES, mine)
+        return {"key": _digest(secret, "key", digest, mine.freed)}
+    first = f"run {found.run_id} has called {effect} under the same `once` name"
+    if found.arguments != mine.arguments:
+        raise Conflict(f"{first}, with other arguments", run_id=found.run_id)
+    if found.state == _State.HELD:
+        watches.begin(tx, row.tenant, row.id, call, f"once {digest}")
+        return None
+    if found.state == _State.UNKNOWN:
+        key = _digest(secret, "key", digest, found.freed)
+        problem = f"{first}, and nobody knows whether that happened; its key is {key}"
+        raise InDoubt(problem, call=call, name=effect, key=key)
+    return _first_result(tx, row, found, first)
+
+
+def _first_result(tx: Transaction, row: RunRow, found: _Name, first: str) -> dict[str, Any]:
+    try:
+        holder = row if found.run_id == row.id else rows.get(tx, row.tenant, found.run_id)
+        effect = _effect_of(ledger.load(tx, holder, payloads=True)[0], found.call)
+    except NotFound:
+        effect = None
+    if not (effect and effect.ending and effect.ending.body):
+        problem = f"{first}, and it happened, but its result has been erased or pruned"
+        raise Forgotten(problem, what="run", id=found.run_id)
+    if holder is not row:
+        subjects.copy_links(tx, row.tenant, holder.id, row.id)
+    body = codec.parse(effect.ending.body, first)
+    return {"ruling": body} if isinstance(effect.ending, Repaired) else {"result": body}
+
+
+def _effect_of(state: ledger.Ledger, call: int) -> CallState | None:
+    """The first one. A retry of the run makes it again under a name that it has to take anew."""
+    return next((each for each in state.calls.values() if each.made.once == call), None)
+
+
+def holds(tx: Transaction, row: RunRow, call: int) -> bool:
+    return tx.one(f"{_HELD} AND run_id = ? AND call = ?", row.tenant, row.id, call) is not None
+
+
+def settle(tx: Transaction, row: RunRow, call: int, effect: CallState | None, now: int) -> None:
+    """Once the effect under the name that `call` took has ended, or will never be made."""
+    found = tx.one(f"{_HELD} AND run_id = ? AND call = ? FOR UPDATE", row.tenant, row.id, call)
+    if found is None:
+        return
+    name = _Name(*found)
+    if effect and effect.succeeded:
+        name = name._replace(state=_State.DONE.value)
+    elif effect and (
+        effect.receipt or effect.outcome in (CallStatus.UNKNOWN, CallStatus.ABANDONED)
+    ):
+        name = name._replace(state=_State.UNKNOWN.value)  # a job that failed may be half done
+    else:
+        freed = name.freed + bool(effect and effect.attempts)
+        name = name._replace(state=_State.FREE.value, freed=freed)
+    tx.update(_NAMES, name)
+    watches.tell(tx, row.tenant, f"once {name.name}", Succeeded, ASK_AGAIN, now)
+
+
+def settle_all(tx: Transaction, row: RunRow, now: int) -> None:
+    """For a run that ends, whose code may not have seen how its effects did."""
+    if held := tx.all(f"{_HELD} AND run_id = ?", row.tenant, row.id):
+        state, _ = ledger.load(tx, row, payloads=False)
+        for name in map(_Name._make, held):
+            settle(tx, row, name.call, _effect_of(state, name.call), now)
