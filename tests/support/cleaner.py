@@ -57,7 +57,7 @@ class Cleaner:
         if self._state() != self._as_set_up:
             return False
         tables = [name for _, _, name, kind, _ in self._as_set_up[0] if kind == "r"]
-        tables.remove("casework_format")
+        tables = [table for table in tables if table not in ("casework_format", "casework_seed")]
         # The lock waits for a commit that was under way when its session was told to end.
         lock = f"LOCK {', '.join(tables)} IN SHARE MODE"
         self._execute("; ".join([lock, *(f"DELETE FROM {table}" for table in tables)]))

@@ -6,10 +6,11 @@ The stored format fixture holds these runs, so no edit here may change the calls
 import asyncio
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
-from casework import Actor, App, Approval, Limits, Observation, current_call
+from casework import Actor, App, Approval, Limits, Observation, Rate, Rejected, current_call
 
 from support import PATIENCE, reaches
 
@@ -68,6 +69,9 @@ class Firm:
         async def pay(to: str) -> str:
             return transfer(to)
 
+        @app.effect(once=lambda number: number, rate=Rate(10))
+        async def book(number: str) -> None: ...
+
         @app.effect(locks=["account"])
         async def pay_from_account(to: str) -> str:
             return transfer(to)
@@ -102,7 +106,9 @@ class Firm:
             await ctx.record("route", {"fast": True})
             await ctx.memory.recall("ann")
             await ctx.tasks.cancel((await ctx.tasks.open("Never mind")).id)
-            return await ctx.child(payment, await look(number))
+            receipt = await ctx.child(payment, await look(number))
+            await book(number)
+            return receipt
 
         @app.workflow
         async def failing(ctx):
@@ -225,6 +231,9 @@ class Firm:
             start("locked out", "withdrawal", "second"),
         )
         await reaches(app, family, "waiting", "child prompted")
+        with suppress(Rejected):
+            await app.runs.update((listening := await self.run("listening")).id, "hurry")
+        await reaches(app, listening, "waiting", "go")
         [child] = await app.runs.list(parent=family.id, workflow="prompted")
         await reaches(app, child, "waiting", "go")
         paused = await app.start("prompted", "paused", key="paused")

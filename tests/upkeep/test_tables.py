@@ -11,6 +11,7 @@ OUTLIVING = {
     ("run_keys", "run_id"),
     ("batch_items", "run_id"),
     ("inbox", "run_id"),
+    ("once_names", "run_id"),
     ("erasure_waits", "run_id"),
 }
 

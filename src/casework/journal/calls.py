@@ -215,7 +215,7 @@ class CallState(Struct, gc=False):
         return None if None in times else max(filter(None, times), default=0)
 
     def accepts(self, record: Record) -> bool:
-        """False for a record that has been overtaken, and would add nothing."""
+        """False for a record that comes too late to matter. An effect's own report never does."""
         if number := attempt_of(record):
             late_counts = self.kind in MUTATING or (
                 self.in_flight and number == len(self.attempts) and not self.ending

@@ -75,6 +75,8 @@ class GrantState:
 
 
 class Ledger:
+    """What a run's records add up to. `apply` takes them in, in order."""
+
     def __init__(self) -> None:
         self.calls: dict[int, CallState] = {}
         #: Those that have not ended, and those of them that need a person.

@@ -76,7 +76,7 @@ class CallKind(StrEnum):
     )
     ONCE = "once", Traits("waiting for another call of {name} with its `once` name", True)
     UPDATE = "update"
-    DATA = "data"  # casework's own data, through `ctx`
+    DATA = "data"
 
 
 #: The kinds that change the outside world, and those that run a function in attempts.

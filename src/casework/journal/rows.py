@@ -87,6 +87,7 @@ class RunRow(Struct, gc=False):
     head: bytes = bytes(32)
     owner: str | None = None
     generation: int = 0
+    #: 1 if mail has come since the owner last looked.
     unread: int = 0
     workflow: str = ""
     created_at: int = 0
@@ -103,6 +104,7 @@ class RunRow(Struct, gc=False):
     tags: str | None = None
     erased: int = 0
     status: RunStatus = RunStatus.QUEUED
+    #: 1 if a worker may claim it now. Otherwise it may from `wake_at`, if that is set.
     ready: int = 0
     wake_at: int | None = None
     cancel: int = Cancel.NO

@@ -81,6 +81,7 @@ class WorkflowInstance:
         self.unstarted_others: Queue = OrderedDict()
         #: Those that have slow work to do before they can join the others.
         self.unprepared: Queue = OrderedDict()
+        #: Requests that have a record and await its outcome, by the number of the call.
         self.recorded: dict[int, Request] = {}
         #: Recorded requests that the code has cancelled, or would like to.
         self.unwanted: list[Request] = []
@@ -104,6 +105,7 @@ class WorkflowInstance:
         self._unmatched: dict[Identity, Queue] = defaultdict(OrderedDict)
         self._occurrences: dict[Identity, int] = {}
         self._main: RunTask | None = None
+        #: How many requests the code has made.
         self._made = 0
         self._cancelled = False
 

@@ -67,7 +67,10 @@ class CheckResult(NamedTuple):
 def next_move(
     call: CallState, definition: CallDefinition | None, now: int, *, unwanted: bool
 ) -> Move | Record | None:
-    """Something to start, something to record, or `None` while news is awaited."""
+    """Something to start, something to record, or `None` while news is awaited.
+
+    A call is `unwanted` if the code has cancelled it, or its run is cancelled by force.
+    """
     if unwanted and call.kind is CallKind.STEP:
         return Withdrawn(now, call.id)
     if call.receipt:

@@ -43,7 +43,7 @@ _CONCERN_ALL_CALLS = {Trusted, Resumed, CancelRequested}
 
 
 class RunState:
-    """`apply` is the only way in, live and in a replay alike."""
+    """Every record reaches it through `apply`, so a replay does just what the live run did."""
 
     def __init__(self, row: RunRow, registry: Registry, start: Record, *, strict: bool) -> None:
         """If `strict`, the code is watched throughout, and no record excuses its I/O."""

@@ -124,23 +124,28 @@ class Overruled(Exception):
 
 
 class Turn(Struct):
-    """Fields that are usually empty are tuples, since empty lists are work for the collector."""
+    """One commit by a run's owner.
+
+    Fields that are usually empty are tuples, since empty lists are work for the garbage collector.
+    """
 
     claim: Claim
     now: int
     # What has happened is always written.
     records: list[Record] = []
+    #: The positions of the mail that it has read.
     consumed: tuple[int, ...] = ()
     abandoned_waits: set[int] = set()
     consequences: list[Command] = []
     # What is to happen is written only if no urgent mail, such as a pause, lies unread.
+    #: The records of new calls and attempts, which may start only once these are durable.
     intents: list[Called | Attempted] = []
     commands: tuple[Command, ...] = ()
     locks: list[str] = []
     # Where that leaves the run is written only if no mail at all lies unread.
     summary: Summary = PLAIN
     leave: Parking | Ending | None = None
-    #: Whether either of those differs from what the run's row says.
+    #: Whether the run's row must be written too: `summary` or `leave` changes it, or mail has come.
     moves_run: bool = True
     #: From `ctx.progress`, if that differs too.
     progress: bytes | None = None

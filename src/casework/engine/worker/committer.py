@@ -86,6 +86,7 @@ class Committer:
             self._answered(turn, driver, None if stored is False else stored)
 
     def _answered(self, turn: Turn, driver: Driver, outcome: CommitOutcome | None) -> None:
+        """`None` means that a shortcut has declined the turn, and written nothing."""
         if outcome is not None:
             driver.on_commit(outcome)
         elif driver.is_released:

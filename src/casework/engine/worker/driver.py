@@ -280,6 +280,7 @@ class RunDriver:
             self.in_flight.running[cls(services, call, request, about, self._heard, span)] = None
 
     def _heard(self, source: Invocation, report: Report | None) -> None:
+        """Takes the report of an attempt or a check. A check that was given up has none."""
         if source not in self.in_flight.running:
             return
         if source.over:
