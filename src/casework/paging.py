@@ -57,10 +57,12 @@ def make_page(
     position: Callable[[Row], Sequence[int | str]],
 ) -> Page[T]:
     """`rows` holds one more than `limit` if the listing goes on."""
-    cursor = None
-    if len(rows) > limit:
-        cursor = base64.urlsafe_b64encode(json.dumps(position(rows[limit - 1])).encode()).decode()
+    cursor = cursor_at(position(rows[limit - 1])) if len(rows) > limit else None
     return Page(tuple(item(row) for row in rows[:limit]), cursor)
+
+
+def cursor_at(position: Sequence[int | str]) -> str:
+    return base64.urlsafe_b64encode(json.dumps(position).encode()).decode()
 
 
 def start_after(cursor: str | None, *first: int | str) -> tuple[Any, ...]:

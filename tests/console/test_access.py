@@ -54,7 +54,7 @@ async def test_a_login_ends_by_revoking_by_expiry_and_by_logging_out(app, person
     clock.advance(hours=1)
     for browser in (revoked, expiring):
         assert "Your login has ended" in (await browser.open("/runs")).text
-    form = (await leaving.open("/runs")).forms[0]
+    form = (await leaving.open("/runs")).log_out
     await leaving.post(form.address, form.fields)
     assert (await leaving.open("/runs")).response.url.path == "/console/login"
 
@@ -72,7 +72,7 @@ async def test_cookies_and_pages_are_locked_down(api, app):
 async def test_a_form_without_this_logins_csrf_token_does_nothing(api, app, alice, person):
     task = await app.tasks.open("Pay?")
     page = await alice.open(f"/tasks/{task.id}")
-    bobs = (await (await person("bob")).open("/")).forms[0].fields["csrf"]
+    bobs = (await (await person("bob")).open("/")).log_out.fields["csrf"]
     for csrf in ["", "é", bobs]:
         assert (await alice.press(page, "approve", csrf=csrf)).status == 403
     assert (await alice.post("/console/logout", {})).status == 403
@@ -89,16 +89,18 @@ async def test_every_action_needs_its_scope_and_stays_in_the_tokens_tenant(api, 
     task, case = await app.tasks.open("Pay?"), (await app.cases.open("claim")).case
     await app.memory.remember("Likes tea", subject="amara", purpose="support", id="tea")
     outsider = await logged_in(api, app.for_tenant("other"))
-    about = "call=1&name=spend&old=1&id=x&source=x&holder=x&seen=x"
+    about = f"call=1&name=spend&old=1&kind=case&workflow=x&id={case.id}&source=x&holder=x&seen=0"
     for path, scope, actions in [
         (f"/runs/{run.id}", "operate", "pause resume cancel retry raise_limit repair"),
-        (f"/tasks/{task.id}", "decide", "approve deny claim release take_over"),
+        (f"/tasks/{task.id}", "decide", "approve deny edit as_json claim release take_over"),
         (f"/cases/{case.id}", "operate", "acknowledge"),
+        (f"/cases/{case.id}", "erase", "hold release_hold"),
+        ("/schedules", "operate", "pause resume trigger"),
         ("/dead-letters", "operate", "resend"),
         ("/memory/erase?id=tea", "erase", "erase"),
     ]:
         lacking = await person("lena", scopes=SCOPES - {scope})
-        assert (await lacking.open(path)).actions == []
+        assert not {*actions.split()} & {*(await lacking.open(path)).actions}
         for action in actions.split():
             fields = {"about": about, "verdict": "failed", "reason": "why not", "new": "2"}
             page = await lacking.forge(path, action, **fields)
@@ -143,7 +145,7 @@ async def test_bad_addresses_and_forms_get_a_page_that_says_what_is_wrong(app, a
         ("/runs?after=%ff", 422, "not a cursor"),
         ("/runs?search=" + "x" * 600, 422, "the limit is 512"),
         ("/tasks?view=all", 422, "must be one of mine"),
-        ("/cases?key=INV-7", 422, "write a key as name=value"),
+        ("/cases?from=soon", 422, "must be a date"),
         ("/memory/item", 422, "blank"),
         ("/memory/item?id=a&version=-1", 422, "must be a whole number"),
         ("/memory/erase", 422, "blank"),
@@ -167,5 +169,5 @@ async def test_an_outage_is_a_503_that_names_no_storage(alice, monkeypatch):
         raise Unavailable("cannot open /srv/secret/casework.db")
 
     monkeypatch.setattr(Tasks, "list", fail)
-    page = await alice.open("/tasks")
+    page = await alice.open("/")
     assert (page.status, "try again" in page.text, "secret" in page.text) == (503, True, False)

@@ -23,7 +23,7 @@ async def test_a_case_tells_its_story_in_order_and_is_found_by_key(app, alice, c
         await app.tasks.decide(task.id, Actor("bob"), approved=False, reason="Too blurred")
         await reaches(app, run, "completed")
     assert f"/console/cases/{run.case_id}" in (await alice.open("/cases", key=" claim = C=1")).links
-    assert "No open case holds" in (await alice.open("/cases", key="claim=C")).text
+    assert "No case has that key" in (await alice.open("/cases", key="claim=C")).text
     story = (await alice.open(f"/cases/{run.case_id}")).text.partition("Timeline")[2]
     told = ["opened", "assess started", "photos arrived", "Asked", "Too blurred", "“answer” is due"]
     assert sorted(told, key=story.index) == told
@@ -40,9 +40,10 @@ async def test_a_breach_is_acknowledged_once_whatever_its_name(app, alice, perso
     assert address in (await alice.open("/deadlines")).links
     bob = await person("bob")
     bobs = await bob.open(address)
-    page = await alice.press(await alice.open(address), "acknowledge", note="Rang them")
-    assert ("Acknowledged by alice: Rang them" in page.text, page.actions) == (True, [])
-    assert "That account stands" in (await bob.press(bobs, "acknowledge")).text
+    [note] = [name for name in bobs.form("acknowledge").fields if name.startswith("note")]
+    page = await alice.press(await alice.open(address), "acknowledge", **{note: "Rang them"})
+    assert ("Acknowledged by alice: Rang them" in page.text, page.actions) == (True, ["hold"])
+    assert "alice has acknowledged" in (await bob.press(bobs, "acknowledge")).text
     assert "No breach to acknowledge" in (await alice.open("/deadlines")).text
 
 

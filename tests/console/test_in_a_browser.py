@@ -3,6 +3,7 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
+from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
 from casework import TokenScope
@@ -16,13 +17,12 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture(scope="module")
-async def demo(tmp_path_factory, chromium_installed):
+async def demo(tmp_path_factory, browser):
     app = await history.populated_app(tmp_path_factory.mktemp("demo"))
     async with (
         app,
         app.worker(),
         chromium.serving(asgi(app)) as url,
-        chromium.launched() as browser,
     ):
         yield SimpleNamespace(app=app, url=url, browser=browser)
 
@@ -45,6 +45,20 @@ async def visit(demo):
     for page in windows:
         await page.close()
     assert complaints == []
+
+
+def kind_of(address):
+    return re.sub(r"=[^&]*|[0-9a-f-]{16,}|#.*", "", address)
+
+
+async def audit(page):
+    """axe comes from its package, and finds nothing serious in the dark or in the light."""
+    await page.evaluate(Axe().axe_script)
+    for scheme, only in [("dark", {}), ("light", {"runOnly": ["color-contrast"]})]:
+        await page.emulate_media(color_scheme=scheme)
+        found = await page.evaluate("only => axe.run(only).then(it => it.violations)", only)
+        serious = [each for each in found if each["impact"] in ("serious", "critical")]
+        assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == [], page.url
 
 
 async def tab_to(page, text):
@@ -80,6 +94,9 @@ async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_k
     await alice.keyboard.press("Shift+Tab")
     assert (await demo.app.tasks.get(task.id)).decision is None
     await alice.keyboard.press("Enter")
+    await expect(alice.get_by_text("27,400.00 → 27,000.50")).to_be_visible()
+    await tab_to(alice, "Approve as amended")
+    await alice.keyboard.press("Enter")
     await expect(alice.get_by_role("status")).to_have_text("Approved, as amended.")
     await reaches(demo.app, run, "completed")
     [payment] = [
@@ -91,9 +108,9 @@ async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_k
 async def test_an_operator_repairs_a_run(demo, visit):
     page = await visit(history.APPROVER)
     await page.get_by_role("link", name="Meridian Energy").first.click()
-    await expect(page.get_by_text("4215.60").first).to_be_visible()
+    await expect(page.get_by_text("4,215.60").first).to_be_visible()
     await page.get_by_role("radio", name="It happened").check()
-    await page.get_by_role("textbox", name="Result").fill('"R-77"')
+    await page.get_by_role("textbox", name="Result").fill("R-77")
     await page.get_by_label("How do you know?").fill("It is on the statement")
     await page.get_by_role("button", name="Repair").click()
     await expect(page.get_by_role("status")).to_have_text("Repaired.")
@@ -131,22 +148,34 @@ async def test_markup_is_text_and_an_untouched_proposal_comes_back_unchanged(dem
     await expect(page.locator("main img")).to_have_count(0)
 
 
-async def test_every_kind_of_page_fits_a_phone_in_the_dark(demo, visit):
+async def test_every_kind_of_page_fits_a_phone_in_the_dark_and_is_accessible_in_either_light(
+    demo, visit
+):
     await demo.app.tasks.open("W" * 300, proposal={"W" * 200: "W" * 200}, priority="urgent")
     page = await visit(
         history.APPROVER, viewport={"width": 340, "height": 700}, color_scheme="dark"
     )
     await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
-    home, seen = f"{demo.url}/console/", set()
-    ahead = [home, f"{home}memory?subject={history.SUBJECT}"]
+    home, seen, audited = f"{demo.url}/console/", set(), set()
+    ahead = [home, f"{home}memory?subject={history.SUBJECT}", f"{home}search?q=inv-2035"]
     ahead += [f"{home}runs/{run.id}" for run in await demo.app.runs.list()]
     for address in ahead:
         assert (await page.goto(address)).ok, address
         await page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
         assert await page.evaluate("document.documentElement.scrollWidth") <= 340, address
+        if (kind := kind_of(address)) not in audited:
+            audited.add(kind)
+            await audit(page)
         for link in await page.evaluate("[...document.links].map(it => it.href)"):
-            kind = re.sub(r"=[^&]*|[0-9a-f-]{16,}|#.*", "", link)
-            if kind not in seen:
+            if (kind := kind_of(link)) not in seen:
                 seen.add(kind)
                 ahead.append(link)
     assert len(seen) > 15
+    await page.goto(f"{home}runs?status=active")
+    await page.get_by_label("Take all that match").check()
+    await page.get_by_role("button", name="Cancel…").click()
+    await page.get_by_text("Nothing has been done yet").wait_for()
+    await audit(page)
+    await page.get_by_role("button", name="Log out").click()
+    await page.get_by_label("Token").wait_for()
+    await audit(page)

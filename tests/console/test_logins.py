@@ -31,7 +31,7 @@ async def test_the_cookie_is_no_token_and_a_copy_of_it_is_worthless_after_loggin
     copied = Browser(api)
     copied.client.cookies = alice.client.cookies
     assert await is_in(copied)
-    form = (await alice.open("/deadlines")).forms[0]
+    form = (await alice.open("/deadlines")).log_out
     await alice.post(form.address, form.fields)
     assert not await is_in(copied)
 

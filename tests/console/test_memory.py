@@ -63,7 +63,7 @@ async def test_a_preview_that_is_out_of_date_erases_nothing(app, alice, remember
     page = await alice.press(page, "erase")
     assert (page.status, "Nothing can be erased" in page.text, page.actions) == (409, True, [])
     assert len(await app.memory.ids("amara/..")) == 4
-    assert "Claim 9" in (await alice.open("/memory")).text
+    assert "Claim 9" in (await alice.open("/holds")).text
 
 
 async def test_a_subject_with_a_live_run_is_erased_only_when_told_to_cancel_it(

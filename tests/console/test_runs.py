@@ -34,7 +34,9 @@ async def test_the_overview_finds_each_kind_of_trouble_behind_many_waiting_runs(
     clock.advance(days=1)
     await app.deadlines.sweep()
     text = (await alice.open("/")).text
-    assert "1 Runs to repair 1 Breaches 50+ Tasks for you 1 Stalled runs 1 Dead letters" in text
+    assert (
+        "1 Runs to repair 0 Failed runs 1 Breaches 51 Tasks for you 2 Stalled runs 1 Dead" in text
+    )
     for shown in ["Doubted", "Claim C-1", "51 tasks waiting", "Stranded", "no worker", "goods."]:
         assert shown in text
 
@@ -174,12 +176,12 @@ async def test_pausing_resuming_retrying_and_cancelling_are_recorded_under_the_l
 
     run = await app.start(check)
     page = await alice.press(await alice.open(f"/runs/{run.id}"), "pause", reason="Hold on")
-    assert page.actions == ["resume", "raise_limit", "cancel"]
+    assert page.actions == ["resume", "raise_limit", "cancel", "hold"]
     await alice.press(page, "resume")
     async with app.worker():
         await reaches(app, run, "failed")
         page = await alice.open(f"/runs/{run.id}")
-        assert ("the register is down" in page.text, page.actions) == (True, ["retry"])
+        assert ("the register is down" in page.text, page.actions) == (True, ["retry", "hold"])
         broken.clear()
         await alice.press(page, "retry")
         await reaches(app, run, "waiting")

@@ -48,11 +48,11 @@ async def test_an_amendment_reaches_the_workflow_with_its_types_and_a_slip_loses
         run = await app.start(ask)
         [task] = await until(app.tasks.list)
         page = await alice.open(f"/tasks/{task.id}")
-        for shown in ["amount 1250.00", "order PO-1", r"second\u202e"]:
+        for shown in ["amount 1,250.00", "order PO-1", r"second\u202e"]:
             assert shown in page.text
         page = await alice.press(page, "approve", **{"field-1": "1,100", "reason": "Discount"})
         assert (page.status, "amount must be a number" in page.text) == (422, True)
-        page = await alice.press(page, "approve", **{"field-1": " 1100.10 "})
+        page = await alice.confirm(page, **{"field-1": " 1100.10 "})
         assert "Approved as amended by alice" in page.text
         assert await run.result() == Payment("Mill", Decimal("1100.10"), "\nfirst\r\nsecond\u202e")
     assert (await app.tasks.get(task.id)).decision.reason == "Discount"
@@ -220,7 +220,7 @@ async def test_a_secret_is_masked_and_changes_only_if_it_is_typed_over(
         run = await app.start(ask)
         [task] = await until(app.tasks.list)
         pages = [await alice.open(f"/tasks/{task.id}", **query)]
-        pages.append(await alice.press(pages[0], "approve", **edits))
+        pages.append(await alice.confirm(pages[0], **edits))
         assert await run.result() == Login(user="bob", password=password, key=b"k3y-9")
     pages.append(await alice.open(f"/runs/{run.id}"))
     assert not [page for page in pages if "tulip4417" in page.text or "k3y-9" in page.text]
@@ -236,6 +236,6 @@ async def test_a_task_that_is_open_again_says_why(app, alice, monkeypatch):
     async with app.worker():
         await app.start(ask)
         [task] = await until(app.tasks.list)
-        await alice.press(await alice.open(f"/tasks/{task.id}"), "approve", **{"field-0": "root"})
+        await alice.confirm(await alice.open(f"/tasks/{task.id}"), **{"field-0": "root"})
         await until(app.tasks.list)
     assert "root may not log in" in (await alice.open(f"/tasks/{task.id}")).text

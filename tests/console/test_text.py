@@ -43,7 +43,8 @@ async def test_markup_shows_as_text_wherever_a_user_can_put_it(app, person, cloc
         ahead |= set(page.links) - seen - {"#content"}
         if page.text.count(MARKUP) > 2:  # the frame names the person and their role
             paths.add(page.response.url.path.split("/")[2])
-    assert paths == {"", "runs", "tasks", "cases", "deadlines", "dead-letters", "memory", "graphs"}
+    sections = {"runs", "tasks", "cases", "deadlines", "dead-letters", "memory", "holds", "graphs"}
+    assert paths == {"", *sections}
 
 
 async def test_a_tiny_amount_is_not_written_out(app, alice):

@@ -87,7 +87,9 @@ async def test_orders_are_recorded_once_each_with_who_and_why(app, clock):
         await order(run.id, by="bob", reason="again")
 
     assert [(i.action, i.by, i.reason, i.at) for i in await app.runs.interventions(run.id)] == [
-        (action, "alice", f"to {action}", clock.now) for action in ["pause", "resume", "cancel"]
+        ("pause", "alice", "to pause", clock.now),
+        ("pause", "bob", "again", clock.now),  # a second warning must not be lost
+        *((action, "alice", f"to {action}", clock.now) for action in ["resume", "cancel"]),
     ]
 
 

@@ -16,6 +16,8 @@ class Form:
     address: str
     fields: dict = field(default_factory=dict)
     actions: list = field(default_factory=list)
+    #: What the first button of each action sends.
+    buttons: dict = field(default_factory=dict)
 
 
 class Page(HTMLParser):
@@ -33,7 +35,9 @@ class Page(HTMLParser):
         if tag == "form":
             self.forms.append(Form(given["action"]))
         elif tag == "button" and given.get("name") == "action":
-            self.forms[-1].actions.append(given["value"])
+            action = given["value"].partition(":")[0]
+            self.forms[-1].actions.append(action)
+            self.forms[-1].buttons.setdefault(action, given["value"])
         elif tag == "textarea":
             self._textarea = given["name"]
         elif tag == "input" and (
@@ -60,6 +64,10 @@ class Page(HTMLParser):
     def actions(self):
         return [action for form in self.forms for action in form.actions]
 
+    @property
+    def log_out(self):
+        return next(form for form in self.forms if form.address.endswith("/logout"))
+
     def form(self, action, number=0):
         return [form for form in self.forms if action in form.actions][number]
 
@@ -84,7 +92,13 @@ class Browser:
 
     async def press(self, page, action, number=0, /, **typed):
         form = page.form(action, number)
-        return await self.post(form.address, {**form.fields, **typed, "action": action})
+        return await self.post(
+            form.address, {**form.fields, **typed, "action": form.buttons[action]}
+        )
+
+    async def confirm(self, page, **typed):
+        """Approves with an amendment, which asks once more."""
+        return await self.press(await self.press(page, "approve", **typed), "approve")
 
     async def log_in(self, secret, path="/"):
         [form] = (await self.open(path)).forms
@@ -92,7 +106,7 @@ class Browser:
 
     async def forge(self, path, action, **fields):
         """Sends what no button offers, as a rightful user could."""
-        csrf = (await self.open("/tasks")).forms[0].fields["csrf"]
+        csrf = (await self.open("/tasks")).log_out.fields["csrf"]
         return await self.post(self.home + path, {"csrf": csrf, "action": action, **fields})
 
 

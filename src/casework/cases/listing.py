@@ -7,18 +7,46 @@ from casework.cases import store
 from casework.cases.deadlines.store import UNACKNOWLEDGED
 from casework.cases.records import Case, CaseStatus, Census
 from casework.db import Transaction
-from casework.paging import Page, make_page, read_cursor
+from casework.paging import HIGHEST, LOWEST, Page, make_page, read_cursor
 from casework.session import Scope
 
 Order = Literal["newest", "id"]
 
+_EVER = LOWEST, HIGHEST
 
-def page(
-    tx: Transaction, tenant: str, status: str | None, order: Order, limit: int, after: str | None
-) -> Page[Case]:
+
+def _where(tenant: str, status: str | None, opened: tuple[int, int]) -> tuple[str, list[Any]]:
     where, values = "tenant = ?", list[Any]([tenant])
     if status is not None:
         where, values = f"{where} AND status = ?", [*values, str(status)]
+    if opened != _EVER:
+        where, values = f"{where} AND opened_at >= ? AND opened_at < ?", [*values, *opened]
+    return where, values
+
+
+def count(
+    tx: Transaction, tenant: str, status: str | None, opened: tuple[int, int], most: int
+) -> int:
+    where, values = _where(tenant, status, opened)
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM cases WHERE {where} LIMIT ?) few"
+    return int(tx.all(sql, *values, most)[0][0])
+
+
+def count_breaches(tx: Transaction, scope: Scope) -> int:
+    sql = f"SELECT count(*) FROM deadlines WHERE tenant = ? AND {UNACKNOWLEDGED}"
+    return int(tx.all(sql, scope.tenant)[0][0])
+
+
+def page(
+    tx: Transaction,
+    tenant: str,
+    status: str | None,
+    order: Order,
+    limit: int,
+    after: str | None,
+    opened: tuple[int, int] = _EVER,
+) -> Page[Case]:
+    where, values = _where(tenant, status, opened)
     if after is not None and order == "id":
         where, values = f"{where} AND id > ?", values + read_cursor(after, str)
     elif after is not None:
@@ -39,7 +67,7 @@ def page(
 
 
 def census(tx: Transaction, scope: Scope) -> Census:
-    count, opened = 0, []
+    unclosed, opened = 0, []
     # Two ranges rather than a list of statuses: an unreadable one is not closed either.
     for side in "<>":
         [(cases, oldest)] = tx.all(
@@ -47,7 +75,7 @@ def census(tx: Transaction, scope: Scope) -> Census:
             scope.tenant,
             str(CaseStatus.CLOSED),
         )
-        count += cases
+        unclosed += cases
         opened += [oldest] if cases else []
     [(due,)] = tx.all(
         "SELECT count(*) FROM deadlines WHERE tenant = ? AND attention_at < ? AND due + 0 < ?",
@@ -55,7 +83,5 @@ def census(tx: Transaction, scope: Scope) -> Census:
         scope.now,
         scope.now,
     )
-    sql = f"SELECT count(*) FROM deadlines WHERE tenant = ? AND {UNACKNOWLEDGED}"
-    [(breached,)] = tx.all(sql, scope.tenant)
     age = timedelta(microseconds=max(scope.now - min(opened), 0)) if opened else None
-    return Census(count, age, due, breached)
+    return Census(unclosed, age, due, count_breaches(tx, scope))

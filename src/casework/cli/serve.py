@@ -75,7 +75,7 @@ async def serve(
 
 
 def _sign_on(path: Path) -> http.SingleSignOn:
-    secret = {"client_secret": os.environ.get("CASEWORK_SSO_SECRET")}
+    secret: dict[str, Any] = {"client_secret": os.environ.get("CASEWORK_SSO_SECRET")}
     try:
         return http.SingleSignOn(**secret | tomllib.loads(path.read_text("utf-8-sig")))
     except (OSError, ValueError, TypeError) as error:

@@ -12,21 +12,29 @@ from casework.access.sign_on import SingleSignOn
 from casework.api.app import App
 from casework.console import login, problems, rendering, sign_on
 from casework.console.pages import (
+    activity,
     cases,
     deadlines,
     erasure,
     events,
     graphs,
+    holds,
     memory,
+    operations,
     overview,
     run,
     runs,
+    search,
+    task,
     tasks,
 )
 from casework.errors import CaseworkError
 
 _MAX_FORM_BYTES = 1024 * 1024
-_PAGES = (overview, runs, run, tasks, cases, deadlines, events, memory, erasure, graphs)
+_PAGES = (
+    *(overview, search, tasks, task, cases, deadlines, runs, run, activity, operations, events),
+    *(memory, erasure, holds, graphs),
+)
 
 
 def mount(api: FastAPI, app: App, sso: SingleSignOn | None, idle: int) -> None:

@@ -1,4 +1,4 @@
-"""The form of a graph's input gate, made from the JSON Schema of its answer."""
+"""A form made from a JSON Schema: for a graph's input gate, or for the result of a repair."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,10 +15,12 @@ class Question:
     #: The property that it asks for, or `None` for the whole answer.
     member: str | None
     schema: dict[str, Any]
+    #: What the whole is called.
+    whole: str = "Answer"
 
     @property
     def label(self) -> str:
-        return str(self.schema.get("title") or self.member or "Answer")
+        return str(self.schema.get("title") or self.member or self.whole)
 
     @property
     def choices(self) -> list[tuple[str, str]]:
@@ -42,19 +44,36 @@ class Question:
         return int(number) if number == number.to_integral_value() else float(number)
 
 
-def questions(schema: dict[str, Any]) -> list[Question]:
+def _simplest(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
+    """Follows a local reference. Of a union with null or a `Decimal`, takes what one can type."""
+    if not isinstance(schema, dict):
+        return {}
+    if (reference := schema.get("$ref", "")).startswith("#/$defs/"):
+        found = root.get("$defs", {}).get(reference.removeprefix("#/$defs/"))
+        return {**found, "title": schema.get("title")} if isinstance(found, dict) else schema
+    kinds = {str(each.get("type")): each for each in schema.get("anyOf", ()) if type(each) is dict}
+    if len(kinds) == 2 == len(schema["anyOf"]):
+        if "pattern" in kinds.get("string", ()) and "number" in kinds:
+            return {**schema, "type": "string"}
+        if kinds.pop("null", None):
+            return {**schema, **_simplest(kinds.popitem()[1], root)}
+    return schema
+
+
+def questions(schema: dict[str, Any], whole: str = "Answer") -> list[Question]:
+    root, schema = schema, _simplest(schema, schema)
     members = schema.get("properties", {})
     if not members or not members.keys() >= set(schema.get("required", ())):
-        return [Question("answer", None, schema)]
+        return [Question("answer", None, schema, whole)]
     return [
-        Question(f"answer-{number}", member, each if isinstance(each, dict) else {})
+        Question(f"answer-{number}", member, _simplest(each, root))
         for number, (member, each) in enumerate(members.items())
     ]
 
 
-def answer(schema: dict[str, Any], form: Mapping[str, str]) -> Any:
+def answer(schema: dict[str, Any], form: Mapping[str, str], whole: str = "Answer") -> Any:
     """Blank fields are left out. The library checks the rest against the schema."""
-    asked = questions(schema)
+    asked = questions(schema, whole)
     given = {
         question.member: question.read(typed)
         for question in asked

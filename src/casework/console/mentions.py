@@ -23,15 +23,20 @@ async def linked(request: Request, app: App, message: str) -> list[Part]:
     first, *rest = _MENTION.split(message, _MOST)
     parts = [Part(first)]
     for kind, thing, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        part = Part(thing)
-        with suppress(CaseworkError):
-            name = wording.cut(await name_of(app, kind, thing), 120)
-            part = Part(f"“{name}”", rendering.link(request, f"/{kind}s/", thing))
+        name, address = await title(app, kind, thing), rendering.link(request, f"/{kind}s/", thing)
+        part = Part(thing) if name == thing else Part(f"“{name}”", address)
         parts += [Part(f"{kind} "), part, Part(after)]
     return parts
 
 
-async def name_of(app: App, kind: str, thing: str) -> str:
+async def title(app: App, kind: str, thing: str) -> str:
+    """Its name if it has one and can be read, or else its id."""
+    with suppress(CaseworkError):
+        return thing if kind == "memory" else wording.cut(await _name(app, kind, thing), 120)
+    return thing
+
+
+async def _name(app: App, kind: str, thing: str) -> str:
     if kind == "task":
         return (await app.tasks.get(thing)).summary
     if kind == "case":

@@ -1,7 +1,9 @@
 """A user's value as labelled lines, which people read more easily than JSON."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -11,6 +13,8 @@ from casework.console import wording
 Path = tuple[Any, ...]
 
 _MOST_LINES = 60
+# Other whole numbers may be years or ids, which take no separators.
+_AMOUNT = re.compile(r"amount|total|price|cost|balance|cents", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,25 @@ def spell(value: Any, indent: int | None = None) -> str:
     return values.from_json(text) if text.startswith('"') else text
 
 
+def as_number(value: Any) -> Decimal | None:
+    number = (
+        Decimal(value if type(value) is int else str(value))
+        if type(value) in (int, float, Decimal)
+        else None
+    )
+    return number if number is not None and number.is_finite() else None
+
+
+def _legible(path: Path, leaf: Any) -> str:
+    number = as_number(leaf)
+    is_amount = type(leaf) is Decimal or (path and _AMOUNT.search(str(path[-1])))
+    return wording.amount(number) if number is not None and is_amount else spell(leaf)
+
+
 def outline(value: Any, most_characters: int = 10_000) -> Outline:
     found = list(islice(leaves(value), _MOST_LINES + 1))
     if found[0][0] and len(found) <= _MOST_LINES:
-        lines = [(label(path), spell(leaf)) for path, leaf in found]
+        lines = [(label(path), _legible(path, leaf)) for path, leaf in found]
         if sum(len(name) + len(text) for name, text in lines) <= most_characters:
             return Outline(lines)
     text = spell(value, indent=2)
@@ -58,5 +77,7 @@ def outline(value: Any, most_characters: int = 10_000) -> Outline:
 def gist(value: Any, length: int = 120) -> str:
     """One short line."""
     found = islice(leaves(value), length // 4)
-    parts = (f"{label(path)}: {spell(leaf)}" if path else spell(leaf) for path, leaf in found)
+    parts = (
+        f"{label(path)}: {_legible(path, leaf)}" if path else spell(leaf) for path, leaf in found
+    )
     return wording.cut(" ".join(", ".join(parts)[: length * 4].split()), length)

@@ -11,7 +11,7 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from casework.console import outlines, wording
+from casework.console import changes, outlines, wording
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -52,6 +52,7 @@ _templates.filters.update(
     cut=wording.cut,
     outline=outlines.outline,
     gist=outlines.gist,
+    amendment=changes.gist,
 )
 
 

@@ -10,9 +10,9 @@ _HIDDEN = re.compile(
 )
 
 _TONES = {
-    "good": "completed succeeded met approved trusted done active",
+    "good": "completed succeeded met approved amended trusted done active",
     "bad": "failed breached denied urgent secret",
-    "warn": "needs_repair in_doubt unknown warned escalated high confidential",
+    "warn": "needs_repair held in_doubt unknown warned escalated high confidential",
     "busy": "running claimed",
     "wait": "waiting awaiting_human awaiting_external open",
 }

@@ -12,6 +12,11 @@ from casework.runs.audit import AuditStamp
 
 Kind = Literal["memory", "run", "case"]
 
+_SELECT = (
+    "SELECT position, kind, id, held_by, reason, held_at, released_by, release_reason,"
+    " released_at FROM holds WHERE tenant = ?"
+)
+
 
 def place(tx: Transaction, tenant: str, kind: Kind, thing: str, stamp: AuditStamp) -> bool:
     placed = tx.one(
@@ -41,28 +46,34 @@ def among(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> list[R
 
 
 def refuse_if_held(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:
-    if held := among(tx, tenant, kind, things):
-        thing, by = min(held)
-        problem = f"{kind} {thing!r} is on legal hold, placed by {by}: nothing was erased"
-        raise OnHold(problem, what=kind, id=thing)
+    for thing, _ in sorted(among(tx, tenant, kind, things)):
+        if (hold := in_force(tx, tenant, kind, thing)) is None:
+            continue
+        problem = f"{kind} {hold.id!r} is on legal hold, placed by {hold.by} ({hold.reason})"
+        raise OnHold(f"{problem}: nothing was erased", what=kind, id=hold.id)
+
+
+def in_force(tx: Transaction, tenant: str, kind: str, thing: str) -> Hold | None:
+    sql = f"{_SELECT} AND kind = ? AND id = ? AND released_at IS NULL"
+    found = tx.one(sql, tenant, kind, thing)
+    return None if found is None else _read(found)
 
 
 def page(
     tx: Transaction, tenant: str, limit: int, after: str | None, *, released: bool
 ) -> Page[Hold]:
     found = tx.all(
-        "SELECT position, kind, id, held_by, reason, held_at, released_by, release_reason,"
-        " released_at FROM holds WHERE tenant = ? AND position > ?"
+        f"{_SELECT} AND position > ?"
         f"{'' if released else ' AND released_at IS NULL'} ORDER BY position LIMIT ?",
         *(tenant, *start_after(after, 0), limit + 1),
     )
+    return make_page(found, limit, _read, lambda columns: columns[:1])
 
-    def hold(columns: Row) -> Hold:
-        _, kind, thing, by, reason, at, lifted_by, why, lifted_at = columns
-        if not is_instant(at) or not (lifted_at is None or is_instant(lifted_at)):
-            name = f"a hold on {kind} {thing!r}"
-            raise Corrupt(f"{name} has an unreadable time", row=name)
-        lifted = None if lifted_at is None else to_datetime(lifted_at)
-        return Hold(kind, thing, by, reason, to_datetime(at), lifted_by, why, lifted)
 
-    return make_page(found, limit, hold, lambda columns: columns[:1])
+def _read(columns: Row) -> Hold:
+    _, kind, thing, by, reason, at, lifted_by, why, lifted_at = columns
+    if not is_instant(at) or not (lifted_at is None or is_instant(lifted_at)):
+        name = f"a hold on {kind} {thing!r}"
+        raise Corrupt(f"{name} has an unreadable time", row=name)
+    lifted = None if lifted_at is None else to_datetime(lifted_at)
+    return Hold(kind, thing, by, reason, to_datetime(at), lifted_by, why, lifted)

@@ -18,8 +18,8 @@ from casework.journal.calls import CallStatus
 from casework.journal.records import MUTATING, CallKind
 from casework.journal.rows import FINAL
 from casework.paging import MAX_PAGE, Page
-from casework.runs.records import Call, Run
-from casework.runs.service import Looking
+from casework.runs.records import Call, Intervention, Run
+from casework.runs.steering import Runs
 from casework.tasks.records import Task, TaskChange
 from casework.tasks.service import Tasks
 
@@ -39,12 +39,12 @@ class Services(Protocol):
     @property
     def tasks(self) -> Tasks: ...
     @property
-    def runs(self) -> Looking: ...
+    def runs(self) -> Runs: ...
 
 
 class Moment(NamedTuple):
     at: datetime
-    #: case, run, event, task or deadline.
+    #: case, run, call, event, task or deadline.
     kind: str
     #: What happened, such as "started", "received" or "breached".
     verb: str
@@ -53,7 +53,7 @@ class Moment(NamedTuple):
     by: str | None = None
     #: A reason, or a person's note.
     note: str | None = None
-    #: An event's payload, or a call's result.
+    #: An event's payload, a call's result, or what a proposal was amended to.
     value: Any = None
     #: The record that it is part of.
     of: Any = None
@@ -115,11 +115,26 @@ async def _run(app: Services, case: Case, run_id: str) -> list[Moment]:
     started = Moment(run.created_at, "run", "started", run.workflow, run.started_by, of=run)
     try:
         calls = await app.runs.history(run_id)
+        repairs = [act for act in await app.runs.interventions(run_id) if act.verdict]
     except (NotFound, Corrupt) as problem:
         return [started, Moment(run.updated_at, "run", "unreadable", str(problem), of=run)]
     verb = "ended" if run.status in FINAL else "live"
     last = Moment(run.updated_at, "run", verb, run.workflow, note=run.reason, of=run)
-    return [started, *filter(None, (_call(run, call) for call in calls)), last]
+    doubts = [moment for call in calls for moment in _doubts(run, call, repairs)]
+    return [started, *doubts, *filter(None, (_call(run, call) for call in calls)), last]
+
+
+def _doubts(run: Run, call: Call, repairs: list[Intervention]) -> Iterator[Moment]:
+    """An effect whose outcome is not known, and what people have ruled on it."""
+    if call.kind in MUTATING and call.status in (CallStatus.IN_DOUBT, CallStatus.UNKNOWN):
+        tried = call.attempts[-1] if call.attempts else call
+        verb = "is in doubt" if call.status is CallStatus.IN_DOUBT else "has an unknown outcome"
+        at = tried.ended_at or tried.started_at
+        yield Moment(at, "call", verb, call.name, note=call.error, value=call.arguments, of=run)
+    for act in repairs:
+        if act.call == call.id and not act.rejected:
+            verb = f"was in doubt, and was repaired as {act.verdict}"
+            yield Moment(act.at, "call", verb, call.name, act.by, act.reason, of=run)
 
 
 def _call(run: Run, call: Call) -> Moment | None:
@@ -142,9 +157,14 @@ def _task(task: Task, changes: list[TaskChange]) -> Iterator[Moment]:
     for change in changes:
         if change.action != "opened":
             note = change.displaced and f"{change.displaced} had held it"
+            value = None
             if decision is not None and change is changes[-1]:
                 note = decision.reason or note
-            yield Moment(change.at, "task", change.action, task.summary, change.by, note, of=task)
+                if decision.approved and decision.amended and task.answer_schema is None:
+                    value = decision.proposal
+            yield Moment(
+                change.at, "task", change.action, task.summary, change.by, note, value, task
+            )
     is_swept = any(change.action == "expired" for change in changes)
     if decision is not None and decision.expired and not is_swept:
         yield Moment(decision.at, "task", "expired", task.summary, of=task)

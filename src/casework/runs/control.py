@@ -2,11 +2,11 @@
 
 from collections import deque
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 
 from casework.db import Table, Transaction
 from casework.errors import AlreadyFinal, Conflict, Corrupt, Forgotten, NotFound
-from casework.journal import mailbox, rows
+from casework.journal import ledger, mailbox, rows
 from casework.journal.ledger import SPOILED
 from casework.journal.records import CancelRequested, Detached, Paused, Resumed
 from casework.journal.rows import UNFINISHED, Cancel, Naming, RunRow, RunStatus
@@ -35,7 +35,22 @@ def pause(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
     require_live(row, "paused")
     if row.paused_by is None or row.exhausted:
         row.paused_by, row.pause_reason, row.exhausted = stamp.by, stamp.reason, None
-        mailbox.post(tx, row, stamp.record(Paused), wake=False)
+    elif _repeats_a_pause(tx, row, stamp):
+        return
+    mailbox.post(tx, row, stamp.record(Paused), wake=False)
+
+
+def _repeats_a_pause(tx: Transaction, row: RunRow, stamp: AuditStamp) -> bool:
+    """Another person's pause, or another reason, is recorded beside the first."""
+    if (row.paused_by, row.pause_reason) == (stamp.by, stamp.reason):
+        return True
+    try:
+        _, records = ledger.load(tx, row, payloads=True)
+    except Corrupt:  # which must not keep a copy from being marked
+        return True
+    in_force = takewhile(lambda record: not isinstance(record, Resumed), reversed(records))
+    said = stamp.by, stamp.record(Paused).body
+    return any(isinstance(each, Paused) and (each.by, each.body) == said for each in in_force)
 
 
 def resume(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:

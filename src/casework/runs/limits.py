@@ -134,6 +134,18 @@ def of_run(tx: Transaction, row: RunRow) -> Limits:
     return Limits(**{name: _shown(name, getattr(terms, name)) for name in NAMES})
 
 
+def set_on(tx: Transaction, row: RunRow, name: str) -> str:
+    """The run on which a limit must be raised: for a tree's, the one that has the tightest."""
+    trees = _in_force(tx, row).trees if name in tallies.BOUNDS else ()
+    bounds = [
+        (Decimal(bound[name]), place)
+        for place, run_id in enumerate(trees)
+        for bound in tallies.bounds(tx, row.tenant, [run_id])
+        if bound[name] is not None
+    ]
+    return trees[min(bounds)[1]] if bounds else row.id
+
+
 def exhaust(tx: Transaction, row: RunRow, now: int, name: str) -> None:
     """Pauses a run that would go past a limit with its next attempt."""
     if not row.paused_by:

@@ -49,6 +49,7 @@ from casework.runs.actions import (
 from casework.runs.audit import Attribution, AuditStamp
 from casework.runs.bulk import Matching
 from casework.runs.records import Grant, Intervention, Run
+from casework.runs.seen import require_seen
 from casework.runs.service import Looking
 from casework.tasks.records import Actor
 from casework.tasks.service import check_actor
@@ -143,7 +144,9 @@ class Runs(Looking):
             notice=lambda _: "Paused. It starts nothing new until it is resumed.",
         ),
     )
-    async def pause(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+    async def pause(
+        self, id: str, *, by: str | None = None, reason: str | None = None, seen: int | None = None
+    ) -> Run:
         """Starts no new attempt in a run.
 
         Results and events still land, and are used when it is resumed.
@@ -152,6 +155,7 @@ class Runs(Looking):
             id: The run's id.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
+            seen: How many interventions the run had when you looked. With more, it is refused.
 
         Returns:
             The run as it is now.
@@ -159,11 +163,14 @@ class Runs(Looking):
         Raises:
             NotFound: There is no such run.
             AlreadyFinal: The run has ended.
+            Conflict: Somebody has acted on it since `seen`.
         """
-        return await self._steer(id, by, reason, control.pause)
+        return await self._steer(id, by, reason, control.pause, seen=seen)
 
     @action(Resumed, button=Button(shown=_is_resumable, notice=lambda _: "Resumed."))
-    async def resume(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+    async def resume(
+        self, id: str, *, by: str | None = None, reason: str | None = None, seen: int | None = None
+    ) -> Run:
         """Lets a run go on.
 
         This lifts a pause, replays a run whose code has been put right, or acknowledges a flag.
@@ -172,6 +179,7 @@ class Runs(Looking):
             id: The run's id.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
+            seen: How many interventions the run had when you looked. With more, it is refused.
 
         Returns:
             The run as it is now.
@@ -179,15 +187,22 @@ class Runs(Looking):
         Raises:
             NotFound: There is no such run.
             Forgotten: It needs a memory that has been erased, and can only be cancelled.
+            Conflict: Somebody has acted on it since `seen`.
         """
-        return await self._steer(id, by, reason, control.resume)
+        return await self._steer(id, by, reason, control.resume, seen=seen)
 
     @action(
         CancelRequested,
         button=Button(shown=lambda run, _: run.status not in FINAL, notice=_cancel_notice),
     )
     async def cancel(
-        self, id: str, *, by: str | None = None, reason: str | None = None, force: bool = False
+        self,
+        id: str,
+        *,
+        by: str | None = None,
+        reason: str | None = None,
+        force: bool = False,
+        seen: int | None = None,
     ) -> Run:
         """Cancels a run and its descendants.
 
@@ -200,6 +215,7 @@ class Runs(Looking):
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
             force: Runs no more workflow code, and so no compensation.
+            seen: How many interventions the run had when you looked. With more, it is refused.
 
         Returns:
             The run as it is now, which may still be live.
@@ -207,9 +223,14 @@ class Runs(Looking):
         Raises:
             NotFound: There is no such run.
             AlreadyFinal: The run has ended in another way.
+            Conflict: Somebody has acted on it since `seen`.
         """
         return await self._steer(
-            id, by, reason, lambda tx, row, stamp: control.cancel(tx, row, stamp, force=bool(force))
+            id,
+            by,
+            reason,
+            lambda tx, row, stamp: control.cancel(tx, row, stamp, force=bool(force)),
+            seen=seen,
         )
 
     @action(
@@ -280,7 +301,9 @@ class Runs(Looking):
             primary=True,
         ),
     )
-    async def retry(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
+    async def retry(
+        self, id: str, *, by: str | None = None, reason: str | None = None, seen: int | None = None
+    ) -> Run:
         """Lets a failed run go on from where it failed.
 
         Finished calls are not made again. It is refused once the run has compensated.
@@ -289,6 +312,7 @@ class Runs(Looking):
             id: The run's id.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
+            seen: How many interventions the run had when you looked. With more, it is refused.
 
         Returns:
             The run as it is now.
@@ -299,7 +323,7 @@ class Runs(Looking):
             AlreadyFinal: It ended in another way than by failing.
             Forgotten: Its payloads have been erased.
         """
-        return await self._steer(id, by, reason, retrying.retry, takes_name=True)
+        return await self._steer(id, by, reason, retrying.retry, takes_name=True, seen=seen)
 
     @action(Detached)
     async def detach(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
@@ -369,6 +393,7 @@ class Runs(Looking):
         new: Any,
         by: str | None = None,
         reason: str | None = None,
+        seen: int | None = None,
     ) -> Run:
         """Raises one of a run's limits.
 
@@ -382,6 +407,7 @@ class Runs(Looking):
             new: The higher value.
             by: Who does it, for the record. Defaults to the system user.
             reason: Why, for the record.
+            seen: How many interventions the run had when you looked. With more, it is refused.
 
         Returns:
             The run as it is now.
@@ -394,7 +420,7 @@ class Runs(Looking):
         """
         check_choice(name, limits.NAMES, "the limit")
         work = partial(limits.raise_limit, name=name, old=old, new=new)
-        return await self._steer(id, by, reason, work)
+        return await self._steer(id, by, reason, work, seen=seen)
 
     @action(Trusted)
     async def clear_copy(self, id: str, *, by: str | None = None, reason: str | None = None) -> Run:
@@ -510,9 +536,18 @@ class Runs(Looking):
         rule: Rule,
         *,
         takes_name: bool = False,
+        seen: int | None = None,
     ) -> Run:
         run_id, attribution = check_name(run_id, "the run id"), Attribution.of(by, reason)
-        return await perform(self._session, run_id, attribution, rule, takes_name=takes_name)
+        if seen is not None:
+            check_count(seen, "seen", 0, 2**62)
+
+        def guarded(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
+            if seen is not None:  # of a successor, nothing was seen
+                require_seen(tx, row, seen if row.id == run_id else 0, ACTIONS)
+            rule(tx, row, stamp)
+
+        return await perform(self._session, run_id, attribution, guarded, takes_name=takes_name)
 
 
 ACTIONS = declared_by(Runs)

@@ -20,7 +20,11 @@ def check_version(version: int | str | None) -> str | None:
 
 def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
     counts: dict[tuple[str, str], int] = {}
-    sql = "SELECT workflow, queue, count(*) FROM runs WHERE tenant = ? AND status = ? GROUP BY 1, 2"
+    # An expression keeps the planner off the index of workflows, which would walk all history.
+    sql = (
+        "SELECT workflow || '', queue, count(*) FROM runs WHERE tenant = ? AND status = ?"
+        " GROUP BY 1, 2"
+    )
     for status in LIVE:
         for workflow, queue, count in tx.all(sql, tenant, str(status)):
             counts[workflow, queue] = counts.get((workflow, queue), 0) + count

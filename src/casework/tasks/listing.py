@@ -43,15 +43,15 @@ def page(
     tx: Transaction, scope: Scope, wanted: Filter, limit: int, after: str | None
 ) -> Page[Task]:
     queued = wanted.state in ("pending", *rows.PENDING)
-    reader = _Reader(tx, scope, wanted, max(limit + 1, _LEAST_READ))
-    found = (_queue if queued else _records)(reader, after)
+    reader = Reader(tx, scope, wanted, max(limit + 1, _LEAST_READ))
+    found = (queue if queued else _records)(reader, after)
     current = ((place, row.as_of(scope.now)) for place, row in found)
     shown = list(islice((item for item in current if wanted.admits(item[1])), limit + 1))
     return make_page(shown, limit, lambda item: rows.describe(item[1]), lambda item: item[0])
 
 
 @dataclass(frozen=True)
-class _Reader:
+class Reader:
     """Reads rows in order and filters them here, since no index covers roles or expiry."""
 
     tx: Transaction
@@ -90,7 +90,7 @@ class _Reader:
                 return
 
 
-def _queue(reader: _Reader, after: str | None) -> Iterator[Placed]:
+def queue(reader: Reader, after: str | None) -> Iterator[Placed]:
     """Escalating moves a task back, so every page keeps the order that the first one had."""
     if after is None:
         sql = "SELECT max(escalation) FROM tasks WHERE tenant = ? AND escalation IS NOT NULL"
@@ -109,7 +109,7 @@ def _queue(reader: _Reader, after: str | None) -> Iterator[Placed]:
         yield (*place, began, last_escalation), row
 
 
-def _records(reader: _Reader, after: str | None) -> Iterator[Placed]:
+def _records(reader: Reader, after: str | None) -> Iterator[Placed]:
     state = reader.wanted.state
     unswept = reader.every("sweep_at <= ?", reader.scope.now) if state == TaskState.EXPIRED else []
     where = ("state = ?", state) if state else ("1 = 1",)

@@ -72,6 +72,7 @@ def _line(moment: Moment, value: Spelling) -> Line:
             )
         case "task", _:
             what = f"{verb.replace('_', ' ')}{by}: {name}"
+            details = [note, payload and f"amended to {payload}"]
             if verb == "asked":
                 details = [f"task {of.id}", of.due and f"due {shown(of.due)}"]
         case "deadline", "breached":

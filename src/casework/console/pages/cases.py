@@ -1,17 +1,20 @@
 """Listing cases, and one case's timeline and deadlines."""
 
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 from starlette.responses import Response
 
-from casework.cases.records import Case, CaseStatus
-from casework.console import outlines
+from casework.cases import listing
+from casework.cases.records import CaseStatus
+from casework.console import changes, lists, outlines
+from casework.console.pages import holds
 from casework.console.pages.deadlines import ACKNOWLEDGE
 from casework.console.visits import PAGE_SIZE, Visit, page
-from casework.errors import Invalid
+from casework.names import check_choice, check_optional_name
 from casework.paging import Page
-from casework.runs import case_timeline
+from casework.runs import case_timeline, searching
 from casework.runs.case_timeline import Moment
 from casework.runs.records import Run
 from casework.tasks.records import Task
@@ -26,16 +29,25 @@ class Line(NamedTuple):
 
 
 async def _list(visit: Visit) -> Response:
-    cases, key, status = visit.app.cases, (visit.query("key") or "").strip(), visit.query("status")
-    found: Page[Case] = Page(())
-    namespace, equals, value = (part.strip() for part in key.partition("="))
-    if not key:
-        found = await cases.list(status=status, limit=PAGE_SIZE, after=visit.query("after"))
-    elif not (namespace and equals and value):
-        visit.refusal = Invalid("write a key as name=value, such as invoice=INV-7")
-    elif case := await cases.find({namespace: value}):
-        found = Page((case,))
-    return visit.show("cases.html", cases=found, key=key, status=status, statuses=CaseStatus)
+    key, status = check_optional_name(visit.query("key"), "the key"), visit.query("status")
+    if status is not None:
+        check_choice(status, CaseStatus, "the status")
+    opened, after, most = lists.span(visit).bounds, visit.query("after"), lists.most_counted(visit)
+    if key:
+        named = await visit.read(partial(searching.named, text=key.strip(), limit=PAGE_SIZE))
+        found = Page(tuple([await visit.app.cases.get(each) for each in named.cases]))
+        count = len(found)
+    else:
+        found, count = await visit.read(
+            lambda tx, scope: (
+                listing.page(tx, scope.tenant, status, "newest", PAGE_SIZE, after, opened),
+                listing.count(tx, scope.tenant, status, opened, most),
+            )
+        )
+    total = lists.total(visit, count, "case")
+    return visit.show(
+        "cases.html", cases=found, total=total, key=key, status=status, statuses=CaseStatus
+    )
 
 
 async def _show(visit: Visit) -> Response:
@@ -46,6 +58,8 @@ async def _show(visit: Visit) -> Response:
     return visit.show(
         "case.html",
         case=case,
+        live=True,
+        hold=await holds.on(visit, "case", case.id),
         runs=found.runs,
         deadlines=found.deadlines,
         moments=[line for moment in found.moments if (line := _line(visit, moment))],
@@ -77,6 +91,17 @@ def _line(visit: Visit, moment: Moment) -> Line | None:
             )
         case "task", "asked":
             return Line(at, f"Asked: {name}", "waiting", None, address)
+        case "call", _:
+            detail = outlines.gist(moment.value) if moment.value else note
+            status = "" if by else "in_doubt"
+            return Line(at, f"{name} {verb} {by or ''}".rstrip(), status, detail, address)
+        case "task", "escalated" | "cancelled" | "reopened":
+            what = " ".join(filter(None, [verb.capitalize(), by]))
+            return Line(at, f"{what}: {name}", verb, note, address)
+        case "task", "approved" if moment.value is not None:
+            what = f"Approved as amended {by}: {changes.gist(of.proposal, moment.value)}"
+            detail = " · ".join(filter(None, [f"In answer to “{name}”", note]))
+            return Line(at, what, "approved", detail, address)
         case "task", "approved" | "denied" | "expired" if (
             of.decision is not None and at >= of.decision.at
         ):
@@ -89,4 +114,7 @@ def _line(visit: Visit, moment: Moment) -> Line | None:
     return None
 
 
-routes = [page("/cases", _list), page("/cases/{id:path}", _show, acknowledge=ACKNOWLEDGE)]
+routes = [
+    page("/cases", _list),
+    page("/cases/{id:path}", _show, acknowledge=ACKNOWLEDGE, **holds.ACTIONS),
+]

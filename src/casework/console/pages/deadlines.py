@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from starlette.responses import Response
 
 from casework.cases.deadlines.records import Deadline
+from casework.cases.listing import count_breaches
 from casework.cases.records import Case
-from casework.console.visits import Action, Done, Visit, page
+from casework.console.visits import Action, Stay, Visit, page
+from casework.errors import Conflict
 from casework.names import check_choice
 
 _VIEWS = {"breached": "Breached", "due": "Due soon"}
@@ -25,14 +27,29 @@ async def _show(visit: Visit) -> Response:
     listing = visit.app.deadlines.breached if view == "breached" else visit.app.deadlines.due
     deadlines = await listing(limit=_PAGE_SIZE, after=visit.query("after"))
     cases = await cases_of(visit, deadlines)
-    return visit.show("deadlines.html", deadlines=deadlines, cases=cases, view=view, views=_VIEWS)
-
-
-async def _acknowledge(visit: Visit) -> Done:
-    first = await visit.app.deadlines.acknowledge(
-        visit.id, visit.about("name"), by=visit.name, note=visit.typed("note")
+    total = await visit.read(count_breaches) if view == "breached" else None
+    return visit.show(
+        "deadlines.html",
+        live=True,
+        total=total,
+        deadlines=deadlines,
+        cases=cases,
+        view=view,
+        views=_VIEWS,
     )
-    return Done("Acknowledged." if first else "It was already acknowledged. That account stands.")
+
+
+async def _acknowledge(visit: Visit) -> Stay:
+    """The case's breaches share one form, so that the notes on the others are kept."""
+    note = visit.typed("note:" + visit.form["action"].partition(":")[2])
+    deadlines, name = visit.app.deadlines, visit.target
+    if await deadlines.acknowledge(visit.id, name, by=visit.name, note=note):
+        return Stay("Acknowledged.")
+    first = (await deadlines.get(visit.id, name)).acknowledgement
+    who, said = (first.by, first.note) if first else ("somebody", None)
+    raise Conflict(
+        f"since you looked, {who} has acknowledged “{name}”{f': {said}' if said else ''}"
+    )
 
 
 ACKNOWLEDGE = Action("operate", _acknowledge)

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from casework.console import outlines, pictures
 from casework.console.forms import whole_number
+from casework.console.pages import holds
 from casework.console.pictures import Arrow, Box, Picture
 from casework.console.visits import Visit, page
 from casework.console.wording import tone
@@ -24,9 +25,8 @@ _RECENT = 10
 async def _subject(visit: Visit) -> Response:
     app, subject = visit.app, visit.query("subject")
     if subject is None:
-        holds = await app.erasures.holds(limit=_RECENT)
         receipts = await app.erasures.list(limit=_RECENT, after=visit.query("after"))
-        return visit.show("memory_start.html", holds=holds, receipts=receipts)
+        return visit.show("memory_start.html", receipts=receipts)
     query = visit.query("query")
     memories = await app.memory.recall(subject, query=query, limit=_MOST_MEMORIES + 1)
     if not memories and subject != subject.strip():  # pasting often adds spaces
@@ -56,6 +56,7 @@ async def _memory(visit: Visit) -> Response:
     return visit.show(
         "memory.html",
         memory=memory,
+        hold=await holds.on(visit, "memory", memory_id),
         versions=current.version,
         links=len(links),
         picture=await _lineage(visit, links, [current, memory], marked=memory_id),
@@ -90,4 +91,4 @@ async def _lineage(
     return pictures.draw(boxes, [Arrow(source, derived) for source, derived in links])
 
 
-routes = [page("/memory", _subject), page("/memory/item", _memory)]
+routes = [page("/memory", _subject), page("/memory/item", _memory, **holds.ACTIONS)]

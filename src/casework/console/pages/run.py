@@ -5,19 +5,23 @@ from typing import Any
 
 from starlette.responses import Response
 
-from casework.console import conversations
+from casework import codec
+from casework.console import answers, conversations
 from casework.console.forms import read_json, read_number, whole_number
-from casework.console.pages import graphs
+from casework.console.pages import graphs, holds
 from casework.console.timescale import Timescale
 from casework.console.visits import Action, Done, Visit, page
-from casework.errors import Corrupt, Invalid, RunFailed, TimedOut
+from casework.db import Transaction
+from casework.errors import Conflict, Corrupt, Invalid, RunFailed, TimedOut
+from casework.journal import ledger, rows
 from casework.journal.calls import CallStatus
 from casework.journal.rows import FINAL, RunStatus
 from casework.names import check_choice
-from casework.runs import actions
+from casework.runs import actions, limits
 from casework.runs.actions import Button, LimitValue, Parameter
 from casework.runs.records import Call, Run
 from casework.runs.steering import ACTIONS
+from casework.session import Scope
 
 _CALLS_A_PAGE = 100
 _RELATED = 10
@@ -27,11 +31,14 @@ _SPENDABLE = ("spend", "tree_spend", "attempts", "tree_attempts")
 async def _show(visit: Visit) -> Response:
     runs = visit.app.runs
     run = await runs.get(visit.id)
-    live = run.status not in FINAL
+    live, hold = run.status not in FINAL, await holds.on(visit, "run", run.id)
     try:
-        calls = await runs.history(run.id)
+        interventions = await runs.interventions(run.id)
+        # Read again, so that the page shows no older a state than its forms say was seen.
+        run, calls = await runs.get(run.id), await runs.history(run.id)
         journal = {
-            "interventions": await runs.interventions(run.id),
+            "interventions": interventions,
+            "seen": {"seen": len(interventions), "flag": run.flag or ""},
             "input": None if run.erased else await runs.input(run.id),
             "graph": await graphs.progress(visit, run),
             "limits": await _limits(visit, run),
@@ -39,8 +46,20 @@ async def _show(visit: Visit) -> Response:
         }
     except Corrupt as damage:  # its row is whole, so it can still be seen and cancelled
         offered = _offered(run, in_doubt=False)
-        return visit.show("run.html", run=run, live=live, damage=str(damage), limits={}, **offered)
-    skipped = whole_number(visit.query("after"), "after") or 0
+        return visit.show(
+            "run.html",
+            run=run,
+            live=live,
+            damage=str(damage),
+            limits={},
+            seen={},
+            hold=hold,
+            **offered,
+        )
+    skipped = whole_number(visit.query("after"), "after")
+    if skipped is None:  # a conversation opens at its latest turn
+        talks = any((call.label or "").startswith("agent:") for call in calls)
+        skipped = max(len(calls) - _CALLS_A_PAGE, 0) if talks else 0
     shown = calls[skipped : skipped + _CALLS_A_PAGE]
     doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
     goes_on = len(calls) > skipped + _CALLS_A_PAGE
@@ -49,12 +68,18 @@ async def _show(visit: Visit) -> Response:
         run=run,
         live=live,
         damage=None,
+        hold=hold,
+        earlier=str(max(skipped - _CALLS_A_PAGE, 0)) if skipped else None,
         calls=shown,
         skipped=skipped,
         total=len(calls),
         later=skipped + _CALLS_A_PAGE if goes_on else None,
         scales=_scales(visit, run, shown, from_start=not skipped),
         doubted=doubted,
+        asked={
+            call_id: answers.questions(schema, "Result")
+            for call_id, schema in (await _schemas(visit, run.id) if doubted else {}).items()
+        },
         conversation=await conversations.of(visit.app, run, shown),
         children=await runs.list(parent=run.id, limit=_RELATED),
         tasks=await visit.app.tasks.list(run=run.id, state="pending", limit=_RELATED),
@@ -64,11 +89,32 @@ async def _show(visit: Visit) -> Response:
 
 
 async def _limits(visit: Visit, run: Run) -> dict[str, Any]:
-    """For a paused run, the limits that may be the cause."""
+    """For a paused run, the limits that may be the cause, each with the run that has it."""
     if run.status is not RunStatus.PAUSED:
         return {}
-    limits = vars(await visit.app.runs.limits(run.id))
-    return {name: limits[name] for name in _SPENDABLE if limits[name] is not None}
+    runs, found = visit.app.runs, {}
+    in_force = vars(await runs.limits(run.id))
+    for name in sorted(_SPENDABLE, key=lambda name: name != run.exhausted):
+        if (value := in_force[name]) is not None:
+            owner = await runs.get(await runs._read(run.id, partial(limits.set_on, name=name)))
+            seen = len(await runs.interventions(owner.id))
+            found[name] = owner, {"name": name, "old": value, "run": owner.id, "seen": seen}
+    return found
+
+
+async def _schemas(visit: Visit, run_id: str) -> dict[int, dict[str, Any]]:
+    """What each call in doubt would have returned, where its worker could say."""
+
+    def read(tx: Transaction, scope: Scope) -> dict[int, dict[str, Any]]:
+        state, _ = ledger.load(tx, rows.get(tx, scope.tenant, run_id), payloads=True)
+        stuck = {each.id: each.stuck.body for each in state.open.values() if each.stuck}
+        return {
+            call_id: schema
+            for call_id, body in stuck.items()
+            if body and (schema := codec.parse(body, f"call {call_id}")["schema"])
+        }
+
+    return await visit.read(read)
 
 
 async def _ending(visit: Visit, run: Run) -> dict[str, Any]:
@@ -112,7 +158,9 @@ def _offered(run: Run, *, in_doubt: bool) -> dict[str, Any]:
 
 
 def _fields(action: actions.Action) -> list[Parameter]:
-    return [each for each in action.parameters if each.name not in ("by", "actor", "reason")]
+    return [
+        each for each in action.parameters if each.name not in ("by", "actor", "reason", "seen")
+    ]
 
 
 def _argument(visit: Visit, parameter: Parameter) -> Any:
@@ -141,7 +189,22 @@ def _argument(visit: Visit, parameter: Parameter) -> Any:
 
 async def _perform(action: actions.Action, button: Button, visit: Visit) -> Done:
     arguments = {each.name: _argument(visit, each) for each in action.parameters}
-    return Done(button.notice(await action.method(visit.app.runs, visit.id, **arguments)))
+    runs, run_id = visit.app.runs, visit.about("run") or visit.id
+    if action.name == "resume":
+        _require_as_shown(visit, await runs.get(run_id))
+    if arguments.get("verdict") == "succeeded" and visit.typed("result") is None:
+        schema = (await _schemas(visit, run_id)).get(arguments["call"])
+        arguments["result"] = schema and answers.answer(schema, visit.form, "Result")
+    run = await action.method(runs, run_id, **arguments)
+    return Done(button.notice(run), None if run.status is RunStatus.NEEDS_REPAIR else visit.back)
+
+
+def _require_as_shown(visit: Visit, run: Run) -> None:
+    """What a resume depends on, and no operator's action changes."""
+    if run.flag and run.flag != visit.about("flag"):
+        raise Conflict(f"since you looked, run {run.id} has been flagged: {run.flag}")
+    if run.status in FINAL and not (run.flag or run.successor_id):
+        raise Conflict(f"since you looked, run {run.id} has ended as {run.status}")
 
 
 _ACTIONS = {
@@ -149,4 +212,4 @@ _ACTIONS = {
     for each in ACTIONS
     if each.button
 }
-routes = [page("/runs/{id}", _show, **_ACTIONS)]
+routes = [page("/runs/{id}", _show, **_ACTIONS, **holds.ACTIONS)]

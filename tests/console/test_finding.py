@@ -1,0 +1,135 @@
+from datetime import timedelta
+
+from casework import Actor, current_call
+from casework.console import lists
+from casework.tasks import searching
+
+from support import reaches, sql, until
+
+BOB = Actor("bob")
+
+
+def listed(page, kind):
+    start = f"/console/{kind}/"
+    return [link.removeprefix(start) for link in page.links if link.startswith(start)]
+
+
+async def test_one_search_finds_by_key_tag_external_id_and_effect_key_in_any_case(app, alice):
+    @app.effect
+    async def pay() -> None:
+        current_call().link("ch_Abc")
+
+    @app.workflow
+    async def settle(ctx):
+        await pay()
+
+    case = (await app.cases.open("invoice", {"supplier": "Müller-7"})).case
+    async with app.worker():
+        run = await app.start(settle, key="Pay-7", tags={"customer": "Acme"}, case=case.id)
+        await run.result()
+    task = await app.tasks.open("Fine?", case=case.id)
+    await app.tasks.decide(task.id, BOB, approved=True)
+    await app.cases.close(case.id)
+    [call] = await app.runs.history(run.id)
+    for text in ["pay-7", " ACME", "customer=acme", "CH_ABC", "MÜLLER-7", run.id.upper()]:
+        page = await alice.open("/search", q=text)
+        assert (listed(page, "runs"), listed(page, "cases")) == ([run.id], [case.id]), text
+    for text in ["müller-7", "FINE", task.id]:
+        assert listed(await alice.open("/search", q=text), "tasks") == [task.id]
+    [further] = [
+        link for link in (await alice.open("/search", q=call.key)).links if "every" in link
+    ]
+    assert listed(await alice.open(further), "runs") == [run.id]
+    assert "Nothing has that name" in (await alice.open("/search", q="%")).text
+
+
+async def test_decisions_come_newest_first_by_person_day_and_words(app, alice, clock, monkeypatch):
+    monkeypatch.setattr(searching, "MOST_READ", 2)
+    monkeypatch.setattr(lists, "MOST_COUNTED", 2)
+    ids = [(await app.tasks.open(summary)).id for summary in ("Gas", "Rent", "Tea")]
+    for number, who in [(1, BOB), (2, Actor("carol")), (0, BOB)]:
+        clock.advance(days=1)
+        decided = await app.tasks.decide(ids[number], who, approved=True)
+    today = decided.decision.at.date()
+    for query, numbers, total in [
+        ({}, [0, 2, 1], "More than 2 tasks"),
+        ({"count": "all"}, [0, 2, 1], "3 tasks"),
+        ({"by": "bob"}, [0, 1], "2 tasks"),
+        ({"from": today}, [0], "1 task"),
+        ({"to": today - timedelta(1)}, [2, 1], "2 tasks"),
+        ({"search": "rent"}, [], "No match so far"),
+    ]:
+        page = await alice.open("/tasks", view="decided", **query)
+        assert (listed(page, "tasks"), total in page.text) == ([ids[n] for n in numbers], True)
+    [further] = [each["href"] for each in page.all("a") if each.get("rel") == "next"]
+    assert listed(await alice.open(further), "tasks") == [ids[1]]
+    assert (await alice.open("/tasks", view="decided", to="31.1.")).status == 422
+
+
+async def test_waiting_tasks_are_counted_as_they_are_listed(app, alice, clock, monkeypatch):
+    await app.tasks.open("Anyone's")
+    await app.tasks.open("Legal's", roles=["legal"])
+    await app.tasks.open("Expired", due=1)
+    for due in (1, 900):
+        await app.tasks.open(
+            "Up", roles=["a"], due=due, on_expiry="escalate", escalate_to="finance"
+        )
+    await app.tasks.claim((await app.tasks.open("Hers")).id, Actor("alice"))
+    await app.tasks.claim((await app.tasks.open("His")).id, BOB)
+    clock.advance(seconds=2)
+    monkeypatch.setattr(searching, "MOST_READ", 5)
+    page = await alice.open("/tasks", view="pending", search="his")
+    [further] = [each["href"] for each in page.all("a") if each.get("rel") == "next"]
+    assert (len(listed(page, "tasks")), len(listed(await alice.open(further), "tasks"))) == (0, 1)
+    for view, count, told in [
+        ("mine", 3, "3 waiting"),
+        ("held", 1, "1 waiting"),
+        ("pending", 6, "6 waiting"),
+        ("expired", 1, "1 task"),
+    ]:
+        page = await alice.open("/tasks", view=view)
+        assert (len(listed(page, "tasks")), told in page.text) == (count, True), view
+
+
+async def test_what_was_typed_into_a_task_is_ones_own_and_is_erased_with_it(app, person, db):
+    task = await app.tasks.open("Pay?", subject="amara")
+    alice, bob = await person("alice"), await person("bob")
+    page = await alice.press(await alice.open(f"/tasks/{task.id}"), "claim", reason="She is ill")
+    await alice.press(page, "release")
+    assert "She is ill" in (await alice.open(f"/tasks/{task.id}")).text
+    assert "She is ill" not in (await bob.open(f"/tasks/{task.id}")).text
+    await app.erase_subject("amara")
+    await alice.press(page, "release")
+    assert b"She is ill" not in bytes(sql(db, "SELECT content FROM tasks")[0][0])
+
+
+async def test_workers_locks_schedules_and_outcomes_have_pages(app, alice):
+    @app.effect(locks=lambda: ["the ledger"])
+    async def post():
+        raise ConnectionError
+
+    @app.workflow
+    async def book(ctx):
+        await post()
+
+    @app.workflow
+    async def nightly(ctx, slot): ...
+
+    app.schedule(nightly, "0 3 * * *", tz="UTC")
+    assert "No worker is running" in (await alice.open("/workers")).text
+    async with app.worker():
+        run = await reaches(app, await app.start(book, label="March"), "needs_repair")
+        assert "Answering" in (await alice.open("/workers")).text
+        assert "the ledger 0 calls wait. March" in (await alice.open("/locks")).text
+        old = await alice.open("/schedules")
+        page = await alice.press(old, "pause", reason="Month end")
+        assert "paused by alice: Month end" in (await alice.press(old, "pause")).text
+        assert "Started." in (await alice.press(page, "trigger")).text
+        assert (await alice.press(page, "trigger")).status == 409
+        await until(lambda: app.runs.list(status="completed"))
+    chart = await alice.open("/activity")
+    assert "Completed 1 Live 0 Cancelled 0 Needs repair 1 Failed 0" in chart.text
+    page = await alice.press(await alice.open("/runs"), "repair", **{f"run:{run.id}": "on"})
+    page = await alice.press(page, "repair", verdict="failed", reason="")
+    assert (page.status, "needs a reason" in page.text) == (422, True)
+    assert "done for 1 run" in (await alice.press(page, "repair", reason="Bounced")).text
