@@ -53,7 +53,7 @@ async def send_last_first(app, after_each=None):
 
 
 async def test_a_wake_up_does_not_revisit_the_other_waits(app, counted, monkeypatch):
-    monkeypatch.setattr("casework.engine.worker.worker._CACHE_SECONDS", 600)
+    monkeypatch.setattr("casework.engine.worker.cache.MIN_SECONDS", 600)
     register_gatherer(app)
     async with app.worker():
         run = await app.start("gatherer")

@@ -9,6 +9,8 @@ from contextlib import suppress
 import anyio
 import pytest
 
+from casework.engine.worker import cache
+
 from support import reaches, until
 from support.replay import keep_nothing_cached
 
@@ -205,3 +207,30 @@ async def test_a_parent_that_is_dropped_leaves_its_child_running(app, uncached):
         await until(lambda: unwound)
         await app.events.send("go", None, "arrived")
         assert await run.result(timeout=30) == "arrived"
+
+
+@pytest.mark.parametrize(("most_bytes", "replays"), [(2**20, 0), (10_000, 1)])
+async def test_a_long_run_stays_in_memory_for_longer_within_a_bound(
+    app, monkeypatch, most_bytes, replays
+):
+    monkeypatch.setattr(cache, "MIN_SECONDS", 0)
+    monkeypatch.setattr(cache, "_SECONDS_A_RECORD", 10)
+    monkeypatch.setattr(cache, "MAX_BYTES", most_bytes)
+    entered = []
+
+    @app.step
+    async def read(page):
+        return page
+
+    @app.workflow
+    async def long(ctx):
+        entered.append(1)
+        await asyncio.gather(*map(read, range(10)))
+        await ctx.wait_for("go")
+
+    async with app.worker() as worker:
+        await reaches(app, run := await app.start(long), "waiting")
+        worker._cache.expire()
+        await app.events.send("go")
+        await run.result(30)
+    assert len(entered) == 1 + replays

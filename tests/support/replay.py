@@ -13,7 +13,7 @@ from casework.engine.core import planner
 from casework.engine.core.turns import Overruled
 from casework.engine.guard.refusals import Guard
 from casework.engine.loop.event_loop import running_run_loop
-from casework.engine.worker import worker
+from casework.engine.worker import cache
 from casework.engine.worker.driver import RunDriver
 from casework.journal.records import Checks
 
@@ -56,7 +56,7 @@ def as_format_1():
 
 
 def keep_nothing_cached(monkeypatch):
-    monkeypatch.setattr(worker, "_MAX_CACHED", 0)
+    monkeypatch.setattr(cache, "MAX_RUNS", 0)
 
 
 class Witness:

@@ -56,6 +56,7 @@ class RunState:
         #: Kept only if `strict`, for the test harness to replay.
         self.records: list[Record] = []
         self._strict = strict
+        self.payload_bytes = 0
         self.end = JournalEnd(0, *START)
         #: Why the code cannot go on. Records still reach the ledger then.
         self.problem: CannotReplay | None = None
@@ -120,6 +121,8 @@ class RunState:
 
     def apply(self, record: Record, request: Request | None = None) -> None:
         """`request` is the one that a new `Called` was made from."""
+        if record.body:
+            self.payload_bytes += len(record.body)
         if self._strict:
             self.records.append(record)
         was_forced, ended = self.ledger.forced, self.ledger.apply(record)

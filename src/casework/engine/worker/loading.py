@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from casework.db import Transaction
+from casework.engine.core.turns import Overruled
 from casework.errors import Corrupt
 from casework.journal import chain, mailbox, rows
 from casework.journal.mailbox import Message
@@ -33,7 +34,8 @@ def load_all(
             records = chain.verify(row, stored) if stored else chain.read(tx, row, after)
             loaded.append(_completed(tx, row, records, with_mail=with_mail))
         except Corrupt as damage:
-            loaded.append(damage)
+            # What the worker remembers may be ahead of a store that has been put back.
+            loaded.append(damage if after == chain.START else Overruled())
         except MemoryError:
             loaded.append(MemoryError())  # without the frames, which hold what was read
     return loaded

@@ -5,7 +5,6 @@ import contextvars
 import logging
 import math
 import weakref
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
 from contextlib import AsyncExitStack, ExitStack, suppress
 from functools import partial
@@ -19,6 +18,7 @@ from casework.engine.definitions.registry import Registry
 from casework.engine.guard import io
 from casework.engine.loop import selftest
 from casework.engine.worker import lease, offspring
+from casework.engine.worker.cache import RunCache
 from casework.engine.worker.committer import Committer
 from casework.engine.worker.driver import RunDriver
 from casework.engine.worker.invoking import Threads, Timeouts
@@ -47,8 +47,6 @@ _QUARANTINE_SECONDS = 1.0
 # How long a worker waits for its other runs to leave before it tries a suspect all the same, and
 # how long that then has the worker to itself, doubled with each further death.
 _TRIAL_SECONDS = 10.0
-_CACHE_SECONDS = 1.0
-_MAX_CACHED = 1000
 _SIGN_OFF_SECONDS = 5.0
 
 Chore = Callable[[], Awaitable[object]]
@@ -87,7 +85,6 @@ class Worker:
         # Those that have left their run with an effect still running.
         self._lingering: weakref.WeakSet[RunDriver] = weakref.WeakSet()
         self._background: set[asyncio.Task[None]] = set()
-        self._cache: OrderedDict[RunKey, tuple[RunState, float]] = OrderedDict()
         self._advertised: int | None = None
         #: Whether the last look found stranded runs to try, and since when it has found suspects.
         self._has_stranded = False
@@ -118,6 +115,7 @@ class Worker:
 
     async def _start(self) -> None:
         self._loop = asyncio.get_running_loop()
+        self._cache = RunCache()
         self._threads = Threads(self._most_threads)
         self._context = contextvars.copy_context()
         if self._does_chores:
@@ -347,7 +345,7 @@ class Worker:
         self._may_have_backlog = more or not claimed or any(queue.name in slots for queue in due)
         begun, wanted = [], []
         for row, with_mail in claimed:
-            state, _ = self._cache.pop((row.tenant, row.id), (None, 0))
+            state = self._cache.take((row.tenant, row.id))
             begun.append(RunDriver(services, Claim.of(row, worker), state, self._on_release))
             if claim is claiming.claim_suspect:
                 deaths = Deaths.of(row)
@@ -370,23 +368,15 @@ class Worker:
         if gone.in_flight.running:
             self._lingering.add(gone)
         if state is not None:
-            self._evict(gone.claim.key)
-            self._cache[gone.claim.key] = (state, self._loop.time() + _CACHE_SECONDS)
-            if len(self._cache) > _MAX_CACHED:
-                self._evict(next(iter(self._cache)))
+            self._cache.put(gone.claim.key, state)
         # Looking in vain would only compete with whoever now fetches the run's result.
         if self._may_have_backlog or self._stopping or not has_ended:
             self._wake.set()
 
-    def _evict(self, key: RunKey) -> None:
-        if cached := self._cache.pop(key, None):
-            self._loop.call_soon(cached[0].instance.drop)
-
     # Taking over
 
     async def _take_over(self) -> None:
-        for key in [key for key, (_, until) in self._cache.items() if until <= self._loop.time()]:
-            self._evict(key)
+        self._cache.expire()
         folder = self._database.lock_folder
         for worker, expired in (await self._database.read(ownership.roster)).items():
             if worker == self._lease.worker:
@@ -451,8 +441,7 @@ class Worker:
             task.cancel()
         for each in list(self._drivers):
             self._stragglers.add(each.abandon())
-        for key in list(self._cache):
-            self._evict(key)
+        self._cache.expire(everything=True)
         self._timeouts.close()
         self._committer.close()
         self._threads.close()
