@@ -17,7 +17,7 @@ from casework.inbox import expiry, store
 from casework.inbox.records import Claim, ClaimState, Reply
 from casework.inbox.store import Attempt, Key
 from casework.inbox.trust_tasks import Sender, TrustTasks
-from casework.inbox.webhooks import Endpoint
+from casework.inbox.webhooks import Endpoint, Scheme
 from casework.names import Keys, check_name, check_optional_name
 from casework.runs.service import Looking
 from casework.session import AppSession
@@ -141,6 +141,7 @@ class Inbox:
         name: str,
         secrets: str | Iterable[str],
         *,
+        scheme: Scheme = "standard",
         kind: str | None = None,
         keys: Callable[[Any], Keys] | None = None,
         subject: Callable[[Any], str | None] | None = None,
@@ -150,7 +151,10 @@ class Inbox:
         Args:
             name: The endpoint's name, as in `/v1/webhooks/{name}`.
             secrets: The shared secret, or several, of which any may sign.
-            kind: The events' kind. By default the body's `type`, or else the name.
+            scheme: How the sender signs: `"standard"` for Standard Webhooks and Svix, `"stripe"` or
+                `"github"`.
+            kind: The events' kind. By default the body's `type`, GitHub's event and action, or else
+                the name.
             keys: Gives an event's business keys from the body.
             subject: Gives whom it is about from the body.
 
@@ -158,7 +162,7 @@ class Inbox:
             Conflict: A webhook with this name is already registered.
             Invalid: A secret is malformed.
         """
-        endpoint = Endpoint.of(name, self._session.tenant(), secrets, kind, keys, subject)
+        endpoint = Endpoint.of(name, self._session.tenant(), scheme, secrets, kind, keys, subject)
         if self._registry.webhooks.setdefault(name, endpoint) is not endpoint:
             raise Conflict(f"a webhook named {name!r} is already registered", name=name)
 

@@ -1,15 +1,10 @@
-"""Standard Webhooks 1.0: a signed request becomes an event."""
+"""A signed request becomes an event."""
 
-import hmac
-import re
-
-from standardwebhooks import Webhook
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from casework import codec
-from casework.clock import SECOND, to_datetime
+from casework.clock import SECOND
 from casework.db import Transaction
 from casework.erasure.responses import Quote, event_name
 from casework.errors import Conflict
@@ -17,24 +12,22 @@ from casework.events.records import Delivery
 from casework.events.service import Events
 from casework.http.callers import served_app
 from casework.http.routes.events import Outcome
+from casework.http.routes.events.signatures import HEADERS, SCHEMES
 from casework.http.routing import Routes
 from casework.inbox import content
 from casework.inbox.once import Progress, once
 from casework.inbox.records import ClaimState
 from casework.inbox.store import Attempt, Key
 from casework.inbox.webhooks import SOURCE, Endpoint
-from casework.names import check_name
 from casework.session import AppSession
 
 routes = Routes("webhooks")
 
-_TOLERANCE = 5 * 60 * SECOND
 _KEEP_FOR = 4 * 86_400 * SECOND
-_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
 _DESCRIBED = {
     "parameters": [
-        {"name": name, "in": "header", "required": True, "schema": {"type": "string"}}
-        for name in _HEADERS
+        {"name": name, "in": "header", "required": False, "schema": {"type": "string"}}
+        for name in HEADERS
     ],
     "requestBody": {"required": True, "content": {"application/json": {"schema": {}}}},
 }
@@ -47,12 +40,14 @@ async def receive(request: Request, name: str) -> Outcome:
     endpoint: Endpoint | None = app._registry.webhooks.get(name)
     now = app._session.clock()
     # An unknown name gets the same answer as a bad signature, so that names stay secret.
-    if endpoint is None or not _is_signed(endpoint, request.headers, text, now):
-        detail = "no such endpoint has a secret that signed this within five minutes of now"
+    message = endpoint and SCHEMES[endpoint.scheme](endpoint.secrets, request.headers, text, now)
+    if endpoint is None or message is None:
+        detail = (
+            "no such endpoint has a secret that signed this, by its scheme, within five minutes"
+        )
         raise HTTPException(401, detail, {"WWW-Authenticate": "Webhook-Signature"})
-    source, event_id = SOURCE + name, check_name(request.headers["webhook-id"], "webhook-id")
-    digest = content.digest(content.parse(text, "the body"), "the body")
-    body, sent = content.parse(text, "the body", exact=True), list[Delivery]()
+    source, (event_id, digest, named, body), sent = SOURCE + name, message, list[Delivery]()
+    kind = endpoint.kind or (named if isinstance(named, str) and named else name)
 
     async def send(session: AppSession) -> None:
         with content.read_by_user_code("the body"):
@@ -60,7 +55,7 @@ async def receive(request: Request, name: str) -> Outcome:
             subject = endpoint.subject(body) if endpoint.subject else None
         sent.append(
             await Events(session).send(
-                endpoint.kind_of(body), keys, body, id=event_id, source=source, subject=subject
+                kind, keys, body, id=event_id, source=source, subject=subject
             )
         )
 
@@ -73,20 +68,3 @@ async def receive(request: Request, name: str) -> Outcome:
     if state is ClaimState.CONFLICT:
         raise Conflict("another body has been accepted under this webhook-id", id=event_id)
     return Outcome(source, event_id, sent[0] if sent else Delivery.DUPLICATE)
-
-
-def _is_signed(endpoint: Endpoint, headers: Headers, body: bytes, now: int) -> bool:
-    """The SDK's `verify` goes by the system's clock, and not by the app's."""
-    message_id, timestamp, signatures = (headers.get(name, "") for name in _HEADERS)
-    if not (message_id and re.fullmatch("[0-9]{1,11}", timestamp)):
-        return False
-    if abs((signed_at := int(timestamp) * SECOND) - now) > _TOLERANCE:
-        return False
-    valid = [
-        Webhook(each).sign(message_id, to_datetime(signed_at), body) for each in endpoint.secrets
-    ]
-    return any(
-        hmac.compare_digest(given.encode(), wanted.encode())
-        for given in signatures.split()
-        for wanted in valid
-    )
