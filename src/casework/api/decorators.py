@@ -25,7 +25,7 @@ from casework.engine.definitions.sites import Site
 from casework.engine.definitions.workflows import CaseOf, WorkflowDefinition
 from casework.engine.guard.scan import CallSite
 from casework.engine.loop.event_loop import running_run_loop
-from casework.engine.worker.current import intercept
+from casework.engine.worker.current import current, intercept
 from casework.engine.worker.invoking import invoke
 from casework.errors import Invalid
 from casework.journal.records import CallKind
@@ -471,11 +471,11 @@ def _callable(definition: CallDefinition) -> Callable[..., Any]:
             return await adapter(definition, args, kwargs)
         if loop := running_run_loop():
             return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
-        if definition.kind is not CallKind.STEP:
+        if definition.kind is not CallKind.STEP and not getattr(current.get(), "_is_fake", False):
             raise Invalid(
                 f"the {definition.kind} {definition.name} was called outside a workflow's own"
                 " code, where nothing would stop it from happening twice:"
-                " call it from a workflow"
+                " call it from a workflow, or in a test under casework.testing.fake_call()"
             )
         body = functools.partial(definition.body, *args, **kwargs)
         return await invoke(definition.name, body, definition.is_async)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from casework.cli import options, service
+from casework.cli import options, reloading, service
 from casework.cli.commands import Invocation
 from casework.cli.options import AppName
 
@@ -35,6 +35,12 @@ async def worker(
     health_host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="0.0.0.0 opens /healthz to other machines.")
     ] = "127.0.0.1",
+    reload: Annotated[
+        bool,
+        typer.Option(
+            "--reload", help="For development: restart when a .py file below here changes."
+        ),
+    ] = False,
 ) -> None:
     """Run an app's workflows until stopped.
 
@@ -46,7 +52,12 @@ async def worker(
         concurrency=concurrency, lease=lease, grace=grace, threads=threads, retain=retain
     )
     service.log_to_stderr(as_json=cli.out.as_json)
+    if reload and not reloading.is_supervised():
+        await reloading.supervise()
+        return
     stop = service.stop_on_signal()
+    if reload:
+        reloading.end_with_supervisor(stop)
     async with AsyncExitStack() as stack:
         if health_port is not None:
             from casework.cli import health

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, TypedDict
 
 from casework.api.app import App
@@ -23,6 +24,7 @@ _LONGEST_NAME = 100
 
 class TransactionOptions(TypedDict, total=False):
     timeout: Duration
+    retry_for: Duration
     locks: Locks
     approval: Approval | None
 
@@ -58,7 +60,7 @@ class AppDatabase:
         if unknown := options.keys() - TransactionOptions.__optional_keys__:
             raise TypeError(f"a transaction has no option {min(unknown)!r}")
         # No time to settle, since a check shuts out the attempts that it has not found.
-        given: Any = {"settle": 0, "retries": 1_000_000, **options}
+        given: Any = {"settle": 0, "retry_for": timedelta(days=365), **options}
         return {"cls": TransactionDefinition, "kind": CallKind.EFFECT, **_effect(**given)}
 
 
