@@ -79,6 +79,8 @@ async def show(cli: Invocation, id: TaskId) -> None:
             "cost": task.cost,
             "roles": ", ".join(task.roles) or "anyone",
             "excluded": ", ".join(task.exclude) or None,
+            "approvals": _approvals(task),
+            "revision": task.revision if task.count > 1 else None,
             "priority": task.priority,
             "due": task.due and f"{shown(task.due)}, then {task.on_expiry}",
             "case": task.case_id,
@@ -108,6 +110,8 @@ async def open_task(
         list[str] | None, _text("NAME", "Who may decide. Repeat it. Else anyone.", "--role")
     ] = None,
     exclude: Annotated[list[str] | None, _text("NAME", "A person who may not. Repeat it.")] = None,
+    count: Annotated[int, _text("N", "How many different people must approve.")] = 1,
+    amendable: Annotated[bool, typer.Option(help="Whether they may change the proposal.")] = True,
     priority: Annotated[str, _text("NAME", "low, normal, high or urgent.")] = "normal",
     due: Annotated[Any, options.when("When it expires, as a denial.")] = None,
     escalate_to: Annotated[
@@ -124,6 +128,8 @@ async def open_task(
         proposal=proposal,
         roles=roles or (),
         exclude=exclude or (),
+        count=count,
+        amendable=amendable,
         priority=priority,
         due=due,
         on_expiry="escalate" if escalate_to else "deny",
@@ -169,6 +175,9 @@ async def decide(
     roles: Roles = None,
     reason: Reason = None,
     amendment: Annotated[Any, options.json_value("Patches a model; replaces all else.")] = None,
+    revision: Annotated[
+        int | None, _text("N", "Refuse if the proposal has changed since this revision.")
+    ] = None,
 ) -> None:
     """Decide a task for good, and wake the run that asked."""
     task = await cli.app.tasks.decide(
@@ -177,6 +186,7 @@ async def decide(
         approved=verdict == "approve",
         reason=reason,
         amendment=amendment,
+        revision=revision,
     )
     _report(cli, task)
 
@@ -200,9 +210,15 @@ async def backlog(cli: Invocation) -> None:
 def _verdict(task: Task) -> str | None:
     if (decision := task.decision) is None:
         return None
-    how = "on expiry" if decision.expired else f"by {decision.by}"
+    how = "on expiry" if decision.expired else f"by {', '.join(decision.approvers) or decision.by}"
     return f"{'approved' if decision.approved else 'denied'} {how}"
 
 
+def _approvals(task: Task) -> str | None:
+    if not task.approvers:
+        return f"{task.count} needed" if task.count > 1 else None
+    return f"{len(task.approvers)} of {task.count}: {', '.join(task.approvers)}"
+
+
 def _report(cli: Invocation, task: Task) -> None:
-    cli.out.row([task.id, task.state, _verdict(task) or task.holder], task)
+    cli.out.row([task.id, task.state, _verdict(task) or task.holder or _approvals(task)], task)

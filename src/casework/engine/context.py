@@ -331,6 +331,9 @@ class Context:
             cost: What the proposal would cost, in a unit of your own.
             roles: A person needs one of these to act. With none, anyone may.
             exclude: Names of people who may never act, such as the one who asked.
+            count: How many different people must approve, 1 by default. With more, the run's
+                starter is excluded, one denial ends it, and an amendment voids earlier approvals.
+            amendable: Whether a person may change the proposal, which by default they may.
             priority: A `Priority`, by which the worklist is ordered.
             due: When the task expires, as an instant or a duration from now.
             on_expiry: What happens then: `"deny"` (the default), `"escalate"` or `"proceed"`.

@@ -102,7 +102,9 @@ def erase_tasks(tx: Transaction, scope: Scope, ids: list[str], by: str) -> None:
         decision = None
         if row.decision is not None:
             verdict = codec.parse(row.decision, row.name)
-            kept = {key: verdict[key] for key in ("approved", "by", "at")}
+            kept = {
+                key: verdict[key] for key in ("approved", "by", "at", "approvers") if key in verdict
+            }
             decision = codec.dump({**kept, "reason": None})
         sql = "UPDATE tasks SET content = ?, decision = ? WHERE position = ?"
         tx.execute(sql, _NO_CONTENT, decision, row.position)

@@ -9,7 +9,7 @@ from casework.paging import Listing
 _EVENTS = {
     "run": "started paused needs_repair resumed completed failed cancelled restarted retried",
     "task": "opened claimed released taken_over approved denied cancelled reopened expired"
-    " escalated",
+    " escalated endorsed amended",
     "case": "opened open awaiting_external awaiting_human escalated closed",
     "deadline": "warned met breached cancelled",
     "schedule": "skipped paused resumed",

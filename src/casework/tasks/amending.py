@@ -60,7 +60,7 @@ def amend(proposal: Any, amendment: Any, classes: dict[str, Any]) -> Any:
 def outcome(row: TaskRow, amendment: codec.Snapshot | None, *, approved: bool) -> Any:
     """The tree of the amended proposal, or of the answer. Raises `Invalid` for a misfit."""
     content = codec.parse(row.content, row.name)
-    tree, what = content["proposal"], "the proposal"
+    tree, what = content.get("amendment", content["proposal"]), "the proposal"
     if "answer" in content and approved:
         if amendment is None:
             raise Invalid(f"{row.name} asks for an answer: give it as the amendment")

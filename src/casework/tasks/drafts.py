@@ -15,6 +15,7 @@ from casework.names import (
     MAX_NOTE_BYTES,
     check_amount,
     check_choice,
+    check_count,
     check_name,
     check_names,
     check_optional_name,
@@ -27,6 +28,8 @@ from casework.tasks.rows import TaskRow
 #: Given the task's id and its evidence as the task is opened, it returns the evidence to keep.
 Grounds = Callable[[Transaction, Scope, str, Any], Any]
 
+MAX_APPROVERS = 100
+
 
 class TaskOptions(TypedDict, total=False):
     kind: str
@@ -35,6 +38,8 @@ class TaskOptions(TypedDict, total=False):
     cost: Decimal | float | None
     roles: Iterable[str]
     exclude: Iterable[str]
+    count: int
+    amendable: bool
     priority: str
     due: datetime | Duration | None
     on_expiry: str
@@ -45,7 +50,6 @@ class TaskOptions(TypedDict, total=False):
 
 
 class Draft:
-    amendable = True
     grounds: Grounds | None = None
 
     def __init__(self, summary: str, proposal: Any, **options: Unpack[TaskOptions]) -> None:
@@ -63,6 +67,10 @@ class Draft:
             "exclude": check_names(options.get("exclude", ()), "exclude"),
             "escalate_to": check_names(options.get("escalate_to", ()), "escalate_to"),
         }
+        self.count = check_count(options.get("count", 1), "count", 1, MAX_APPROVERS)
+        self.amendable = options.get("amendable", True)
+        if not isinstance(self.amendable, bool):
+            raise Invalid(f"amendable must be True or False, not {self.amendable!r:.40}")
         self._priority = check_choice(options.get("priority", "normal"), Priority, "priority")
         self._on_expiry = check_choice(options.get("on_expiry", "deny"), OnExpiry, "on_expiry")
         self._due = None if (due := options.get("due")) is None else check_when(due, "due")
@@ -96,7 +104,11 @@ class Draft:
             "exclude": sorted(self._people["exclude"]),
             "case": self._case_id,
             "proposal": codec.digest(codec.canonical(self.proposal.copy(), self.shape, "proposal")),
-        }
+        } | self._counted
+
+    @property
+    def _counted(self) -> dict[str, int]:
+        return {"count": self.count} if self.count > 1 else {}
 
     def bind_to(self, digest: str) -> None:
         """Makes it the approval of one call's arguments, which nobody can amend."""
@@ -118,12 +130,16 @@ class Draft:
         if self._case_id is not None:
             cases.require(tx, scope.tenant, self._case_id)
         described = amending.describe(self.tree, self.classes)
-        content = {**self._content, "proposal": self.tree, "type": described}
+        content = {**self._content, **self._counted, "proposal": self.tree, "type": described}
         if self.grounds:
             given = codec.plain(content["evidence"], "the evidence")
             found = self.grounds(tx, scope, task_id, given)
             content["evidence"] = codec.encode(found, None, "the evidence")
-        excluded = list(dict.fromkeys([*self._people["exclude"], *self.starters]))
+        starters = self.starters
+        if self.count > 1 and scope.run_id:
+            sql = "SELECT started_by FROM runs WHERE tenant = ? AND id = ?"
+            starters = [*filter(None, tx.all(sql, scope.tenant, scope.run_id)[0]), *starters]
+        excluded = list(dict.fromkeys([*self._people["exclude"], *starters]))
         row = TaskRow(
             position=0,
             tenant=scope.tenant,

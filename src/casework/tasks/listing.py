@@ -34,6 +34,8 @@ class Filter:
         actor = self.actor
         if actor and (row.excludes(actor) or not row.suits(actor)):
             return False
+        if actor and actor.name in row.approvers:
+            return False
         if actor and (not row.is_pending or row.holder not in (None, actor.name)):
             return False
         return row.is_pending if self.state == "pending" else self.state in (None, row.state)

@@ -103,6 +103,7 @@ class Decision(Generic[T_co]):
         reason: Why.
         expired: Whether nobody decided in time.
         at: When it was decided, or expired.
+        approvers: All who approved it, in order. Empty for a denial and an expiry.
     """
 
     task_id: str
@@ -113,6 +114,7 @@ class Decision(Generic[T_co]):
     reason: str | None
     expired: bool
     at: datetime
+    approvers: tuple[str, ...] = ()
 
     def __bool__(self) -> NoReturn:
         raise _NotABoolean("a decision would be true even when it denies: test decision.approved")
@@ -126,7 +128,7 @@ class Task:
         id: Its id.
         kind: What sort of question it is.
         summary: The question.
-        proposal: What is to be approved.
+        proposal: What is to be approved. While it is pending, that is as last amended.
         evidence: What helps to decide.
         confidence: How sure the proposer is, from 0 to 1.
         cost: What the proposal would cost.
@@ -142,12 +144,14 @@ class Task:
         state: Where it stands.
         holder: Who has claimed it.
         decision: How it was decided, once it has been or has expired.
-        amendable: False with no proposal, for an effect's approval, and for a graph's that does not
-            allow it.
+        amendable: False with no proposal, for an effect's approval, and where it was opened so.
         answer_schema: For a graph's input gate, the JSON Schema of the answer, which is given as
             the amendment.
         refusal: Why the run's worker refused the last approval, if the task is pending again for
             that.
+        count: How many different people must approve.
+        approvers: While it is pending, those who have approved so far.
+        revision: Counts the changes to its proposal. Give it to `decide`.
     """
 
     id: str
@@ -172,6 +176,9 @@ class Task:
     amendable: bool
     answer_schema: dict[str, Any] | None
     refusal: str | None = None
+    count: int = 1
+    approvers: tuple[str, ...] = ()
+    revision: int = 0
 
 
 @dataclass(frozen=True)

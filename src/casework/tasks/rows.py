@@ -53,7 +53,7 @@ class TaskRow:
     @cached_property
     def people(self) -> dict[str, list[str]]:
         found = codec.typed(self.audience, dict[str, list[str]], self.name)
-        if found.keys() != {"roles", "exclude", "escalate_to"}:
+        if found.keys() - {"approvers"} != {"roles", "exclude", "escalate_to"}:
             raise Corrupt(f"{self.name} has an unreadable audience", row=self.name)
         return found
 
@@ -63,6 +63,11 @@ class TaskRow:
         if roles and self.escalation is not None:  # with none it is anyone's, and must stay so
             roles = roles + self.people["escalate_to"]
         return tuple(dict.fromkeys(roles))
+
+    @property
+    def approvers(self) -> tuple[str, ...]:
+        """Of a task that needs several."""
+        return tuple(self.people.get("approvers", ()))
 
     def excludes(self, actor: Actor) -> bool:
         return actor.name in self.people["exclude"]
@@ -121,8 +126,8 @@ def save(tx: Transaction, row: TaskRow) -> None:
 
 
 def save_terms(tx: Transaction, row: TaskRow) -> None:
-    sql = "UPDATE tasks SET content = ?, on_expiry = ? WHERE position = ?"
-    tx.execute(sql, row.content, str(row.on_expiry), row.position)
+    sql = "UPDATE tasks SET content = ?, audience = ?, on_expiry = ? WHERE position = ?"
+    tx.execute(sql, row.content, row.audience, str(row.on_expiry), row.position)
 
 
 def decision_of(task_id: str, verdict: dict[str, Any], proposal: Any) -> Decision[Any]:
@@ -135,6 +140,7 @@ def decision_of(task_id: str, verdict: dict[str, Any], proposal: Any) -> Decisio
         reason=verdict["reason"],
         expired=verdict["by"] is None,
         at=to_datetime(verdict["at"]),
+        approvers=tuple(verdict.get("approvers", ())),
     )
 
 
@@ -145,11 +151,14 @@ def describe(row: TaskRow) -> Task:
             verdict = codec.parse(row.decision, row.name)
             outcome = codec.plain(verdict.get("amendment", content["proposal"]), row.name)
             decision = decision_of(row.id, verdict, outcome)
+        shown = (
+            content.get("amendment", content["proposal"]) if row.is_pending else content["proposal"]
+        )
         return Task(
             id=row.id,
             kind=row.kind,
             summary=content["summary"],
-            proposal=codec.plain(content["proposal"], row.name),
+            proposal=codec.plain(shown, row.name),
             evidence=codec.plain(content["evidence"], row.name),
             confidence=content["confidence"],
             cost=None if content["cost"] is None else Decimal(content["cost"]),
@@ -169,6 +178,9 @@ def describe(row: TaskRow) -> Task:
             or (bool(row.amendable) and content["proposal"] is not None and "bound" not in content),
             answer_schema=content.get("answer", {}).get("schema"),
             refusal=content.get("refusal") if row.is_pending else None,
+            count=content.get("count", 1),
+            approvers=row.approvers if row.is_pending else (),
+            revision=content.get("revision", 0),
         )
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise Corrupt(f"{row.name} is unreadable", row=row.name) from None

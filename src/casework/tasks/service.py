@@ -9,7 +9,14 @@ from typing import Any, Unpack
 from casework import codec
 from casework.db import Transaction
 from casework.errors import Invalid
-from casework.names import MAX_NOTE_BYTES, check_choice, check_name, check_optional_name, new_id
+from casework.names import (
+    MAX_NOTE_BYTES,
+    check_choice,
+    check_count,
+    check_name,
+    check_optional_name,
+    new_id,
+)
 from casework.paging import Page, check_limit
 from casework.session import Operation, Scope, Session
 from casework.subjects import Thing
@@ -76,6 +83,9 @@ class Tasks:
             cost: What the proposal would cost, in a unit of your own.
             roles: A person needs one of these to act. With none, anyone may.
             exclude: Names of people who may never act, such as the one who asked.
+            count: How many different people must approve, 1 by default. With more, the run's
+                starter is excluded, one denial ends it, and an amendment voids earlier approvals.
+            amendable: Whether a person may change the proposal, which by default they may.
             priority: A `Priority`, by which the worklist is ordered.
             due: When the task expires, as an instant or a duration from now.
             on_expiry: What happens then: `"deny"` (the default), `"escalate"` or `"proceed"`.
@@ -193,6 +203,7 @@ class Tasks:
         approved: bool,
         reason: str | None = None,
         amendment: Any = None,
+        revision: int | None = None,
         at: datetime | None = None,
     ) -> Task:
         """Decides the task, and wakes the run that asked.
@@ -204,17 +215,21 @@ class Tasks:
             reason: Why, for the record.
             amendment: A change to the proposal. A mapping patches an object's fields, at any
                 depth; a list, a plain dict or a whole instance replaces what was there.
+            revision: The task's `revision` as this person read it. Give it where several approve,
+                so that nobody approves an amendment that they have not seen.
             at: The instant of the decision, if it is not now.
 
         Returns:
-            The decided task. If only the run's worker has the proposal's classes, and they refuse
-            the amendment, the task opens again with the cause in its `refusal`.
+            The task: decided, or still pending if it needs more approvers. If only the run's worker
+            has the proposal's classes, and they refuse the amendment, the task opens again with the
+            cause in its `refusal`.
 
         Raises:
             Invalid: The amendment does not fit, or the task is not amendable.
             Excluded: The actor is excluded from the task.
             WrongRole: The actor has none of its roles.
             AlreadyClaimed: Someone else holds it.
+            Conflict: Its proposal has changed since `revision`.
             NotPending: It has ended, and not by this same decision.
         """
         if not isinstance(approved, bool):  # the text "no" would count as true
@@ -227,7 +242,9 @@ class Tasks:
         if amendment is not None:
             verdict["amendment"] = codec.Snapshot(amendment, "the amendment")
             arguments["amendment"] = verdict["amendment"].copy()
-        work = partial(store.decide, actor=check_actor(actor), verdict=verdict)
+        if revision is not None:
+            arguments["revision"] = check_count(revision, "revision", 0, 10**9)
+        work = partial(store.decide, actor=check_actor(actor), verdict=verdict, revision=revision)
         return await self._session.write(_on_task("decide", id, work, at, actor=actor, **arguments))
 
     async def cancel(self, id: str, *, by: str | None = None, at: datetime | None = None) -> Task:

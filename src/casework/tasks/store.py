@@ -22,7 +22,7 @@ from casework.journal.records import Failed, Succeeded
 from casework.paging import LOWEST
 from casework.session import Scope
 from casework.sweeping import Portion
-from casework.tasks import amending, rows
+from casework.tasks import amending, approvers, rows
 from casework.tasks.records import INTERRUPT, TOOL_APPROVAL, Actor, OnExpiry, TaskState, TaskSweep
 from casework.tasks.rows import TaskRow
 
@@ -71,7 +71,9 @@ def _save(tx: Transaction, row: TaskRow, at: int) -> TaskRow:
     rows.save(tx, row)
     if row.decision is not None:
         decision = rows.describe(row).decision
-        approved_by = decision.by if decision is not None and decision.approved else None
+        approved_by = None
+        if decision is not None and decision.approved:
+            approved_by = ", ".join(decision.approvers) or None
         watches.tell(tx, row.tenant, topic(row.id), Succeeded, row.decision, at, approved_by)
     elif not row.is_pending:
         failure = failures.capture(_not_pending(row))
@@ -123,6 +125,8 @@ def claim(
     _require_free(row, actor.name, displacing)
     if row.holder == actor.name:
         return row
+    if actor.name in row.approvers:
+        raise Conflict(f"{actor.name} has approved {row.name}: it needs others", task_id=row.id)
     if row.holder != displacing:
         raise Conflict(f"{displacing} no longer holds {row.name}: claim it", task_id=row.id)
     log(tx, scope, row, "taken_over" if displacing else "claimed", actor.name, displacing)
@@ -135,26 +139,72 @@ def release(tx: Transaction, scope: Scope, task_id: str, actor: Actor) -> TaskRo
         raise NotHolder(f"{actor.name} does not hold {row.name}", task_id=row.id)
     _require_free(row, actor.name)
     log(tx, scope, row, "released", actor.name)
+    return _requeue(tx, scope, row)
+
+
+def _requeue(tx: Transaction, scope: Scope, row: TaskRow) -> TaskRow:
     state = TaskState.OPEN if row.escalation is None else TaskState.ESCALATED
     return _save(tx, replace(row, state=state, holder=None), scope.real_now)
 
 
 def decide(
-    tx: Transaction, scope: Scope, task_id: str, actor: Actor, verdict: dict[str, Any]
+    tx: Transaction,
+    scope: Scope,
+    task_id: str,
+    actor: Actor,
+    verdict: dict[str, Any],
+    revision: int | None = None,
 ) -> TaskRow:
     """`verdict` has `approved` and `reason`, and perhaps the snapshot of an `amendment`."""
     row, _ = _lock(tx, scope, task_id)
     _require_eligible(tx, row, actor)
     if row.state == TaskState.DECIDED and _repeats(row, actor, verdict):
         return row
+    is_shared = codec.parse(row.content, row.name).get("count", 1) > 1
+    if is_shared and verdict["approved"]:
+        return _approve_as_one_of_several(tx, scope, row, actor, verdict, revision)
     _require_free(row, actor.name)
-    decision = codec.dump({**_fitted(row, actor, verdict), "at": scope.now}, "the decision")
+    approved_by = {"approvers": [actor.name]} if verdict["approved"] else {}
+    fitted = {**_fitted(row, actor, verdict), "at": scope.now, **approved_by}
+    decision = codec.dump(fitted, "the decision")
     log(tx, scope, row, "approved" if verdict["approved"] else "denied", actor.name)
     decided = replace(row, state=TaskState.DECIDED, holder=actor.name, decision=decision)
     if amendment := verdict.get("amendment"):
         content = {**codec.parse(row.content, row.name), "given": codec.digest(amendment.tree)}
         decided = replace(decided, content=codec.dump(content))
         rows.save_terms(tx, decided)
+    return _save(tx, decided, scope.real_now)
+
+
+def _approve_as_one_of_several(
+    tx: Transaction,
+    scope: Scope,
+    row: TaskRow,
+    actor: Actor,
+    verdict: dict[str, Any],
+    revision: int | None,
+) -> TaskRow:
+    may_repeat = row.is_pending or actor.name in codec.parse(row.decision or b"{}", row.name).get(
+        "approvers", ()
+    )
+    if not may_repeat:
+        raise _not_pending(row)
+    approved = approvers.approve(row, actor, verdict.get("amendment"))
+    if approved is row:
+        return row
+    _require_free(row, actor.name)
+    approvers.require_revision(row, revision)
+    rows.save_terms(tx, approved)
+    content = codec.parse(approved.content, row.name)
+    if len(approved.approvers) < content["count"]:
+        is_amended = content.get("revision") != codec.parse(row.content, row.name).get("revision")
+        log(tx, scope, row, "amended" if is_amended else "endorsed", actor.name)
+        return _requeue(tx, scope, approved)
+    ending = {"approved": True, "reason": verdict["reason"], "by": actor.name, "at": scope.now}
+    ending |= {"amendment": content["amendment"]} if "amendment" in content else {}
+    decision = codec.dump({**ending, "approvers": list(approved.approvers)}, "the decision")
+    log(tx, scope, row, "approved", actor.name)
+    decided = replace(approved, state=TaskState.DECIDED, holder=actor.name, decision=decision)
     return _save(tx, decided, scope.real_now)
 
 
@@ -179,6 +229,7 @@ def reopen(tx: Transaction, scope: Scope, task_id: str, cause: str) -> bool:
         # Someone has objected to the proposal as it stands, so it must not go ahead by itself.
         on_expiry=OnExpiry.DENY if row.on_expiry == OnExpiry.PROCEED else row.on_expiry,
     )
+    reopened = approvers.start_again(reopened)
     rows.save(tx, reopened)
     rows.save_terms(tx, reopened)
     log(tx, scope, row, "reopened", None, row.holder)
@@ -187,6 +238,7 @@ def reopen(tx: Transaction, scope: Scope, task_id: str, cause: str) -> bool:
 
 def _repeats(row: TaskRow, actor: Actor, verdict: dict[str, Any]) -> bool:
     stored, amendment = codec.parse(row.decision, row.name), verdict.get("amendment")
+    stored.pop("approvers", None)
     given = codec.parse(row.content, row.name).get("given")
     if amendment and codec.digest(amendment.tree) == given:
         # It is not applied again, since a new object in it would draw its defaults anew.

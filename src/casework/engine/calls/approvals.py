@@ -34,6 +34,8 @@ def use_grant(
     used: Counter[int],
 ) -> bool:
     """`used` counts the uses in this turn, which the ledger has not seen yet."""
+    if approval.count > 1:  # a grant is one person's word
+        return False
     for number, grant in ledger.grants.items():
         has_uses = grant.uses_left(record.at) > used[number]
         if has_uses and grants.covers(grant, record.name, approval.roles, arguments):

@@ -99,6 +99,8 @@ class FunctionRequest(AttemptedRequest):
         draft = Draft(
             self.evaluate(approval.summary) or f"Approve {self.name}?",
             {name: codec.plain(tree, self.name) for name, tree in arguments.items()},
+            evidence=self.evaluate(approval.evidence),
+            count=approval.count,
             roles=approval.roles,
             exclude=[started_by, *ledger.earlier_starters],
             due=approval.due,

@@ -39,6 +39,9 @@ class AskRequest(Request):
         record.task = self.derived_id
 
     def action(self, call: int, state: Ledger) -> Action:
+        if self._draft.count > 1:
+            self._draft.starters += state.earlier_starters
+
         def work(tx: Transaction, scope: Scope) -> None:
             self._draft.open(tx, scope, self.derived_id)
             watches.begin(tx, scope.tenant, self.run_id, call, tasks.topic(self.derived_id))

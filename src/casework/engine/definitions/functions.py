@@ -16,9 +16,10 @@ from casework.engine.definitions import transport
 from casework.engine.definitions.sites import Site
 from casework.errors import Invalid
 from casework.journal.records import CallKind, Cause
-from casework.names import MAX_NOTE_BYTES, check_name, check_names
+from casework.names import MAX_NOTE_BYTES, check_count, check_name, check_names
 from casework.runs.locks import Shared, check_locks
 from casework.runs.rates import Rate
+from casework.tasks.drafts import MAX_APPROVERS
 
 T_co = TypeVar("T_co", covariant=True)
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
@@ -55,8 +56,11 @@ class Approval:
 
     Args:
         roles: The approver needs one of these. With none, anyone but the run's starter may.
+        count: How many different people must approve. With more than one, no grant covers it.
         when: Whether a call needs approval, or a function of its arguments that says so.
         summary: The task's text, or a function of the arguments that gives it.
+        evidence: What helps to decide: any storable value, or a function of the arguments that
+            gives it.
         due: After so long without a decision, the call is denied.
 
     Raises:
@@ -67,6 +71,8 @@ class Approval:
     when: bool | Callable[..., bool]
     summary: str | Callable[..., str] | None
     due: Duration | None
+    count: int
+    evidence: Any
 
     def __init__(
         self,
@@ -75,6 +81,8 @@ class Approval:
         when: bool | Callable[..., bool] = True,
         summary: str | Callable[..., str] | None = None,
         due: Duration | None = None,
+        count: int = 1,
+        evidence: Any = None,
     ) -> None:
         if not (isinstance(when, bool) or callable(when)):
             raise Invalid("when must be True, False or a function of the effect's arguments")
@@ -83,6 +91,9 @@ class Approval:
         if due is not None:
             from_duration(due, "due")
         vars(self).update(roles=check_names(roles, "roles"), when=when, summary=summary, due=due)
+        if not callable(evidence):
+            codec.encode(evidence, None, "the evidence")
+        vars(self).update(count=check_count(count, "count", 1, MAX_APPROVERS), evidence=evidence)
 
 
 def exception_classes(given: Exceptions, what: str) -> tuple[type[BaseException], ...]:

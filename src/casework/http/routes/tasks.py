@@ -27,6 +27,8 @@ class NewTask(Body):
     cost: Amount | None = None
     roles: Names
     exclude: Names
+    count: int = 1
+    amendable: bool = True
     priority: Literal["urgent", "high", "normal", "low"] = "normal"
     due: When | None = None
     on_expiry: Literal["deny", "escalate", "proceed"] = "deny"
@@ -43,6 +45,7 @@ class TakeOver(Body):
 class Verdict(Why):
     approved: bool
     amendment: Any = None
+    revision: int | None = None
 
 
 @routes.post("/tasks", START, status=201)
