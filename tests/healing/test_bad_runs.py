@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -65,15 +66,55 @@ async def test_deaths_between_which_a_run_makes_progress_condemn_nobody(app, mon
         for number, gate in enumerate(gates):
             for death in range(4):
                 await until(lambda: entered.count(number) > death)  # noqa: B023
-                await app._database.write(
-                    lambda tx: ownership.dismiss(
-                        tx, running._lease.worker, 0, died=True, if_expired=False, blame=True
-                    )
-                )
-                running._lease.dismissed = True
+                await kill(app, running)
             await until(lambda: entered.count(number) > 4)  # noqa: B023
             gate.open()
         await run.result(PATIENCE)
+
+
+async def kill(app, running):
+    """As far as the store can tell."""
+    dismiss = partial(
+        ownership.dismiss, worker=running._lease.worker, now=0, died=True, if_expired=False
+    )
+    await app._database.write(partial(dismiss, blame=True))
+    running._lease.dismissed = True
+
+
+@pytest.mark.slow
+async def test_a_culprit_is_singled_out_although_its_neighbours_calls_are_long(
+    db, monkeypatch, caplog
+):
+    monkeypatch.setattr(worker, "_QUARANTINE_SECONDS", 0.02)
+    monkeypatch.setattr(worker, "_TRIAL_SECONDS", 0.05)
+    app, gate, entered = App(db), Gate(), []
+
+    @app.step
+    async def work(name):
+        entered.append(name)
+        await gate.passed()
+
+    @app.workflow
+    async def job(ctx, name):
+        await work(name)
+
+    async with app:
+        innocent, culprit = await app.start(job, "innocent"), await app.start(job, "culprit")
+        async with app.worker() as running:
+            for death in range(1, 10):
+                await until(lambda: entered.count("culprit") == death)  # noqa: B023
+                await until(lambda: entered.count("innocent") == min(death, 4))  # noqa: B023
+                if death == 5:
+                    await reaches(app, innocent, "queued", "waits to be tried alone")
+                    assert f"{culprit.id} was on 4 workers that died" in await doctor_says(app)
+                await kill(app, running)
+            assert f"run {culprit.id} needs repair: 5 workers" in caplog.text
+            gate.open()
+            await innocent.result(PATIENCE)
+
+
+async def doctor_says(app):
+    return "\n".join(f"{each.problem}: {each.advice}" for each in (await app.db.doctor()).findings)
 
 
 def count_instalments(debt, instalment):
@@ -122,6 +163,7 @@ async def test_a_blocked_worker_says_so_and_its_other_runs_move_on(db, monkeypat
         async with define(App(db), blocks=False) as app, app.worker():
             await app.runs.result(run_id, timeout=PATIENCE)
             health.append(workers[0].health())
+            health.append("has stopped answering" in await doctor_says(app))
             finished.set()
 
     async with define(App(db), blocks=True) as app:
@@ -131,9 +173,10 @@ async def test_a_blocked_worker_says_so_and_its_other_runs_move_on(db, monkeypat
             workers.append(blocked)
             await hog.result(PATIENCE)
             await until(lambda: blocked.health() is None)
-        await other
+            await other
+            await (await app.start("job", "hog")).result(PATIENCE)
         assert len((await only_call(app, hog)).attempts) == 1
-    assert health == ["its event loop is blocked"]
+    assert health == ["its event loop is blocked", True]
     assert f"run {hog.id} has blocked" in caplog.text
     assert "in work" in caplog.text
 
@@ -315,9 +358,11 @@ async def test_effects_that_hang_in_every_thread_can_still_be_checked(app):
     def pay(invoice):
         assert go.wait(PATIENCE)
 
-    async with app.worker(threads=1):
+    async with app.worker(threads=1) as running:
         assert await (await start_calling(app, pay)).result(PATIENCE) == "found"
+        assert "all its threads" in running.health()
         go.set()
+        await until(lambda: running.health() is None)
 
 
 async def test_spend_is_stored_while_its_attempt_runs(app, db):

@@ -58,7 +58,7 @@ ROUNDS = {
     ],
     "workers": [
         (run("job", "status = 'running', owner = 'ghost'"), "no_worker", "not a worker of this"),
-        (run("asking", "status = 'needs_repair', problem = 'p'"), "no_worker", "be replayed: p"),
+        (run("asking", "status = 'needs_repair', problem = 'p'"), "no_worker", "cannot go on: p"),
         (run("family", "status = 'queued', ready = 1"), "no_worker", "in no queue"),
         (run("sleeping", "wake_at = 1"), "no_worker", "no worker has sleeping"),
         (run("settled", "flag = 'a late result'"), "in_doubt", "flagged: a late result"),

@@ -163,10 +163,14 @@ class Deaths(NamedTuple):
     progress: int
     witnessed: int = 0
     alone: int = 0
+    #: When its current trial began.
+    tried_at: int = 0
+    #: 1 if it was the last to be put on trial before the latest death, and so is the likely cause.
+    is_prime: int = 0
 
     @classmethod
     def of(cls, row: RunRow) -> "Deaths":
-        numbers = re.fullmatch(r"(\d+) (\d+) (\d+)", str(row.deaths))
+        numbers = re.fullmatch(r"(\d+) (\d+) (\d+) (\d+) (\d+)", str(row.deaths))
         return cls(*map(int, numbers.groups())) if numbers else cls(0)
 
     def __str__(self) -> str:

@@ -132,6 +132,8 @@ def _claim_those(
                 continue
         if ownership.hold_worker(tx, request.worker, "FOR KEY SHARE"):
             row.problem = row.detail = None
+            if row.ready == 2:
+                quarantine.put_on_trial(row, request.now)
             claimed.append(_take(tx, row, request.worker))
     return Claimed(claimed, request.after, more=bool(claimed))
 

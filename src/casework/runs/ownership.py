@@ -13,7 +13,7 @@ from casework.db.transaction import Row
 from casework.errors import Corrupt
 from casework.journal import ledger, mailbox, rows
 from casework.journal.records import Doubted
-from casework.journal.rows import Claim, RunKey, RunRow
+from casework.journal.rows import Claim, Deaths, RunKey, RunRow
 from casework.runs import locks, quarantine
 from casework.runs.workers import SERVED
 
@@ -100,10 +100,12 @@ def dismiss(
     tx.execute("DELETE FROM worker_queues WHERE worker = ?", worker)
     tx.execute("DELETE FROM workers WHERE id = ?", worker)
     owned = _lock_owned(tx, worker)
+    last = max(owned, key=lambda row: Deaths.of(row).tried_at, default=None)
     for row in owned if blame else ():
         with suppress(Corrupt):
             progress = ledger.load(tx, row, payloads=False)[0].progress
-            quarantine.count_death(row, progress, alone=len(owned) == 1)
+            tried_last = row is last and Deaths.of(row).tried_at > 0
+            quarantine.count_death(row, progress, alone=len(owned) == 1, tried_last=tried_last)
     for row in owned:
         set_free(tx, row, now, died=died)
     return len(owned)

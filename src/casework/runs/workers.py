@@ -1,7 +1,7 @@
 """The live workers, and why a run is waiting for one."""
 
 from casework.db import Transaction
-from casework.journal.rows import RunRow, RunStatus
+from casework.journal.rows import Deaths, RunRow, RunStatus
 
 #: Each live worker's id with each of its queues. Takes the lease clock's time.
 SERVED = (
@@ -33,5 +33,8 @@ def delay(row: RunRow, live: LiveWorkers, now: int) -> str | None:
         if is_due(row, now) and row.queue not in live.queues:
             wanted = f"version {row.version} of {row.workflow}" if row.version else row.workflow
             return f"no worker has this workflow: start one that registers {wanted}"
+        if row.ready == 2:
+            deaths = Deaths.of(row).witnessed
+            return f"{deaths} workers have died while they had it, so it waits to be tried alone"
         return "waiting for a worker to be free, or a slot" if row.ready else row.waiting_for
     return None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
+from casework.clock import describe
 from casework.db import Transaction
 from casework.db.raw import RawStore
 from casework.db.transaction import Row, marks
@@ -12,7 +13,8 @@ from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.calls import CallState, CallStatus
 from casework.journal.ledger import Ledger
 from casework.journal.records import CallKind, Detached, Ended, Gate, Granted, Record, Revoked
-from casework.journal.rows import RunRow, RunStatus
+from casework.journal.rows import SUSPECT_AFTER, Deaths, RunRow, RunStatus
+from casework.runs.quarantine import heals
 from casework.runs.workers import LiveWorkers, is_due
 from casework.upkeep.records import Ailment, Finding
 
@@ -90,14 +92,31 @@ def _symptoms(
         return
     for call in state.open.values():
         if call.status is CallStatus.IN_DOUBT:
-            advice = f"find out what happened, then `casework runs repair {row.id}`"
-            unaided = "a worker will settle it, if the run is not paused"
-            yield Ailment.IN_DOUBT, f"has {call} in doubt", advice if call.stuck else unaided
+            yield _doubt(row, call)
+    deaths = Deaths.of(row)
+    if deaths.witnessed >= SUSPECT_AFTER and deaths.progress == state.progress and not row.problem:
+        problem = f"was on {deaths.witnessed} workers that died, with no progress between"
+        advice = "keep workers running, which try it alone; see their logs for why they died"
+        yield Ailment.NO_WORKER, problem, advice
     yield from _neglect(tx, row, live, now)
     if row.status is RunStatus.WAITING and not row.cancel:
         advice = f"{RESTORE}, or `casework runs cancel {row.id}`"
         for problem in _vain_waits(tx, row, state):
             yield Ailment.NEVER_WAKES, problem, advice
+
+
+def _doubt(row: RunRow, call: CallState) -> Symptom:
+    problem = f"has {call} in doubt"
+    if not call.stuck and (times := [each.end.at for each in call.doubted if each.end]):
+        problem += f" since {describe(min(times))}"
+    if call.check_errors:
+        problem += f", and its check has failed {call.check_errors:,} time(s)"
+    advice = f"find out what happened, then `casework runs repair {row.id}`"
+    if row.paused_by and not call.stuck:
+        advice += ", or resume it if nobody has done it by hand"
+    elif not (call.stuck or row.problem):
+        advice = "workers go on trying to settle it; pause the run before you do it by hand"
+    return Ailment.IN_DOUBT, problem, advice
 
 
 def _disagreement(row: RunRow, state: Ledger) -> str | None:
@@ -112,14 +131,21 @@ def _disagreement(row: RunRow, state: Ledger) -> str | None:
 
 def _neglect(tx: Transaction, row: RunRow, live: LiveWorkers, now: int) -> Iterator[Symptom]:
     if row.problem:
-        advice = f"`casework runs show {row.id}` says more; put that right and resume it"
-        yield Ailment.NO_WORKER, f"cannot be replayed: {row.problem}", advice
+        then = (
+            "deploy code that can replay it" if heals(row, now) else "put that right and resume it"
+        )
+        advice = f"`casework runs show {row.id}` says more; {then}"
+        yield Ailment.NO_WORKER, f"cannot go on: {row.problem}", advice
+    elif row.stranded_at and row.wake_at and not row.owner:
+        problem = f"has waited since {describe(row.stranded_at)} for code that can replay it"
+        yield Ailment.NO_WORKER, problem, "see that the workers with other code are taking work"
     elif row.owner and not tx.one("SELECT 1 FROM workers WHERE id = ?", row.owner):
         problem = f"belongs to {row.owner}, which is not a worker of this store"
         yield Ailment.NO_WORKER, problem, "stop the workers and run `casework db mark-copies`"
     elif row.owner and row.owner not in live.workers:
         problem = f"belongs to the worker {row.owner}, which has stopped answering"
-        yield Ailment.NO_WORKER, problem, "start a worker, which takes its runs over"
+        advice = "start a worker, which takes its runs over; stop that one if it is blocked"
+        yield Ailment.NO_WORKER, problem, advice
     elif row.ready and row.wake_at is None:
         yield Ailment.NO_WORKER, "is ready, but in no queue", RESTORE
     elif is_due(row, now) and row.status is not RunStatus.PAUSED and row.queue not in live.queues:

@@ -107,6 +107,10 @@ class Threads:
         """For any function, and beyond that for checks."""
         return self._most - self._taken, min(self.overdue, _SPARE_FOR_CHECKS)
 
+    @property
+    def are_all_stuck(self) -> bool:
+        return self.overdue >= self._most
+
     def take(self, count: int = 1) -> None:
         self._taken += count
 
@@ -126,6 +130,12 @@ class Threads:
             self.give_back()
         else:
             self.overdue += overdue
+            if overdue and self.overdue == self._most:
+                logger.error(
+                    "all %d threads are held by functions that have not returned in time; `def`"
+                    " calls wait until one does, or the worker is restarted",
+                    self._most,
+                )
             thread.add_done_callback(ended)
 
     def _ended(self, was_overdue: bool) -> None:

@@ -38,6 +38,8 @@ class Watchdog:
         self._database, self._clock, self._worker, self._run_of = database, clock, worker, run_of
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._stop = threading.Event()
+        #: Whether it has taken the worker's queues off the store, for the worker to put back.
+        self.has_withdrawn = False
         # Looks are counted in place of time, which also passes while the process is suspended.
         self._looks_since_beat = self._looks_since_poll = self._looks_at_drain = 0
         self._drain: FrameType | None = None
@@ -91,7 +93,8 @@ class Watchdog:
                     times * BLOCKED_SECONDS,
                     "\n".join(_places(_stack(innermost))),
                 )
-            self._free_neighbours(run_id)
+            # A run that is interrupted must find its worker's code on record, or it would return.
+            self._free_neighbours(run_id, withdraw=drain is None)
 
     def _interrupt(self, loop: RunLoop, innermost: FrameType) -> None:
         """Takes effect at its next instruction, so not inside a call of compiled code."""
@@ -105,14 +108,18 @@ class Watchdog:
         thread = ctypes.c_ulong(self._loop_thread)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Refused))
 
-    def _free_neighbours(self, run_id: str | None) -> None:
+    def _free_neighbours(self, run_id: str | None, *, withdraw: bool) -> None:
+        """With its queues withdrawn, the worker counts for nobody as one that can take a run."""
         free = partial(ownership.hand_over, worker=self._worker(), but=run_id, now=self._clock())
         try:
             with self._database.own_connection() as write:
+                if withdraw:
+                    write(partial(ownership.advertise, worker=self._worker(), queues=(), code=""))
                 if freed := write(free):
                     logger.warning("%d run(s) of the blocked worker go to other workers", freed)
         except CaseworkError as error:
             logger.warning("the blocked worker cannot hand its runs over: %s", error)
+        self.has_withdrawn |= withdraw
 
 
 def _stack(innermost: FrameType) -> Iterator[FrameType]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import logging
-import math
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Set
 from contextlib import AsyncExitStack, ExitStack, suppress
@@ -47,6 +46,8 @@ _QUARANTINE_SECONDS = 1.0
 # How long a worker waits for its other runs to leave before it tries a suspect all the same, and
 # how long that then has the worker to itself, doubled with each further death.
 _TRIAL_SECONDS = 10.0
+# Both for a prime suspect, which would take other runs with it, and that would prove nothing.
+_CLEARING_SECONDS = 300.0
 _SIGN_OFF_SECONDS = 5.0
 
 Chore = Callable[[], Awaitable[object]]
@@ -87,7 +88,7 @@ class Worker:
         self._background: set[asyncio.Task[None]] = set()
         self._advertised: int | None = None
         #: Whether the last look found stranded runs to try, and since when it has found suspects.
-        self._has_stranded = False
+        self._has_stranded = self._has_prime_suspect = False
         self._suspects_since: float | None = None
         #: The suspect that is being tried alone, how far it had got, and when its time is up.
         self._trial: tuple[RunDriver, int, float] | None = None
@@ -192,6 +193,8 @@ class Worker:
             raise
 
     async def _advertise(self) -> None:
+        if self._watchdog.has_withdrawn:
+            self._watchdog.has_withdrawn, self._advertised = False, None
         if (version := self._registry.version) != self._advertised:
             queues, code = list(self._registry.workflows), fingerprint.of(self._registry)
             await self._database.write(
@@ -211,6 +214,8 @@ class Worker:
             return "its event loop is blocked"
         if self._watchdog.is_stalled:
             return "it gets no answer when it looks for work"
+        if self._threads.are_all_stuck:
+            return "all its threads are held by functions that have not returned in time"
         lapsed = None if self._lease.is_valid() else "it cannot renew its lease"
         return self._database.trouble() or lapsed
 
@@ -304,11 +309,20 @@ class Worker:
 
     async def _look_at_quarantine(self) -> None:
         look = partial(quarantine.look, worker=self._lease.worker, now=self._clock())
-        self._has_stranded, has_suspects = await self._database.read(look)
-        if has_suspects and self._suspects_since is None:
+        self._has_stranded, has_suspects, self._has_prime_suspect = await self._database.read(look)
+        if not has_suspects:  # another worker has taken them
+            self._suspects_since = None
+        elif self._suspects_since is None:
             self._suspects_since = self._loop.time()
         if self._has_stranded or has_suspects:
             self._wake.set()
+
+    @property
+    def _is_clearing(self) -> bool:
+        """Whether it still waits for its runs to leave before it tries a suspect."""
+        patience = _CLEARING_SECONDS if self._has_prime_suspect else _TRIAL_SECONDS
+        since = self._suspects_since
+        return since is not None and self._loop.time() < since + patience
 
     async def _try_suspects(self, now: int) -> float:
         """One at a time, with no other run beside it, so that a death says who is to blame."""
@@ -318,8 +332,11 @@ class Worker:
             if is_open and not driver.is_released:
                 return self._poll_seconds
             self._trial = None
-        waited = self._loop.time() - (self._suspects_since or -math.inf)
-        if self._drivers and waited < _TRIAL_SECONDS:
+        if self._drivers and not self._is_clearing:
+            await self._look_at_quarantine()  # a prime suspect may have come since the last look
+        if self._suspects_since is None:
+            return 0
+        if self._drivers and self._is_clearing:
             for driver in self._drivers:
                 driver.yield_place()
             return self._poll_seconds
@@ -350,6 +367,7 @@ class Worker:
             if claim is claiming.claim_suspect:
                 deaths = Deaths.of(row)
                 seconds = _TRIAL_SECONDS * 2 ** min(deaths.witnessed - SUSPECT_AFTER, 6)
+                seconds = max(seconds, _CLEARING_SECONDS * deaths.is_prime)
                 self._trial = begun[-1], deaths.progress, self._loop.time() + seconds
             wanted.append((row, state.position if state else chain.START, with_mail))
         self._drivers.update(dict.fromkeys(begun))
