@@ -81,7 +81,9 @@ nav:
           - how-to/limit-a-run.md
           - how-to/give-an-agent-memory.md
           - how-to/stream-output.md
+          - how-to/use-with-openai-agents.md
           - how-to/use-with-langgraph.md
+          - how-to/write-an-agent-loop.md
           - how-to/connect-an-assistant.md
       - Other systems:
           - how-to/serve-over-http.md
@@ -129,6 +131,7 @@ nav:
       - reference/files.md
       - reference/trust-tasks.md
       - reference/errors.md
+      - reference/agents.md
       - reference/limits.md
       - reference/performance.md
       - compatibility.md

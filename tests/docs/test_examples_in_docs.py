@@ -9,7 +9,9 @@ from support import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 PAGES = sorted(DOCS.rglob("*.md"))
-SLOW_TO_IMPORT = re.compile(r"^(import|from) (stripe|boto3|django|sqlalchemy|aiohttp)\b", re.M)
+SLOW_TO_IMPORT = re.compile(
+    r"^(import|from) (stripe|boto3|django|sqlalchemy|aiohttp|openai|agents|langgraph)\b", re.M
+)
 
 
 def name(page):
