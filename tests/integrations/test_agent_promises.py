@@ -23,7 +23,7 @@ from casework import (
 )
 
 from support import PATIENCE, ROOT, frameworks, reaches, until
-from support.replay import force_rebuilds
+from support.replay import finish, force_rebuilds
 
 pytestmark = pytest.mark.slow
 
@@ -117,6 +117,19 @@ async def test_a_tools_check_settles_its_doubt_and_its_key_is_its_own(app, api, 
     async with app.worker():
         answers = await (await app.start("chat")).result(timeout=PATIENCE)
     assert (answers, len(bank)) == (["found Decimal('480') with none"] * 2, 2)
+
+
+async def test_a_tool_under_once_pays_once_however_often_the_model_asks(sqlite_app, api, build):
+    paid = []
+
+    def refund(amount: int) -> str:
+        paid.append(amount)
+        return "refunded"
+
+    api.turns = [REFUND * 2, REFUND]
+    once = {"refund": {"once": lambda amount: f"refund {amount}"}}
+    frameworks.serve(build, sqlite_app, api.url, refund, effects=once)
+    assert (await finish(sqlite_app, "chat"), paid) == (["refunded"] * 3, [480])
 
 
 @pytest.mark.parametrize("whose", ["the app's", "the agent's"])

@@ -56,6 +56,10 @@ def _is_news(turn: Turn, effects: set[str]) -> bool:
 
 
 async def _turns(app: App, run: Run, call: Call, agent: str) -> list[Turn]:
+    if call.kind is CallKind.ONCE:  # it is the tool's answer only if an earlier call gave that
+        earlier = _mapping(call.result).get("result")
+        name = call.name.removeprefix(f"{agent}.effect.")
+        return [] if earlier is None else [Turn("tool", name, call, answer=earlier)]
     if not call.name.startswith(f"{agent}."):
         is_timer = call.kind is CallKind.TIMER
         return [] if is_timer else [Turn("tool", call.name, call, answer=call.result)]
