@@ -1,13 +1,15 @@
 """One effect for a business fact, whichever run asks."""
 
 import asyncio
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
 import pytest
 
 from casework import Actor, App, Approval, RunFailed, current_call
 
 from support import PATIENCE, reaches, sql
-from support.scenes import Declined, Gate, Script
+from support.scenes import Declined, Gate, Script, scripted
 
 
 def refunds(app, *answers, **options):
@@ -23,6 +25,7 @@ def refunds(app, *answers, **options):
         await ctx.sleep(0)
         return result
 
+    support.refund = refund
     return support, script.calls
 
 
@@ -145,3 +148,97 @@ async def test_adding_or_removing_once_strands_no_run(app, db, clock, had_once):
     async with release(App(db, clock=clock), not had_once) as changed, changed.worker():
         await app.events.send("go")
         assert await run.result(PATIENCE) == run.id
+
+
+async def test_a_call_that_a_replay_is_the_first_to_record_takes_the_name(app):
+    support, calls = refunds(app, "re_1", "re_2")
+    look = scripted(app.effect, "look", gate := Gate("found"))
+
+    @app.workflow
+    async def careful(ctx):
+        await look()
+        return await support.refund("A-1", 40)
+
+    async with app.worker():
+        await (await app.start(support)).result(PATIENCE)
+        run = await app.start(careful)
+        await gate.entered()
+        asyncio.get_running_loop().call_soon(gate.open)  # once the worker has begun to stop
+    assert [call.status for call in await app.runs.history(run.id)] == ["succeeded"]
+    async with app.worker():
+        assert await run.result(PATIENCE) == "re_1"
+    assert len(calls) == 1
+
+
+async def test_a_call_in_doubt_keeps_its_key_when_once_is_removed(app, db, clock):
+    support, calls = refunds(app, ConnectionError(), idempotent=True, backoff=60)
+    async with app.worker():
+        await reaches(app, run := await app.start(support), "waiting", "in doubt")
+    clock.advance(hours=1)
+    async with App(db, clock=clock) as changed:
+        _, again = refunds(changed, "re_1", idempotent=True, once=None)
+        async with changed.worker():
+            await run.result(PATIENCE)
+    assert again[0].key == calls[0].key
+
+
+async def test_a_retried_run_takes_the_name_before_it_asks_for_approval(app, either_way):
+    support, _ = refunds(app, Declined(), "re_2", approval=Approval())
+    async with app.worker():
+        runs = []
+        for status in ("failed", "completed"):
+            runs.append(run := await app.start(support, by="bob"))
+            await reaches(app, run, "waiting", "approve")
+            [task] = await app.tasks.list()
+            await app.tasks.decide(task.id, Actor("ann"), approved=True)
+            await reaches(app, run, status)
+        await app.runs.retry(runs[0].id)
+        assert await runs[0].result(PATIENCE) == "re_2"
+
+
+async def test_a_timeout_frees_the_name_and_calls_in_one_run_share_it(app, clock, either_way):
+    support, calls = refunds(app, "re_1", approval=Approval(when=lambda amount: amount > 100))
+
+    @app.workflow
+    async def impatient(ctx):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(support.refund("A-1", 400), 60)
+        return await asyncio.gather(support.refund("A-1", 40), support.refund("A-1", 40))
+
+    async with app.worker():
+        await reaches(app, run := await app.start(impatient, by="bob"), "waiting", "approve")
+        clock.advance(seconds=61)
+        assert await run.result(PATIENCE) == ["re_1", "re_1"]
+    assert len(calls) == 1
+
+
+async def test_a_call_that_is_never_awaited_is_not_dropped_in_silence(app):
+    support, _ = refunds(app, "re_1")
+
+    @app.workflow
+    async def hasty(ctx):
+        return bool(asyncio.create_task(support.refund("A-1", 40)))
+
+    async with app.worker():
+        await reaches(app, await app.start(hasty), "needs_repair", "await")
+
+
+@dataclass
+class Claim:
+    order: str
+    id: UUID = field(default_factory=uuid4)
+
+
+async def test_a_graph_s_task_pays_once_whatever_defaults_a_replay_draws(app, either_way):
+    keys = []
+
+    @app.effect(once=lambda claim: claim.order)
+    async def settle(claim: Claim) -> str:
+        keys.append(current_call().key)
+        return "paid"
+
+    await app.graphs.deploy({"name": "claims", "nodes": {"pay": {"task": "settle"}}})
+    async with app.worker():
+        await (await app.graphs.start("claims", {"order": "A-1"})).result(PATIENCE)
+        await reaches(app, await app.graphs.start("claims", {"order": "A-1"}), "failed")
+    assert len(keys) == 1

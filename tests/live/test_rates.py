@@ -104,3 +104,10 @@ async def test_a_shared_lock_has_no_more_holders_than_it_says(app):
 def test_nonsense_is_refused(make):
     with pytest.raises(Invalid):
         make()
+
+
+def test_functions_that_share_a_rate_must_agree_on_it():
+    app = App()
+    app.effect(name="charge", rate=Rate(5, per=1, name="stripe"))(lambda: None)
+    with pytest.raises(Invalid, match=r"charge.*stripe"):
+        app.step(name="look", rate=Rate(100, per=60, name="stripe"))(lambda: None)

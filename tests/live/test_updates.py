@@ -6,7 +6,16 @@ from uuid import UUID, uuid4
 
 import pytest
 
-from casework import AlreadyFinal, Conflict, Forgotten, Invalid, Rejected, TimedOut
+from casework import (
+    AlreadyFinal,
+    App,
+    Conflict,
+    Forgotten,
+    Invalid,
+    Rejected,
+    TimedOut,
+    Unavailable,
+)
 
 from support import PATIENCE, reaches, until
 from support.scenes import Gate, scripted
@@ -217,3 +226,66 @@ async def test_progress_is_bounded(app):
 
     async with app.worker():
         await (await app.start(verbose)).result(PATIENCE)
+
+
+async def test_an_update_behind_a_handler_that_waits_is_healthy_and_answered(app, either_way):
+    @app.workflow
+    async def desk(ctx):
+        @ctx.on_update
+        async def ask(kind: str):
+            return (await ctx.wait_for(kind)).payload
+
+        await asyncio.Event().wait()
+
+    run = await app.start(desk)
+    replies = [await send(app, run, "ask", kind, kind) for kind in ("first", "second")]
+    for kind, reply in zip(("first", "second"), replies, strict=True):
+        async with app.worker():
+            await reaches(app, run, "waiting", kind)
+            assert (await app.db.doctor()).healthy
+            await app.events.send(kind, payload=kind)
+            assert await reply() == kind
+
+
+async def test_an_update_that_came_too_late_says_so_without_any_wait(app, payout):
+    await send(app, run := await app.start(payout, "DE11"), "change_account", "DE89", "1")
+    await app.runs.cancel(run.id)
+    with pytest.raises(AlreadyFinal):
+        await app.runs.update(run.id, "change_account", "DE89", id="1", timeout=0)
+
+
+async def test_an_outage_after_it_is_stored_still_gives_the_sender_its_id(app, payout, monkeypatch):
+    def fail(work):
+        raise Unavailable("the database is away", may_have_committed=False)
+
+    run = await app.start(payout, "DE11")
+    with monkeypatch.context() as patch:
+        patch.setattr(app._database, "read", fail)
+        with pytest.raises(TimedOut) as stored:
+            await app.runs.update(run.id, "change_account", "DE89", timeout=0.01)
+    async with app.worker():
+        assert await app.runs.update(run.id, "change_account", "DE89", id=stored.value.id)
+
+
+async def test_adding_a_handler_strands_no_run_that_has_rejected_its_update(app, db, clock):
+    def release(app, has_handler):
+        @app.workflow
+        async def tally(ctx):
+            numbers = []
+
+            def add(number: int):
+                numbers.append(number)
+                return numbers
+
+            if has_handler:
+                ctx.on_update(add)
+            await ctx.wait_for("close")
+
+        return app
+
+    async with release(app, False).worker():
+        run = await app.start("tally")
+        with pytest.raises(Rejected, match="NotFound"):
+            await app.runs.update(run.id, "add", 1)
+    async with release(App(db, clock=clock), True) as changed, changed.worker():
+        assert await app.runs.update(run.id, "add", 2, timeout=PATIENCE) == [2]

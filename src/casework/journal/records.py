@@ -225,6 +225,8 @@ class Requested(Record, kw_only=True):
     kind = "requested"
     update: str
     name: str
+    #: Whether the code had no such handler. One that is added later must not run in a replay.
+    unhandled: bool = False
 
     @property
     def ends_wait(self) -> bool:

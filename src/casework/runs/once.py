@@ -108,6 +108,17 @@ def holds(tx: Transaction, row: RunRow, call: int) -> bool:
     return tx.one(f"{_HELD} AND run_id = ? AND call = ?", row.tenant, row.id, call) is not None
 
 
+def would_tell(tx: Transaction, row: RunRow, call: int) -> bool:
+    """Whether a call that waits for a name will hear when its holder is done."""
+    sql = "SELECT topic FROM watches WHERE tenant = ? AND run_id = ? AND call = ?"
+    watch = tx.one(sql, row.tenant, row.id, call)
+    held = watch and tx.one(f"{_HELD} AND name = ?", row.tenant, watch[0].removeprefix("once "))
+    try:
+        return bool(held and not rows.get(tx, row.tenant, _Name(*held).run_id).is_final)
+    except NotFound:
+        return False
+
+
 def settle(tx: Transaction, row: RunRow, call: int, effect: CallState | None, now: int) -> None:
     """Once the effect under the name that `call` took has ended, or will never be made."""
     found = tx.one(f"{_HELD} AND run_id = ? AND call = ? FOR UPDATE", row.tenant, row.id, call)
@@ -121,7 +132,8 @@ def settle(tx: Transaction, row: RunRow, call: int, effect: CallState | None, no
     ):
         name = name._replace(state=_State.UNKNOWN.value)  # a job that failed may be half done
     else:
-        freed = name.freed + bool(effect and effect.attempts)
+        # In a copy, the original may have gone on with this key, so the next try must send it too.
+        freed = name.freed + bool(effect and effect.attempts and (effect.vetted or not row.copied))
         name = name._replace(state=_State.FREE.value, freed=freed)
     tx.update(_NAMES, name)
     watches.tell(tx, row.tenant, f"once {name.name}", Succeeded, ASK_AGAIN, now)

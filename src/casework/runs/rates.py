@@ -26,7 +26,8 @@ class Rate:
     Args:
         count: The most attempts in any window.
         per: The length of the window.
-        name: Functions with the same name share the rate. By default each has its own.
+        name: Functions with the same name share the rate, and must agree on it. By default each
+            has its own.
 
     Raises:
         Invalid: The count or the window is not above zero.
@@ -40,6 +41,10 @@ class Rate:
         check_count(self.count, "the rate's count", 1, 10**9)
         from_duration(self.per, "per", allow_zero=False)
         check_optional_name(self.name, "the rate's name")
+
+    @property
+    def _pace(self) -> tuple[int, int]:
+        return self.count, from_duration(self.per, "per")
 
 
 class _Stored(NamedTuple):

@@ -429,12 +429,13 @@ class Looking:
         )
         try:
             async with asyncio.timeout(seconds):
-                return await updates.outcome(self._session, update)
+                update = await updates.settled(self._session, update)
         except TimeoutError:
             problem = (
                 f"the update {known!r} is stored, and has no outcome after {seconds:g} seconds"
             )
             raise TimedOut(problem, run_id=run_id, id=known) from None
+        return await updates.outcome(self._session, update)
 
     async def _read(self, run_id: str, work: Callable[[Transaction, RunRow], T]) -> T:
         run_id = check_name(run_id, "the run id")

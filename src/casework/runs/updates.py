@@ -5,16 +5,18 @@ still there has not begun, and one that is gone and has no answer was cut short.
 """
 
 import asyncio
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterator, Set
 from contextlib import suppress
 from enum import StrEnum
 from hashlib import sha256
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from casework import codec
 from casework.db import Table, Transaction
-from casework.errors import AlreadyFinal, Conflict, Rejected
-from casework.journal import mailbox, rows
+from casework.errors import AlreadyFinal, Conflict, Corrupt, NotFound, Rejected, Unavailable
+from casework.journal import chain, mailbox, rows
 from casework.journal.records import Requested
 from casework.journal.rows import RunRow
 from casework.session import AppSession
@@ -109,8 +111,21 @@ def erase(tx: Transaction, tenant: str, run_ids: list[str]) -> None:
     tx.among(sql, (tenant,), run_ids)
 
 
-async def outcome(session: AppSession, update: Update) -> Any:
-    """Waits for it, and returns its reply or raises."""
+def lost(tx: Transaction, tenant: str | None) -> Iterator[Update]:
+    """Those that are pending, though no live run has them in its mailbox or its journal."""
+    sql = f"SELECT {', '.join(Update._fields)} FROM updates WHERE state = '{_State.PENDING}'"
+    found = tx.all(sql) if tenant is None else tx.all(f"{sql} AND tenant = ?", tenant)
+    whose = attrgetter("tenant", "run_id")
+    for run, pending in groupby(sorted(map(Update._make, found), key=whose), whose):
+        with suppress(NotFound, Corrupt):  # the doctor has other checks for those
+            row = rows.get(tx, *run)
+            records = [*chain.read(tx, row, payloads=False), *(r for _, r in mailbox.read(tx, row))]
+            known = {each.update for each in records if isinstance(each, Requested)}
+            yield from (each for each in pending if row.is_final or each.id not in known)
+
+
+async def settled(session: AppSession, update: Update) -> Update:
+    """Waits until it has an outcome. It is stored, so an outage is no reason to give up."""
     news, key = asyncio.Event(), update[:3]
 
     def heard(topics: Set[Hashable] | None) -> None:
@@ -120,12 +135,19 @@ async def outcome(session: AppSession, update: Update) -> Any:
     with session.database.listening(heard):
         while update.state == _State.PENDING:
             news.clear()
-            found = await session.database.read(lambda tx: _find(tx, key))
-            if found is None:
-                raise rows.missing(update.run_id)
-            if (update := found).state == _State.PENDING:
+            with suppress(Unavailable):
+                found = await session.database.read(lambda tx: _find(tx, key))
+                if found is None:
+                    raise rows.missing(update.run_id)
+                update = found
+            if update.state == _State.PENDING:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+    return update
+
+
+async def outcome(session: AppSession, update: Update) -> Any:
+    """Returns the reply of one that is settled, or raises."""
     name = f"the update {update.id!r}"
     if update.state == _State.TOO_LATE:
         ended = await session.database.read(lambda tx: rows.get(tx, update.tenant, update.run_id))

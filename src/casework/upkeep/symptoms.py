@@ -12,8 +12,18 @@ from casework.errors import Corrupt, NotFound
 from casework.journal import chain, ledger, mailbox, rows
 from casework.journal.calls import CallState, CallStatus
 from casework.journal.ledger import Ledger
-from casework.journal.records import CallKind, Detached, Ended, Gate, Granted, Record, Revoked
+from casework.journal.records import (
+    CallKind,
+    Detached,
+    Ended,
+    Gate,
+    Granted,
+    Record,
+    Requested,
+    Revoked,
+)
 from casework.journal.rows import SUSPECT_AFTER, Deaths, RunRow, RunStatus
+from casework.runs import once
 from casework.runs.quarantine import heals
 from casework.runs.workers import LiveWorkers, is_due
 from casework.upkeep.records import Ailment, Finding
@@ -154,7 +164,9 @@ def _neglect(tx: Transaction, row: RunRow, live: LiveWorkers, now: int) -> Itera
 
 
 def _vain_waits(tx: Transaction, row: RunRow, state: Ledger) -> Iterator[str]:
-    if any(not isinstance(letter.record, _QUIET) for letter in mailbox.read(tx, row)):
+    # An update may be behind a handler that waits for a call.
+    quiet = (*_QUIET, Requested) if state.open else _QUIET
+    if any(not isinstance(letter.record, quiet) for letter in mailbox.read(tx, row)):
         if row.wake_at is None:
             yield "has mail, and has not been woken to read it"
         return
@@ -178,6 +190,8 @@ def _lack(tx: Transaction, row: RunRow, call: CallState) -> str | None:
         except NotFound:
             return "the child does not exist"
         return "the child has ended without telling it" if child.is_final else None
+    if call.kind is CallKind.ONCE:
+        return None if once.would_tell(tx, row, call.id) else "no live run would tell it to go on"
     if call.gate == Gate.LOCKS:
         queued = tx.one(f"SELECT 1 FROM locks {own[0]}", *own[1:])
         return None if queued else "it is in no queue for its locks"

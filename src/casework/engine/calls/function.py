@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from casework import codec
 from casework.codec import failures
 from casework.engine.calls import approvals
-from casework.engine.calls.once import NameLost, call_once
+from casework.engine.calls.once import call_once
 from casework.engine.core.instance import WorkflowInstance
-from casework.engine.core.requests import AttemptedRequest, Outcome, fitted, with_fitted
+from casework.engine.core.requests import AttemptedRequest, NameLost, Outcome, fitted, with_fitted
 from casework.engine.core.turns import Action
 from casework.engine.definitions.functions import Arguments, CallDefinition
 from casework.errors import (

@@ -76,7 +76,7 @@ class Handler:
 async def handle(instance: WorkflowInstance, update: Requested) -> None:
     error, handler = None, instance.handlers.get(update.name)
     try:
-        if handler is None:
+        if handler is None or update.unhandled:
             raise NotFound(f"the run has no handler for the update {update.name!r} at this point")
         reply = await handler.reply_to(update)
     except (Exception, BaseExceptionGroup, SystemExit, CancelledError, Restarting) as raised:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import logging
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from hashlib import blake2b
@@ -15,7 +15,7 @@ from typing import Any
 from casework import codec
 from casework.codec import failures
 from casework.engine.core import requests
-from casework.engine.core.requests import Identity, Request, current_label
+from casework.engine.core.requests import Identity, NameLost, Request, current_label
 from casework.engine.core.turns import Ending
 from casework.engine.definitions.registry import Registry
 from casework.engine.guard import scan, watch
@@ -28,6 +28,7 @@ from casework.journal.calls import CallState, CallStatus
 from casework.journal.ledger import Ledger
 from casework.journal.records import (
     MUTATING,
+    Called,
     Checks,
     Ended,
     Failed,
@@ -90,9 +91,9 @@ class WorkflowInstance:
         self.new_patches: list[str] = []
         #: Calls of effects that have been made and not yet awaited, by the place of each.
         self.unawaited: dict[scan.CallSite, Coroutine[Any, Any, Any]] = {}
-        #: The `once` calls in the journal, by name and digest, and those whose names are to be
-        #: settled, each with the effect that was made under it.
-        self.recorded_once: set[tuple[str, str]] = set()
+        #: During a replay: the recorded calls that were made under no `once` name, by function.
+        self.unnamed: dict[str, deque[Called]] = defaultdict(deque)
+        #: The `once` calls whose names are to be settled, each with the effect made under it.
         self.once_over: list[tuple[int, CallState | None]] = []
         self.new_chunks: list[bytes] = []
         self.progress: bytes | None = None
@@ -123,10 +124,6 @@ class WorkflowInstance:
 
     def call(self, request: Request) -> Awaitable[Any]:
         return request.detour(self) if request.detour else self.make(request)
-
-    def may_make(self, request: Request) -> bool:
-        """For a call that older code did not make: false where the run has passed without it."""
-        return self.past_journal or (request.name, request.digest) in self.recorded_once
 
     def emit(self, chunk: bytes) -> None:
         if self.past_journal:
@@ -226,6 +223,8 @@ class WorkflowInstance:
         if "branch" in made:
             request = next((each for each in alike if each.branch == made["branch"]), request)
         request.token = self.derive(*identity, self._occurrences.get(identity, 0))
+        if call.made.once:  # the effect may have lost its `once=` since
+            request.once_key = made["key"]
         return request
 
     def _recognise(self, wanted: Identity, label: str | None, made: dict[str, Any]) -> Queue | None:
@@ -254,7 +253,10 @@ class WorkflowInstance:
         request = self.recorded.pop(call.id, None)
         if request is None or request.future.done():
             return
-        request.call, request.adopts = None, call if adopt else None
+        if request.detour:  # its name was settled when the run failed
+            self._deliver(request, (None, NameLost()))
+            return
+        request.call, request.adopts, request.once_key = None, call if adopt else None, None
         if call.ending and call.outcome is CallStatus.CANCELLED:  # it keeps the time it had left
             request.made_at += max(now - call.ending.at, 0)
         else:
@@ -330,10 +332,16 @@ class WorkflowInstance:
                 ) from None
             if outcome[1] is not None:
                 self.loop.failures.note(outcome[1], call.id)
-            request.future.set_result(outcome)
-            if task and task.owed:
-                self.loop.call_soon(task.release)  # after it has run on to its next await
+            self._deliver(request, outcome)
         self.advance(at)
+
+    def _deliver(self, request: Request, outcome: requests.Outcome) -> None:
+        request.future.on_cancel = None
+        request.future.set_result(outcome)
+        if request.shields and (task := request.task):
+            task.shield = None
+            if task.owed:
+                self.loop.call_soon(task.release)  # after it has run on to its next await
 
     def note(self, record: Noted, at: int) -> None:
         self.notes.append(record)
@@ -406,7 +414,7 @@ class WorkflowInstance:
         left = {task.get_coro(): task for task in self.loop.tasks}
         for site, coroutine in self.unawaited.items():
             if task := left.get(coroutine):
-                unstarted = self.unstarted_functions
+                unstarted = chain(self.unstarted_functions, self.unstarted_others)
                 forgotten = not task.cancelling() and any(r.task is task for r in unstarted)
             elif site.cancellations < self.loop.cancellations:
                 forgotten = False  # it may have been handed to a task that never got to it

@@ -244,8 +244,9 @@ class Planner:
             if vetted is None:
                 return
             record = vetted
-        elif isinstance(record, Requested) and record.name in self._instance.handlers:
-            record = self._instance.handlers[record.name].fit(record)
+        elif isinstance(record, Requested):
+            handler = self._instance.handlers.get(record.name)
+            record = handler.fit(record) if handler else replace(record, unhandled=True)
         self._record(replace(record, read_at=self._now))
 
     def _report(self, report: Report) -> None:

@@ -32,6 +32,10 @@ Identity = tuple[str, str, str]
 current_label: ContextVar[str | None] = ContextVar("label", default=None)
 
 
+class NameLost(Exception):
+    """An effect has to take its `once` name anew, as after a retry of its run."""
+
+
 class Request:
     """A call that the code has made. It is matched to a record by `identity`."""
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 
-from casework import codec
 from casework.engine.core.instance import WorkflowInstance
 from casework.engine.core.policy import Do
 from casework.engine.core.requests import Request
@@ -99,10 +98,9 @@ class RunState:
             if isinstance(record, Patched):
                 instance.patches.setdefault(record.name, True)
             elif isinstance(record, Called) and record.call_kind is CallKind.ONCE:
-                instance.recorded_once.add(
-                    (record.name, codec.parse(record.body, "a call")["digest"])
-                )
                 self._optional.add(record.call)  # the effect may have lost its `once=` since
+            elif isinstance(record, Called) and not record.once:
+                instance.unnamed[record.name].append(record)
             elif isinstance(record, Retried):
                 first, last = record.loose or (1, 0)
                 self._made_again.update(record.again)
@@ -114,6 +112,7 @@ class RunState:
                 self.apply(record)
         finally:
             instance.replaying, instance.past_journal = False, True
+            instance.unnamed.clear()
         for call in filter(None, map(self.ledger.open.get, self.changed)):
             request = instance.recorded.get(call.id)
             if request and request.kind is not call.kind and not self.problem:
@@ -211,6 +210,6 @@ def _first_data_result(records: list[Record]) -> int:
     for record in reversed(records[:first]):
         if not isinstance(record, Called):
             break
-        if record.call_kind is CallKind.DATA:
+        if record.call_kind in (CallKind.DATA, CallKind.UPDATE):
             on_data.add(record.call)
     return first if all(record.call in on_data for record in records[first:]) else len(records)

@@ -10,7 +10,7 @@ from casework.db import Transaction
 from casework.engine.definitions.functions import CallDefinition, Definition
 from casework.engine.definitions.sites import wraps
 from casework.engine.definitions.workflows import WorkflowDefinition
-from casework.errors import Conflict, NotFound
+from casework.errors import Conflict, Invalid, NotFound
 from casework.memory.embedding import Embed, Embedder
 from casework.memory.words import DEFAULT_LANGUAGE, Language
 from casework.runs.claiming import Slots
@@ -64,6 +64,8 @@ class Registry:
 
     def add_call(self, definition: CallDefinition) -> None:
         _refuse_clash(self.calls, definition.name, definition, "a step or effect")
+        for other in self.calls.values() if definition.rate else ():
+            _refuse_other_rate(definition, other)
         self.calls[definition.name] = definition
         self.version += 1
 
@@ -130,6 +132,17 @@ def recency(definition: WorkflowDefinition) -> list[int | str]:
     """Numbers in a version count as numbers, so 10 comes after 9."""
     parts = re.split(r"([0-9]+)", definition.version or "")
     return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _refuse_other_rate(new: CallDefinition, other: CallDefinition) -> None:
+    """The shorter window would forget attempts that the longer one has to count."""
+    if new.rate and other.rate and new.name != other.name:
+        name = new.rate.name or new.name
+        if name == (other.rate.name or other.name) and new.rate._pace != other.rate._pace:
+            raise Invalid(
+                f"{new.name} and {other.name} share the rate {name!r}, so they must give it the"
+                " same count and per"
+            )
 
 
 def _refuse_clash(known: Mapping[str, Definition], name: str, new: Definition, what: str) -> None:

@@ -57,6 +57,7 @@ def _admit(command: turns.Admit, tx: Transaction, row: RunRow, turn: turns.Turn)
         meter = rates.Meter(tx, row.tenant, rate.name or call.name, rate, at)
         if (due := meter.wait_until(call.queued_for)) is not None:
             return Throttled(now, call.id, due=due)
+        command.attempt.at = at  # so that the history shows the time that was counted
     is_step = call.kind is CallKind.STEP
     if command.locks and not locks.take(tx, row, call.id, command.locks, for_step=is_step):
         return Gated(now, call.id)
