@@ -12,6 +12,7 @@ import pytest
 from playwright.async_api import expect
 
 from casework import Actor, Limits, TokenScope, current_call
+from casework.console.pages import run as run_page
 from casework.http import asgi
 from casework.tasks import amending
 
@@ -372,3 +373,21 @@ async def test_a_repair_asks_for_the_results_fields_and_a_live_page_keeps_them(a
         await press(page, "Repair")
         await app.runs.resume(run.id)
         assert await run.result() == Receipt("007", Decimal("12.50"))
+
+
+async def test_a_long_conversation_opens_at_its_latest_turn(app, desk, monkeypatch):
+    from support.agents import script, serve
+
+    async def look_up(order: str) -> str:
+        return f"{order} was paid"
+
+    monkeypatch.setattr(run_page, "_CALLS_A_PAGE", 10)
+    serve(app, script(*([("look_up", {"order": f"A-{n}"})] for n in range(9))), look_up)
+    async with app.worker():
+        run = await reaches(app, await app.start("chat", "My lamp broke"), "completed")
+    page = await desk.open(f"/runs/{run.id}", script=True)
+    await shows(page, "A-8 was paid")
+    await expect(page.locator(".conversation > li").last).to_be_in_viewport()
+    while await page.get_by_role("link", name="Earlier turns").count():
+        await press(page, "Earlier turns", "link")
+    await shows(page, "My lamp broke")

@@ -2,6 +2,7 @@ from datetime import timedelta
 
 from casework import Actor, current_call
 from casework.console import lists
+from casework.console.pages import holds
 from casework.tasks import searching
 
 from support import reaches, sql, until
@@ -133,3 +134,21 @@ async def test_workers_locks_schedules_and_outcomes_have_pages(app, alice):
     page = await alice.press(page, "repair", verdict="failed", reason="")
     assert (page.status, "needs a reason" in page.text) == (422, True)
     assert "done for 1 run" in (await alice.press(page, "repair", reason="Bounced")).text
+
+
+async def test_holds_are_paged_and_an_old_tab_does_not_release_a_later_one(
+    app, alice, clock, monkeypatch
+):
+    monkeypatch.setattr(holds, "PAGE_SIZE", 1)
+    ids = [(await app.cases.open("claim")).case.id for _ in range(2)]
+    for case_id in ids:
+        await app.cases.hold(case_id, by="bob", reason="Audit")
+    page = await alice.open("/holds")
+    [further] = [each["href"] for each in page.all("a") if each.get("rel") == "next"]
+    assert listed(page, "cases") + listed(await alice.open(further), "cases") == ids
+    old = await alice.open(f"/cases/{ids[0]}")
+    await app.cases.release_hold(ids[0])
+    clock.advance(days=1)
+    await app.cases.hold(ids[0], by="carol", reason="Lawsuit")
+    assert "carol has placed a hold: Lawsuit" in (await alice.press(old, "release_hold")).text
+    assert len(await app.erasures.holds()) == 2

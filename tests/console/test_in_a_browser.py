@@ -95,6 +95,7 @@ async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_k
     assert (await demo.app.tasks.get(task.id)).decision is None
     await alice.keyboard.press("Enter")
     await expect(alice.get_by_text("27,400.00 → 27,000.50")).to_be_visible()
+    await audit(alice)
     await tab_to(alice, "Approve as amended")
     await alice.keyboard.press("Enter")
     await expect(alice.get_by_role("status")).to_have_text("Approved, as amended.")

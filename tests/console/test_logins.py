@@ -1,12 +1,14 @@
+import re
 from datetime import timedelta
 
 import pytest
 
 from casework import Actor, Invalid
 from casework.access.sign_on import rights
+from casework.cli import serve
 from casework.http import SingleSignOn, asgi
 
-from support import sql
+from support import ROOT, sql
 from support.browsing import Browser, logged_in
 
 SETTINGS = {
@@ -76,3 +78,17 @@ def test_claims_give_the_actor_roles_scopes_and_tenant():
 def test_unsafe_settings_are_refused(change):
     with pytest.raises(Invalid):
         SingleSignOn(**SETTINGS | change)
+
+
+def test_the_settings_in_the_manual_are_read_with_the_secret_from_the_environment(
+    tmp_path, monkeypatch
+):
+    manual = (ROOT / "docs/how-to/use-the-console.md").read_text("utf-8")
+    (path := tmp_path / "sso.toml").write_text(re.search(r"```toml\n(.*?)```", manual, re.S)[1])
+    monkeypatch.setenv("CASEWORK_SSO_SECRET", "shh")
+    settings = serve._sign_on(path)
+    assert (settings.client_secret, settings.scopes["on-call"]) == ("shh", ["read", "operate"])
+    assert "shh" not in repr(settings)
+    path.write_text("isuer = 'https://id.example'")
+    with pytest.raises(Invalid, match="isuer"):
+        serve._sign_on(path)

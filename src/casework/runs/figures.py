@@ -51,13 +51,13 @@ def standings(tx: Transaction, scope: Scope, wanted: listing.Filter | list[str])
         sql = f"SELECT {_STANDING} FROM runs WHERE tenant = ? AND id IN ({{}})"
         found = tx.among(sql, (scope.tenant,), wanted)
     else:
-        sql, values = listing._union(tx, scope, wanted, _STANDING)
+        sql, values = listing.union(tx, scope, wanted, _STANDING)
         found = tx.all(sql, *values)
     return [Standing(*each) for each in sorted(found, key=lambda each: each[:2])]
 
 
 def count(tx: Transaction, scope: Scope, wanted: listing.Filter, most: int) -> int:
-    sql, values = listing._union(tx, scope, wanted, "id")
+    sql, values = listing.union(tx, scope, wanted, "id")
     return int(tx.all(f"SELECT count(*) FROM ({sql} LIMIT ?) few", *values, most)[0][0])
 
 

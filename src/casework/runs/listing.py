@@ -225,16 +225,16 @@ def page(
 
 def matches(tx: Transaction, scope: Scope, wanted: Filter) -> list[tuple[str, str | None]]:
     """Each matching run's id and what it needs repaired, if anything, oldest first."""
-    sql, values = _union(tx, scope, wanted, "created_at, id, doubt")
+    sql, values = union(tx, scope, wanted, "created_at, id, doubt")
     return [(run_id, doubt) for _, run_id, doubt in sorted(tx.all(sql, *values))]
 
 
 def count(tx: Transaction, scope: Scope, wanted: Filter) -> int:
-    sql, values = _union(tx, scope, wanted, "id")
+    sql, values = union(tx, scope, wanted, "id")
     return int(tx.all(f"SELECT count(*) FROM ({sql}) matching", *values)[0][0])
 
 
-def _union(tx: Transaction, scope: Scope, wanted: Filter, columns: str) -> Condition:
+def union(tx: Transaction, scope: Scope, wanted: Filter, columns: str) -> Condition:
     source, of = _source(scope, wanted)
     selects, values = [], list[Any]()
     for _, where in _selections(tx, scope, wanted, "newest"):
