@@ -132,7 +132,7 @@ class Worker:
             self._watchdog.close()
             raise
         if not self._registry.workflows:
-            logger.warning("this worker has no workflow: import the modules that define them")
+            logger.warning("this worker has no workflow: unless it is for graphs, import them")
         self._observer = Observer(self._services)
         self._resources = ExitStack()
         self._resources.enter_context(self._database.listening(self._heard))
