@@ -10,11 +10,9 @@ from collections import Counter
 from support import sql
 from torture import bank, shop
 
-# Workers are forked from a process that has done the importing, so a restart takes milliseconds.
+# Workers are forked from a process that has already been one, so a restart takes milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    ["torture.shop", "casework.db.postgres", "casework.graphs.service"]
-)
+PROCESSES.set_forkserver_preload(["torture.warming"])
 
 _WORKERS = 3
 # Of the event loop's own connection, a writer's, a reader's and the lease's.

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 from casework import App, Approval, Denied, Landed, NotLanded, Unavailable, current_call
 from casework.db import silence
+from casework.engine.worker import worker
 
 from torture import bank, sabotage
 
@@ -171,6 +172,7 @@ def work(db, port, conditions, log, broken):
         sabotage.WAYS[broken]()
     # In step with the lease, which is a fifteenth of its default.
     silence.QUIET_SECONDS, silence.GRACE_SECONDS, silence.TROUBLE_SECONDS = 0.5, 0.2, 2
+    worker._MOVABLE_CLOCK_POLL_SECONDS = 0.1  # a test's 0.02 would take half of all the CPU time
 
     async def serve():
         stop = asyncio.Event()
