@@ -8,7 +8,6 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from functools import partial
 
@@ -19,6 +18,7 @@ from casework.db import silence
 from casework.db.appending import Answer, AppendRequest
 from casework.db.connection_postgres import Connection
 from casework.db.pool import open_between_forks
+from casework.db.threads import Threads
 from casework.errors import Unavailable
 
 # Enough to be worth a commit of their own while a round is still going on.
@@ -41,7 +41,7 @@ class PostgresAppender:
         self._loop = asyncio.get_running_loop()
         self._connection: Connection | None = None
         self._socket = -1
-        self._opener = ThreadPoolExecutor(1, "casework-connecting")
+        self._opener = Threads(1, "casework-connecting")
         self._connecting = self._closed = False
         self._can_watch_sockets = True
         self._waiting: list[_Entry] = []

@@ -7,7 +7,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +17,7 @@ from casework.db.appending import Appender
 from casework.db.driver import Driver
 from casework.db.grouping import GroupWriter, one_by_one
 from casework.db.pool import Pool
+from casework.db.threads import Threads
 from casework.db.transaction import Transaction
 from casework.errors import Invalid, Unavailable
 from casework.extras import needs
@@ -59,8 +59,8 @@ class _Resources:
         self.driver = driver_for(url)
         self.shared = Pool(self.driver.connect)
         self.writer = Pool(self.driver.connect, exclusive=True)
-        self.readers = ThreadPoolExecutor(_THREADS, "casework-reader")
-        self.writers = ThreadPoolExecutor(_THREADS, "casework-transaction")
+        self.readers = Threads(_THREADS, "casework-reader")
+        self.writers = Threads(_THREADS, "casework-transaction")
         self.group = GroupWriter(partial(self.commit, self.writer), self.commit_at_once)
         self.listeners: dict[Listener, asyncio.AbstractEventLoop] = {}
         self.listeners_lock = threading.Lock()
@@ -252,10 +252,11 @@ class Database:
         with resources.listeners_lock:
             resources.listeners[listener] = asyncio.get_running_loop()
             if not resources.watching:
-                resources.watching = True
-                threading.Thread(
-                    target=_watch, args=[resources], name="casework-watcher", daemon=True
-                ).start()
+                with suppress(RuntimeError):  # the process can start no more threads
+                    threading.Thread(
+                        target=_watch, args=[resources], name="casework-watcher", daemon=True
+                    ).start()
+                    resources.watching = True
         try:
             yield
         finally:

@@ -4,7 +4,6 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -13,6 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from casework.db.threads import Threads
 from casework.db.transaction import Transaction
 from casework.errors import Unavailable
 
@@ -57,7 +57,7 @@ class GroupWriter:
         self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._lock = threading.Lock()
         self._writing = False
-        self._thread = ThreadPoolExecutor(1, "casework-writer")
+        self._thread = Threads(1, "casework-writer")
 
     def submit(self, bulk: Bulk, item: Any) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
@@ -71,8 +71,11 @@ class GroupWriter:
             for item, answer in items:
                 self._queue.put(_Job(bulk, item, loop, answer))
             if not self._writing:
-                self._thread.submit(self._write_all)
-                self._writing = True
+                writing = self._thread.submit(self._write_all)
+                refusal = writing.exception() if writing.done() else None
+                self._writing = refusal is None
+                while refusal and not self._queue.empty():
+                    loop.call_soon(self._queue.get().answer, copy(refusal))
 
     def post_or_write(self, bulk: Bulk, items: Sequence[tuple[Any, Callable[[Any], None]]]) -> None:
         """Like `post`, but a lone item may be committed, and answered, before this returns."""

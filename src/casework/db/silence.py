@@ -123,7 +123,8 @@ class Line:
 
         logger.warning("a connection to PostgreSQL has gone silent, and is closed")
         self._troubles.note_silence(self._opened_at)
-        threading.Thread(target=end, name="casework-silence", daemon=True).start()
+        with suppress(RuntimeError):  # the process can start no more threads
+            threading.Thread(target=end, name="casework-silence", daemon=True).start()
 
     def _ask(self, sql: str) -> bool:
         with closing(_Impatient.connect(**self._same_server)) as connection:
