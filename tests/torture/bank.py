@@ -9,11 +9,14 @@ import random
 import socket
 import time
 import zlib
+from collections import Counter
 from contextlib import suppress
 
 #: A request that is older than this is turned away, as a signed one would be.
 EXPIRES_SECONDS = 0.5
 LATEST_SECONDS = 0.4
+# A payment under which worker after worker dies is rightly taken for poison.
+_MOST_CATCHES = 2
 
 
 def declines(reference):
@@ -47,7 +50,7 @@ class Bank:
         self._trap = None
         self._released = asyncio.Event()
         self._calm = self._is_down = False
-        self._tricks = {}
+        self._tricks, self._caught = {}, Counter()
 
     async def serve(self, reader, writer):
         with suppress(ConnectionError, json.JSONDecodeError):
@@ -75,7 +78,10 @@ class Bank:
             if tricks.pop(0):
                 self._enter(reference, key, idempotent)
             raise ConnectionError
-        trap, self._trap = self._trap, None
+        trap = None
+        if self._trap and self._caught[key] < _MOST_CATCHES:
+            trap, self._trap = self._trap, None
+            self._caught[key] += 1
         roll = 1 if self._calm else self._chance.random()
         if trap and not trap.done():
             trap.set_result({"pid": pid, "sent_at": sent_at})

@@ -6,7 +6,7 @@ import json
 import time
 from contextlib import suppress
 
-from casework import Actor, Conflict, NotPending, Unavailable
+from casework import Actor, AlreadyFinal, Conflict, NotPending, Unavailable
 
 from torture import bank, shop
 
@@ -113,7 +113,8 @@ class Office:
         for run in await self._app.runs.list(status="needs_repair", limit=1000):
             if run.workflow == "poison":
                 self._note("condemned", id=run.id)
-                await self._app.runs.cancel(run.id, force=True, reason="poison")
+                with suppress(AlreadyFinal):
+                    await self._app.runs.cancel(run.id, force=True, reason="poison")
                 self.poisons.discard(run.id)
                 continue
             if run.workflow == "by_wire" and int(run.key) % 5 == 0:

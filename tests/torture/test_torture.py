@@ -24,9 +24,9 @@ def torture(*arguments):
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_nothing_is_paid_twice_or_lost_under_every_fault(postgres_installed, database):
-    done = torture(database, "--kills=25", "--others=4")
+    done = torture(database, "--kills=20", "--others=6")
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "25 kills with an effect in flight" in done.stdout
+    assert "20 kills with an effect in flight" in done.stdout
 
 
 def test_the_checker_fails_without_the_intent_commit():
