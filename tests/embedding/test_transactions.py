@@ -123,3 +123,31 @@ async def test_an_attempt_that_wakes_after_its_check_commits_nothing(app, shop):
         thaw.set()
         await until(lambda: len(calls) > 1)
     assert calls[1] == []
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+@pytest.mark.parametrize("shop", ["django"], indirect=True)
+@pytest.mark.parametrize("manner", ["def", "async def"])
+async def test_no_call_inherits_a_connection_that_the_server_has_dropped(app, shop, manner):
+    from asgiref.sync import sync_to_async
+
+    def write(name):
+        shop.write(name)
+        shop.query(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+            " WHERE query LIKE 'INSERT INTO entries%'"
+        )
+
+    async def write_async(name):
+        await sync_to_async(write)(name)
+
+    step = app.step(write if manner == "def" else write_async)
+
+    @app.workflow
+    async def twice(ctx: Context):
+        await step("a")
+        await step("b")
+
+    async with app.worker(threads=1):
+        await (await app.start(twice)).result(timeout=30)
+    assert shop.rows() == ["a", "b"]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from asgiref.sync import SyncToAsync
 from django import db
 from django.db import transaction
 
@@ -55,6 +56,7 @@ class Database(AppDatabase):
         app._registry.vetoes.append(self._refuse_inside_atomic)
         if app not in APPS:
             APPS.append(app)
+            app.around(_fresh_connections)
 
     def _refuse_inside_atomic(self, action: str) -> None:
         if atomic.is_open(self._using):
@@ -167,6 +169,23 @@ class Database(AppDatabase):
             return self._markers.declare(function, inspect.signature(function), register)
 
         return decorate if function is None else decorate(function)
+
+
+def _fresh_connections(call: object) -> Iterator[None]:
+    _close_old_connections()
+    try:
+        yield
+    finally:
+        _close_old_connections()
+
+
+def _close_old_connections() -> None:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        db.close_old_connections()
+    else:  # the async ORM works in this one thread, in the order of arrival
+        SyncToAsync.single_thread_executor.submit(db.close_old_connections)
 
 
 class _Django(Connector):
