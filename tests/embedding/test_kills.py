@@ -25,7 +25,14 @@ async def test_each_committed_claim_has_one_run_and_one_booking(db, shop_db, tmp
             lives = processes.python("-m", "support.claims_process", kind, shop_db, KILLS)
             assert await lives.exit_code(60 + 10 * KILLS) == 0, lives.output
 
+        resumed = set()
+
         async def settled():
+            # A run that these kills hit five times in a row is rightly taken for their cause.
+            for run in (await app.runs.list(status="needs_repair")).items:
+                assert "workers have died" in run.reason
+                resumed.add(run.id)
+                await app.runs.resume(run.id)
             return not (shop.outbox() or (await app.runs.list(status="active")).items)
 
         async with app.worker():
@@ -38,7 +45,9 @@ async def test_each_committed_claim_has_one_run_and_one_booking(db, shop_db, tmp
 
     entries = [name.split() for name in shop.rows()]
     claims = sorted(name for what, name in entries if what == "claim")
-    print(f"\n{kind}: {KILLS} kills, {len(claims)} claims, {len(runs)} runs")
+    print(
+        f"\n{kind}: {KILLS} kills, {len(claims)} claims, {len(runs)} runs, {len(resumed)} resumed"
+    )
     assert claims
     assert sorted(run.label for run in runs) == claims
     assert sorted(name for what, name in entries if what == "booking") == claims

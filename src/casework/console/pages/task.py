@@ -117,7 +117,11 @@ async def _deny(visit: Visit, _: Task) -> Done:
 
 async def _decide(visit: Visit, notice: str, **verdict: Any) -> Done:
     reason = visit.typed("reason")
-    await visit.app.tasks.decide(visit.id, visit.token.actor, reason=reason, **verdict)
+    if (seen := visit.about("revision")).isdecimal():
+        verdict["revision"] = int(seen[:9])
+    task = await visit.app.tasks.decide(visit.id, visit.token.actor, reason=reason, **verdict)
+    if task.approvers:
+        notice += f" It needs {task.count - len(task.approvers)} more."
     await _keep(visit, {})
     return Done(notice, visit.back)
 
