@@ -86,6 +86,7 @@ nav:
           - how-to/write-an-agent-loop.md
           - how-to/connect-an-assistant.md
       - Other systems:
+          - how-to/use-your-own-transaction.md
           - how-to/serve-over-http.md
           - how-to/accept-a-request-once.md
           - how-to/follow-changes.md

@@ -50,3 +50,13 @@ async def test_a_secret_is_masked_and_its_mask_does_not_replace_it(app, cli):
         for options in ((), ("--json",)):
             shown = (await cli(noun, "show", id, *options)).text
             assert ("**********" in shown, "tulip4417" in shown) == (True, False)
+
+
+async def test_a_task_for_two_shows_who_has_approved(cli):
+    opening = ("tasks", "open", "Pay?", "--proposal", "10", "--count", "2", "--no-amendable")
+    task = (await cli(*opening)).text.strip()
+    approve = ("tasks", "decide", task, "approve")
+    assert "not amendable" in (await cli(*approve, *ANN, "--amendment", "8")).error
+    assert (await cli(*approve, *ANN)).rows == [[task, "open", "1 of 2: ann"]]
+    assert "read it again" in (await cli(*approve, *BOB, "--revision", "1")).error
+    assert (await cli(*approve, *BOB)).rows == [[task, "decided", "approved by ann, bob"]]

@@ -243,9 +243,10 @@ async def test_a_task_that_is_open_again_says_why(app, alice, monkeypatch):
 
 async def test_one_of_several_approvers_cannot_approve_an_amendment_unseen(app, alice):
     task = await app.tasks.open("Pay?", proposal={"amount": 100}, count=3)
-    await alice.open(f"/tasks/{task.id}")
+    page = await alice.open(f"/tasks/{task.id}")
     await app.tasks.decide(task.id, Actor("bob"), approved=True, amendment={"amount": 100, "x": 1})
-    assert "has changed since you read it" in (await alice.press("Approve")).text
-    assert "1 of 3: bob" in (await alice.open(f"/tasks/{task.id}")).text
-    assert "It needs 1 more" in (await alice.press("Approve")).text
+    assert "has changed since you read it" in (await alice.press(page, "approve")).text
+    page = await alice.open(f"/tasks/{task.id}")
+    assert "1 of 3: bob" in page.text
+    assert "It needs 1 more" in (await alice.press(page, "approve")).text
     assert (await app.tasks.get(task.id)).approvers == ("bob", "alice")

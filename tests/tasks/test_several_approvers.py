@@ -4,8 +4,11 @@ from dataclasses import dataclass
 import pytest
 
 from casework import Actor, Approval, Conflict, Context, Excluded, Invalid, NotPending
+from casework.http import asgi
+from casework.tasks import store
 
 from support import until
+from support.api import bearer, client
 
 ANN, BOB, CAT, SAM = (Actor(name, ["finance"]) for name in ("ann", "bob", "cat", "sam"))
 
@@ -115,3 +118,28 @@ async def test_a_task_that_is_not_amendable_refuses_a_change_and_bad_options_are
     for options in ({"count": 0}, {"evidence": object()}):
         with pytest.raises(Invalid):
             Approval(**options)
+
+
+async def test_a_refused_amendment_voids_all_approvals(app):
+    task = await app.tasks.open("Pay?", proposal=100, count=2)
+    await app.tasks.decide(task.id, ANN, approved=True, amendment=80)
+    await app.tasks.decide(task.id, BOB, approved=True)
+    await app._session.change(lambda tx, scope: store.reopen(tx, scope, task.id, "too little"))
+    now = await app.tasks.decide(task.id, BOB, approved=True, revision=2)
+    assert (now.state, now.proposal, now.approvers) == ("open", 100, ("bob",))
+
+
+async def test_several_approve_over_http(app):
+    async with client(asgi(app)) as api:
+
+        async def post(name, path, **body):
+            token = await app.tokens.create(Actor(name), scopes=["start", "decide"])
+            return await api.post(f"/v1/tasks{path}", json=body, headers=bearer(token))
+
+        task = (await post("sam", "", summary="Pay?", proposal=100, count=2)).json()
+        path = f"/{task['id']}/decision"
+        first = (await post("ann", path, approved=True, amendment=80)).json()
+        assert (first["approvers"], first["revision"]) == (["ann"], 1)
+        assert (await post("bob", path, approved=True, revision=0)).status_code == 409
+        last = (await post("cat", path, approved=True, revision=1)).json()
+    assert last["decision"]["approvers"] == ["ann", "cat"]
