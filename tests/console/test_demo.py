@@ -27,7 +27,8 @@ async def test_the_demo_serves_a_full_console_and_takes_its_data_with_it(tmp_pat
         async with browser.client:
             text = (await browser.log_in(re.search(r"cw_\w+", said)[0])).text
             assert (
-                "1 Runs to repair 1 Breaches 3 Tasks for you 1 Stalled runs 1 Dead letters" in text
+                "1 Runs to repair 1 Failed runs 1 Breaches 3 Tasks for you 2 Stalled runs 1 Dead"
+                in text
             )
             for search, shown in [
                 ("lamp", "Conversation"),
