@@ -1,6 +1,7 @@
 """One effect for a business fact, whichever run asks."""
 
 import asyncio
+import threading
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
@@ -8,8 +9,8 @@ import pytest
 
 from casework import Actor, App, Approval, RunFailed, current_call
 
-from support import PATIENCE, reaches, sql
-from support.scenes import Declined, Gate, Script, scripted
+from support import PATIENCE, reaches, sql, until
+from support.scenes import Busy, Declined, Gate, Script, scripted, start_calling
 
 
 def refunds(app, *answers, **options):
@@ -242,3 +243,36 @@ async def test_a_graph_s_task_pays_once_whatever_defaults_a_replay_draws(app, ei
         await (await app.graphs.start("claims", {"order": "A-1"})).result(PATIENCE)
         await reaches(app, await app.graphs.start("claims", {"order": "A-1"}), "failed")
     assert len(keys) == 1
+
+
+async def test_a_name_that_a_wrong_verdict_freed_is_shut_when_the_attempt_succeeds(app, db):
+    answered, made = threading.Event(), []
+
+    @app.effect(once=lambda invoice: invoice, timeout=0.05)
+    def pay(invoice: str) -> None:
+        answered.wait(PATIENCE)
+        made.append(invoice)
+
+    async def is_flagged():
+        return (await app.runs.get(first.id)).flag
+
+    async with app.worker():
+        first = await reaches(app, await start_calling(app, pay), "needs_repair")
+        await app.runs.repair(first.id, "failed", reason="not on the statement")
+        await until(lambda: sql(db, "SELECT 1 FROM once_names WHERE state = 'free'"))
+        answered.set()
+        await until(is_flagged)
+        assert await failure(await app.start("settle")) == "InDoubt"
+    assert len(made) == 1
+
+
+async def test_a_copy_that_is_cancelled_leaves_the_key_that_its_original_went_on_with(app):
+    support, calls = refunds(app, Busy(), "re_1", retry_on=Busy, backoff=60)
+    async with app.worker():
+        run = await reaches(app, await app.start(support), "waiting", "again")
+    await app.db.mark_copies()
+    await app.db.resume_copies(by="ann")
+    await app.runs.cancel(run.id, force=True)
+    async with app.worker():
+        assert await (await app.start(support)).result(PATIENCE) == "re_1"
+    assert calls[0].key == calls[1].key

@@ -86,7 +86,8 @@ def take(
 
 def _first_result(tx: Transaction, row: RunRow, found: _Name, first: str) -> dict[str, Any]:
     try:
-        holder = row if found.run_id == row.id else rows.get(tx, row.tenant, found.run_id)
+        # Locked, since its journal may be growing, or being erased.
+        holder = row if found.run_id == row.id else rows.lock(tx, row.tenant, found.run_id)
         effect = _effect_of(ledger.load(tx, holder, payloads=True)[0], found.call)
     except NotFound:
         effect = None
@@ -121,14 +122,21 @@ def would_tell(tx: Transaction, row: RunRow, call: int) -> bool:
 
 def settle(tx: Transaction, row: RunRow, call: int, effect: CallState | None, now: int) -> None:
     """Once the effect under the name that `call` took has ended, or will never be made."""
-    found = tx.one(f"{_HELD} AND run_id = ? AND call = ? FOR UPDATE", row.tenant, row.id, call)
+    mine = row.tenant, row.id, call
+    if was_wrong := bool(effect and effect.contradicted):  # it may have been freed by a verdict
+        tx.execute(
+            f"UPDATE once_names SET state = '{_State.UNKNOWN}' WHERE state = '{_State.FREE}'"
+            " AND tenant = ? AND run_id = ? AND call = ?",
+            *mine,
+        )
+    found = tx.one(f"{_HELD} AND run_id = ? AND call = ? FOR UPDATE", *mine)
     if found is None:
         return
     name = _Name(*found)
     if effect and effect.succeeded:
         name = name._replace(state=_State.DONE.value)
     elif effect and (
-        effect.receipt or effect.outcome in (CallStatus.UNKNOWN, CallStatus.ABANDONED)
+        was_wrong or effect.receipt or effect.outcome in (CallStatus.UNKNOWN, CallStatus.ABANDONED)
     ):
         name = name._replace(state=_State.UNKNOWN.value)  # a job that failed may be half done
     else:

@@ -7,7 +7,7 @@ from casework.journal import ledger, mailbox, rows
 from casework.journal.ledger import Ledger
 from casework.journal.records import MUTATING, NO_VERDICT, Doubted, Observed, Record, Seen, Spent
 from casework.journal.rows import RunRow
-from casework.runs import ending, locks, operations
+from casework.runs import ending, locks, once, operations
 
 
 def report_late(tx: Transaction, tenant: str, run_id: str, record: Record) -> str | None:
@@ -59,3 +59,5 @@ def post(tx: Transaction, row: RunRow, state: Ledger, record: Record) -> None:
     call = state.calls.get(record.call)
     if call and call.locks and not (call.engaged or call.gate):  # no worker may ever read the mail
         locks.free(tx, row, call.id, record.at)
+    if call and call.made.once and call.ending and call.contradicted:
+        once.settle(tx, row, call.made.once, call, record.at)

@@ -416,7 +416,7 @@ class Looking:
         Raises:
             Rejected: The handler raised, the argument does not fit, or there is no such handler.
             AlreadyFinal: The run ended before the handler began.
-            TimedOut: It is stored, and will still be handled. Ask again with the error's `id`.
+            TimedOut: It is stored, and may still be handled. Ask again with the error's `id`.
             Conflict: The id was used with another name or argument, or too many updates wait.
             NotFound: There is no such run.
         """

@@ -130,8 +130,9 @@ class RunState:
             self.changed.update(dict.fromkeys(self.ledger.open))
         if record.call:
             self.changed[record.call] = None
-        if ended and ended.made.once:
-            self.instance.once_over.append((ended.made.once, ended))
+        over = ended or (self.ledger.calls.get(record.call) if self.ledger.flag else None)
+        if over and over.made.once and (ended or (over.ending and over.contradicted)):
+            self.instance.once_over.append((over.made.once, over))
         elif ended and ended.kind is CallKind.ONCE and not ended.succeeded:
             self.instance.once_over.append((ended.id, None))
         elif self.instance.once_over and self.instance.replaying and isinstance(record, Called):
