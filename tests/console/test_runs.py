@@ -247,3 +247,14 @@ async def test_an_old_tab_does_not_repair_a_later_attempt(app, alice):
     assert (await alice.press(page, "repair")).status == 422  # the old answer is not filled in
     assert len(await app.runs.interventions(run.id)) == 1
     assert "Repaired." in (await alice.press(page, "repair", verdict="failed", reason="Nor")).text
+
+
+async def test_a_run_s_page_shows_its_progress_as_text(app, alice):
+    @app.workflow
+    async def report(ctx):
+        ctx.progress({"stage": "<b>approval</b>"})
+        await ctx.wait_for("never")
+
+    async with app.worker():
+        run = await reaches(app, await app.start(report), "waiting")
+    assert "<b>approval</b>" in (await alice.open(f"/runs/{run.id}")).text

@@ -106,8 +106,8 @@ async def test_every_post_commits_with_its_saved_response_and_then_repeats_it(ap
 
     async with client(asgi(app), owner) as api:
         for number, asked in enumerate(table):
-            # A document has an entry of its own, and its 202 is not saved.
-            if asked.method != "POST" or "trust-tasks" in asked.route:
+            # A document and an update keep their own outcomes, and a 202 is not saved.
+            if asked.method != "POST" or asked.route.endswith(("trust-tasks", "updates")):
                 assert (await asked.send(api, {})).is_success, asked
                 continue
             before = ours()

@@ -12,7 +12,6 @@ from support.live_process import RATE, most_in_a_second, noted, start_workers
 from support.live_process import app as code
 from support.processes import Processes
 
-
 FULL_SIZE = bool(os.environ.get("CASEWORK_FULL_SIZE"))
 LONG = 20 * PATIENCE if FULL_SIZE else PATIENCE
 

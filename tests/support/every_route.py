@@ -152,6 +152,7 @@ def _runs(runs):
         steer("grants", scope="decide", effect="pay", expires_at=60, arguments={"amount": 1}),
         Asked("decide", "POST /v1/runs/{id}/grants/{grant}/revoke", (runs["wait"], 1)),
         steer("raise-limit", name="attempts", old=5, new=6),
+        Asked("start", "POST /v1/runs/{id}/updates", (runs["wait"],), {"name": "a"}, {"wait": 0}),
         steer("pause", reason=MARK),
         steer("move", version=2),
         steer("clear-copy"),

@@ -12,7 +12,7 @@ class TokenScope(StrEnum):
 
     Attributes:
         READ: Read all of the tenant's content.
-        START: Start runs and send events.
+        START: Start runs, and send events and updates.
         DECIDE: Claim and decide tasks.
         OPERATE: Steer and repair runs.
         AUTHOR: Write and publish graphs.

@@ -188,6 +188,7 @@ def _print_facts(out: Output, run: Run) -> None:
             "status": run.status,
             "reason": run.reason,
             "flag": run.flag,
+            "progress": None if run.progress is None else abridged(run.progress),
             "key": run.key,
             "label": run.label,
             "tags": " ".join(map("=".join, run.tags.items())) or None,
