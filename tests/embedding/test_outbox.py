@@ -8,7 +8,7 @@ import pytest
 
 from casework import App, Context, Invalid, Limits, NotFound
 
-from support import shops, until
+from support import shops, sql, until
 from support.shops import Rollback
 
 pytestmark = pytest.mark.slow
@@ -177,3 +177,24 @@ async def test_djangos_migration_matches_its_models(shop):
     from django.core.management import call_command
 
     await shop.outside(lambda: call_command("makemigrations", check=True, dry_run=True))
+
+
+@pytest.mark.parametrize("shop", ["sqlalchemy"], indirect=True)
+async def test_a_start_from_a_call_names_its_run_whoever_moves_it(app, db, shop):
+    @app.workflow
+    async def letter(ctx: Context, name: str) -> str:
+        return name
+
+    book = shop.transaction(lambda tx, name: tx.start(letter, name, key="letter", subject="ada"))
+
+    @app.workflow
+    async def settle(ctx: Context) -> str:
+        await book("Ada")
+        return "Ada"
+
+    with dying_after_commit(shop):
+        async with app.worker():
+            await (maker := await app.start(settle)).result()
+            run = await until(lambda: app.runs.find(key="letter"))
+            await app.runs.result(run.id)
+    assert sql(db, "SELECT made_by FROM subjects WHERE id = ?", run.id) == [(maker.id,)]

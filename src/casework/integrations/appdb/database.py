@@ -40,9 +40,12 @@ class AppDatabase:
         app._registry.chores[self._sweep] = _SWEEP_SECONDS
 
     async def _sweep(self) -> None:
+        def both() -> None:
+            self._outbox.sweep()
+            self._markers.sweep()
+
         try:
-            await self._connector.run(self._outbox.sweep)
-            await self._connector.run(self._markers.sweep)
+            await self._connector.run(both)
         except Unavailable:
             raise
         except Exception as error:  # its text may quote a row

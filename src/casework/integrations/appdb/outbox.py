@@ -80,6 +80,7 @@ class Outbox:
 
     def _add(self, handle: Any, tenant: str, action: str, request: dict[str, Any]) -> str:
         row_id, body = new_id(), {"tenant": tenant, "action": action, **request}
+        body["caller"] = self._app._calling_run()
         self._connector.execute(
             handle,
             "INSERT INTO casework_outbox (id, app, request) VALUES (:id, :app, :request)",
@@ -118,7 +119,9 @@ class Outbox:
             try:
                 if self._connector.wait(asyncio.wait_for(self._move(row_id, request), seconds)):
                     moved.append(row_id)
-            except (Corrupt, LookupError, TypeError) as error:  # it must not hold up the others
+            except Unavailable:
+                raise
+            except (CaseworkError, LookupError, TypeError) as error:  # it must not stop the others
                 logger.error("the outbox's row %s cannot move: %s", row_id, type(error).__name__)
         if moved:
             marks, values = _among(moved)
@@ -131,6 +134,8 @@ class Outbox:
         request = codec.load(stored, f"the outbox's row {row_id}")
         app = self._app.for_tenant(request["tenant"])
         app = app._within(_Receipt(app, row_id))
+        # Erasure tells which run made a thing, and that is not whoever moves the row.
+        vars(app)["_calling_run"] = lambda: request["caller"]
         try:
             try:
                 await (_start if request["action"] == "start" else _send)(app, row_id, request)
@@ -178,7 +183,8 @@ async def _start(app: App, row_id: str, request: dict[str, Any]) -> None:
         shape if shape and shape.classes else None,
         request["given"],
     )
-    await app._launch(Launch(request["workflow"], request["queue"], given), **options)
+    launch = Launch(request["workflow"], request["queue"], given)
+    await app._launch(launch, **options)
 
 
 async def _send(app: App, row_id: str, request: dict[str, Any]) -> None:

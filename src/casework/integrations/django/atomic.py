@@ -29,8 +29,8 @@ def install() -> None:
         finally:
             _note(block)
 
-    transaction.Atomic.__enter__ = entered  # type: ignore[method-assign,assignment]
-    transaction.Atomic.__exit__ = left  # type: ignore[method-assign,assignment]
+    transaction.Atomic.__enter__ = entered  # type: ignore[method-assign]
+    transaction.Atomic.__exit__ = left  # type: ignore[method-assign]
 
 
 def _note(block: transaction.Atomic) -> None:
