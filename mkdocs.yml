@@ -76,6 +76,7 @@ nav:
           - how-to/track-cases-and-deadlines.md
           - how-to/import-an-event-log.md
           - how-to/erase-a-persons-data.md
+          - how-to/encrypt-content.md
       - Agents:
           - how-to/make-an-agent-durable.md
           - how-to/limit-a-run.md

@@ -1,16 +1,18 @@
 """Times recall and forgetting in a large store, and cascades down long chains, on both databases.
 
-    python bench/memory.py [--memories 1000000] [--chains 10000 100000] [--reads 300]
+    python bench/memory.py [--memories 1000000] [--chains 10000 100000] [--reads 300] [--keys]
 
 Each subject has 100 memories of 8 words, scattered through the store. A query has two words. The
 aims are a recall in under 5 ms, and the long cascade in under 15 s and in proportion to the short.
-On SQLite, forgetting includes rebuilding the file.
+On SQLite, forgetting includes rebuilding the file. With --keys the large store is encrypted first,
+and it does not.
 """
 
 import argparse
 import asyncio
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
@@ -119,11 +121,14 @@ async def timed(work: Awaitable[Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-async def large_store(url: str, size: int, reads: int) -> None:
+async def large_store(url: str, size: int, reads: int, keys: str | None) -> None:
     subjects, chance = size // PER_SUBJECT, random.Random(1)
     async with App(url) as app:
         seconds, _ = await timed(fill(app, url, size, subjects))
         report(f"filling with {size:,} memories", seconds, "s")
+        if keys:
+            report("encrypting them", (await timed(app.db.encrypt(keys=keys)))[0], "s")
+    async with App(url, keys=keys) as app:
         for name, length in (("plain", 0), ("by words", 2)):
             times = []
             for number in chance.choices(range(size), k=reads):
@@ -159,13 +164,15 @@ def main() -> None:
     parser.add_argument("--memories", type=int, default=1_000_000)
     parser.add_argument("--chains", type=int, nargs=2, default=[10_000, 100_000])
     parser.add_argument("--reads", type=int, default=300, help="recalls of each kind")
+    parser.add_argument("--keys", action="store_true", help="encrypt the large store")
     options = parser.parse_args()
     if min(options.memories, *options.chains) < PER_SUBJECT:
         parser.error(f"each size must be at least {PER_SUBJECT}")
     for kind in KINDS:
         print(kind)
-        with fresh_stores(kind) as new_store:
-            asyncio.run(large_store(new_store(), options.memories, options.reads))
+        with fresh_stores(kind) as new_store, tempfile.TemporaryDirectory() as folder:
+            keys = f"{folder}/keys.db" if options.keys else None
+            asyncio.run(large_store(new_store(), options.memories, options.reads, keys))
             short, long = (asyncio.run(cascade(new_store(), n)) for n in options.chains)
         report("the long cascade against the short", long / short, "times")
 

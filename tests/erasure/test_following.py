@@ -1,5 +1,6 @@
 """The subject follows the data: into the runs that take it, up to their ancestors, no further."""
 
+import asyncio
 import os
 
 import pytest
@@ -9,7 +10,7 @@ from casework.erasure import upgrading
 from casework.testing import harness
 from casework.upkeep import metrics
 
-from support import is_postgres, reaches, sql
+from support import is_postgres, reaches, sql, until
 from support.memories import WHY, note, register_reader, traces
 
 
@@ -263,3 +264,24 @@ async def test_a_new_sqlite_store_is_its_owners_alone(tmp_path):
         os.umask(before)
     assert {"new.db", "new.db-wal", "new.db-shm", "new.db-workers", "backup.db"} <= set(modes)
     assert not any(modes.values()), modes
+
+
+@pytest.mark.slow
+async def test_a_run_that_reads_a_case_as_it_is_erased_keeps_nothing(app, db):
+    @app.workflow
+    async def read(ctx, case_id):
+        return (await ctx.cases.get(case_id)).state
+
+    async with app.worker():
+        for number in range(8):
+            case = (await app.cases.open("claim", subject="ada")).case.id
+            await app.cases.put_state(case, "tulip4417", version=0)
+            runs = [await app.start(read, case) for _ in range(number)]
+            *late, _ = await asyncio.gather(
+                *(app.start(read, case) for _ in range(4)), app.erase_subject("ada")
+            )
+            for run in runs + late:
+                await reaches(app, run, "completed")
+        await until(lambda: not sql(db, "SELECT 1 FROM erasure_waits"))
+    await app.memory.forget("none")
+    assert traces(db, ["tulip4417"]) == set()

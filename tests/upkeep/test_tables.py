@@ -38,6 +38,9 @@ def test_the_firm_has_a_row_in_every_table(template):
     """So the tests that copy, check and prune its store cover them all."""
     # The tests of LangGraph's checkpointer copy, check and prune these.
     threads = {table for table in TABLES if table.startswith(("thread", "checkpoint"))}
+    keyed = {"content_keys", "doomed_keys"}  # as tests/keys does these
     assert sorted(tenant_rows(template[0])) == sorted(
-        TABLES.keys() - {"outbox_receipts", "copies", "cancellations", "erasure_waits", *threads}
+        TABLES.keys()
+        - keyed
+        - {"outbox_receipts", "copies", "cancellations", "erasure_waits", *threads}
     )

@@ -25,6 +25,7 @@ from casework.clock import (
     to_datetime,
 )
 from casework.db import Database, Transaction
+from casework.db.database import Keys
 from casework.engine import checking
 from casework.engine.checking import CheckReport
 from casework.engine.context import Context
@@ -71,14 +72,20 @@ _TRIGGER_SECONDS = 0.25
 class _Core:
     """What an app shares with its views for other tenants, and what a test harness swaps."""
 
-    def __init__(self, url: str, clock: Clock, identity: str | None) -> None:
-        self.clock, self.identity = clock, identity
+    def __init__(self, url: str, clock: Clock, identity: str | None, keys: str | None) -> None:
+        self.clock, self.identity, self.keys = clock, identity, keys
         self.workers: weakref.WeakSet[Worker] = weakref.WeakSet()
         self.use(url)
 
     def use(self, url: str) -> None:
-        self.database = Database(url, self._mark_as_copy)
+        keys = Keys(self.keys, self._repeat_erasures) if self.keys else None
+        self.database = Database(url, self._mark_as_copy, keys)
         self.results = Results(self.database)
+
+    def _repeat_erasures(self, tx: Transaction, destroyed: list[bytes]) -> None:
+        from casework.erasure import restoring
+
+        restoring.repeat_erasures(tx, destroyed, self.clock())
 
     def _mark_as_copy(self, tx: Transaction, why: str) -> None:
         from casework.upkeep import adopting
@@ -92,6 +99,8 @@ class App(Decorators):
     Args:
         db: A path, `sqlite:///path` or `postgresql://...`. It defaults to `$CASEWORK_DB`, and
             then to `./casework.db`.
+        keys: The key store, as a path or `postgresql://...`, with which all content is encrypted.
+            It defaults to `$CASEWORK_KEYS`, and needs the extra `encryption`.
         tenant: For whom the app acts.
         clock: Returns the time, as an aware `datetime`.
         embed: Turns text into a vector, for recall by meaning.
@@ -111,6 +120,7 @@ class App(Decorators):
         self,
         db: str | os.PathLike[str] | None = None,
         *,
+        keys: str | os.PathLike[str] | None = None,
         tenant: str = "default",
         clock: Callable[[], datetime] | None = None,
         embed: Embed | None = None,
@@ -131,7 +141,12 @@ class App(Decorators):
         self._tenant = check_name(tenant, "the tenant")
         self._follows_calls = True
         self._unit_of_work: UnitOfWork | None = None
-        self._core = _Core(url, system_clock, check_optional_name(identity, "the identity"))
+        key_store = os.environ.get("CASEWORK_KEYS") if keys is None else os.fspath(keys)
+        if keys == "":
+            raise Invalid("keys must name a key store, or be None")
+        self._core = _Core(
+            url, system_clock, check_optional_name(identity, "the identity"), key_store
+        )
         if clock is not None:
             self._core.clock = lambda: from_datetime(clock(), "the time from the app's clock")
         if getattr(clock, "_is_simulated", False):  # casework's own tests, and its conformance kit

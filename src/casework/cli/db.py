@@ -52,7 +52,10 @@ def _report_file(cli: Invocation, written: "Backup") -> None:
         cli.out.json(written)
     else:
         cli.out.facts({"file": written.path, "bytes": written.size, "sha256": written.sha256})
-    note("Keep it safe: it holds users' content, which later erasures do not reach.")
+    if cli.app._database.keys:
+        note("It can be read only with the key store, which it does not include.")
+    else:
+        note("Keep it safe: it holds users' content, which later erasures do not reach.")
 
 
 def _report_transfer(cli: Invocation, verb: str, done: "Transfer") -> None:
@@ -77,6 +80,28 @@ async def migrate(cli: Invocation, backup: BackupFile = None) -> None:
     else:
         formats = f"from format {receipt.old_format} to {receipt.new_format}"
         cli.out.facts({"migrated": formats, "backup": receipt.backup, "sha256": receipt.sha256})
+
+
+@command(commands)
+async def encrypt(
+    cli: Invocation,
+    keys: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="The key store: a path or postgresql://. By default $CASEWORK_KEYS."
+        ),
+    ] = None,
+) -> None:
+    """Encrypt all content with keys from a key store.
+
+    Stop everything that uses the database first. If this is interrupted, run it again. Earlier
+    backups stay readable.
+    """
+    _refuse_tenant(cli, "encrypting")
+    with _working(cli, "rows") as progress:
+        changed = await cli.app.db.encrypt(keys=keys, progress=progress)
+    cli.out.answer("encrypted" if changed else "already_encrypted", {"changed": changed})
+    note("Without the key store nothing can be read: back it up, apart from the database.")
 
 
 @command(commands)

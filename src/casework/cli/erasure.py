@@ -60,7 +60,7 @@ async def _carry_out(
         raise Outstanding(f"{problem}: {erasing.if_live}", count=len(live), runs=list(live))
     if not yes:
         _ask(planned)
-    _report(cli.out, await erasing.act(by=by, reason=reason))
+    _report(cli.out, await erasing.act(by=by, reason=reason), has_keys=bool(cli.app._database.keys))
 
 
 def _ask(planned: Erased) -> None:
@@ -69,7 +69,7 @@ def _ask(planned: Erased) -> None:
     confirm(f"{verb} it for good?", "nothing was erased", show)
 
 
-def _report(out: Output, receipt: Erasure) -> None:
+def _report(out: Output, receipt: Erasure, *, has_keys: bool) -> None:
     if out.as_json:
         out.json(receipt)
     else:
@@ -81,7 +81,12 @@ def _report(out: Output, receipt: Erasure) -> None:
             f"Not finished: this erasure stays open, since {len(receipt.pending):,} run(s) have not"
             " ended and keep their payloads. A worker erases each one when it ends."
         )
-    if not receipt.scrubbed:
+    if not receipt.scrubbed and has_keys:
+        note(
+            "Not finished: the rows are deleted, but the keys may remain. The store is a copy that"
+            " nobody has answered for, or it or its key store is busy. A worker finishes this."
+        )
+    elif not receipt.scrubbed:
         note(
             "Not finished: the rows are deleted, but another process is using the database, so"
             " their bytes may still be in its files. Run this again, or leave it to a worker."

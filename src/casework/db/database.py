@@ -10,17 +10,22 @@ from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from casework.db import driver, home
 from casework.db.appending import Appender
 from casework.db.driver import Driver
 from casework.db.grouping import GroupWriter, one_by_one
+from casework.db.keys import pairing
 from casework.db.pool import Pool
 from casework.db.threads import Threads
 from casework.db.transaction import Transaction
 from casework.errors import Invalid, Unavailable
 from casework.extras import needs
+
+if TYPE_CHECKING:
+    from casework.db.keys.guarding import Guard
+    from casework.db.keys.keyring import Keyring
 
 logger = logging.getLogger("casework.upkeep")
 
@@ -49,14 +54,21 @@ def driver_for(url: str) -> Driver:
     return Postgres(f"postgresql://{rest}")
 
 
+class Keys(NamedTuple):
+    url: str
+    #: Erases what these keys encrypted, which another store has destroyed.
+    on_destroyed: Callable[[Transaction, list[bytes]], None]
+
+
 class _Resources:
     """The threads and connections of one process. A forked child makes its own."""
 
-    def __init__(self, url: str, on_copy: home.OnCopy) -> None:
+    def __init__(self, url: str, on_copy: home.OnCopy, keys: Keys | None) -> None:
         self.pid = os.getpid()
         self.on_copy = on_copy
         self.workers: set[str] = set()
         self.driver = driver_for(url)
+        self.driver.admit = partial(pairing.admit, has_keys=keys is not None)
         self.shared = Pool(self.driver.connect)
         self.writer = Pool(self.driver.connect, exclusive=True)
         self.readers = Threads(_THREADS, "casework-reader")
@@ -66,16 +78,33 @@ class _Resources:
         self.listeners_lock = threading.Lock()
         self.watching = False
         self.closing = threading.Event()
+        self.guard: Guard | None = None
+        if keys:
+            with needs("encryption", "A key store"):
+                from casework.db.keys import guarding
+            write = partial(self._commit, self.writer if self.driver.single_writer else self.shared)
+            self.guard = guarding.Guard(keys.url, self._read, write, keys.on_destroyed)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
+        return self.guard.run(self._read, work) if self.guard else self._read(work)
+
+    def _read(self, work: Callable[[Transaction], T]) -> T:
         return self.driver.transact(self.shared, work, write=False)[0]
 
     def commit(self, pool: Pool, work: Callable[[Transaction], T]) -> T:
+        if self.guard:
+            result: T = self.guard.run(partial(self._commit, pool), work)
+            return result
+        return self._commit(pool, work)
+
+    def _commit(self, pool: Pool, work: Callable[[Transaction], T]) -> T:
         deadline = time.monotonic() + driver.LOCK_TIMEOUT_SECONDS
         while True:
             try:
                 result, signals = self.driver.transact(pool, work, write=True)
             except home.MaybeCopied:
+                if self.guard:  # the store may have lost their bindings
+                    self.guard.keyring.of_runs.clear()
                 if time.monotonic() > deadline:
                     raise Unavailable("it is not clear yet whether the store is a copy") from None
                 if not self.verify_home(pool) and self.closing.wait(_WITNESS_POLL_SECONDS):
@@ -107,6 +136,11 @@ class _Resources:
         return accept is not None
 
     def commit_at_once(self, work: Callable[[Transaction], object]) -> bool:
+        if self.guard:
+            return self.guard.run_at_once(self._commit_at_once, work)
+        return self._commit_at_once(work)
+
+    def _commit_at_once(self, work: Callable[[Transaction], object]) -> bool:
         done = self.driver.transact_at_once(self.writer, work)
         if done and done[1]:
             self.announce(done[1])
@@ -131,6 +165,8 @@ class _Resources:
         self.readers.shutdown()
         self.shared.close_idle()
         self.writer.close_idle()
+        if self.guard:
+            self.guard.keyring.store.close()
 
 
 def _refuse_copy(tx: Transaction, reason: str) -> None:
@@ -138,8 +174,15 @@ def _refuse_copy(tx: Transaction, reason: str) -> None:
 
 
 class Database:
-    def __init__(self, url: str, on_copy: home.OnCopy = _refuse_copy) -> None:
+    def __init__(
+        self, url: str, on_copy: home.OnCopy = _refuse_copy, keys: Keys | None = None
+    ) -> None:
         self.url, self._on_copy = _fixed(url), on_copy
+        self.keys = keys and keys._replace(url=_fixed(keys.url))
+        if self.keys and self.keys.url in ("", ":memory:"):
+            raise Invalid("the key store must be a file or a postgresql:// URL, so that keys last")
+        if self.keys and self.keys.url == self.url:
+            raise Invalid("the key store must be another database, or backups would hold the keys")
         self._open: _Resources | None = None
         self._opening: dict[int, threading.Lock] = {}
 
@@ -149,7 +192,7 @@ class Database:
         if resources is None or resources.pid != pid:
             with self._opening.setdefault(pid, threading.Lock()):
                 if self._open is resources:
-                    self._open = _Resources(self.url, self._on_copy)
+                    self._open = _Resources(self.url, self._on_copy, self.keys)
             return self._resources
         return resources
 
@@ -210,7 +253,31 @@ class Database:
 
     def appender(self) -> Appender:
         """Makes an appender for the running loop. Close it after use."""
-        return self._resources.driver.appender(self.post_in_bulk)
+        resources = self._resources
+        appender = resources.driver.appender(self.post_in_bulk)
+        if resources.guard is None:
+            return appender
+        from casework.db.keys.sealing import SealedAppender
+
+        return SealedAppender(appender, resources.guard.keyring)
+
+    def open_keys(self) -> "Keyring | None":
+        """Checks the key store, if there is one, and acts on its erasures. It blocks."""
+        if (guard := self._resources.guard) is None:
+            return None
+        guard.open()
+        guard.catch_up()
+        return guard.keyring
+
+    async def catch_up(self, destroying: Sequence[bytes] = ()) -> None:
+        """Destroys these keys, and erases what any that were destroyed elsewhere encrypted."""
+
+        def work() -> None:
+            if (keyring := self.open_keys()) and destroying:
+                keyring.store.destroy(destroying)
+                self.open_keys()
+
+        await asyncio.get_running_loop().run_in_executor(self._resources.writers, work)
 
     def rebuild_file(self) -> asyncio.Future[None]:
         """Leaves no byte of a deleted row in SQLite's file. Takes as long as copying it."""

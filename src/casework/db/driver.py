@@ -23,6 +23,14 @@ class Driver(ABC):
     lock_folder: Path | None = None
     detector: CopyDetector
 
+    #: Looks at a store that is set up, for each new connection, and may refuse it.
+    admit: Callable[[Transaction], None] | None = None
+
+    def admits(self, tx: Transaction) -> bool:
+        if self.admit:
+            self.admit(tx)
+        return True
+
     def trouble(self) -> str | None:
         """Says what is wrong, while the database holds this process up for long."""
         return None

@@ -260,7 +260,7 @@ class Postgres(driver.Driver):
         connection.finish_last_read()
 
     def _is_set_up(self, tx: Transaction) -> bool:
-        return schema.is_set_up(tx, tables(tx), WHERE)
+        return schema.is_set_up(tx, tables(tx), WHERE) and self.admits(tx)
 
     def _set_up(self, tx: Transaction) -> None:
         tx.lock_names(["casework set-up"])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from casework.db import schema
 from casework.db.home import CopyDetector
+from casework.db.keys import pairing
 from casework.db.schema import Seal, State
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import Conflict
@@ -72,10 +73,13 @@ class RawStore(ABC):
 
     def clear(self, tables: Iterable[str]) -> None:
         """Drops these, which are all of casework's, and sets them up again."""
+        paired = pairing.read(self.tx)  # programs that have its keys must go on encrypting
         self._shut_gate(schema.FORMAT)
         for table in tables:
             self.tx.execute(f"DROP TABLE IF EXISTS {table}")
         self.upgrade(0)
+        if paired:
+            pairing.write(self.tx, paired)
 
     @contextmanager
     def stream(self, sql: str, *values: Any) -> Iterator[Iterator[Row]]:
@@ -92,6 +96,12 @@ class RawStore(ABC):
         """Shuts out programs that are still connected. SQLite has let none stay."""
 
     def _open_gate(self) -> None: ...  # noqa: B027
+
+    def require_alone(self) -> None:  # noqa: B027
+        """With exclusive access: raises if a program is connected, though idle. SQLite has none."""
+
+    def compact(self) -> None:  # noqa: B027
+        """Clears the files of what was overwritten, if casework is able to."""
 
     def damage(self) -> list[str]:
         """Runs the database's own integrity check, if it has one, and returns the problems."""

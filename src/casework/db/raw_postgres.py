@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 
@@ -68,6 +69,19 @@ class RawPostgres(RawStore):
         for function in re.findall(r"CREATE FUNCTION (\w+)", script):
             self.tx.execute(f"DROP FUNCTION IF EXISTS {function}")
         super().clear(tables)
+
+    def require_alone(self) -> None:
+        sql = (
+            "SELECT 1 FROM pg_stat_activity WHERE datname = current_database()"
+            " AND pid <> pg_backend_pid()"
+            " AND application_name = current_setting('application_name')"
+        )
+        deadline = time.monotonic() + raw.EXCLUSIVE_TIMEOUT_SECONDS
+        while self.tx.one(sql):  # a connection that was just closed lingers for a moment
+            if time.monotonic() > deadline:
+                raise raw.in_use(self.address, "another program, which is connected to it")
+            time.sleep(0.02)
+            self.tx.all("SELECT pg_stat_clear_snapshot()")
 
     def _shut_gate(self, format: int) -> None:
         self.tx.execute(f"DROP VIEW IF EXISTS {gate(format)}")

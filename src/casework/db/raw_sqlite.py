@@ -55,6 +55,12 @@ class RawSqlite(RawStore):
             self._file._commit(self._connection, write=True)
         self._tx = None
 
+    def compact(self) -> None:
+        self._connection.executescript(
+            "INSERT INTO memory_words (memory_words) VALUES ('optimize');"
+            " VACUUM; PRAGMA wal_checkpoint(TRUNCATE)"
+        )
+
     def end_snapshot(self) -> None:
         self._connection.rollback()
         self._tx = None

@@ -267,7 +267,7 @@ class Sqlite(driver.Driver):
 
     def _is_set_up(self, tx: Transaction) -> bool:
         tables = [name for (name,) in tx.all("SELECT name FROM sqlite_master")]
-        return schema.is_set_up(tx, tables, str(self.path))
+        return schema.is_set_up(tx, tables, str(self.path)) and self.admits(tx)
 
     def _set_up(self, tx: Transaction) -> None:
         if not self._is_set_up(tx):

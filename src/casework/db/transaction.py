@@ -37,6 +37,8 @@ class Transaction(ABC):
 
     #: Whether deleted rows can linger in files that casework is able to clear.
     leaves_traces = False
+    #: Whether it encrypts content, with keys from a key store.
+    is_encrypted = False
 
     def __init__(self) -> None:
         self.signals: set[Hashable] = set()
@@ -71,6 +73,9 @@ class Transaction(ABC):
 
     def update(self, table: Table, row: Row) -> None:
         self._updates.setdefault(table, {})[row[: table.key]] = row
+
+    def renew_keys(self) -> None:  # noqa: B027
+        """Makes what it writes from now on get other keys than what it has written."""
 
     def signal(self, topic: Hashable) -> None:
         """Tells listeners, once this has committed, that it is worth looking."""

@@ -2,6 +2,7 @@
 
 from casework import codec, subjects
 from casework.db import Transaction
+from casework.db.keys.columns import NO_TASK
 from casework.erasure import responses
 from casework.events import matching
 from casework.journal import rows
@@ -11,10 +12,6 @@ from casework.runs import outputs, updates
 from casework.session import Scope
 from casework.tasks import rows as task_rows
 from casework.tasks import store as task_store
-
-_NO_CONTENT = codec.dump(
-    {"summary": "(erased)"} | dict.fromkeys(["proposal", "evidence", "confidence", "cost", "type"])
-)
 
 
 def erase_memories(tx: Transaction, tenant: str, losses: dict[str, tuple[int, ...]]) -> None:
@@ -92,7 +89,7 @@ def erase_event(tx: Transaction, event: matching.EventRow) -> None:
 
 def unerased_tasks(tx: Transaction, tenant: str, column: str, values: list[str]) -> list[str]:
     sql = f"SELECT id FROM tasks WHERE tenant = ? AND content <> ? AND {column} IN ({{}})"
-    return [task_id for (task_id,) in tx.among(sql, (tenant, _NO_CONTENT), values)]
+    return [task_id for (task_id,) in tx.among(sql, (tenant, NO_TASK), values)]
 
 
 def erase_tasks(tx: Transaction, scope: Scope, ids: list[str], by: str) -> None:
@@ -107,6 +104,6 @@ def erase_tasks(tx: Transaction, scope: Scope, ids: list[str], by: str) -> None:
             }
             decision = codec.dump({**kept, "reason": None})
         sql = "UPDATE tasks SET content = ?, decision = ? WHERE position = ?"
-        tx.execute(sql, _NO_CONTENT, decision, row.position)
+        tx.execute(sql, NO_TASK, decision, row.position)
     subjects.unlink(tx, scope.tenant, "task", ids)
     responses.erase(tx, scope.tenant, "task", ids)

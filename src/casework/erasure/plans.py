@@ -8,15 +8,15 @@ from dataclasses import replace
 from casework import subjects
 from casework.cases import store as cases
 from casework.db import Transaction
-from casework.erasure import holds, payloads, receipts
+from casework.erasure import holds, keys, payloads, receipts, responses
 from casework.erasure.reach import Reach, reason_of
 from casework.erasure.records import Erased, Erasure
 from casework.errors import Corrupt, NotFound, Outstanding
 from casework.events import matching
 from casework.journal import mailbox
 from casework.journal.ledger import SPOILED
-from casework.journal.records import Spoiled
-from casework.journal.rows import UNFINISHED, Cancel, RunRow
+from casework.journal.records import Ended, Spoiled
+from casework.journal.rows import UNFINISHED, Cancel, RunRow, RunStatus
 from casework.memory import filing, lineage, references
 from casework.memory import rows as memories
 from casework.memory.rows import Version
@@ -271,9 +271,12 @@ class Plan:
         for case_id in erased.cases if writer else ():
             subjects.link_digest(tx, tenant, "case", case_id, self._digest, made_by=writer)
 
-    def _remove(self, stamp: AuditStamp, *, leave_pending: bool) -> Erased:
+    def _remove(
+        self, stamp: AuditStamp, *, leave_pending: bool, heeding_holds: bool = True
+    ) -> Erased:
         tx, tenant, losses = self._tx, self._tenant, self._losses()
-        self._refuse_if_held(losses)
+        if heeding_holds:
+            self._refuse_if_held(losses)
         if (live := self.live) and not leave_pending:
             raise Outstanding(
                 f"{len(live)} run(s) are still live, such as {live[0].id}, and nothing was erased:"
@@ -285,6 +288,7 @@ class Plan:
         self._keep_readers_findable()
         payloads.erase_memories(tx, tenant, losses)
         erased = self._summary(losses)
+        self._doom_keys(erased)
         payloads.erase_tasks(tx, self._scope, list(erased.tasks), stamp.by)
         payloads.erase_runs(tx, tenant, [self._runs[run_id] for run_id in erased.runs])
         payloads.erase_threads(tx, tenant, list(erased.threads))
@@ -294,6 +298,43 @@ class Plan:
             payloads.erase_event(tx, event)
         self._reach.unlink()
         return erased
+
+    def repeat(self, erased: Erased, stamp: AuditStamp) -> None:
+        """Erases exactly this, whose keys are gone. A live run among it ends as cancelled."""
+        tx, tenant = self._tx, self._tenant
+        self._versions.update((id, each) for id, lost in erased.memories.items() for each in lost)
+        self._reach.add_alone(erased.runs)
+        self._cases += erased.cases
+        self._tasks += erased.tasks
+        self._threads += erased.threads
+        for key in erased.events:
+            self.add_event(matching.get(tx, tenant, *key))
+        sql = "DELETE FROM event_offers WHERE tenant = ? AND event IN ({})"
+        tx.among(sql, (tenant,), list(self._events))  # since their routes cannot be worked out
+        live = self.live
+        # A parent must not act on a cancellation, where its child may in truth have succeeded.
+        self._spoil({row.parent_id for row in live if row.parent_id} - {*self._runs}, stamp.now)
+        for row in live:
+            ending.end(tx, row, Ended(stamp.now, status=RunStatus.CANCELLED))
+        removed = self._remove(stamp, leave_pending=True, heeding_holds=False)
+        receipts.issue(tx, tenant, stamp, removed)
+
+    def _doom_keys(self, erased: Erased) -> None:
+        tx, tenant = self._tx, self._tenant
+        if not tx.is_encrypted:
+            return
+        ended = [row for row in self._runs.values() if row.is_final]
+        keys.doom(tx, tenant, "run", [row.id for row in ended])
+        payloads.erase_runs(tx, tenant, [row for row in ended if row.erased])  # whatever came late
+        sql = "DELETE FROM operations WHERE tenant = ? AND run_id IN ({})"
+        tx.among(sql, (tenant,), [row.id for row in ended])  # nobody could read their receipts
+        keys.doom(tx, tenant, "case", erased.cases)
+        keys.doom(tx, tenant, "thread", erased.threads)
+        keys.doom(tx, tenant, "task", erased.tasks)
+        keys.doom(tx, tenant, "event", [responses.event_name(*each) for each in erased.events])
+        keys.doom(tx, tenant, "subject", self._reach.digests)
+        for memory_id, versions in erased.memories.items():
+            keys.doom(tx, tenant, "memory", [memory_id], map(str, versions))
 
     def _keep_readers_findable(self) -> None:
         """Once a namespace's items have gone, nothing else says which subjects it was below."""
@@ -306,8 +347,10 @@ class Plan:
 
     def _stop_readers(self, now: int) -> None:
         """Stops the runs whose replay needs an erased memory, even if a worker has them cached."""
-        needing = sorted({run_id for run_id, needed in self._readers() if needed})
-        for row in self._reach.read("id", needing, _GOING_ON):
+        self._spoil({run_id for run_id, needed in self._readers() if needed}, now)
+
+    def _spoil(self, ids: set[str], now: int) -> None:
+        for row in self._reach.read("id", sorted(ids), _GOING_ON):
             row.spoiled = 1
             if row.cancel:
                 row.cancel = int(Cancel.FORCED)

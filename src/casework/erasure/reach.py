@@ -71,6 +71,10 @@ class Reach:
                     parents[row.id] = self._descended[row.id] = start
             found, reasons, since = self._children(parents), {}, None
 
+    def add_alone(self, ids: Iterable[str]) -> None:
+        for row in self.read("id", sorted(ids)):
+            self.runs[row.id], self.reasons[row.id] = row, "named"
+
     def _children(self, parents: dict[str, int]) -> list[RunRow]:
         children = self.read("parent_id", sorted(parents))
         spared = {

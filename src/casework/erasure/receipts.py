@@ -9,7 +9,8 @@ from casework import codec
 from casework.clock import is_instant, to_datetime
 from casework.db import Database, Transaction
 from casework.db.transaction import Row
-from casework.erasure.records import Erased, Erasure
+from casework.erasure import keys
+from casework.erasure.records import Erased, Erasure, Reach
 from casework.errors import Corrupt, NotFound, Unavailable
 from casework.feed import log as feed
 from casework.names import new_id
@@ -18,20 +19,27 @@ from casework.runs.audit import AuditStamp
 from casework.session import AppSession, Session
 
 _IN_FILE, _IN_LOG, _NOWHERE = 2, 1, 0
-_COLUMNS = "position, id, at, erased_by, reason, items, traces"
+_COLUMNS = "position, id, at, erased_by, reason, items, traces, origin"
 
 #: Each reach in words, for the CLI and the console.
 WORDS = {
     "tables": "Gone from the tables. The database's files, its log and backups may still hold it.",
     "files": "Gone from the database's files. Earlier backups and exports still hold it.",
+    "backups": "Its keys are destroyed, so no backup or log gives more than names for look-ups.",
 }
+_KEYS_REMAIN = (
+    "EXISTS (SELECT 1 FROM doomed_keys d WHERE d.tenant = erasures.tenant"
+    " AND d.erasure_id = erasures.id)"
+)
 
 
 def issue(tx: Transaction, tenant: str, stamp: AuditStamp, erased: Erased) -> Erasure:
-    columns = (new_id(), stamp.now, stamp.by, stamp.reason, _items(erased), _traces(tx, erased))
+    origin = keys.claim(tx, tenant, receipt_id := new_id())
+    what = _items(erased), _traces(tx, erased, origin), origin
+    columns = (receipt_id, stamp.now, stamp.by, stamp.reason, *what)
     tx.execute(
-        "INSERT INTO erasures (tenant, id, at, erased_by, reason, items, traces)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO erasures (tenant, id, at, erased_by, reason, items, traces, origin)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         *(tenant, *columns),
     )
     if not erased.pending:
@@ -43,8 +51,11 @@ def _items(erased: Erased) -> str:
     return codec.dump(vars(erased)).decode()
 
 
-def _traces(tx: Transaction, erased: Erased) -> int:
-    if tx.leaves_traces and replace(erased, pending=()) != Erased():
+def _traces(tx: Transaction, erased: Erased, origin: int) -> int:
+    anything = origin or replace(erased, pending=()) != Erased()
+    if anything and tx.is_encrypted:  # the file holds nothing that can be read without the keys
+        return _IN_LOG
+    if anything and tx.leaves_traces:
         return _IN_FILE
     # A repeat that finds nothing left is no more finished than the erasure before it.
     return tx.all("SELECT max(traces) FROM erasures WHERE traces > 0")[0][0] or _NOWHERE
@@ -80,18 +91,25 @@ def extend(
     )
     sql = "DELETE FROM erasure_waits WHERE tenant = ? AND erasure_id = ? AND run_id IN ({})"
     tx.among(sql, (tenant, receipt.id), gone)
-    sql = "UPDATE erasures SET items = ?, traces = ?, parts = parts + 1 WHERE tenant = ? AND id = ?"
-    tx.execute(sql, _items(whole), _traces(tx, more), tenant, receipt.id)
+    origin = keys.claim(tx, tenant, receipt.id)
+    tx.execute(
+        "UPDATE erasures SET items = ?, traces = ?, parts = parts + 1,"
+        " origin = CASE WHEN origin < ? THEN ? ELSE origin END WHERE tenant = ? AND id = ?",
+        *(_items(whole), _traces(tx, more, origin), origin, origin, tenant, receipt.id),
+    )
     if not whole.pending:
         feed.note(tx, tenant, "erasure.done", receipt.id, now)
 
 
 def _receipt(tx: Transaction, columns: Row) -> Erasure:
-    _, receipt_id, at, by, reason, items, traces = columns
+    _, receipt_id, at, by, reason, items, traces, origin = columns
     name = f"erasure {receipt_id}"
     if not is_instant(at) or traces not in (_IN_FILE, _IN_LOG, _NOWHERE):
         raise Corrupt(f"{name} is unreadable", row=name)
     erased = codec.typed(items, Erased, name)
+    reach: Reach = "files" if tx.leaves_traces and not traces else "tables"
+    if origin == keys.ALWAYS_ENCRYPTED and not traces:
+        reach = "backups"
     return Erasure(
         **vars(erased),
         id=receipt_id,
@@ -99,7 +117,7 @@ def _receipt(tx: Transaction, columns: Row) -> Erasure:
         by=by,
         reason=reason,
         scrubbed=not traces,
-        reach="files" if tx.leaves_traces and not traces else "tables",
+        reach=reach,
         open=bool(erased.pending),
     )
 
@@ -122,7 +140,9 @@ def page(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Er
 
 async def scrub(database: Database) -> bool:
     """Finishes every erasure so far, of any tenant. False if a reader elsewhere prevents it."""
-    sql = "SELECT traces, position, parts FROM erasures WHERE traces > 0"
+    if database.keys:
+        await keys.destroy(database)
+    sql = f"SELECT traces, position, parts FROM erasures WHERE traces > 0 AND NOT {_KEYS_REMAIN}"
     unfinished = await database.read(lambda tx: tx.all(sql))
     traces = max((each[0] for each in unfinished), default=_NOWHERE)
 
@@ -147,7 +167,8 @@ async def scrubbed(session: Session, receipt: Erasure) -> Erasure:
     if receipt.scrubbed or not isinstance(session, AppSession):  # a run leaves it to its worker
         return receipt
     try:
-        done = await scrub(session.database)
+        await scrub(session.database)
+        now = await session.query(lambda tx, scope: get(tx, scope.tenant, receipt.id))
     except Unavailable:
         return receipt
-    return replace(receipt, scrubbed=True, reach="files") if done else receipt
+    return replace(receipt, scrubbed=now.scrubbed, reach=now.reach)

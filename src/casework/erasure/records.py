@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
+Reach = Literal["tables", "files", "backups"]
+
 
 @dataclass(frozen=True)
 class Erased:
@@ -57,10 +59,10 @@ class Erasure(Erased):
         at: When it was done.
         by: Who did it.
         reason: Why.
-        scrubbed: False while casework has yet to clear SQLite's files, which a worker then does.
-            It never clears PostgreSQL's, so go by `reach`.
-        reach: How far what was erased is known to be gone: from the `"tables"`, or from the
-            database's `"files"` too.
+        scrubbed: False while casework has yet to clear SQLite's files or destroy keys, which a
+            worker then does. It never clears PostgreSQL's files, so go by `reach`.
+        reach: How far what was erased is known to be gone: from the `"tables"`, from the
+            database's `"files"` too, or, with a key store, from its `"backups"` as well.
         open: Whether it still waits for `pending` runs. A worker erases each once it has ended,
             unless a hold has come since, and adds it to this receipt.
     """
@@ -70,7 +72,7 @@ class Erasure(Erased):
     by: str
     reason: str | None
     scrubbed: bool
-    reach: Literal["tables", "files"] = "tables"
+    reach: Reach = "tables"
     open: bool = False
 
 

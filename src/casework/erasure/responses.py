@@ -1,9 +1,9 @@
 """Removing the inbox's saved responses that quote what is erased, and their requests' digests."""
 
-from hashlib import sha256
 from typing import Literal
 
 from casework.db import Table, Transaction
+from casework.db.keys.columns import name_of
 
 Kind = Literal["run", "case", "task", "event", "memory"]
 #: Something whose content a request or its response may hold.
@@ -13,7 +13,7 @@ _CONTENT = Table.of("inbox", "tenant scope id state digest response", key=3)
 
 
 def event_name(source: str, event_id: str) -> str:
-    return sha256(f"{source}\0{event_id}".encode(errors="surrogatepass")).hexdigest()
+    return name_of(source, event_id)
 
 
 def erase(tx: Transaction, tenant: str, kind: Kind, things: list[str]) -> None:

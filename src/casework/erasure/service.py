@@ -11,7 +11,7 @@ from casework.cases import service as cases_service
 from casework.cases import store as cases
 from casework.cases.importing import LogImport
 from casework.db import Transaction
-from casework.erasure import finishing, holds, receipts, responses
+from casework.erasure import finishing, holds, keys, receipts, responses
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erased, Erasure, Hold
 from casework.errors import CaseworkError, Invalid, Unavailable
@@ -197,6 +197,7 @@ class RunCases(cases_service.Cases):
             if not links.erase_attachment(tx, scope.tenant, id, digest):
                 return None
             responses.erase(tx, scope.tenant, "case", [id])
+            keys.doom(tx, scope.tenant, "case", [id], [digest])
             return receipts.issue(
                 tx, scope.tenant, attribution.at(scope.now), Erased(attachments=(id,))
             )

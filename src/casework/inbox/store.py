@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 from casework import codec
 from casework.db import Transaction
+from casework.db.keys.columns import name_of
 from casework.db.transaction import Row
+from casework.erasure import keys
 from casework.erasure.responses import Quote
 from casework.errors import CaseworkError, Corrupt, Unavailable
 from casework.inbox import outcomes
@@ -198,6 +200,7 @@ def _quote(tx: Transaction, key: Key, quotes: Iterable[Quote]) -> None:
             " ON CONFLICT (tenant, scope, id, kind, thing) DO NOTHING",
             *(*key, kind, thing),
         )
+    keys.share_response(tx, *key)
 
 
 def complete(tx: Transaction, attempt: Attempt, now: int, response: bytes) -> bool:
@@ -222,6 +225,7 @@ def release(tx: Transaction, key: Key, now: int, holder: str | None = None) -> b
 def _remove(tx: Transaction, key: Key, holder: str) -> None:
     tx.execute(f"DELETE FROM inbox WHERE {_KEY} AND holder = ?", *key, holder)
     tx.execute(f"DELETE FROM inbox_quotes WHERE {_KEY}", *key)
+    keys.unbind(tx, key.tenant, "response", [name_of(key.scope, key.id)])
 
 
 def probe(tx: Transaction) -> None:
@@ -241,10 +245,10 @@ def sweep(
         " ORDER BY expires_at, holder LIMIT ?",
         *(now, *(after or (LOWEST, "")), _SWEEP_BATCH),
     )
-    keys = [Key(*columns[2:]) for columns in found if tenant in (None, columns[2])]
+    due = [Key(*columns[2:]) for columns in found if tenant in (None, columns[2])]
     removed = 0
-    tx.lock_names(key.lock for key in keys)
-    for key in keys:
+    tx.lock_names(key.lock for key in due)
+    for key in due:
         try:
             removed += lock_entry(tx, key, now) is None
         except Corrupt as damage:

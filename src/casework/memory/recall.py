@@ -71,6 +71,10 @@ def _by_words(tx: Transaction, scope: Scope, search: Search) -> list[tuple[float
     search.stale = indexing.stale(tx, scope.tenant, search.subject, search.language)
     positions = set(search.stale)
     tokens = words.tokens(scope.tenant, search.subject, wanted)
+    if tx.is_encrypted:  # it has no index of words
+        where, values = search.conditions(scope)
+        found = tx.all(f"SELECT m.position FROM memories m WHERE {where}", *values)
+        positions, tokens = {position for (position,) in found}, []
     for start in range(0, len(tokens), _WORDS_A_SEARCH):
         positions.update(tx.match_words(tokens[start : start + _WORDS_A_SEARCH]))
     where, values = search.conditions(scope, by_subject=False)

@@ -57,11 +57,12 @@ async def harness(
         Invalid: When the block ends, if a replay went another way.
     """
     async with AsyncExitStack() as undo:
-        if db is None:
-            db = str(Path(undo.enter_context(tempfile.TemporaryDirectory())) / "casework.db")
-        test = Harness(app, system_clock() if at is None else from_datetime(at, "at"), undo)
         core = app._core
         undo.callback(vars(core).update, dict(vars(core)))
+        if db is None:
+            db = str(Path(undo.enter_context(tempfile.TemporaryDirectory())) / "casework.db")
+            core.keys = core.keys and f"{db}-keys"  # never the real key store
+        test = Harness(app, system_clock() if at is None else from_datetime(at, "at"), undo)
         core.use(os.fspath(db))
         core.clock = SimulatedClock(lambda: test._now)
         test._replayer = Replayer() if replay else None

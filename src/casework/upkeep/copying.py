@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from casework.db import Table
+from casework.db.keys import pairing
 from casework.db.raw import RawStore
 from casework.db.transaction import Row
 from casework.errors import Conflict, Corrupt
@@ -67,6 +68,7 @@ class TenantRows:
             if part.serial
         }
         require_room(target, tenants)  # again: reserving lets others in
+        pairing.carry(self._source.tx, target.tx)
         done = 0
         for part in self._parts:
             where, *values = self._where

@@ -15,7 +15,7 @@ from casework import codec
 from casework.clock import Clock
 from casework.db import Database, Transaction
 from casework.db.transaction import Row
-from casework.erasure import payloads, responses
+from casework.erasure import keys, payloads, responses
 from casework.errors import Corrupt
 from casework.events import matching
 from casework.feed import log as feed
@@ -199,6 +199,7 @@ class _Pruner:
 
     def _empty_events(self, tx: Transaction, events: list[matching.EventRow]) -> None:
         for event in events:
+            keys.bequeath_event(tx, event)
             payloads.erase_event(tx, event)
 
     async def trim_feed(self) -> int:

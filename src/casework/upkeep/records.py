@@ -97,6 +97,7 @@ class Ailment(StrEnum):
 
     Attributes:
         COPY: The store is a copy, and no operator has answered for it.
+        KEYS: The store is encrypted, and its key store is missing, another, or older than it.
         DAMAGED_FILE: SQLite's own integrity check fails.
         BROKEN_CHAIN: A journal record or payload was changed, removed or added.
         UNREADABLE: A row holds an unknown status, broken JSON, a wrong digest or the wrong type.
@@ -109,6 +110,7 @@ class Ailment(StrEnum):
     """
 
     COPY = "copy"
+    KEYS = "keys"
     DAMAGED_FILE = "damaged_file"
     BROKEN_CHAIN = "broken_chain"
     UNREADABLE = "unreadable"

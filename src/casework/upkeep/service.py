@@ -11,15 +11,25 @@ from typing import TypeVar
 
 from casework.clock import Duration, from_duration
 from casework.db import Database
-from casework.db.database import ADDRESS
+from casework.db.database import ADDRESS, Keys
 from casework.db.raw import Access, RawStore
 from casework.erasure.service import check_switches
-from casework.errors import Invalid
+from casework.errors import Invalid, Unavailable
+from casework.extras import needs
 from casework.names import check_optional_name
 from casework.runs import copies
 from casework.runs.audit import Attribution
 from casework.session import AppSession
-from casework.upkeep import adopting, backups, doctor, migrating, pruning, stores, tables, transfers
+from casework.upkeep import (
+    adopting,
+    backups,
+    checking_keys,
+    migrating,
+    pruning,
+    stores,
+    tables,
+    transfers,
+)
 from casework.upkeep.records import (
     Backup,
     Checkup,
@@ -72,6 +82,33 @@ class Upkeep:
         if receipt is None:
             await self._database.read(lambda tx: None)  # sets up an empty one, refuses a sealed one
         return receipt
+
+    async def encrypt(self, *, keys: File | None = None, progress: Progress | None = None) -> bool:
+        """Encrypts a store that has content. Nothing else may be connected to it.
+
+        If it is interrupted, the store refuses all other use until this is called again.
+
+        Args:
+            keys: The key store, which is created if need be. By default the app's own.
+            progress: Called with how many rows are done, and how many there are.
+
+        Returns:
+            False if the store was encrypted already.
+
+        Raises:
+            Invalid: No key store is named, or it is not the one that this began with.
+            Conflict: A worker or another program is using the store.
+        """
+        with needs("encryption", "A key store"):
+            from casework.upkeep import encrypting
+        given = self._database.keys
+        if keys is not None:
+            given = Database(self._database.url, keys=Keys(os.fspath(keys), lambda *_: None)).keys
+        if given is None:
+            raise Invalid("name a key store, with keys=, --keys or $CASEWORK_KEYS")
+        return await self._run(
+            lambda now, step: encrypting.encrypt(self._database, given.url, now, step), progress
+        )
 
     async def migrations(self) -> list[Migration]:
         """Lists the migrations that this store has been through.
@@ -139,10 +176,15 @@ class Upkeep:
             Corrupt: The file was cut or altered.
         """
         file, only = _path(path), check_optional_name(tenant, "the tenant")
-        return await self._run(
+        done = await self._run(
             lambda now, step: transfers.import_file(self._database, file, only, now, step),
             progress,
         )
+        with suppress(
+            Invalid, Unavailable
+        ):  # it has committed, and the next use says what is wrong
+            await self._database.catch_up()
+        return done
 
     async def move(self, to: File, *, progress: Progress | None = None) -> Transfer:
         """Copies every tenant into an empty database and seals this one. Runs go on there.
@@ -290,7 +332,10 @@ class Upkeep:
         check_switches(all_tenants=all_tenants)
         tenant = None if all_tenants else self._session.tenant()
         return await self._read(
-            lambda store, now, step: doctor.examine(store, tenant, now, step), progress
+            lambda store, now, step: checking_keys.examine(
+                self._database, store, tenant, now, step
+            ),
+            progress,
         )
 
     async def prune(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from casework.db import Transaction
+from casework.erasure import keys
 
 
 class Link(NamedTuple):
@@ -122,6 +123,8 @@ TABLES = {
         ),
     ),
     "erasures": _stays(_RECORD),
+    "content_keys": _stays("a backup holds what was pruned, so an erasure must find its keys"),
+    "doomed_keys": _stays("its rows go as their keys are destroyed"),
     "erasure_waits": _stays("its rows go as their runs end", Link("erasure_id", "erasures")),
     "tokens": _stays(_RECORD),
     "outbox_receipts": _stays("a frozen process could otherwise move its row again"),
@@ -146,6 +149,7 @@ LOCAL = (
     "casework_format",
     "casework_seal",
     "casework_seed",
+    "casework_keys",
     "casework_receipts",
     "casework_home",
     "casework_anchor",
@@ -160,6 +164,7 @@ _OWNERS = {link.table for declared in TABLES.values() for link in declared.links
 
 def delete(tx: Transaction, tenant: str, table: str, ids: list[str]) -> None:
     """These rows, and all that belongs to them."""
+    keys.bequeath(tx, tenant, table, ids)
     for name, declared in TABLES.items():
         for link in declared.links:
             if link.owned and link.table == table:

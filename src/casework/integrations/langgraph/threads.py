@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from casework import codec, subjects
 from casework.db import Table, Transaction
+from casework.db.transaction import marks
 from casework.names import new_id
 from casework.session import Scope
 
@@ -169,11 +170,15 @@ def copy(tx: Transaction, scope: Scope, source: str, target: Owner) -> None:
         "checkpoint_values": "namespace, channel, version, body",
         "checkpoint_writes": "namespace, checkpoint_id, task, place, task_path, channel, body",
     }.items():
-        tx.execute(
-            f"INSERT INTO {table} (tenant, thread_id, {columns}) SELECT tenant, ?, {columns}"
-            f" FROM {table} WHERE {_OF_THREAD} ON CONFLICT DO NOTHING",
-            *(target_id, scope.tenant, source_id),
-        )
+        # Row by row, so that with a key store the copy gets keys of its own.
+        for row in tx.all(
+            f"SELECT {columns} FROM {table} WHERE {_OF_THREAD}", scope.tenant, source_id
+        ):
+            tx.execute(
+                f"INSERT INTO {table} (tenant, thread_id, {columns}) VALUES (?, ?, {marks(row)})"
+                " ON CONFLICT DO NOTHING",
+                *(scope.tenant, target_id, *row),
+            )
 
 
 def of_graph_runs(

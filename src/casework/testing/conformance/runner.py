@@ -137,7 +137,7 @@ async def run(
     """
     chosen = _chosen(only)
     seconds = from_duration(timeout, "timeout", allow_zero=False) / SECOND
-    database, prefix = Database(os.fspath(db)), f"conformance-{os.urandom(8).hex()}"
+    database, prefix = App(db)._database, f"conformance-{os.urandom(8).hex()}"
     results: list[Result] = []
     tables: list[str] = []
     used: list[str] = []

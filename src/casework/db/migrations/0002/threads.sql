@@ -16,7 +16,7 @@ CREATE TABLE thread_runs (
     run_id    TEXT NOT NULL,
     PRIMARY KEY (tenant, thread_id, run_id)
 );
-CREATE INDEX thread_runs_by_run ON thread_runs (tenant, run_id);
+CREATE INDEX thread_runs_by_run ON thread_runs (tenant, run_id, thread_id);
 
 -- Each BLOB is content: the name of LangGraph's serialization, a NUL, and the bytes.
 CREATE TABLE checkpoints (

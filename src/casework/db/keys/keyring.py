@@ -1,0 +1,138 @@
+"""One process's keys: a reserve of new ones, a cache of those in use, and the format of a value."""
+
+import threading
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from casework.db.keys import store
+from casework.db.keys.columns import BLANKS, Owner
+from casework.db.keys.store import ID_BYTES, IDENTITY_BYTES, KeyStore
+from casework.db.transaction import Row
+from casework.errors import Corrupt, Forgotten
+
+Key = tuple[bytes, AESGCM]
+
+_FIRST_RESERVE, _LARGEST_RESERVE = 8, 1024
+_CACHED = 20_000
+# A value is the key store's identity, the key's id, its blank's number, a nonce and AES-GCM.
+_HEADER_BYTES = IDENTITY_BYTES + ID_BYTES + 1
+
+
+class Keyring:
+    """Any thread may use it. The reserve is only in memory, so no restore hands a key out twice."""
+
+    def __init__(self, url: str) -> None:
+        self.store = KeyStore(url)
+        self._lock = threading.Lock()
+        self._reserve: list[Key] = []
+        self._batch = _FIRST_RESERVE
+        self._keys: dict[bytes, AESGCM] = {}
+        #: Keys that a commit has bound to runs. Anything else gets a new key with each write, so
+        #: that what is written after an erasure cannot be lost to it.
+        self.of_runs: dict[Owner, Key] = {}
+        self._known_destroyed = 0
+        self.is_open = False
+
+    def open(self, identity: bytes | None) -> None:
+        self.store.open(identity)
+        self._mark = self.store.identity
+        self._text_mark = b64encode(self._mark).decode()
+        self._known_destroyed = self.store.destroyed_count()
+        self.is_open = True
+
+    def new_key(self) -> Key:
+        with self._lock:
+            if not self._reserve:
+                self._reserve = self.store.issue(self._batch)[::-1]
+                self._batch = min(2 * self._batch, _LARGEST_RESERVE)
+            key = self._reserve.pop()
+        _remember(self._keys, [key])
+        return key
+
+    def committed(self, bound: dict[Owner, Key]) -> None:
+        _remember(self.of_runs, [each for each in bound.items() if each[0].kind == "run"])
+
+    def refresh(self) -> int:
+        """Drops from memory the keys that anyone has destroyed. Returns how many ever were."""
+        count = self.store.destroyed_count()
+        while self._known_destroyed < count:
+            gone = set(self.store.destroyed_after(known := self._known_destroyed))
+            for id in gone:
+                self._keys.pop(id, None)
+            for owner, (id, _) in self.of_runs.copy().items():
+                if id in gone:
+                    self.of_runs.pop(owner, None)
+            self._known_destroyed = known + len(gone) if gone else count
+        return count
+
+    def encrypt(self, key: Key, value: bytes | str, blank: Any) -> bytes | str:
+        header = self._mark + key[0] + bytes([BLANKS.index(blank)])
+        if isinstance(value, str):
+            return b64encode(header + store.encrypt(key[1], value.encode(), header)).decode()
+        return header + store.encrypt(key[1], value, header)
+
+    def is_encrypted(self, value: object) -> bool:
+        if type(value) is bytes:
+            return value.startswith(self._mark)
+        return type(value) is str and value.startswith(self._text_mark)
+
+    def decrypt(self, rows: list[Row], *, blanking: bool = False) -> list[Row]:
+        """With `blanking`, what a destroyed key encrypted reads as its blank."""
+        mark, text_mark = self._mark, self._text_mark
+        found = [
+            (at, place, value if isinstance(value, bytes) else _decoded(value))
+            for at, row in enumerate(rows)
+            for place, value in enumerate(row)
+            if (type(value) is bytes and value.startswith(mark))
+            or (type(value) is str and value.startswith(text_mark))
+        ]
+        if not found:
+            return rows
+        keys = self._fetch({data[IDENTITY_BYTES : _HEADER_BYTES - 1] for _, _, data in found})
+        changed = {at: list(rows[at]) for at, _, _ in found}
+        for at, place, data in found:
+            header = data[:_HEADER_BYTES]
+            if (key := keys[header[IDENTITY_BYTES:-1]]) is None:
+                if not blanking:
+                    raise Forgotten(
+                        "the content has been erased, and its key destroyed", what="key"
+                    )
+                changed[at][place] = BLANKS[header[-1]]
+            elif (clear := store.decrypt(key, data[_HEADER_BYTES:], header)) is None:
+                raise _damaged()
+            else:
+                changed[at][place] = clear if type(rows[at][place]) is bytes else clear.decode()
+        return [tuple(changed[at]) if at in changed else row for at, row in enumerate(rows)]
+
+    def _fetch(self, ids: set[bytes]) -> dict[bytes, AESGCM | None]:
+        keys: dict[bytes, AESGCM | None] = {id: k for id in ids if (k := self._keys.get(id))}
+        if wanted := sorted(ids - keys.keys()):
+            fetched = self.store.fetch(wanted)
+            if len(fetched) < len(wanted):
+                raise self.store.too_old()
+            _remember(self._keys, [(id, key) for id, key in fetched.items() if key])
+            keys |= fetched
+        return keys
+
+    def lacks(self, ids: Sequence[bytes]) -> list[bytes]:
+        return sorted(set(ids) - self.store.fetch(ids).keys())
+
+
+def _remember(cache: dict[Any, Any], items: Iterable[tuple[Any, Any]]) -> None:
+    if len(cache) > _CACHED:
+        cache.clear()
+    cache.update(items)
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return b64decode(text)
+    except ValueError:
+        raise _damaged() from None
+
+
+def _damaged() -> Corrupt:
+    return Corrupt("an encrypted value has been changed", row="an encrypted value")
