@@ -19,7 +19,7 @@ from casework.errors import Corrupt, NotFound, Unavailable
 from casework.events import matching
 from casework.journal import rows as run_rows
 from casework.memory import rows as memories
-from casework.runs import copies
+from casework.runs import copies, updates
 from casework.runs.workers import LiveWorkers
 from casework.tasks import rows as tasks
 from casework.upkeep import adopting, symptoms
@@ -93,7 +93,7 @@ class _Examination:
 
     def run(self) -> Checkup:
         checks: list[Callable[[], None]] = [self._check_home, self._check_file]
-        checks += [self._count, self._check_runs, self._check_expiry]
+        checks += [self._count, self._check_runs, self._check_updates, self._check_expiry]
         checks += [partial(self._check_rows, table) for table in _READERS]
         checks += [partial(self._check_json, table) for table in _JSON]
         for table, declared in TABLES.items():
@@ -159,6 +159,11 @@ class _Examination:
             self._runs += len(page)
             for finding in symptoms.of_runs(self._store, page, live, self._now):
                 self._note(*vars(finding).values())
+
+    def _check_updates(self) -> None:
+        for update in updates.lost(self._store.tx, self._tenant):
+            problem = f"run {update.run_id} would never answer the update {update.id!r}"
+            self._note(Ailment.NEVER_WAKES, update.tenant, problem, RESTORE)
 
     def _check_expiry(self) -> None:
         for kept in kept_past_expiry(self._store.tx, self._tenant, self._now):

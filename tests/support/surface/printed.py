@@ -56,6 +56,7 @@ runs linked | job-1
 runs verify | {done}
 runs decisions | {done}
 runs stream | {done}
+runs update | {waiting} ping --id 1
 runs versions |
 runs check | {app}
 runs locks |
@@ -220,6 +221,10 @@ async def fail(ctx):
 
 @app.workflow
 async def listen(ctx):
+    @ctx.on_update
+    def ping():
+        return "pong"
+
     await ctx.wait_for("never")
 
 
@@ -244,6 +249,7 @@ async def _furnish():
             "exhausted": await app.start("review"),
         }
         await test.idle()
+        await app.runs.update(runs["waiting"].id, "ping", id="1")
     return {name: run.id for name, run in runs.items()}
 
 

@@ -1,5 +1,6 @@
 """`casework runs`. The commands here only read; `actions.py` adds those that change a run."""
 
+import shlex
 from datetime import datetime
 from operator import attrgetter
 from typing import Annotated, Any, Literal
@@ -8,11 +9,11 @@ import typer
 
 from casework.cli import erasure, group
 from casework.cli.commands import Invocation, bare_app, command
-from casework.cli.options import After, AppName, Limit, RunId
+from casework.cli.options import After, AppName, Limit, RunId, duration, json_value
 from casework.cli.output import inline, note, progress_bar
 from casework.cli.runs import actions, filters, timeline
 from casework.codec import values
-from casework.errors import NotFound
+from casework.errors import NotFound, TimedOut
 
 commands = group("runs")
 
@@ -130,6 +131,30 @@ async def stream(
     async for chunk in cli.app.runs.stream(id, after=after):
         cells = [chunk.position, chunk.call, chunk.attempt, inline(chunk.value)]
         print(inline(chunk) if cli.out.as_json else "\t".join(map(str, cells)), flush=True)
+
+
+@command(commands)
+async def update(
+    cli: Invocation,
+    run_id: RunId,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name of the run's handler.")],
+    argument: Annotated[Any, json_value("What the handler takes.")] = None,
+    id: Annotated[
+        str | None, filters.text("ID", "Sending it again with this id gets the same outcome.")
+    ] = None,
+    timeout: Annotated[float, duration("Stop waiting after so long. It stays stored.")] = 30,
+) -> None:
+    """Send an update to a live run, and print its handler's reply.
+
+    The exit status is 1 if it is rejected, comes too late, or outlasts --timeout. In that last
+    case it may still be handled: ask again with the --id that the error gives.
+    """
+    try:
+        reply = await cli.app.runs.update(run_id, name, argument, id=id, timeout=timeout)
+    except TimedOut as late:
+        again = f"--id {shlex.quote(vars(late)['id'])}"
+        raise TimedOut(f"{late}: repeat this command with {again}", **vars(late)) from None
+    cli.out.answer(inline(reply), {"reply": reply})
 
 
 @command(commands)
