@@ -80,7 +80,9 @@ def reset(
         store.state().require_unsealed(but=[Sealed.BACKUP, Sealed.MOVED])
         store.state().require_current()
         backup = backups.back_up(store, path or _beside(store, "reset", now), now, progress)
-        store.clear([name for name in (*TABLES, WORDS, *LOCAL) if name != "casework_seed"])
+        [(seed,)] = store.tx.all("SELECT seed FROM casework_seed")
+        store.clear([*TABLES, WORDS, *LOCAL])
+        store.tx.execute("UPDATE casework_seed SET seed = ?", seed)  # `once` keeps its keys
         progress(1, 1)  # the caller's last chance to cancel
         store.commit()
     return backup
