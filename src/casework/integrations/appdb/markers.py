@@ -48,10 +48,10 @@ class TransactionDefinition(CallDefinition):
 
 def without_first_parameter(function: Callable[..., Any]) -> inspect.Signature:
     signature = inspect.signature(function)
-    first, *rest = [*signature.parameters.values()] or [None]
-    if first is None or first.kind > first.POSITIONAL_OR_KEYWORD:
+    parameters = list(signature.parameters.values())
+    if not parameters or parameters[0].kind > inspect.Parameter.POSITIONAL_OR_KEYWORD:
         raise Invalid(f"the transaction {function.__name__} must take the session first")
-    return signature.replace(parameters=[each for each in rest if each])
+    return signature.replace(parameters=parameters[1:])
 
 
 class Markers:

@@ -33,6 +33,7 @@ logger = logging.getLogger("casework.outbox")
 T = TypeVar("T")
 
 _PAGE = 100
+_SHOWN = ("workflow", "kind", "keys")
 # The request that has committed waits no longer for the store. A worker then moves its rows.
 _AT_ONCE_SECONDS = 2.0
 
@@ -198,7 +199,7 @@ async def _keep_refusal(
     """As a dead letter, which every door shows, and which erasure reaches."""
     action, options = request["action"], request["options"]
     given = codec.load(request["stored"], row_id) if "stored" in request else request["input"]
-    payload = {name: request[name] for name in ("workflow", "kind", "keys") if name in request}
+    payload = {name: value for name, value in request.items() if name in _SHOWN}
     payload |= {"input" if action == "start" else "payload": given, "error": str(refusal)}
     payload["options"] = {name: value for name, value in options.items() if value is not None}
     await app.events.send(

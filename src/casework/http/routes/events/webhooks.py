@@ -40,7 +40,9 @@ async def receive(request: Request, name: str) -> Outcome:
     endpoint: Endpoint | None = app._registry.webhooks.get(name)
     now = app._session.clock()
     # An unknown name gets the same answer as a bad signature, so that names stay secret.
-    message = endpoint and SCHEMES[endpoint.scheme](endpoint.secrets, request.headers, text, now)
+    message = None
+    if endpoint is not None:
+        message = SCHEMES[endpoint.scheme](endpoint.secrets, request.headers, text, now)
     if endpoint is None or message is None:
         detail = (
             "no such endpoint has a secret that signed this, by its scheme, within five minutes"
