@@ -149,7 +149,8 @@ async def test_a_run_that_read_a_memory_is_named_and_can_be_erased_with_it(cli, 
         await run.result()
     assert dict((await cli("memory", "show", "fact")).rows)["runs"] == run.id
     assert f"{run.id}: --runs" in (await cli("memory", "forget", "fact", "--dry-run")).err
-    assert ["run", run.id, ""] in (await cli("memory", "forget", "fact", "--runs", "--yes")).rows
+    forgotten = await cli("memory", "forget", "fact", "--runs", "--yes")
+    assert ["run", run.id, "used the subject's memories"] in forgotten.rows
 
 
 async def test_a_hold_blocks_erasing_until_it_is_released(cli, write):

@@ -43,7 +43,7 @@ async def test_erasing_needs_consent_an_ended_run_and_no_hold(cli, shop, monkeyp
     assert "still live" in (await cli("runs", "erase", run.id, "--yes")).error
     async with shop.worker():
         await run.result()
-    assert (await cli("runs", "erase", run.id, "--dry-run")).rows == [["run", run.id, ""]]
+    assert (await cli("runs", "erase", run.id, "--dry-run")).rows == [["run", run.id, "was named"]]
     assert "add --yes" in (await cli("runs", "erase", run.id)).error
     for outcome in ("held", "already_held"):
         assert (await cli("runs", "hold", run.id, "--reason", "dispute")).rows == [[outcome]]

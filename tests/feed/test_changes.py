@@ -28,7 +28,7 @@ async def test_the_feed_tells_the_story_of_runs_and_tasks(app, worker):
     await reaches(app, run, "failed")
     await app.runs.retry(run.id)
     await reaches(app, run, "needs_repair")
-    await app.runs.repair(run.id, "cancel", reason="enough")
+    await app.runs.repair(run.id, "cancel", call=2, reason="enough")
     await reaches(app, run, "cancelled")
     story = "started needs_repair resumed failed retried needs_repair resumed cancelled"
     assert await kinds_of(app, run.id) == [f"run.{word}" for word in story.split()]

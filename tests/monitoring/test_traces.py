@@ -116,7 +116,7 @@ async def test_logs_name_the_run_and_the_call_and_quote_nothing(app, caplog):
         f"run {run.id}: attempt 1 of effect pay (call 1) did not succeed (refused)"
     )
     assert (attempt.call, attempt.workflow, attempt.tenant) == (1, "settle", "default")
-    assert failure.message == f"run {run.id} has failed"
+    assert failure.message.startswith(f"run {run.id} of settle has failed with Declined")
     assert SECRET not in caplog.text
 
 

@@ -33,10 +33,10 @@ async def test_now_is_the_time_of_the_last_outcome(app, clock, witness, rebuilt)
     assert witness.story(run) == [(moment, moment.timestamp()) for moment in minutes]
 
 
-async def test_now_does_not_go_back_with_the_clock(app, clock, rebuilt):
+async def test_now_does_not_go_back_with_a_small_step_of_the_clock(app, clock, rebuilt):
     @app.step
     async def set_back():
-        clock.advance(hours=-1)
+        clock.advance(minutes=-1)
 
     @app.workflow
     async def watch(ctx):

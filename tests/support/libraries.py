@@ -16,6 +16,8 @@ from support import ROOT
 PINS = ROOT / "requirements-dev.txt"
 #: No test runs without these.
 ESSENTIAL = ["anyio", "pytest", "pytest-timeout", "pytest-xdist"]
+#: The pins serve as constraints, which cannot name an extra.
+WITH_EXTRAS = ["fastmcp-slim[client]"]
 
 
 def extras():
@@ -25,7 +27,8 @@ def extras():
 
 def requirements():
     pins = re.findall(r"^\w[^#\n]*", PINS.read_text("utf-8"), re.M)
-    return [*(each for extra in extras().values() for each in extra), *map(str.strip, pins)]
+    ours = [each for extra in extras().values() for each in extra]
+    return [*ours, *map(str.strip, pins), *WITH_EXTRAS]
 
 
 def name_of(requirement):

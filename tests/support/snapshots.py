@@ -11,6 +11,7 @@ def every_row(db):
         else "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB '*_words_*'"
     )
     tables = {name: sql(db, f"SELECT * FROM {name}") for (name,) in sql(db, listing)}
-    for name in ("casework_home", "casework_anchor", "casework_lanes"):  # even a refusal writes
+    # These say which store it is, and even a refusal writes to some of them.
+    for name in ("casework_home", "casework_anchor", "casework_lanes", "casework_seed"):
         tables.pop(name, None)
     return {name: sorted(rows, key=repr) for name, rows in tables.items() if rows}

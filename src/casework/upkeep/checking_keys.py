@@ -24,7 +24,7 @@ def examine(
         except (Invalid, Unavailable) as refusal:
             finding = Finding(Ailment.KEYS, None, str(refusal), _ADVICE)
             return Checkup(False, 0, {Ailment.KEYS: 1}, (finding,))
-        from casework.db.keys.sealing import SealedStore
+        from casework.upkeep.sealed_store import SealedStore
 
         store = cast(RawStore, SealedStore(store, keyring))
     return doctor.examine(store, tenant, now, progress)

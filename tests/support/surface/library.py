@@ -5,7 +5,7 @@ import re
 from enum import Enum
 from functools import cached_property
 from importlib import import_module
-from typing import get_args, get_type_hints, is_typeddict
+from typing import Any, get_args, get_type_hints, is_typeddict
 
 import casework
 from casework.api import decorators
@@ -21,7 +21,6 @@ MODULES = [
     "casework.integrations.agents",
     "casework.integrations.langgraph",
     "casework.integrations.openai_agents",
-    "casework.integrations.openai_agents",
     "casework.integrations.pydantic_ai",
     "casework.integrations.sqlalchemy",
     "casework.testing",
@@ -30,7 +29,7 @@ MODULES = [
 #: casework makes all other objects itself, so their constructors are no promise.
 MADE_BY_USERS = {
     *("Actor", "App", "Approval", "Calendar", "Landed", "Limits", "NotLanded", "Shared"),
-    *("Database", "Router", "Durable", "MemoryStore"),
+    *("Database", "Router", "Durable", "MemoryStore", "Rate", "Checkpointer", "SingleSignOn"),
 }
 _DEFAULTS_OF_OPTIONS = {decorators.EffectOptions: decorators._effect.__kwdefaults__}
 _EMPTY = inspect.Parameter.empty
@@ -145,7 +144,9 @@ def of_function(path, function, *, returns=True):
         if each.name == "self":
             continue
         yield from spelling.choices(f"{path}: {each.name}", each.annotation)
-        if each.kind is each.VAR_KEYWORD:
+        if each.kind is each.VAR_KEYWORD and each.annotation is Any:  # another library's
+            yield f"{path}: **{each.name}"
+        elif each.kind is each.VAR_KEYWORD:
             yield from _options(path, *get_args(each.annotation))
         elif each.kind is each.KEYWORD_ONLY and each.default is not _EMPTY:
             yield f"{path}: {_parameter(each)}"

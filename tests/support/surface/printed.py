@@ -180,6 +180,7 @@ db import | export.db --db imported.db
 db mark-copies |
 db resume-copies |
 db clear-copies | --reason checked
+db encrypt | --db moved.db --keys keys.db
 db move | moved.db
 db reset | --db moved.db --confirm moved.db
 """

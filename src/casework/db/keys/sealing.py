@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from casework.db.appending import RECORDS, Answer, Appender, AppendRequest
 from casework.db.keys.columns import BINDINGS, ENCRYPTED, Content, Owner
 from casework.db.keys.keyring import Key, Keyring
-from casework.db.raw import RawStore
 from casework.db.transaction import Row, Table, Transaction
 from casework.errors import Forgotten, Unavailable
 
@@ -167,25 +166,6 @@ class SealedTransaction:
         if owner.tenant:
             self._tx.insert(BINDINGS, (*owner, key[0], int(self._was_clear)))
         return key
-
-
-class SealedStore:
-    """Stands in for a `RawStore` that is only read."""
-
-    def __init__(self, store: RawStore, keyring: Keyring) -> None:
-        self._store, self._keyring = store, keyring
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-    @property
-    def tx(self) -> SealedTransaction:
-        return SealedTransaction(self._store.tx, self._keyring, blanking=True)
-
-    @contextmanager
-    def stream(self, sql: str, *values: Any) -> Iterator[Iterator[Row]]:
-        with self._store.stream(sql, *values) as rows:
-            yield (self._keyring.decrypt([row], blanking=True)[0] for row in rows)
 
 
 class SealedAppender:

@@ -9,14 +9,15 @@ CREATE TABLE threads (
 CREATE UNIQUE INDEX threads_by_name ON threads (tenant, name);
 CREATE INDEX threads_of_one_run ON threads (tenant, run_id);
 
--- The runs that have written to a thread.
+-- The runs that have written to a thread. Neither index starts with the tenant: both hold every
+-- column, so SQLite would read a whole tenant from either, to find a few runs or threads.
 CREATE TABLE thread_runs (
     tenant    TEXT NOT NULL,
     thread_id TEXT NOT NULL,
     run_id    TEXT NOT NULL,
-    PRIMARY KEY (tenant, thread_id, run_id)
+    PRIMARY KEY (thread_id, tenant, run_id)
 );
-CREATE INDEX thread_runs_by_run ON thread_runs (tenant, run_id, thread_id);
+CREATE INDEX thread_runs_by_run ON thread_runs (run_id, tenant, thread_id);
 
 -- Each BLOB is content: the name of LangGraph's serialization, a NUL, and the bytes.
 CREATE TABLE checkpoints (
