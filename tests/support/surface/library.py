@@ -10,6 +10,7 @@ from typing import Any, get_args, get_type_hints, is_typeddict
 import casework
 from casework.api import decorators
 from casework.engine.worker.worker import Worker
+from casework.integrations.agents import options as agents
 from casework.integrations.mcp import Tools
 
 from support.surface import spelling
@@ -31,7 +32,10 @@ MADE_BY_USERS = {
     *("Actor", "App", "Approval", "Calendar", "Landed", "Limits", "NotLanded", "Shared"),
     *("Database", "Router", "Durable", "MemoryStore", "Rate", "Checkpointer", "SingleSignOn"),
 }
-_DEFAULTS_OF_OPTIONS = {decorators.EffectOptions: decorators._effect.__kwdefaults__}
+_DEFAULTS_OF_OPTIONS = {
+    decorators.EffectOptions: decorators._effect.__kwdefaults__,
+    agents.DurableOptions: agents.Options.__init__.__kwdefaults__,
+}
 _EMPTY = inspect.Parameter.empty
 
 

@@ -180,8 +180,8 @@ db import | export.db --db imported.db
 db mark-copies |
 db resume-copies |
 db clear-copies | --reason checked
-db encrypt | --db moved.db --keys keys.db
 db move | moved.db
+db encrypt | --db imported.db --keys keys.db
 db reset | --db moved.db --confirm moved.db
 """
 
