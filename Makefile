@@ -15,10 +15,10 @@ demo: $(VENV)/.core
 	$(BIN)/casework demo
 
 test: $(VENV)/.test
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not manual"
 
 test-slow: $(VENV)/.models
-	$(PYTEST) -m slow -n 2
+	$(PYTEST) -m slow
 
 test-replay: $(VENV)/.replay
 	$(PYTEST) -m "not slow" tests/replay

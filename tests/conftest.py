@@ -16,14 +16,23 @@ from support.plans import costs  # noqa: F401
 # A shell ignores SIGINT for a job in the background, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+#: These test what lies above the storage, so their PostgreSQL cases wait for `make test-slow`.
+SLOW_ON_POSTGRES = {
+    *("batches", "cli", "console", "deploys", "graphs", "http_api", "integrations", "replay"),
+}
+
 
 def pytest_configure(config):
     # As a plug-in, since this file's hooks do not reach a folder whose own conftest.py fails.
     config.pluginmanager.register(skipping)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
+        on_postgres = hasattr(item, "callspec") and item.callspec.params.get("db") == "postgres"
+        if on_postgres and item.path.parent.name in SLOW_ON_POSTGRES:
+            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(600))
 

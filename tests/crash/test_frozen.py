@@ -11,6 +11,8 @@ from support.payments import SETTLE, TIMEOUT, caught_up
 RECEIPT = "receipt for INV-1"
 FIRST_TURN = 2
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def frozen_at(world, caught_at):
@@ -31,7 +33,6 @@ async def flag_of(app, run):
     return await until(flag)
 
 
-@pytest.mark.slow
 async def test_a_worker_that_wakes_after_a_takeover_changes_nothing(app, world, caught_at):
     run, frozen = await caught_at("archiving", "archive_first", lease=2)
     frozen.freeze()
@@ -62,7 +63,6 @@ async def test_the_database_refuses_a_worker_that_still_trusts_its_lease(app, wo
     assert [note.pid for note in world.notes("sending")] == [os.getpid()]
 
 
-@pytest.mark.slow
 async def test_a_worker_frozen_after_an_intent_checks_its_lease_and_does_not_send(
     app, world, caught_at
 ):
@@ -103,7 +103,6 @@ async def test_a_late_success_against_an_operators_verdict_is_flagged(app, world
     await app.runs.verify(run.id)
 
 
-@pytest.mark.slow
 async def test_a_silent_worker_gets_its_timeout_too_and_a_payment_later_still_is_flagged(
     app, world, frozen_at
 ):
@@ -121,7 +120,6 @@ async def test_a_silent_worker_gets_its_timeout_too_and_a_payment_later_still_is
     assert first.key == second.key  # which lets a provider refuse the second
 
 
-@pytest.mark.slow
 async def test_a_late_report_that_a_thread_still_runs_does_not_strand_the_run(
     app, world, caught_at
 ):
@@ -142,7 +140,6 @@ async def test_a_late_report_that_a_thread_still_runs_does_not_strand_the_run(
     assert world.count("paid") == 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("db", ["postgres"], indirect=True)
 async def test_a_worker_frozen_inside_a_postgres_transaction_loses_its_locks(app, world, caught_at):
     run, frozen = await caught_at("committing", "unchecked", lease=2, wait=["before", FIRST_TURN])

@@ -14,6 +14,8 @@ DIED = "its worker died or lost its lease"
 RECEIPT = "receipt for INV-1"
 CLAIM, FIRST_TURN = 1, 2
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def killed_at(world, caught_at):
@@ -103,7 +105,6 @@ async def test_a_request_that_lands_after_its_sender_died_is_not_sent_again(app,
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.slow
 async def test_a_worker_that_dies_while_firing_a_timer_does_not_lose_it(app, world, spawn, when):
     async with app.worker():
         run = await app.start("pay_tomorrow", "INV-1")
@@ -124,7 +125,6 @@ async def test_a_worker_that_dies_while_firing_a_timer_does_not_lose_it(app, wor
 
 
 @pytest.mark.parametrize(("when", "answer"), [("before", "delivered"), ("after", "duplicate")])
-@pytest.mark.slow
 async def test_an_addressed_event_sent_again_after_its_sender_died_arrives_once(
     app, spawn, when, answer
 ):
@@ -144,7 +144,6 @@ async def test_an_addressed_event_sent_again_after_its_sender_died_arrives_once(
         assert await run.result() == ["Ada", "Grace"]
 
 
-@pytest.mark.slow
 async def test_a_call_that_has_killed_twenty_workers_stops_for_repair(app, world, spawn):
     run = await app.start("poisonous")
     for _ in range(20):

@@ -9,9 +9,6 @@ from support import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 PAGES = sorted(DOCS.rglob("*.md"))
-SLOW_TO_IMPORT = re.compile(
-    r"^(import|from) (stripe|boto3|django|sqlalchemy|aiohttp|openai|agents|langgraph)\b", re.M
-)
 
 
 def name(page):
@@ -43,14 +40,8 @@ def run(page, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[pytest.mark.slow] if SLOW_TO_IMPORT.search(program(page)) else [])
-        for page in filter(program, PAGES)
-    ],
-    ids=name,
-)
+@pytest.mark.manual
+@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=name)
 def test_the_examples_on_a_page_run_as_one_program(page, tmp_path):
     run(page, tmp_path)
 

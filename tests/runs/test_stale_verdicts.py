@@ -100,6 +100,7 @@ async def test_a_call_that_is_suspected_in_a_copy_counts_as_its_first_attempt(ap
     assert len(pay.calls) == 1
 
 
+@pytest.mark.slow
 @as_a_race
 async def test_verdicts_that_race_with_the_next_doubt_make_one_more_attempt(app, db, race):
     async with app.worker():

@@ -23,7 +23,8 @@ def costs(db, monkeypatch):
     found, query = [], Transaction.all
 
     def measured(tx, statement, *values):
-        if not statement.startswith("SELECT"):
+        # A new connection reads the schema, whose size does not depend on the history.
+        if not statement.startswith("SELECT") or statement.endswith("FROM sqlite_master"):
             return query(tx, statement, *values)
         if is_postgres(db):
             explained = query(tx, f"EXPLAIN (ANALYZE, FORMAT JSON) {statement}", *values)

@@ -19,8 +19,13 @@ def test_what_was_released_is_still_there_and_what_is_public_is_recorded(door):
 def test_users_can_name_every_type_that_they_are_given():
     record = (FOLDER / "library.txt").read_text("utf-8")
     types = " ".join(re.findall(r"(?:-> |\.[a-z_]+: )([^=\n]*)$", record, re.M))
-    foreign = "Any AsyncIterator Callable Decimal FastAPI FunctionToolset Mapping Never NoReturn"
-    known = {*casework.__all__, *foreign.split(), "Harness", "Report", "Result"}
+    foreign = (
+        "AbstractContextManager Any AsyncIterator Callable Decimal FastAPI FunctionToolset Iterable"
+        " Iterator Literal Mapping MetaData Never NoReturn RunResult"
+    )
+    exported = re.findall(r"^(?:[a-z_.]+\.)?(\w+) is a ", record, re.M)
+    known = {*casework.__all__, *foreign.split(), *exported}
+    known.add("EffectOptions")  # users write it, as a plain dict, and are never given one
     assert set(re.findall(r"\b[A-Z]\w+", types)) - known == {"None", "Self", "UUID"}
 
 

@@ -23,7 +23,7 @@ async def test_a_reset_leaves_an_empty_store_and_a_backup(firm, db, tmp_path, mo
     journal = tenant_rows(db)["journal"]
     backup = await firm.app.db.reset(confirm=name_of(db))
     assert Path(backup.path) == tmp_path / "casework.reset.20300107T090002Z.db"
-    assert sorted(every_row(db)) == ["casework_format", "casework_seed"]
+    assert list(every_row(db)) == ["casework_format"]
     assert (await firm.app.start("payment", "again", key="queued")).created
 
     assert tenant_rows(backup.path)["journal"] == journal

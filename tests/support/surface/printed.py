@@ -18,7 +18,7 @@ NO_ANSWER = {"demo", "feed follow", "mcp", "serve", "worker"}
 _OPAQUE = {
     *("arguments", "config", "conflicts", "content", "contents", "counts", "digests", "evidence"),
     *("foreign", "input", "invalid", "payload", "proposal", "provenance", "result", "state"),
-    *("refused", "tags", "value"),
+    *("reasons", "refused", "tags", "value"),
 }
 _APP = f"{__name__}:app"
 _GRAPH = """
