@@ -41,6 +41,8 @@ def try_out(schema, asked, headers):
     def send(case, made_up):
         if not made_up:
             case.path_parameters = dict(zip(names, asked.names, strict=True))
+        if "wait" in (asked.query or {}):  # no worker is there to end the wait
+            case.query = {**(case.query or {}), "wait": 0}
         case.call_and_validate(headers=headers, checks=CHECKS)
 
     send()
