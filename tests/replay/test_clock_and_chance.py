@@ -22,6 +22,7 @@ from support import PATIENCE, reaches
 from support.replay import as_format_1, finish, outcome
 
 SHARED = random.Random(7)
+LARGE_TABLE = [[[str] for _ in range(40)] for _ in range(40)] + [[[uuid4]]]
 
 
 def stamp():
@@ -247,6 +248,7 @@ async def test_other_reads_and_factories_are_refused_when_they_happen(app):
             "Memo()",
             "BY_REGION['eu'].applies()",
             "RULES.apply()",
+            "LARGE_TABLE[-1][0][0]()",
             "dated(1)",
             "reference()",
             "generator_for()",

@@ -26,6 +26,8 @@ _SWITCHES = ("patched", "unchecked")
 _MAX_DEPTH = 50
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _MAX_VALUES = 50_000
+# A large table or cache would be walked once for each workflow that uses it.
+_MAX_COLLECTIONS = 1_000
 
 
 class CallSite:
@@ -85,7 +87,7 @@ class _Scan:
         self.has_suspects = self._has_switched = False
         # The objects are held, so that their ids stay their own.
         self._seen: dict[tuple[int, bool], object] = {}
-        self._depth = 0
+        self._depth = self._collections = 0
 
     def reach(self, value: Any, *, sure: bool, owner: Any = None) -> None:
         """`sure` if the workflow's own code calls it, or a function that always does."""
@@ -125,6 +127,10 @@ class _Scan:
         elif kind in (classmethod, staticmethod, property, cached_property):
             yield from (getattr(value, name, None) for name in ("__func__", "fget", "func"))
         elif issubclass(kind, (dict, list, tuple, set, frozenset)):
+            self._collections += 1
+            if self._collections > _MAX_COLLECTIONS:
+                self.has_suspects = True
+                return
             base = next(b for b in (dict, list, tuple, set, frozenset) if issubclass(kind, b))
             members = dict.values(value) if base is dict else base.__iter__(value)
             yield from (*islice(members, 1000), kind)

@@ -32,7 +32,7 @@ def watching(guard: Guard) -> Iterator[None]:
 
     def observe(frame: FrameType, event: str, argument: Any) -> None:
         caller: FrameType | None = frame
-        if event == "c_call":
+        if event == "c_call" and refusals.is_application(frame.f_globals, guard.package):
             source = sources.of_function(argument) or _by_default(argument, frame, guard.package)
         elif event == "call":
             source, caller = sources.of_frame(frame), frame.f_back
