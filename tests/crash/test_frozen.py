@@ -71,7 +71,10 @@ async def test_a_worker_frozen_after_an_intent_checks_its_lease_and_does_not_sen
     world.release("committing")
     async with app.worker():
         await reaches(app, run, "needs_repair")
-        frozen.thaw()  # and its word that it sent nothing settles the doubt
+        frozen.thaw()  # it sent nothing, but by now a person may have paid by hand
+        await reaches(app, run, "needs_repair", "only a person may have it made again")
+        assert world.count("sending") == 0
+        await app.runs.repair(run.id, "retry", reason="nobody has paid")
         await reaches(app, run, "completed")
     call, _ = await app.runs.history(run.id)
     assert [attempt.error for attempt in call.attempts] == ["its worker never made it", None]

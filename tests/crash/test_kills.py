@@ -145,9 +145,15 @@ async def test_an_addressed_event_sent_again_after_its_sender_died_arrives_once(
 
 
 async def test_a_call_that_has_killed_twenty_workers_stops_for_repair(app, world, spawn):
+    async def has_died():
+        if "their only run" in ((await app.runs.get(run.id)).reason or ""):
+            await app.runs.resume(run.id)  # as an operator might, without mending anything
+        return not worker.alive
+
     run = await app.start("poisonous")
     for _ in range(20):
         worker = spawn(lease=LONG_LEASE)
+        await until(has_died)
         assert await worker.exit_code() == -signal.SIGKILL
         worker.crash()
     survivor = spawn()

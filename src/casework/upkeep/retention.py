@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from casework.db import Transaction
+from casework.db.transaction import Table
 from casework.erasure import holds
-from casework.journal.rows import FINISHED
+from casework.journal.rows import FINAL
 
+_STANDING = Table.of("runs", "tenant id length status flag updated_at first_id", key=2)
 _LAST_IN_LINE = (
     "(SELECT l.id FROM runs l WHERE l.tenant = r.tenant"
     " AND l.first_id = coalesce(r.first_id, r.id) AND l.successor_id IS NULL)"
@@ -65,16 +67,16 @@ def kept_trees(
 ) -> set[str]:
     """The roots that these runs keep. With `lock`, the answer stands until the commit."""
     ids, tenant = [node.id for node in nodes], scope.tenant
-    found = tx.among(
-        f"SELECT id, length FROM runs WHERE tenant = ? AND {FINISHED} AND flag || '' IS NULL"
-        " AND updated_at + 0 < ? AND id IN ({})" + locking(lock),
-        (tenant, scope.cutoff),
-        ids,
-    )
+    found = tx.fetch(_STANDING, [(tenant, run_id) for run_id in ids], locking(lock))
+    finished = {
+        (run_id, length)
+        for _, run_id, length, status, flag, updated_at, _ in found
+        if status in FINAL and flag is None and updated_at < scope.cutoff
+    }
     # The same length means that it has not been retried, and so has no new child.
-    kept = {run_id for run_id, _ in {(node.id, node.length) for node in nodes} - {*found}}
+    kept = {run_id for run_id, _ in {(node.id, node.length) for node in nodes} - finished}
     kept.update(run_id for run_id, _ in holds.among(tx, tenant, "run", ids))
-    kept.update(_in_held_lines(tx, tenant, ids))
+    kept.update(_in_held_lines(tx, tenant, [row[1] for row in found if row[-1]]))
     kept.update(quoted(tx, scope, "run", ids))
     of_runs = "WHERE tenant = ? AND run_id IN ({})"
     observed = tx.among(f"SELECT run_id FROM operations {of_runs}", (tenant,), ids)
@@ -91,12 +93,8 @@ def kept_trees(
 
 def _in_held_lines(tx: Transaction, tenant: str, ids: list[str]) -> list[str]:
     """Finds the runs whose chain of restarts has a legal hold on its first or last run."""
-    found = tx.among(
-        f"SELECT id, first_id, {_LAST_IN_LINE} FROM runs r"
-        " WHERE tenant = ? AND first_id || '' <> '' AND id IN ({})",
-        (tenant,),
-        ids,
-    )
+    sql = f"SELECT id, first_id, {_LAST_IN_LINE} FROM runs r WHERE tenant = ? AND id IN ({{}})"
+    found = tx.among(sql, (tenant,), ids)
     known_as = sorted({name for _, *names in found for name in names if name})
     held = {run_id for run_id, _ in holds.among(tx, tenant, "run", known_as)}
     return [run_id for run_id, *names in found if held.intersection(names)]
