@@ -15,10 +15,10 @@ demo: $(VENV)/.core
 	$(BIN)/casework demo
 
 test: $(VENV)/.test
-	$(PYTEST) -m "not slow and not manual"
+	$(PYTEST) -m "not (slow or deferred or manual)"
 
 test-slow: $(VENV)/.models
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow or deferred"
 
 test-replay: $(VENV)/.replay
 	$(PYTEST) -m "not slow" tests/replay

@@ -17,7 +17,7 @@ from support.plans import costs  # noqa: F401
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 #: These test what lies above the storage, so their PostgreSQL cases wait for `make test-slow`.
-SLOW_ON_POSTGRES = {
+DEFERRED_ON_POSTGRES = {
     *("batches", "cli", "console", "deploys", "graphs", "http_api", "integrations", "replay"),
 }
 
@@ -31,8 +31,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     for item in items:
         on_postgres = hasattr(item, "callspec") and item.callspec.params.get("db") == "postgres"
-        if on_postgres and item.path.parent.name in SLOW_ON_POSTGRES:
-            item.add_marker(pytest.mark.slow)
+        if on_postgres and item.path.parent.name in DEFERRED_ON_POSTGRES:
+            item.add_marker(pytest.mark.deferred)
         if item.get_closest_marker("slow") and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(600))
 

@@ -229,6 +229,7 @@ async def test_an_events_defaults_are_drawn_once(app, rebuilt, witness, order_cl
 
 
 async def test_a_graphs_handler_gets_the_same_defaults_at_each_attempt(app, rebuilt, order_class):
+    pytest.importorskip("cel_expr_python")  # which the newest Python may lack
     sent = []
 
     @app.effect(retry_on=ConnectionRefusedError, backoff=0)

@@ -86,6 +86,7 @@ async def test_random_models_and_dataclasses_come_back_exactly(app, witness, reb
 
 
 async def test_random_models_and_dataclasses_pass_along_edges_unchanged(app, rebuilt, drawn):
+    pytest.importorskip("cel_expr_python")  # which the newest Python may lack
     arrived = {}
 
     def define(name, annotation, value):
