@@ -47,18 +47,20 @@ def with_effect_key(tx: Transaction, scope: Scope, key: str, *, everywhere: bool
     """No index holds effects' keys, so this reads the runs that need repair, or else all."""
     wanted, start = f'"{key.lower()}"'.encode(errors="replace"), (2**62, "")
     among = "" if everywhere else f" AND status = '{RunStatus.NEEDS_REPAIR}'"
+    # A part of an encrypted payload cannot be read.
+    body = "body" if tx.is_encrypted else f"substr(body, 1, {_KEY_WITHIN})"
     while runs := tx.all(
         f"SELECT created_at, id FROM runs WHERE tenant = ?{among} AND (created_at, id) < (?, ?)"
         " ORDER BY created_at DESC, id DESC LIMIT ?",
         *(scope.tenant, *start, _RUNS_A_READ),
     ):
         calls = tx.among(
-            f"SELECT run_id, substr(body, 1, {_KEY_WITHIN}) FROM journal"
+            f"SELECT run_id, {body} FROM journal"
             " WHERE tenant = ? AND kind = 'called' AND body IS NOT NULL AND run_id IN ({})",
             (scope.tenant,),
             [run_id for _, run_id in runs],
         )
-        if found := [run_id for run_id, body in calls if wanted in bytes(body)]:
+        if found := [run_id for run_id, data in calls if wanted in bytes(data[:_KEY_WITHIN])]:
             return found[:1]
         start = runs[-1]
     return []

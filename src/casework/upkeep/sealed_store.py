@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from casework.db.keys import reading
 from casework.db.keys.keyring import Keyring
 from casework.db.keys.sealing import SealedTransaction
 from casework.db.raw import RawStore
@@ -25,5 +26,6 @@ class SealedStore:
 
     @contextmanager
     def stream(self, sql: str, *values: Any) -> Iterator[Iterator[Row]]:
+        sql, read = reading.of_query(sql)
         with self._store.stream(sql, *values) as rows:
-            yield (self._keyring.decrypt([row], blanking=True)[0] for row in rows)
+            yield (self._keyring.decrypt([row], read, blanking=True)[0] for row in rows)

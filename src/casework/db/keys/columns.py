@@ -35,6 +35,12 @@ class Content(NamedTuple):
     #: Each encrypted column, with its blank.
     columns: Mapping[str, Any]
     part: str = ""
+    #: What a value is bound to, where `row` is a position, which an import changes.
+    identity: str = ""
+
+    @property
+    def identifying(self) -> list[str]:
+        return (self.identity or self.row).split()
 
     @property
     def naming(self) -> list[str]:
@@ -56,6 +62,10 @@ def _of_run(row: str, **columns: Any) -> Content:
     return Content("run", "run_id", row, columns)
 
 
+def _by_position(content: Content) -> Content:
+    return content._replace(row="position", identity=content.row)
+
+
 def _of_thread(row: str, *columns: str) -> Content:
     return Content(
         "thread", "thread_id", f"tenant thread_id namespace {row}", dict.fromkeys(columns, b"")
@@ -67,17 +77,23 @@ ENCRYPTED = {
         "run", "id", "tenant id", {"pause_reason": None, "detail": None, "progress": None}
     ),
     "journal": _of_run("tenant run_id seq", salt=None, body=None),
-    "mailbox": _of_run("position", body=None),
+    "mailbox": _by_position(_of_run("tenant run_id kind call", body=None)),
     "operations": _of_run("tenant run_id call", content=b"null"),
     "chunks": _of_run("tenant run_id position", body=b"null"),
-    "event_waits": _of_run("position", keys=b"[]"),
+    "event_waits": _by_position(_of_run("tenant run_id call", keys=b"[]")),
     "locks": _of_run("tenant run_id call name", label=None),
     "updates": _of_run("tenant line_id id", digest=None, reply=None),
-    "cancellations": _of_run("position", reason=None),
-    "events": Content("event", "source id", "position", {"keys": b"[]", "payload": b"null"}),
-    "tasks": Content("task", "id", "position", {"content": NO_TASK, "decision": None}),
+    "cancellations": _by_position(_of_run("tenant run_id origin", reason=None)),
+    "events": _by_position(
+        Content("event", "source id", "tenant source id", {"keys": b"[]", "payload": b"null"})
+    ),
+    "tasks": _by_position(
+        Content("task", "id", "tenant id", {"content": NO_TASK, "decision": None})
+    ),
     "cases": Content("case", "id", "tenant id", {"state": b"null"}),
-    "case_attachments": Content("case", "case_id", "position", {"data": b""}, part="digest"),
+    "case_attachments": _by_position(
+        Content("case", "case_id", "tenant case_id digest", {"data": b""}, part="digest")
+    ),
     "case_history": Content(
         "case", "case_id", "tenant case_id id", {"activity": "", "attributes": b"null"}
     ),

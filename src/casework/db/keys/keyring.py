@@ -3,22 +3,30 @@
 import threading
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from casework.db.keys import store
 from casework.db.keys.columns import BLANKS, Owner
+from casework.db.keys.reading import Cell, Read
 from casework.db.keys.store import ID_BYTES, IDENTITY_BYTES, KeyStore
 from casework.db.transaction import Row
 from casework.errors import Corrupt, Forgotten
 
 Key = tuple[bytes, AESGCM]
+#: Where a value is stored: its table, its column, and the identity of its row.
+Place = tuple[Any, ...]
 
 _FIRST_RESERVE, _LARGEST_RESERVE = 8, 1024
 _CACHED = 20_000
-# A value is the key store's identity, the key's id, its blank's number, a nonce and AES-GCM.
-_HEADER_BYTES = IDENTITY_BYTES + ID_BYTES + 1
+# A value is a header, a nonce and AES-GCM, whose associated data is the header: the key store's
+# identity, the key's id, its blank's number and a digest of its place.
+_BLANK_AT, _PLACE_BYTES = IDENTITY_BYTES + ID_BYTES, 12
+_HEADER_BYTES = _BLANK_AT + 1 + _PLACE_BYTES
+# No reader accepts this. So damage is reported of its own row, and spares those read along with it.
+_DAMAGED = b"\xff"
 
 
 class Keyring:
@@ -68,8 +76,8 @@ class Keyring:
             self._known_destroyed = known + len(gone) if gone else count
         return count
 
-    def encrypt(self, key: Key, value: bytes | str, blank: Any) -> bytes | str:
-        header = self._mark + key[0] + bytes([BLANKS.index(blank)])
+    def encrypt(self, key: Key, value: bytes | str, blank: Any, place: Place) -> bytes | str:
+        header = self._mark + key[0] + bytes([BLANKS.index(blank)]) + _digest(place)
         if isinstance(value, str):
             return b64encode(header + store.encrypt(key[1], value.encode(), header)).decode()
         return header + store.encrypt(key[1], value, header)
@@ -79,33 +87,38 @@ class Keyring:
             return value.startswith(self._mark)
         return type(value) is str and value.startswith(self._text_mark)
 
-    def decrypt(self, rows: list[Row], *, blanking: bool = False) -> list[Row]:
+    def decrypt(self, rows: list[Row], read: Read, *, blanking: bool = False) -> list[Row]:
         """With `blanking`, what a destroyed key encrypted reads as its blank."""
-        mark, text_mark = self._mark, self._text_mark
-        found = [
-            (at, place, value if isinstance(value, bytes) else _decoded(value))
-            for at, row in enumerate(rows)
-            for place, value in enumerate(row)
-            if (type(value) is bytes and value.startswith(mark))
-            or (type(value) is str and value.startswith(text_mark))
-        ]
-        if not found:
+        if not rows or read.cells == ():
             return rows
-        keys = self._fetch({data[IDENTITY_BYTES : _HEADER_BYTES - 1] for _, _, data in found})
-        changed = {at: list(rows[at]) for at, _, _ in found}
-        for at, place, data in found:
-            header = data[:_HEADER_BYTES]
-            if (key := keys[header[IDENTITY_BYTES:-1]]) is None:
-                if not blanking:
-                    raise Forgotten(
-                        "the content has been erased, and its key destroyed", what="key"
-                    )
-                changed[at][place] = BLANKS[header[-1]]
-            elif (clear := store.decrypt(key, data[_HEADER_BYTES:], header)) is None:
-                raise _damaged()
+        cells = read.cells or [Cell(at) for at in range(len(rows[0]))]
+        found = [
+            (number, cell, _data(row, cell))
+            for number, row in enumerate(rows)
+            for cell in cells
+            if self.is_encrypted(row[cell.at])
+        ]
+        if not found and read.width is None:
+            return rows
+        keys = self._fetch({data[IDENTITY_BYTES:_BLANK_AT] for _, _, data in found if data})
+        changed = [list(row[: read.width]) for row in rows]
+        for number, cell, data in found:
+            row, header, clear = rows[number], data[:_HEADER_BYTES], None
+            if data and (key := keys[header[IDENTITY_BYTES:_BLANK_AT]]):
+                clear = store.decrypt(key, data[_HEADER_BYTES:], header)
+            elif data and not blanking:
+                raise Forgotten("the content has been erased, and its key destroyed", what="key")
+            elif data:
+                changed[number][cell.at] = BLANKS[header[_BLANK_AT]]
+                continue
+            if type(row[cell.at]) is bytes:
+                changed[number][cell.at] = _DAMAGED if clear is None else clear
+            elif clear is None:
+                name = f"the {cell.column or 'content'} of a row of {cell.table or 'a table'}"
+                raise Corrupt(f"{name} was changed or moved", row=name)
             else:
-                changed[at][place] = clear if type(rows[at][place]) is bytes else clear.decode()
-        return [tuple(changed[at]) if at in changed else row for at, row in enumerate(rows)]
+                changed[number][cell.at] = clear.decode()
+        return list(map(tuple, changed))
 
     def _fetch(self, ids: set[bytes]) -> dict[bytes, AESGCM | None]:
         keys: dict[bytes, AESGCM | None] = {id: k for id in ids if (k := self._keys.get(id))}
@@ -127,12 +140,19 @@ def _remember(cache: dict[Any, Any], items: Iterable[tuple[Any, Any]]) -> None:
     cache.update(items)
 
 
-def _decoded(text: str) -> bytes:
+def _digest(place: Place) -> bytes:
+    text = "\0".join(map(str, place)).encode(errors="surrogatepass")
+    return blake2b(text, digest_size=_PLACE_BYTES).digest()
+
+
+def _data(row: Row, cell: Cell) -> bytes:
+    """An encrypted value. Empty if it is cut short, or belongs to another row or column."""
     try:
-        return b64decode(text)
+        data: bytes = value if type(value := row[cell.at]) is bytes else b64decode(value)
     except ValueError:
-        raise _damaged() from None
-
-
-def _damaged() -> Corrupt:
-    return Corrupt("an encrypted value has been changed", row="an encrypted value")
+        return b""
+    if cell.table:
+        place = cell.table, cell.column, *(row[at] for at in cell.identity)
+        if data[_BLANK_AT + 1 : _HEADER_BYTES] != _digest(place):
+            return b""
+    return data if len(data) > _HEADER_BYTES else b""

@@ -1,7 +1,7 @@
 """The one place where content is encrypted and decrypted: a transaction around the real one.
 
-A value that is read says itself whether it is encrypted. One that is written is encrypted if its
-column is declared, which a `Table` says, or else the statement's own text.
+A value is encrypted if its column is declared, which a `Table` says, or else the statement's own
+text. It is bound to its row and column, and reads as damaged in any other.
 """
 
 import re
@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from casework.db.appending import RECORDS, Answer, Appender, AppendRequest
+from casework.db.keys import reading
 from casework.db.keys.columns import BINDINGS, ENCRYPTED, Content, Owner
 from casework.db.keys.keyring import Key, Keyring
 from casework.db.transaction import Row, Table, Transaction
@@ -21,17 +22,27 @@ _INSERT = re.compile(
     r"(?s)INSERT INTO \w+ \(([\w, ]+)\) VALUES \(([^()]*)\)( ON [^?]*| RETURNING.*)?"
 )
 _COPY = re.compile(r"(?s)INSERT INTO \w+ \(([\w, ]+)\)\s+SELECT .*")
-_UPDATE = re.compile(r"(?s)UPDATE \w+ SET (.*?) WHERE (.*?)(?: RETURNING .*)?")
+_UPDATE = re.compile(r"(?s)UPDATE \w+ SET (.*?) WHERE (.*?)( RETURNING .*)?")
 _SALT, _BODY = RECORDS.columns.index("salt"), RECORDS.columns.index("body")
 
 
+class _Rows(NamedTuple):
+    """How an update by a condition is made row by row, since each gets values of its own."""
+
+    #: A query for these columns of the rows, which takes the statement's values from `start` on.
+    query: str
+    columns: list[str]
+    start: int
+    #: The update of one row, which takes them after its own values.
+    update: str
+
+
 class _Write(NamedTuple):
-    content: Content
+    table: str
     #: The place among the statement's values of each column that it gives.
     places: Mapping[str, int]
     is_update: bool
-    #: For an update that does not name its owner: a query for that, and where its values begin.
-    finding: tuple[str, int] | None = None
+    rows: _Rows | None = None
 
 
 @lru_cache(maxsize=4096)
@@ -44,7 +55,7 @@ def _parse(sql: str) -> _Write | None:
         given = zip(found[1].split(", "), found[2].split(", "), strict=True)
         names = [column for column, value in given if value == "?"]
         if len(names) == found[2].count("?"):
-            return _Write(content, {name: at for at, name in enumerate(names)}, is_update=False)
+            return _Write(target[1], {name: at for at, name in enumerate(names)}, is_update=False)
     elif found := _UPDATE.fullmatch(sql):
         changes, places = found[1], {}
         for column in content.columns:
@@ -55,11 +66,22 @@ def _parse(sql: str) -> _Write | None:
                     break
                 places[column] = changes.count("?", 0, change.start())
         else:
-            query = f"SELECT DISTINCT {', '.join(content.naming)} FROM {target[1]} WHERE {found[2]}"
-            return _Write(content, places, True, (query, changes.count("?"))) if places else None
+            rows = _row_by_row(target[1], content, *found.groups(""))
+            return _Write(target[1], places, True, rows) if places else None
     elif not set(re.findall(r"\w+", (_COPY.fullmatch(sql) or [sql, sql])[1])) & {*content.columns}:
         return None
     raise NotImplementedError(f"cannot tell what content this writes: {sql}")
+
+
+def _row_by_row(table: str, content: Content, changes: str, where: str, returning: str) -> _Rows:
+    columns = list(dict.fromkeys([*content.row.split(), *content.identifying, *content.naming]))
+    one = " AND ".join(f"{column} = ?" for column in content.row.split())
+    return _Rows(
+        f"SELECT {', '.join(columns)} FROM {table} WHERE {where}",
+        columns,
+        changes.count("?"),
+        f"UPDATE {table} SET {changes} WHERE ({where}) AND {one}{returning}",
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -67,7 +89,7 @@ def _of_table(table: Table, *, is_update: bool) -> _Write | None:
     content = ENCRYPTED.get(table.name)
     if content is None or not content.columns.keys() & set(table.columns):
         return None
-    return _Write(content, {name: at for at, name in enumerate(table.columns)}, is_update)
+    return _Write(table.name, {name: at for at, name in enumerate(table.columns)}, is_update)
 
 
 class SealedTransaction:
@@ -91,11 +113,15 @@ class SealedTransaction:
     one, among = Transaction.one, Transaction.among
 
     def all(self, sql: str, *values: Any) -> list[Row]:
-        found = self._tx.all(sql, *self._encrypted(_parse(sql), values))
-        return self._decrypted(found)
+        found = []
+        for statement, sealed in self._statements(sql, values):
+            statement, read = reading.of_query(statement)
+            found += self._decrypted(self._tx.all(statement, *sealed), read)
+        return found
 
     def execute(self, sql: str, *values: Any) -> None:
-        self._tx.execute(sql, *self._encrypted(_parse(sql), values))
+        for statement, sealed in self._statements(sql, values):
+            self._tx.execute(statement, *sealed)
 
     def insert(self, table: Table, row: Row) -> None:
         self._tx.insert(table, self._encrypted(_of_table(table, is_update=False), row))
@@ -104,7 +130,8 @@ class SealedTransaction:
         self._tx.update(table, self._encrypted(_of_table(table, is_update=True), row))
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
-        return self._decrypted(self._tx.fetch(table, keys, lock))
+        table, read = reading.of_table(table)
+        return self._decrypted(self._tx.fetch(table, keys, lock), read)
 
     def index_words(self, tenant: str, position: int, words: Sequence[str]) -> None:
         pass
@@ -121,38 +148,46 @@ class SealedTransaction:
     def renew_keys(self) -> None:
         self.bound.clear()
 
-    def _decrypted(self, rows: list[Row]) -> list[Row]:
+    def _decrypted(self, rows: list[Row], read: reading.Read) -> list[Row]:
         try:
-            return self._keyring.decrypt(rows, blanking=self._blanking)
+            return self._keyring.decrypt(rows, read, blanking=self._blanking)
         except (Unavailable, Forgotten) as error:
             self.failure = self.failure or error
             raise
 
-    def _encrypted(self, write: _Write | None, values: Row) -> Row:
-        if write is None:
-            return values
-        # A new row's blank is encrypted too, so that every thing has a key to destroy.
-        due = [
-            (at, blank)
-            for column, blank in write.content.columns.items()
+    def _statements(self, sql: str, values: Row) -> list[tuple[str, Row]]:
+        write = _parse(sql)
+        if not (write and write.rows and self._due(write, values)):
+            return [(sql, self._encrypted(write, values))]
+        rows, key = write.rows, ENCRYPTED[write.table].row.split()
+        return [
+            (rows.update, (*self._encrypted(write, values, named), *(named[each] for each in key)))
+            for found in self._tx.all(rows.query, *values[rows.start :])
+            for named in [dict(zip(rows.columns, found, strict=True))]
+        ]
+
+    def _due(self, write: _Write, values: Row) -> list[tuple[str, int, Any]]:
+        """A new row's blank is encrypted too, so that every thing has a key to destroy."""
+        return [
+            (column, at, blank)
+            for column, blank in ENCRYPTED[write.table].columns.items()
             if (at := write.places.get(column)) is not None
             and values[at] is not None
             and not (write.is_update and values[at] == blank and not self._was_clear)
         ]
-        if not due:
+
+    def _encrypted(
+        self, write: _Write | None, values: Row, named: Mapping[str, Any] | None = None
+    ) -> Row:
+        if write is None or not (due := self._due(write, values)):
             return values
-        if write.finding:
-            owners = self._tx.all(write.finding[0], *values[write.finding[1] :])
-            if len(owners) > 1:
-                raise NotImplementedError("one statement cannot write the content of many owners")
-            if not owners:  # so it should match nothing. If it does after all, it must not leak
-                owners = [("",) * len(write.content.naming)]
-            named = dict(zip(write.content.naming, owners[0], strict=True))
-        else:
-            named = {column: values[write.places[column]] for column in write.content.naming}
-        key, sealed = self._key(write.content.owner(named)), list(values)
-        for at, blank in due:
-            sealed[at] = self._keyring.encrypt(key, values[at], blank)
+        content = ENCRYPTED[write.table]
+        named = named or {column: values[at] for column, at in write.places.items()}
+        key, sealed = self._key(content.owner(named)), list(values)
+        identity = [named[column] for column in content.identifying]
+        for column, at, blank in due:
+            place = write.table, column, *identity
+            sealed[at] = self._keyring.encrypt(key, values[at], blank, place)
         return tuple(sealed)
 
     def _key(self, owner: Owner) -> Key:
@@ -163,8 +198,7 @@ class SealedTransaction:
         except Unavailable as error:
             self.failure = error
             raise
-        if owner.tenant:
-            self._tx.insert(BINDINGS, (*owner, key[0], int(self._was_clear)))
+        self._tx.insert(BINDINGS, (*owner, key[0], int(self._was_clear)))
         return key
 
 
@@ -180,10 +214,12 @@ class SealedAppender:
         if key is None:
             answer(False)
             return
+
+        def sealed(row: Row, at: int) -> bytes | str:
+            return keyring.encrypt(key, row[at], None, ("journal", RECORDS.columns[at], *row[:3]))
+
         request.records = [
-            row
-            if row[_BODY] is None
-            else (*row[:_SALT], *(keyring.encrypt(key, each, None) for each in row[_SALT:]))
+            row if row[_BODY] is None else (*row[:_SALT], sealed(row, _SALT), sealed(row, _BODY))
             for row in request.records
         ]
         self._appender.add(request, answer)
