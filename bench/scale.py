@@ -1,4 +1,7 @@
-"""What size costs: `scale.py [waiting|history|replay|workers|startup ...]`. Linux only."""
+"""What size costs: `scale.py [MEASURE ...]`. Linux only.
+
+The measures are waiting, history, replay, workers, case, children and startup.
+"""
 
 import asyncio
 import os
@@ -21,6 +24,8 @@ from support import connect, sql
 WAITING = 100_000
 FINISHED = 1_000_000
 CALLS = (5_000, 50_000)
+READERS = (200, 2_000)
+CHILDREN, ENDINGS = (500, 5_000), 200
 # Workers, runs, and calls in each.
 LOADS = [(1, 3000, 10), (2, 3000, 10), (4, 3000, 10), (1, 1, 5000)]
 
@@ -61,6 +66,11 @@ def worker(url: str) -> Iterator[int]:
             child.kill()
 
 
+async def until_idle(app: App) -> None:
+    while any([await app.runs.list(status=s, limit=1) for s in ("queued", "running")]):
+        await asyncio.sleep(0.05)
+
+
 async def run_all(
     url: str, workflow: str, runs: int, calls: int, then: Callable[[], Any] = list
 ) -> Any:
@@ -68,8 +78,7 @@ async def run_all(
     async with define(url) as app:
         for first in range(0, runs, 1000):
             await asyncio.gather(*(app.start(workflow, calls) for _ in range(runs)[first:][:1000]))
-        while any([await app.runs.list(status=s, limit=1) for s in ("queued", "running")]):
-            await asyncio.sleep(0.05)
+        await until_idle(app)
         return then()
 
 
@@ -160,6 +169,67 @@ def workers(url: str, count: int, runs: int, calls: int) -> None:
     )
 
 
+def shared_case(kind: str, new_store: Callable[[], str]) -> None:
+    async def stored(runs: int) -> int:
+        """The bytes of the runs' records, which is where a run keeps what it has read."""
+        async with App(url := new_store()) as app:
+
+            @app.workflow(case=lambda _: ("account", {"account": "A-1"}))
+            async def look(ctx: Context, number: int) -> str:
+                return (await ctx.cases.get(ctx.case_id)).status
+
+            async with app.worker():
+                await app.batches.run(look, range(runs), id="bench", key=str)
+        total = "SELECT sum(length(facts) + coalesce(length(body), 0)) FROM journal"
+        return sql(url.removeprefix("sqlite:///"), total)[0][0]
+
+    few, many = (asyncio.run(stored(runs)) for runs in READERS)
+    print(
+        f"{kind:10}{READERS[1]:,} runs that read one case store {many / few:.1f} times the bytes"
+        f" of {READERS[0]:,} ({many:,} and {few:,})"
+    )
+
+
+async def cpu_for_a_childs_end(url: str, children: int) -> float:
+    """The worker's seconds, when children end one at a time and each wakes their parent."""
+    app, heard = App(url), asyncio.Queue[None]()
+
+    @app.workflow
+    async def child(ctx: Context, number: int) -> None:
+        await ctx.wait_for("go", {"child": str(number)})
+
+    @app.step
+    async def note() -> None:
+        heard.put_nowait(None)
+
+    @app.workflow
+    async def parent(ctx: Context) -> None:
+        async def follow(number: int) -> None:
+            await ctx.child(child, number)
+            await note()
+
+        await asyncio.gather(*map(follow, range(children)))
+
+    async with app, app.worker():
+        await app.start(parent)
+        await until_idle(app)
+        await asyncio.sleep(3)  # for the worker to drop the waiting children from its memory
+        began = time.process_time()
+        for number in range(ENDINGS):
+            await app.events.send("go", {"child": str(number)})
+            await heard.get()
+            await asyncio.sleep(0.01)  # so that the parent is parked again
+        return (time.process_time() - began) / ENDINGS
+
+
+def family(kind: str, new_store: Callable[[], str]) -> None:
+    few, many = (asyncio.run(cpu_for_a_childs_end(new_store(), size)) for size in CHILDREN)
+    print(
+        f"{kind:10}a child's end among {CHILDREN[1]:,} takes {many / few:.1f} times the CPU of one"
+        f" among {CHILDREN[0]:,} ({many * 1000:.1f} and {few * 1000:.1f} ms)"
+    )
+
+
 def startup() -> None:
     def milliseconds(*arguments: str) -> float:
         began = time.perf_counter()
@@ -181,6 +251,10 @@ def main(wanted: list[str]) -> None:
                 waiting(kind, new_store())
             if "history" in wanted:
                 history(kind, new_store(), new_store())
+            if "case" in wanted:
+                shared_case(kind, new_store)
+            if "children" in wanted:
+                family(kind, new_store)
             for calls in CALLS if "replay" in wanted else ():
                 replay(kind, new_store(), calls)
             for load in LOADS if "workers" in wanted and kind == "postgres" else ():
@@ -190,4 +264,4 @@ def main(wanted: list[str]) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["work"]:
         asyncio.run(work(sys.argv[2]))
-    main(sys.argv[1:] or ["waiting", "history", "replay", "workers", "startup"])
+    main(sys.argv[1:] or ["waiting", "history", "replay", "workers", "case", "children", "startup"])

@@ -1,9 +1,11 @@
 import asyncio
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
 from casework import (
+    Case,
     CaseworkError,
     Conflict,
     Invalid,
@@ -89,7 +91,7 @@ async def test_each_operation_happens_once_and_replays_as_it_first_answered(app,
     assert len(witness.lives(run)) > 30
     assert [*map(outline, story)] == [*map(outline, direct)]
     [case] = await app.cases.list()
-    assert (case, case.version) == (story[-1], 1)
+    assert (replace(case, runs=None), case.version) == (story[-1], 1)
     [task] = await app.tasks.list(run=run.id)
     actions = [change.action for change in await app.tasks.history(task.id)]
     assert actions == ["opened", "claimed", "taken_over", "released", "approved"]
@@ -243,3 +245,38 @@ async def test_spend_adds_up_over_attempts_and_children_once(app, monkeypatch):
     await finish(app, lead)
     spent = {run.workflow: run.spent for run in await app.runs.list()}
     assert spent == {"lead": Decimal("2.6"), "helper": 2}
+
+
+async def test_a_workflow_gets_a_cases_runs_only_by_asking_for_them(app):
+    @app.workflow(case=by_number)
+    async def look(ctx, number: str):
+        cases, keys = ctx.cases, {"invoice": number}
+        read = [await cases.get(ctx.case_id), await cases.find(keys), *await cases.list()]
+        read += [(await cases.open("invoice", keys)).case, await cases.close(ctx.case_id)]
+        asked = [await cases.get(ctx.case_id, runs=True), (await cases.export(ctx.case_id)).case]
+        return [case.runs for case in read], [case.runs for case in asked]
+
+    run = await app.start(look, "7")
+    async with app.worker():
+        assert await run.result(PATIENCE) == ([None] * 5, [(run.id,)] * 2)
+
+
+@pytest.mark.parametrize("asks_now", [False, True])
+async def test_runs_recorded_with_a_case_replay_whether_or_not_the_code_asks(app, asks_now):
+    asks = [True]  # which records what format 1 did for every read
+
+    @app.step
+    async def count(case: Case) -> int:
+        return len(case.runs)
+
+    @app.workflow(case=by_number)
+    async def look(ctx, number: str):
+        await count(await ctx.cases.get(ctx.case_id, runs=asks[0]))
+        await ctx.wait_for("never", {"invoice": number})
+
+    async with app.worker():
+        await reaches(app, await app.start(look, "7"), "waiting")
+    asks[0] = asks_now
+    report = await app.check()
+    assert report
+    assert report.checked == 1

@@ -72,7 +72,7 @@ def check(file: CaseFile) -> None:
     """Validates a case file in full, since it may have been built or edited by hand."""
     case = file.case
     status = check_choice(case.status, CaseStatus, "the case's status")
-    for name in (case.id, case.kind, *case.runs):
+    for name in (case.id, case.kind, *(case.runs or ())):
         check_name(name, "an id or kind in the case file")
     check_optional_name(file.subject_digest, "the subject's digest")
     check_count(case.version, "the case's version", 0, 2**62)
@@ -128,7 +128,7 @@ def restore(tx: Transaction, scope: Scope, file: CaseFile) -> None:
     subjects.link_digest(tx, tenant, "case", case.id, file.subject_digest)
     for place, pair in enumerate(dict.fromkeys(case.keys)):
         tx.insert(store.KEYS, (tenant, case.id, place, *pair, int(pair in file.held_keys)))
-    for run_id in dict.fromkeys(case.runs):
+    for run_id in dict.fromkeys(case.runs or ()):
         tx.insert(links.RUNS, (tenant, case.id, run_id))
     for deadline in file.deadlines:
         deadlines.insert(tx, tenant, deadline)

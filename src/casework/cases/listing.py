@@ -39,14 +39,14 @@ def count_breaches(tx: Transaction, scope: Scope) -> int:
 
 def page(
     tx: Transaction,
-    tenant: str,
+    scope: Scope,
     status: str | None,
     order: Order,
     limit: int,
     after: str | None,
     opened: tuple[int, int] = _EVER,
 ) -> Page[Case]:
-    where, values = _where(tenant, status, opened)
+    where, values = _where(scope.tenant, status, opened)
     if after is not None and order == "id":
         where, values = f"{where} AND id > ?", values + read_cursor(after, str)
     elif after is not None:
@@ -57,7 +57,8 @@ def page(
     sorting = "id" if order == "id" else "opened_at DESC, id DESC"
     sql = f"SELECT {store.COLUMNS} FROM cases WHERE {where} ORDER BY {sorting} LIMIT ?"
     found = tx.all(sql, *values, limit + 1)
-    cases = {case.id: case for case in store.complete(tx, tenant, found[:limit])}
+    whole = store.complete(tx, scope.tenant, found[:limit], with_runs=store.lists_runs(scope))
+    cases = {case.id: case for case in whole}
     return make_page(
         found,
         limit,

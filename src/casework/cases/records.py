@@ -36,7 +36,8 @@ class Case:
         state: What `put_state` last stored, as plain data.
         version: The state's version, to pass to `put_state`.
         opened_at: When it was opened.
-        runs: The ids of its runs, in the order of attaching.
+        runs: The ids of its runs, in the order of attaching. In a workflow it is `None`, unless
+            asked for with `ctx.cases.get(id, runs=True)`.
     """
 
     id: str
@@ -46,7 +47,7 @@ class Case:
     state: Any
     version: int
     opened_at: datetime
-    runs: tuple[str, ...]
+    runs: tuple[str, ...] | None
 
 
 @dataclass(frozen=True)

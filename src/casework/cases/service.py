@@ -104,16 +104,18 @@ class Cases:
                 "cases.find",
                 {"keys": pairs},
                 _RECORDS,
-                lambda tx, scope: store.find(tx, scope.tenant, pairs),
+                lambda tx, scope: store.find(tx, scope, pairs),
                 quotes=_quoted,
             )
         )
 
-    async def get(self, id: str) -> Case:
+    async def get(self, id: str, *, runs: bool = False) -> Case:
         """Reads a case by its id.
 
         Args:
             id: The case's id.
+            runs: Gives a workflow the case's `runs` too, which its journal then keeps. Outside a
+                workflow they are always given.
 
         Returns:
             The case, also if it is closed.
@@ -121,7 +123,21 @@ class Cases:
         Raises:
             NotFound: There is no such case.
         """
-        return await self._session.read(_on_case("get", id, store.get))
+
+        def work(tx: Transaction, scope: Scope) -> Case:
+            return store.get(tx, scope.tenant, id, with_runs=runs or store.lists_runs(scope))
+
+        return await self._session.read(
+            Operation(
+                "cases.get",
+                # Without `runs`, so that code can ask for them where format 1 has recorded them.
+                {"id": check_name(id, "the case id")},
+                _RECORDS,
+                work,
+                agrees=lambda case: not runs or case.runs is not None,
+                quotes=lambda _: [("case", id)],
+            )
+        )
 
     async def put_state(self, id: str, state: Any, *, version: int) -> int:
         """Replaces the case's state, unless somebody else has since you read it.
@@ -168,7 +184,7 @@ class Cases:
 
         def work(tx: Transaction, scope: Scope) -> Case:
             store.set_status(tx, scope, id, wanted)
-            return store.get(tx, scope.tenant, id)
+            return store.read(tx, scope, id)
 
         arguments = {"id": check_name(id, "the case id"), "status": str(wanted)}
         return await self._session.write(
@@ -216,7 +232,7 @@ class Cases:
                 "cases.list",
                 {"status": wanted, "order": order, "limit": check_limit(limit), "after": after},
                 _RECORDS,
-                lambda tx, scope: listing.page(tx, scope.tenant, wanted, order, limit, after),
+                lambda tx, scope: listing.page(tx, scope, wanted, order, limit, after),
                 quotes=lambda page: _quoted(*page),
             )
         )
@@ -377,7 +393,7 @@ class Cases:
 
         def work(tx: Transaction, scope: Scope) -> Case:
             files.restore(tx, scope, file)
-            return store.get(tx, scope.tenant, file.case.id)
+            return store.read(tx, scope, file.case.id)
 
         return await self._session.write(
             Operation(

@@ -69,23 +69,33 @@ def require(tx: Transaction, tenant: str, case_id: str) -> None:
         lock(tx, tenant, case_id)
 
 
-def get(tx: Transaction, tenant: str, case_id: str) -> Case:
+def lists_runs(scope: Scope) -> bool:
+    """Not for a workflow: each of a case's runs would keep the ids of all others in its journal."""
+    return scope.run_id is None
+
+
+def get(tx: Transaction, tenant: str, case_id: str, *, with_runs: bool = True) -> Case:
     found = tx.all(f"SELECT {COLUMNS} FROM cases WHERE tenant = ? AND id = ?", tenant, case_id)
     if not found:
         raise missing(case_id)
-    return complete(tx, tenant, found)[0]
+    return complete(tx, tenant, found, with_runs=with_runs)[0]
 
 
-def complete(tx: Transaction, tenant: str, found: Sequence[Row]) -> list[Case]:
+def read(tx: Transaction, scope: Scope, case_id: str) -> Case:
+    return get(tx, scope.tenant, case_id, with_runs=lists_runs(scope))
+
+
+def complete(tx: Transaction, tenant: str, found: Sequence[Row], *, with_runs: bool) -> list[Case]:
     """Builds cases from rows of `COLUMNS`, adding their keys and runs."""
     ids = [columns[0] for columns in found]
     keys: dict[str, list[tuple[str, str]]] = {case_id: [] for case_id in ids}
     runs: dict[str, list[str]] = {case_id: [] for case_id in ids}
+    among = f"WHERE tenant = ? AND case_id IN ({marks(ids)})"
     if ids:
-        among = f"WHERE tenant = ? AND case_id IN ({marks(ids)})"
         sql = f"SELECT case_id, namespace, value FROM case_keys {among} ORDER BY case_id, place"
         for case_id, namespace, value in tx.all(sql, tenant, *ids):
             keys[case_id].append((namespace, value))
+    if ids and with_runs:
         sql = f"SELECT case_id, run_id FROM case_runs {among} ORDER BY case_id, position"
         for case_id, run_id in tx.all(sql, tenant, *ids):
             runs[case_id].append(run_id)
@@ -98,7 +108,7 @@ def complete(tx: Transaction, tenant: str, found: Sequence[Row]) -> list[Case]:
             state=codec.load(state, f"case {case_id}"),
             version=version,
             opened_at=_opening(case_id, opened_at),
-            runs=tuple(runs[case_id]),
+            runs=tuple(runs[case_id]) if with_runs else None,
         )
         for case_id, kind, status, state, version, opened_at in found
     ]
@@ -117,9 +127,9 @@ def holder(tx: Transaction, tenant: str, keys: Pairs) -> str | None:
     return next((found[0] for pair in keys if (found := tx.one(sql, tenant, *pair))), None)
 
 
-def find(tx: Transaction, tenant: str, keys: Pairs) -> Case | None:
-    case_id = holder(tx, tenant, keys)
-    return None if case_id is None else get(tx, tenant, case_id)
+def find(tx: Transaction, scope: Scope, keys: Pairs) -> Case | None:
+    case_id = holder(tx, scope.tenant, keys)
+    return None if case_id is None else read(tx, scope, case_id)
 
 
 def open_or_find(tx: Transaction, scope: Scope, spec: CaseSpec) -> tuple[str, bool]:
@@ -141,7 +151,7 @@ def open_or_find(tx: Transaction, scope: Scope, spec: CaseSpec) -> tuple[str, bo
 
 def open_case(tx: Transaction, scope: Scope, spec: CaseSpec) -> Opening:
     case_id, opened = open_or_find(tx, scope, spec)
-    return Opening(get(tx, scope.tenant, case_id), opened)
+    return Opening(read(tx, scope, case_id), opened)
 
 
 def put_state(tx: Transaction, tenant: str, case_id: str, state: bytes, version: int) -> int:

@@ -93,7 +93,7 @@ async def of_case(
     runs = await app.runs.list(case=case.id, limit=_ABRIDGED_RUNS) if abridge else Page[Run](())
     moments = [Moment(case.opened_at, "case", "opened")]
     moments += (Moment(each.at, "event", "logged", each.activity, each.actor) for each in logged)
-    for run_id in [run.id for run in reversed(runs)] if abridge else case.runs:
+    for run_id in [run.id for run in reversed(runs)] if abridge else case.runs or ():
         first, *rest = await _run(app, case, run_id)
         moments += [first, *(rest[-_ABRIDGED_ROWS:] if abridge else rest)]
         if not abridge:

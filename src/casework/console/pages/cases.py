@@ -40,7 +40,7 @@ async def _list(visit: Visit) -> Response:
     else:
         found, count = await visit.read(
             lambda tx, scope: (
-                listing.page(tx, scope.tenant, status, "newest", PAGE_SIZE, after, opened),
+                listing.page(tx, scope, status, "newest", PAGE_SIZE, after, opened),
                 listing.count(tx, scope.tenant, status, opened, most),
             )
         )
