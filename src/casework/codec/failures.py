@@ -18,6 +18,7 @@ _MAX_ATTRIBUTE_BYTES = 1024 * 1024
 _MAX_NESTING = 8
 _MAX_HELD_NESTING = 2
 _VALIDATION_ERROR = "pydantic_core._pydantic_core:ValidationError"
+_DJANGO_ERROR = "django.core.exceptions:ValidationError"
 
 
 class OriginalTraceback(Exception):
@@ -102,7 +103,30 @@ def _describe(error: BaseException, nesting: int) -> dict[str, Any]:
             [problem["type"], storable(problem["msg"]), problem["loc"], _argument(problem["input"])]
             for problem in invalid.errors()[:100]
         ]
+    elif _django_base(type(error)):
+        tree["held"], tree["django"] = {}, _bounded(_django_messages(error), Shape(Any))
     return tree
+
+
+def _django_base(cls: type) -> Any:
+    return next((base for base in cls.__mro__ if label(base) == _DJANGO_ERROR), None)
+
+
+def _django_messages(error: Any) -> Any:
+    """Django's error is made of others like it, whose texts are translated only when read."""
+    if isinstance(error, list):
+        return [_django_messages(each) for each in error]
+    if hasattr(error, "error_dict"):
+        return {field: _django_messages(each) for field, each in error.error_dict.items()}
+    if hasattr(error, "message"):
+        return _text(error.messages[0]), error.code
+    return _django_messages(error.error_list)
+
+
+def _django_arguments(base: Any, stored: Any) -> tuple[Any, ...]:
+    if isinstance(stored, dict):
+        return ({field: _django_arguments(base, each)[0] for field, each in stored.items()},)
+    return ([base(*each) for each in stored],) if isinstance(stored, list) else tuple(stored)
 
 
 def _add_part(tree: dict[str, Any], name: str, value: Any) -> bool:
@@ -212,6 +236,8 @@ def _build(cls: type, tree: dict[str, Any], row: str) -> BaseException:
         else:
             vars(error)[name] = value
     sdks.complete(error)
+    if "django" in tree and (base := _django_base(cls)):
+        base.__init__(error, *_django_arguments(base, decode(tree["django"], Shape(Any), row)))
     # It may fail without what was lost, and tracebacks ask for this.
     if hasattr(cls, "__getattr__"):
         vars(error).setdefault("__notes__", [])
