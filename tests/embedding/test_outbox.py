@@ -3,10 +3,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
-from casework import App, Context, Invalid, Limits, NotFound
+from casework import App, Context, Invalid, Limits, NotFound, Outstanding
+from casework.integrations.appdb import outbox
 
 from support import shops, sql, until
 from support.shops import Rollback
@@ -31,10 +33,9 @@ def payout(app):
 
 @contextmanager
 def dying_after_commit(shop):
-    outbox = shop.database._outbox
-    outbox.move_committed = lambda ids: None
+    shop.database._outbox.move_committed = lambda ids: None
     yield
-    del outbox.move_committed
+    del shop.database._outbox.move_committed
 
 
 async def keys(app):
@@ -86,6 +87,77 @@ async def test_a_start_and_an_event_happen_if_and_only_if_the_transaction_commit
     ]:
         with pytest.raises(error):
             await shop.request(mistake)
+
+
+async def test_a_savepoint_before_any_write_is_rolled_back_with_its_transaction(app, shop, payout):
+    def file(tx, fails):
+        with tx.savepoint():
+            tx.start(payout, Claim(1, Decimal(1)), key=f"fails={fails}")
+        if fails:
+            raise Rollback
+
+    with pytest.raises(Rollback):
+        await shop.request(lambda tx: file(tx, True))
+    await shop.request(lambda tx: file(tx, False))
+    assert (await keys(app), shop.outbox()) == (["fails=False"], [])
+
+
+async def test_a_request_waits_once_for_all_its_rows_and_leaves_the_rest_in_order(
+    app, shop, payout, monkeypatch
+):
+    seconds = iter([0, 0, 0])
+    monkeypatch.setattr(outbox, "time", SimpleNamespace(monotonic=lambda: next(seconds, 3)))
+    await shop.request(
+        lambda tx: [tx.start(payout, Claim(n, Decimal(1)), key=str(n)) for n in range(5)]
+    )
+    assert await keys(app) == ["0", "1"]
+    await shop.database._sweep()
+    assert (await keys(app), shop.outbox()) == (list("01234"), [])
+
+
+async def test_a_start_can_be_for_any_tenant(app, shop, payout):
+    own, shop.database = shop.database, shop.database.for_tenant("acme")
+    shop.start = shop.database.start
+    await shop.request(lambda tx: tx.start(payout, Claim(1, Decimal(1)), key="at once"))
+    with dying_after_commit(shop):
+        await shop.request(lambda tx: tx.start(payout, Claim(2, Decimal(1)), key="swept"))
+    await own._sweep()
+    assert (await keys(app), await keys(app.for_tenant("acme"))) == ([], ["at once", "swept"])
+
+
+async def test_an_erasure_reaches_what_waits_in_the_outbox(app, shop, payout):
+    def file(tx):
+        tx.send("moved", payload="Ada's address", subject="ada")
+        tx.start(payout, Claim(1, Decimal(1)), subject="bo")
+
+    with dying_after_commit(shop):
+        await shop.request(file)
+    assert len((await app.erase_subject("ada")).events) == 1
+    assert shop.outbox() == []
+    with pytest.raises(Outstanding):
+        await app.erase_subject("bo")
+
+
+@pytest.mark.parametrize("shop", ["sqlalchemy"], indirect=True)
+async def test_a_refusal_is_about_the_subject_of_the_run_or_case_it_was_for(app, shop, payout):
+    await app.cases.open("claim", {"claim": "9"}, subject="bo")
+    case = await app.cases.find({"claim": "9"})
+    async with app.worker():
+        await (
+            run := await app.start(payout, Claim(1, Decimal(1)), key="a", subject="ada")
+        ).result()
+        await (await app.start(payout, Claim(2, Decimal(1)), key="b")).result()
+
+    def file(tx):
+        tx.start(payout, Claim(1, Decimal(2)), key="a")
+        tx.send("address", payload="Ada's", to=run.id)
+        tx.start(payout, Claim(9, Decimal(2)), key="b")
+        tx.start(payout, Claim(3, Decimal(2)), key="b", case=case.id)
+
+    await shop.request(file)
+    for subject, left in [("cy", 4), ("ada", 2), ("bo", 0)]:
+        await app.erase_subject(subject)
+        assert len((await app.events.dead()).items) == left
 
 
 async def test_rows_left_by_a_crash_move_once_however_many_race(app, shop, payout):

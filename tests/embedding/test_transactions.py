@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 
 from casework import Context, Invalid, current_call
+from casework.codec import failures
 from casework.testing import harness
 
 from support import until
@@ -51,16 +52,35 @@ async def test_an_exception_rolls_back_and_reaches_the_workflow(app, shop):
             raise ValueError("no")
         if name == "commits":
             tx.session.commit()
+        if name == "commits beneath":
+            tx.session.connection().commit()
+        if name == "rolls back":
+            tx.session.rollback()
         return object()
 
     settle = workflow_of(app, shop.transaction(body))
     wanted = {"raises": "ValueError: no", "returns": "cannot be stored"}
     if hasattr(shop, "sessions"):
-        wanted["commits"] = "must not commit"
+        wanted["commits"] = wanted["commits beneath"] = "must not commit"
+        wanted["rolls back"] = "raise an error instead"
     async with app.worker():
         for name, text in wanted.items():
             assert text in await (await app.start(settle, name)).result(timeout=30)
-    assert (shop.rows(), results(shop), shop.outbox()) == ([], [], [])
+    await shop.request(lambda tx: tx.write("later"))  # on a connection that one of those had
+    assert (shop.rows(), results(shop), shop.outbox()) == (["later"], [], [])
+
+
+def test_djangos_validation_errors_keep_their_messages_and_codes():
+    from django.core.exceptions import ValidationError
+    from django.utils.functional import lazystr
+
+    def seen(error):
+        parts = error.error_dict["iban"] if hasattr(error, "error_dict") else error.error_list
+        return str(error), error.messages, [(each.code, each.messages) for each in parts]
+
+    one = ValidationError(lazystr("%(got)s is too long"), "max_length", {"got": "100%"})
+    for error in (one, ValidationError([one, "no"]), ValidationError({"iban": [one], "to": "no"})):
+        assert seen(failures.rebuild(failures.capture(error), "a row")) == seen(error)
 
 
 async def test_an_error_after_the_commit_does_not_count_as_failure(app, shop):

@@ -317,12 +317,13 @@ class App(Decorators):
             Outstanding: One of the subject's own runs is still live. Nothing was erased.
             OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
+        self._acting_tenant()  # refuses workflow code
+        check_name(subject, "the subject")
+        attribution = Attribution.of(by, reason)
+        for chore in self._registry.chores:  # or what waits in an outbox would arrive afterwards
+            await chore()
         return await erase_subject(
-            self._session,
-            self._core.results,
-            check_name(subject, "the subject"),
-            Attribution.of(by, reason),
-            cancel_live=cancel_live,
+            self._session, self._core.results, subject, attribution, cancel_live=cancel_live
         )
 
     @overload

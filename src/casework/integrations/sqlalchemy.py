@@ -219,9 +219,9 @@ class Database(AppDatabase, Generic[Done]):
 
         def work(own: Session) -> None:
             row_id = add(own)
-            if self not in own.info:
-                own.info[self] = _AfterCommit(own, self._outbox.move_committed)
-            own.info[self].ids.append(row_id)
+            if self._connector not in own.info:
+                own.info[self._connector] = _AfterCommit(own, self._outbox.move_committed)
+            own.info[self._connector].ids.append(row_id)
 
         return session.run_sync(work) if isinstance(session, AsyncSession) else work(session)
 
@@ -295,12 +295,25 @@ class _AfterCommit:
             self._move(ids)
 
 
+def _begin_first(connection: sa.Connection, name: str | None) -> None:
+    """`sqlite3` begins only at a write, and releasing a savepoint from before that would commit."""
+    if connection.dialect.name == "sqlite":
+        raw: Any = connection.connection.driver_connection
+        autocommits = raw.isolation_level is None or getattr(raw, "autocommit", None) is True
+        if not (raw.in_transaction or autocommits):
+            connection.exec_driver_sql("BEGIN")
+
+
 class _Blocking(Connector):
     duplicate = exc.IntegrityError
     passing: tuple[type[Exception], ...] = (exc.DBAPIError, exc.TimeoutError)
 
     def __init__(self, sessions: Any) -> None:
         self._sessions = sessions
+        bind = sessions.kw.get("bind")
+        engine = getattr(bind, "sync_engine", bind) or sa.Engine  # it may be bound later
+        if not event.contains(engine, "savepoint", _begin_first):
+            event.listen(engine, "savepoint", _begin_first)
 
     def _session(self) -> Session:
         session: Session = self._sessions()
@@ -323,18 +336,22 @@ class _Blocking(Connector):
         return Result(result.all(), 0) if result.returns_rows else Result((), result.rowcount)
 
     def call(self, handle: Session, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        def refuse(session: Session) -> None:
-            if not session.in_nested_transaction():
-                raise Invalid(
-                    f"the transaction {function.__name__} must not commit: casework does that when"
-                    " it returns. Use session.flush() to get an id"
-                )
+        def refuse(connection: sa.Connection) -> None:
+            connection.connection.rollback()  # SQLAlchemy takes a failed commit to have done so
+            raise Invalid(
+                f"the transaction {function.__name__} must not commit: casework does that when"
+                " it returns. Use session.flush() to get an id"
+            )
 
-        event.listen(handle, "before_commit", refuse)
+        connection = handle.connection()
+        event.listen(connection, "commit", refuse)
         try:
             result = self._call(handle, function, args, kwargs)
         finally:
-            event.remove(handle, "before_commit", refuse)
+            event.remove(connection, "commit", refuse)
+        if not connection.in_transaction():
+            problem = f"the transaction {function.__name__} rolled back or closed its session"
+            raise Invalid(f"{problem}: raise an error instead, or use session.begin_nested()")
         handle.flush()
         return result
 

@@ -1,9 +1,10 @@
 """What `Database` is for both SQLAlchemy and Django."""
 
+import copy
 import logging
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 from casework.api.app import App
 from casework.api.decorators import _effect
@@ -34,10 +35,23 @@ class AppDatabase:
         if not isinstance(app, App):
             raise Invalid(f"Database takes the App first, not {type(app).__name__}")
         check_name(name, "the name", _LONGEST_NAME)
-        self._app, self._connector = app, connector
+        self._app, self._connector, self._name = app, connector, name
         self._outbox, self._markers = Outbox(app, connector, name), Markers(app, connector, name)
         self._trouble: type[Exception] | None = None
         app._registry.chores[self._sweep] = _SWEEP_SECONDS
+
+    def for_tenant(self, name: str) -> Self:
+        """Gives the same database, whose `start` and `send` act for another tenant.
+
+        Args:
+            name: The tenant's name, as for `app.for_tenant`.
+
+        Returns:
+            A database that shares this one's tables and connections.
+        """
+        other = copy.copy(self)
+        other._outbox = Outbox(self._app.for_tenant(name), self._connector, self._name)
+        return other
 
     async def _sweep(self) -> None:
         def both() -> None:

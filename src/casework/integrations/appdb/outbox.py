@@ -5,18 +5,20 @@ A move leaves a receipt in the store, in the same transaction, so any number of 
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypedDict, TypeVar
 
-from casework import codec
+from casework import codec, subjects
 from casework.api.app import App
-from casework.cases.store import CaseSpec
+from casework.cases import store as cases
 from casework.clock import Duration
 from casework.db import Transaction
 from casework.errors import CaseworkError, Conflict, Corrupt, Unavailable
+from casework.events import matching
 from casework.events.dead_letters import OUTBOX
 from casework.events.records import Delivery
 from casework.events.service import Events
@@ -25,7 +27,7 @@ from casework.integrations.appdb.connection import Connector
 from casework.names import Keys, check_keys, new_id
 from casework.runs import copies
 from casework.runs.limits import Limits
-from casework.runs.starting import Input, Launch, Start
+from casework.runs.starting import Input, Launch, Start, run_of_key
 from casework.session import Operation
 
 logger = logging.getLogger("casework.outbox")
@@ -93,11 +95,12 @@ class Outbox:
 
     def move_committed(self, ids: Sequence[str]) -> None:
         """It never raises, since the caller's transaction has committed."""
+        deadline = time.monotonic() + _AT_ONCE_SECONDS
         try:
             for first in range(0, len(ids), _PAGE):
                 # Read back, since a savepoint or the whole transaction may have been rolled back.
                 marks, values = _among(ids[first : first + _PAGE])
-                self._move_rows(self._read(f"id IN ({marks})", **values), _AT_ONCE_SECONDS)
+                self._move_rows(self._read(f"id IN ({marks})", **values), deadline)
         except Exception as error:
             name = type(error).__name__
             logger.warning("a start or an event is left in the outbox for a worker: %s", name)
@@ -114,9 +117,10 @@ class Outbox:
             sql += f" ORDER BY place LIMIT {_PAGE}"
             return self._connector.execute(handle, sql, app=self._name, **values).rows
 
-    def _move_rows(self, rows: Sequence[Any], seconds: float | None) -> None:
+    def _move_rows(self, rows: Sequence[Any], deadline: float | None) -> None:
         moved = []
         for _, row_id, request in rows:
+            seconds = None if deadline is None else deadline - time.monotonic()
             try:
                 if self._connector.wait(asyncio.wait_for(self._move(row_id, request), seconds)):
                     moved.append(row_id)
@@ -134,7 +138,7 @@ class Outbox:
         """Whether the store has it now."""
         request = codec.load(stored, f"the outbox's row {row_id}")
         app = self._app.for_tenant(request["tenant"])
-        app = app._within(_Receipt(app, row_id))
+        app = app._within(receipt := _Receipt(app, row_id))
         # Erasure tells which run made a thing, and that is not whoever moves the row.
         vars(app)["_calling_run"] = lambda: request["caller"]
         try:
@@ -143,6 +147,7 @@ class Outbox:
             except (Unavailable, Corrupt):
                 raise
             except CaseworkError as refusal:
+                receipt.along = lambda tx: _link_refusal(tx, row_id, request)
                 await _keep_refusal(app, row_id, request, refusal)
         except _AlreadyMoved:
             pass
@@ -180,7 +185,7 @@ async def _start(app: App, row_id: str, request: dict[str, Any]) -> None:
     given = Input(
         request["stored"].encode(),
         request["digest"],
-        request["case"] and CaseSpec(**request["case"]),
+        request["case"] and cases.CaseSpec(**request["case"]),
         shape if shape and shape.classes else None,
         request["given"],
     )
@@ -217,6 +222,22 @@ async def _keep_refusal(
     )
 
 
+def _link_refusal(tx: Transaction, row_id: str, request: dict[str, Any]) -> None:
+    """The letter is about whomever the run or the case that it was meant for is about."""
+    tenant, options = request["tenant"], request["options"]
+    letter = str(matching.get(tx, tenant, OUTBOX, row_id).position)
+    run_id = options.get("to") or (options.get("key") and run_of_key(tx, tenant, options["key"]))
+    case_id = options.get("case")
+    if not case_id and request.get("case"):
+        spec = cases.CaseSpec(**request["case"])
+        subjects.link(tx, tenant, "event", letter, spec.subject)
+        case_id = cases.holder(tx, tenant, spec.keys)
+    meant_for: dict[subjects.Kind, str | None] = {"run": run_id, "case": case_id}
+    for kind, thing in meant_for.items():
+        for link in subjects.links_of(tx, tenant, kind, [thing])[thing] if thing else ():
+            subjects.link_digest(tx, tenant, "event", letter, link.digest)
+
+
 class _Unsent:
     """A session that does nothing, so that a call only checks its arguments."""
 
@@ -239,6 +260,7 @@ class _Receipt:
 
     def __init__(self, app: App, row_id: str) -> None:
         self._session, self._id = replace(app._session, unit_of_work=None), row_id
+        self.along: Callable[[Transaction], None] = lambda tx: None
 
     def commit(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
         tenant = self._session.tenant()
@@ -254,6 +276,7 @@ class _Receipt:
             result = work(tx)
             if result is Delivery.NOT_WAITING:
                 raise Conflict("the run to which it was addressed was not waiting for it")
+            self.along(tx)
             return result
 
         return self._session.commit(once)

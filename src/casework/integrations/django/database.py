@@ -125,7 +125,12 @@ class Database(AppDatabase):
         connection = db.connections[self._using]
         # Under manual transaction management Django has no hook, so a worker moves the row.
         if connection.in_atomic_block or connection.get_autocommit():
-            connection.on_commit(lambda: self._outbox.move_committed([row_id]))
+            # The first hook to run takes them all, so they keep their order and wait only once.
+            added = vars(connection).setdefault("_casework_rows", {})
+            added.setdefault(self._connector, []).append(row_id)
+            connection.on_commit(
+                lambda: self._outbox.move_committed(added.pop(self._connector, []))
+            )
 
     @overload
     def transaction(self, function: Callable[P, T], /) -> Callable[P, Coroutine[Any, Any, T]]: ...
