@@ -1,4 +1,3 @@
-import re
 from decimal import Decimal
 from types import SimpleNamespace
 
@@ -7,10 +6,12 @@ from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
 from casework import TokenScope
+from casework.console import rendering
 from casework.demo import history
 from casework.http import asgi
 
 from support import PATIENCE, chromium, reaches
+from support.pages import addresses, furnished_app
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 expect.set_options(timeout=PATIENCE * 1000)
@@ -18,13 +19,13 @@ expect.set_options(timeout=PATIENCE * 1000)
 
 @pytest.fixture(scope="module")
 async def demo(tmp_path_factory, browser):
-    app = await history.populated_app(tmp_path_factory.mktemp("demo"))
+    app = await furnished_app(tmp_path_factory.mktemp("demo"))
     async with (
         app,
         app.worker(),
         chromium.serving(asgi(app)) as url,
     ):
-        yield SimpleNamespace(app=app, url=url, browser=browser)
+        yield SimpleNamespace(app=app, url=url, browser=browser, pages=await addresses(app))
 
 
 @pytest.fixture
@@ -47,8 +48,9 @@ async def visit(demo):
     assert complaints == []
 
 
-def kind_of(address):
-    return re.sub(r"=[^&]*|[0-9a-f-]{16,}|#.*", "", address)
+#: Each kind of element on the page, by its tag, class and type, and those of its parent.
+PARTS = """[...document.querySelectorAll("body *")].map(it => [it.parentElement, it].map(
+    each => [each.tagName, each.getAttribute("class"), each.type].join()).join(" > "))"""
 
 
 async def audit(page):
@@ -67,6 +69,48 @@ async def tab_to(page, text):
         if text in await page.evaluate("document.querySelector(':focus')?.textContent ?? ''"):
             return
     pytest.fail(f"the keyboard cannot reach {text}")
+
+
+async def test_every_page_fits_a_phone_in_the_dark_and_is_accessible_in_either_light(
+    demo, visit, monkeypatch
+):
+    templates, drawn = rendering._templates, set()
+    load = templates._load_template
+    monkeypatch.setattr(
+        templates, "_load_template", lambda name, given: drawn.add(name) or load(name, given)
+    )
+    await demo.app.tasks.open("W" * 300, proposal={"W" * 200: "W" * 200}, priority="urgent")
+    page = await visit(
+        history.APPROVER, viewport={"width": 340, "height": 700}, color_scheme="dark"
+    )
+    await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
+    home, audited = f"{demo.url}/console", set()
+
+    async def check():
+        """axe is slow, so it skips a page that has only parts which it has seen."""
+        await page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
+        assert await page.evaluate("document.documentElement.scrollWidth") <= 340, page.url
+        if not (parts := {*await page.evaluate(PARTS), *drawn}) <= audited:
+            audited.update(parts)
+            await audit(page)
+
+    async def press(name):
+        async with page.expect_navigation():
+            await page.get_by_role("button", name=name).click()
+        await check()
+
+    for path in [*demo.pages.values(), "/nowhere", "/runs?status=failed"]:
+        assert (await page.goto(home + path)).ok == (path != "/nowhere"), path
+        await check()
+    await press("Retry…")  # which is refused, since nothing is ticked
+    await page.goto(f"{home}/runs?workflow=sell")
+    await page.get_by_label("Take all that match").check()
+    await press("Repair…")
+    await page.get_by_role("radio", name="give up").check()
+    await page.get_by_label("How do you know?").fill("The till says so")
+    await press("Repair 1 run")
+    await press("Log out")
+    assert set(templates.list_templates()) <= audited
 
 
 async def test_the_clerk_is_refused_and_a_second_person_amends_and_approves_by_keyboard(
@@ -147,36 +191,3 @@ async def test_markup_is_text_and_an_untouched_proposal_comes_back_unchanged(dem
     await page.goto(f"{demo.url}/console/runs?status={markup}")
     await expect(page.get_by_role("alert")).to_contain_text(markup)
     await expect(page.locator("main img")).to_have_count(0)
-
-
-async def test_every_kind_of_page_fits_a_phone_in_the_dark_and_is_accessible_in_either_light(
-    demo, visit
-):
-    await demo.app.tasks.open("W" * 300, proposal={"W" * 200: "W" * 200}, priority="urgent")
-    page = await visit(
-        history.APPROVER, viewport={"width": 340, "height": 700}, color_scheme="dark"
-    )
-    await expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
-    home, seen, audited = f"{demo.url}/console/", set(), set()
-    ahead = [home, f"{home}memory?subject={history.SUBJECT}", f"{home}search?q=inv-2035"]
-    ahead += [f"{home}runs/{run.id}" for run in await demo.app.runs.list()]
-    for address in ahead:
-        assert (await page.goto(address)).ok, address
-        await page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
-        assert await page.evaluate("document.documentElement.scrollWidth") <= 340, address
-        if (kind := kind_of(address)) not in audited:
-            audited.add(kind)
-            await audit(page)
-        for link in await page.evaluate("[...document.links].map(it => it.href)"):
-            if (kind := kind_of(link)) not in seen:
-                seen.add(kind)
-                ahead.append(link)
-    assert len(seen) > 15
-    await page.goto(f"{home}runs?status=active")
-    await page.get_by_label("Take all that match").check()
-    await page.get_by_role("button", name="Cancel…").click()
-    await page.get_by_text("Nothing has been done yet").wait_for()
-    await audit(page)
-    await page.get_by_role("button", name="Log out").click()
-    await page.get_by_label("Token").wait_for()
-    await audit(page)

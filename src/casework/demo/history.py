@@ -56,8 +56,8 @@ async def populated_app(folder: Path, db: str | None = None) -> App:
 
 @asynccontextmanager
 async def _unlogged() -> AsyncIterator[None]:
-    """The mishaps are staged, and a warning about each would look like a fault of the demo."""
-    logging.disable(logging.WARNING)
+    """The mishaps are staged, and a log entry for each would look like a fault of the demo."""
+    logging.disable(logging.ERROR)
     try:
         yield
     finally:
