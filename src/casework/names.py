@@ -105,3 +105,8 @@ def new_id() -> str:
 def storable(text: str) -> str:
     """Any text, such as an exception's message, cut and escaped to fit a text column."""
     return text[:MAX_NOTE_BYTES].encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+def fold_ascii(text: str) -> str:
+    """What `lower` makes of a stored text in both databases, whatever the server's locale."""
+    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")

@@ -96,6 +96,21 @@ async def test_an_amendment_survives_all_that_can_come_before_the_approval(app, 
     assert decision.reason == "Discount,\nas agreed"
 
 
+async def test_a_second_approver_sees_the_firsts_amendment_and_reason_and_undoes_neither(app, desk):
+    proposal = {"amount": Decimal(27400), "to": "Mill"}
+    task = await app.tasks.open("Pay 27,400?", proposal=proposal, count=2)
+    page = await desk.open(f"/tasks/{task.id}")
+    await page.get_by_text("Amend the proposal first").click()
+    await page.get_by_role("textbox", name="to", exact=True).fill("Mill Ltd")
+    less = {"amount": Decimal(5000)}
+    await app.tasks.decide(task.id, BOB, approved=True, amendment=less, reason="Part delivery")
+    await press(page, "Approve")
+    await shows(page, "has changed since you read it: amount: 27,400 → 5,000", "Part delivery")
+    await expect(page.get_by_label("amount")).to_have_value("5000")
+    await press(page, "Approve")
+    await expect(page.locator(".changes dd")).to_have_text(["Mill → Mill Ltd"])
+
+
 async def test_a_slip_in_an_amount_is_shown_before_it_is_final_on_a_phone_too(app, desk):
     task = await app.tasks.open("Pay?", proposal={"amount": Decimal("1250.00")})
     page = await desk.open(f"/tasks/{task.id}", viewport={"width": 360, "height": 740})
@@ -210,9 +225,7 @@ async def test_a_stale_action_is_refused_with_what_has_changed_and_the_note_is_k
     await refused("Resume", "cancelled")
 
 
-async def test_acknowledging_keeps_the_other_notes_and_a_second_account_is_refused(
-    app, desk, clock
-):
+async def test_acknowledging_keeps_the_other_notes_and_a_second_account_too(app, desk, clock):
     case = (await app.cases.open("claim")).case
     for name in ("answer", "pay"):
         await app.deadlines.add(case.id, name, 60)
@@ -225,7 +238,9 @@ async def test_acknowledging_keeps_the_other_notes_and_a_second_account_is_refus
     await expect(page.get_by_label("Note on pay")).to_have_value("The bank was shut")
     await app.deadlines.acknowledge(case.id, "pay", by="bob", note="Paid late")
     await press(page, "Acknowledge")
-    await shows(page, "bob has acknowledged “pay”: Paid late", "You wrote: The bank was shut")
+    await shows(page, "bob had acknowledged “pay” already (Paid late)")
+    await page.goto(page.url)
+    await shows(page, "Also by alice: The bank was shut", "“pay” acknowledged by alice")
 
 
 async def test_a_letter_for_a_run_that_has_ended_is_not_said_to_be_sent(app, desk, clock):

@@ -43,7 +43,7 @@ async def test_a_breach_is_acknowledged_once_whatever_its_name(app, alice, perso
     [note] = [name for name in bobs.form("acknowledge").fields if name.startswith("note")]
     page = await alice.press(await alice.open(address), "acknowledge", **{note: "Rang them"})
     assert ("Acknowledged by alice: Rang them" in page.text, page.actions) == (True, ["hold"])
-    assert "alice has acknowledged" in (await bob.press(bobs, "acknowledge")).text
+    assert "alice had acknowledged" in (await bob.press(bobs, "acknowledge")).text
     assert "No breach to acknowledge" in (await alice.open("/deadlines")).text
 
 

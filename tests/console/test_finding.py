@@ -1,11 +1,14 @@
 from datetime import timedelta
+from decimal import Decimal
 
 from casework import Actor, current_call
-from casework.console import lists
-from casework.console.pages import holds
+from casework.console.pages import cases, holds
+from casework.runs import bulk
 from casework.tasks import searching
 
 from support import reaches, sql, until
+from support.browsing import add_payments
+from support.memories import traces
 
 BOB = Actor("bob")
 
@@ -37,25 +40,22 @@ async def test_one_search_finds_by_key_tag_external_id_and_effect_key_in_any_cas
         assert (listed(page, "runs"), listed(page, "cases")) == ([run.id], [case.id]), text
     for text in ["müller-7", "FINE", task.id]:
         assert listed(await alice.open("/search", q=text), "tasks") == [task.id]
-    [further] = [
-        link for link in (await alice.open("/search", q=call.key)).links if "every" in link
-    ]
-    assert listed(await alice.open(further), "runs") == [run.id]
+    assert listed(await alice.open("/search", q=call.key.upper()), "runs") == [run.id]
+    assert listed(await alice.open("/search", q=call.key[:12] + "0" * 20), "runs") == []
+    assert "/console/runs?tag=customer%3DAcme" in (await alice.open("/search", q="acme")).links
     assert "Nothing has that name" in (await alice.open("/search", q="%")).text
 
 
 async def test_decisions_come_newest_first_by_person_day_and_words(app, alice, clock, monkeypatch):
     monkeypatch.setattr(searching, "MOST_READ", 2)
-    monkeypatch.setattr(lists, "MOST_COUNTED", 2)
     ids = [(await app.tasks.open(summary)).id for summary in ("Gas", "Rent", "Tea")]
     for number, who in [(1, BOB), (2, Actor("carol")), (0, BOB)]:
         clock.advance(days=1)
         decided = await app.tasks.decide(ids[number], who, approved=True)
     today = decided.decision.at.date()
     for query, numbers, total in [
-        ({}, [0, 2, 1], "More than 2 tasks"),
-        ({"count": "all"}, [0, 2, 1], "3 tasks"),
-        ({"by": "bob"}, [0, 1], "2 tasks"),
+        ({}, [0, 2, 1], "3 tasks"),
+        ({"by": "Bob"}, [0, 1], "2 tasks"),
         ({"from": today}, [0], "1 task"),
         ({"to": today - timedelta(1)}, [2, 1], "2 tasks"),
         ({"search": "rent"}, [], "No match so far"),
@@ -65,6 +65,70 @@ async def test_decisions_come_newest_first_by_person_day_and_words(app, alice, c
     [further] = [each["href"] for each in page.all("a") if each.get("rel") == "next"]
     assert listed(await alice.open(further), "tasks") == [ids[1]]
     assert (await alice.open("/tasks", view="decided", to="31.1.")).status == 422
+    page = await alice.open("/search", q="rent")
+    assert "Nothing found so far" in page.text
+    assert "/console/tasks?view=decided&search=rent" in page.links
+
+
+async def test_each_of_several_approvers_has_the_decision_and_keeps_their_reason(app, alice):
+    task = await app.tasks.open("Pay?", proposal={"amount": Decimal("1250.00")}, count=2)
+    await app.tasks.decide(task.id, Actor("ann"), approved=True, reason="Fine")
+    less = {"amount": Decimal("1100.00")}
+    await app.tasks.decide(task.id, BOB, approved=True, amendment=less, reason="Discount")
+    assert listed(await alice.open("/tasks", view="decided", by="bob"), "tasks") == []
+    task = await app.tasks.decide(task.id, Actor("carol"), approved=True, reason="Agreed")
+    assert task.remarks == (("ann", "Fine"), ("bob", "Discount"))
+    for by, found in [("ann", []), ("bob", [task.id]), ("carol", [task.id])]:
+        assert listed(await alice.open("/tasks", view="decided", by=by), "tasks") == found
+    for amount in ("1,250.00", "1100"):
+        assert listed(await alice.open("/search", q=amount), "tasks") == [task.id]
+
+
+async def test_cases_that_share_a_key_in_any_case_are_counted_paged_and_filtered(
+    app, alice, clock, monkeypatch
+):
+    monkeypatch.setattr(cases, "PAGE_SIZE", 1)
+    ids = []
+    for key in ("ÄRZTE-Köln", "ärzte-KÖLN"):
+        clock.advance(seconds=1)
+        ids.append((await app.cases.open("claim", {"payee": key})).case.id)
+    await app.cases.close(ids[0])
+    page = await alice.open("/cases", key="Ärzte-köln")
+    [further] = [each["href"] for each in page.all("a") if each.get("rel") == "next"]
+    assert "2 cases" in page.text
+    assert listed(page, "cases") + listed(await alice.open(further), "cases") == ids[::-1]
+    assert listed(await alice.open("/cases", key="ärzte-köln", status="closed"), "cases") == ids[:1]
+
+
+async def test_no_name_that_is_searched_by_outlives_its_erasure_in_the_statistics(app, db):
+    @app.workflow
+    async def settle(ctx): ...
+
+    for number in range(2):
+        await app.cases.open("claim", {"payee": f"okafor-{number}"}, subject="amara")
+        await app.start(settle, tags={"payee": f"okafor-{number}"}, subject="amara")
+    sql(db, "ANALYZE")
+    await app.erase_subject("amara", cancel_live=True)
+    assert traces(db, ["okafor"]) == set()
+
+
+async def test_acting_on_many_leaves_alone_a_run_that_changes_on_the_way(app, alice, monkeypatch):
+    _, settle = add_payments(app)
+    first, second = [await app.start(settle, "fine") for _ in range(2)]
+    await app.runs.matching(status="queued").pause(by="bob")
+    page = await alice.press(await alice.open("/runs", status="paused"), "resume", all="on")
+    perform = bulk.perform
+
+    async def pausing_again(session, run_id, **how):
+        if run_id == second.id:
+            await app.runs.resume(run_id)
+            await app.runs.pause(run_id, by="carol", reason="Fraud")
+        return await perform(session, run_id, **how)
+
+    monkeypatch.setattr(bulk, "perform", pausing_again)
+    page = await alice.press(page, "resume")
+    assert "changed since you looked: paused by carol: Fraud" in page.text
+    assert [(await app.runs.get(run.id)).status for run in (first, second)] == ["queued", "paused"]
 
 
 async def test_waiting_tasks_are_counted_as_they_are_listed(app, alice, clock, monkeypatch):
@@ -90,6 +154,7 @@ async def test_waiting_tasks_are_counted_as_they_are_listed(app, alice, clock, m
     ]:
         page = await alice.open("/tasks", view=view)
         assert (len(listed(page, "tasks")), told in page.text) == (count, True), view
+        assert listed(await alice.open("/tasks", view=view, to="2001-01-01"), "tasks") == []
 
 
 async def test_what_was_typed_into_a_task_is_ones_own_and_is_erased_with_it(app, person, db):

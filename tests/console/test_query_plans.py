@@ -1,23 +1,25 @@
+import re
 from datetime import timedelta
 
 from casework import Actor
-from casework.console import lists
-from casework.console.pages import activity, runs, tasks
+from casework.console.pages import runs, tasks
 from casework.tasks import searching
 
 from support import reaches, sql
 from support.browsing import add_payments
 from support.plans import multiply, scans
 
+#: A list's total, or the chart's.
+TOTAL = re.compile(
+    r"SELECT (\(SELECT )?count\(\*\) FROM (runs|cases|task_log l|\(SELECT id FROM runs)\b"
+)
 
-async def test_no_page_reads_through_finished_history(app, alice, db, clock, costs, monkeypatch):
+
+async def test_no_page_reads_through_finished_history_but_to_count_it(
+    app, alice, db, clock, costs, monkeypatch
+):
     # These bound what a page reads, and are set here well below the history's size.
-    for module, bound in [
-        (lists, "MOST_COUNTED"),
-        (activity, "MOST_RUNS"),
-        (searching, "MOST_READ"),
-    ]:
-        monkeypatch.setattr(module, bound, 20)
+    monkeypatch.setattr(searching, "MOST_READ", 20)
     for module in (runs, tasks):
         monkeypatch.setattr(module, "PAGE_SIZE", 20)
     _, settle = add_payments(app)
@@ -62,6 +64,7 @@ async def test_no_page_reads_through_finished_history(app, alice, db, clock, cos
         *["/memory?subject=amara", "/memory/item?id=tea", "/memory/erase?id=tea&cascade=1&runs=1"],
         *["/memory/erase?subject=amara", "/graphs", "/graphs?name=gate"],
         *["/search?q=inv-7", "/search?q=nowhere", f"/search?q={'f' * 32}", "/cases?key=c-1"],
+        *["/search?q=Öl-Ärger", "/cases?key=öl", "/tasks?to=2001-01-01"],
         *["/tasks?view=held", "/tasks?search=pay", "/tasks?view=expired", "/runs?tag=a=b7"],
         *(
             f"/tasks?view=decided&{query}"
@@ -71,6 +74,8 @@ async def test_no_page_reads_through_finished_history(app, alice, db, clock, cos
         *["/activity", "/workers", "/schedules", "/locks", "/holds"],
     ]:
         assert (await alice.open(path)).status == 200
-        assert scans(costs) == [], path
+        assert [each for each in scans(costs) if not TOTAL.match(each)] == [], path
     await alice.open("/runs?search=nowhere")
-    assert scans(costs), "the one page that does, as the docs say, shows that this test can see it"
+    assert len(scans(costs)) == 2, (
+        "the one page that does, as the docs say, shows that this test can see it"
+    )

@@ -106,6 +106,19 @@ async def test_a_breach_outlives_its_case_until_the_first_account_of_it(app, cas
     assert (await app.cases.get(case)).status == "closed"
 
 
+async def test_a_later_account_of_a_breach_is_kept_once_and_erased_with_its_case(app, db, clock):
+    case = (await app.cases.open("claim", subject="amara")).case.id
+    await app.deadlines.add(case, "pay", DAY)
+    clock.advance(days=2)
+    await app.deadlines.sweep()
+    for by, note in [("alice", None), ("bob", "She was ill"), ("bob", "She was ill")]:
+        await app.deadlines.acknowledge(case, "pay", by=by, note=note)
+    later = (await app.deadlines.get(case, "pay")).later_acknowledgements
+    assert later == (Acknowledgement("bob", "She was ill", clock.now, clock.now),)
+    await app.erase_subject("amara")
+    assert sql(db, "SELECT later_accounts FROM deadlines") == [(None,)]
+
+
 @pytest.mark.parametrize("damage", ["state = 'what'", "calendar = 'abc'", f"due = {2**62}"])
 async def test_a_damaged_deadline_is_corrupt_and_named(app, db, case, damage):
     await app.deadlines.add(case, "pay", DAY)

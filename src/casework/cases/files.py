@@ -101,7 +101,9 @@ def _check_deadline(deadline: Deadline, case_id: str) -> None:
         raise Invalid(f"deadline {name!r} belongs to another case")
     if deadline.calendar is not None and len(check_name(deadline.calendar, "a digest")) != 64:
         raise Invalid(f"deadline {name!r} has a calendar digest of the wrong length")
-    if account := deadline.acknowledgement:
+    if deadline.later_acknowledgements and not deadline.acknowledgement:
+        raise Invalid(f"deadline {name!r} has later acknowledgements, but no first one")
+    for account in filter(None, [deadline.acknowledgement, *deadline.later_acknowledgements]):
         check_name(account.by, "by")
         check_optional_name(account.note, "the note", MAX_NOTE_BYTES)
         if state is not DeadlineState.BREACHED:

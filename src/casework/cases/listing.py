@@ -24,12 +24,9 @@ def _where(tenant: str, status: str | None, opened: tuple[int, int]) -> tuple[st
     return where, values
 
 
-def count(
-    tx: Transaction, tenant: str, status: str | None, opened: tuple[int, int], most: int
-) -> int:
+def count(tx: Transaction, tenant: str, status: str | None, opened: tuple[int, int]) -> int:
     where, values = _where(tenant, status, opened)
-    sql = f"SELECT count(*) FROM (SELECT 1 FROM cases WHERE {where} LIMIT ?) few"
-    return int(tx.all(sql, *values, most)[0][0])
+    return int(tx.all(f"SELECT count(*) FROM cases WHERE {where}", *values)[0][0])
 
 
 def count_breaches(tx: Transaction, scope: Scope) -> int:

@@ -133,7 +133,7 @@ async def acknowledge(
 ) -> None:
     """Account for a breach, which takes it off the list of breaches.
 
-    The first account stands.
+    The first account stands, and later ones are kept beside it.
     """
     first = await cli.app.deadlines.acknowledge(
         case, name, by=Attribution.of(by, None).by, note=note

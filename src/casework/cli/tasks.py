@@ -80,6 +80,7 @@ async def show(cli: Invocation, id: TaskId) -> None:
             "roles": ", ".join(task.roles) or "anyone",
             "excluded": ", ".join(task.exclude) or None,
             "approvals": _approvals(task),
+            "remarks": "; ".join(map(": ".join, task.remarks)) or None,
             "revision": task.revision if task.count > 1 else None,
             "priority": task.priority,
             "due": task.due and f"{shown(task.due)}, then {task.on_expiry}",

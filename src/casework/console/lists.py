@@ -1,16 +1,12 @@
-"""What the lists share: a span of days to filter by, and a total."""
+"""The span of days by which a list is filtered."""
 
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
 from casework.clock import from_datetime
-from casework.console import wording
 from casework.console.visits import Visit
 from casework.errors import Invalid
 from casework.paging import HIGHEST, LOWEST
-
-#: A total stops here unless all is asked for, so that a long history slows no list.
-MOST_COUNTED = 1000
 
 
 class Span(NamedTuple):
@@ -38,19 +34,3 @@ def span(visit: Visit) -> Span:
         return datetime.combine(day, time(), visit.zone)
 
     return Span(midnight("from", 0), midnight("to", 1))
-
-
-def most_counted(visit: Visit) -> int:
-    return HIGHEST if visit.query("count") else MOST_COUNTED + 1
-
-
-class Total(NamedTuple):
-    text: str
-    #: The address at which the rest is counted.
-    exact: str | None = None
-
-
-def total(visit: Visit, count: int, noun: str) -> Total:
-    if count < most_counted(visit):
-        return Total(wording.counted(count, noun))
-    return Total(f"More than {wording.counted(MOST_COUNTED, noun)}", visit.varied(count="all"))

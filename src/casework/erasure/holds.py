@@ -70,6 +70,11 @@ def page(
     return make_page(found, limit, _read, lambda columns: columns[:1])
 
 
+def count(tx: Transaction, tenant: str, *, released: bool) -> int:
+    among = "" if released else " AND released_at IS NULL"
+    return int(tx.all(f"SELECT count(*) FROM holds WHERE tenant = ?{among}", tenant)[0][0])
+
+
 def _read(columns: Row) -> Hold:
     _, kind, thing, by, reason, at, lifted_by, why, lifted_at = columns
     if not is_instant(at) or not (lifted_at is None or is_instant(lifted_at)):

@@ -68,7 +68,8 @@ def erase_threads(tx: Transaction, tenant: str, ids: list[str]) -> None:
 def erase_case(tx: Transaction, tenant: str, case_id: str) -> None:
     for table in ("case_keys", "case_attachments", "case_history"):
         tx.execute(f"DELETE FROM {table} WHERE tenant = ? AND case_id = ?", tenant, case_id)
-    tx.execute("UPDATE deadlines SET note = NULL WHERE tenant = ? AND case_id = ?", tenant, case_id)
+    sql = "UPDATE deadlines SET note = NULL, later_accounts = NULL WHERE tenant = ? AND case_id = ?"
+    tx.execute(sql, tenant, case_id)
     # A new version, so that nobody who read the old state can write it back.
     sql = "UPDATE cases SET state = ?, version = version + 1 WHERE tenant = ? AND id = ?"
     tx.execute(sql, b"null", tenant, case_id)

@@ -36,9 +36,10 @@ class Matching:
         shape_of: repair.ShapeOf,
         wanted: listing.Filter,
         matches: Matches | None = None,
+        as_shown: Callable[[RunRow], bool] | None = None,
     ) -> None:
         self._session, self._shape_of = session, shape_of
-        self._wanted, self._fixed = wanted, matches
+        self._wanted, self._fixed, self._as_shown = wanted, matches, as_shown
 
     async def count(self) -> int:
         """Counts the runs.
@@ -202,8 +203,14 @@ class Matching:
         *,
         takes_name: bool = False,
     ) -> BulkReport:
+        def checked(tx: Transaction, row: RunRow, stamp: AuditStamp) -> None:
+            if self._as_shown and not self._as_shown(row):
+                now = listing.trouble(row, detailed=True) or row.status
+                raise Conflict(f"run {row.id} has changed since you looked: {now}", run_id=row.id)
+            rule(tx, row, stamp)
+
         ids, refused = list(matches), dict[str, str]()
-        act = partial(perform, by=Attribution.of(by, reason), rule=rule, takes_name=takes_name)
+        act = partial(perform, by=Attribution.of(by, reason), rule=checked, takes_name=takes_name)
         for start in range(0, len(ids), _PORTION):
             portion = ids[start : start + _PORTION]
             outcomes = await asyncio.gather(

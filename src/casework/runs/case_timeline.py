@@ -180,5 +180,5 @@ def _deadline(deadline: Deadline) -> Iterator[Moment]:
         if state is DeadlineState.WARNED and deadline.warn_at:
             yield Moment(deadline.warn_at, "deadline", state, name, of=deadline)
         yield Moment(deadline.due, "deadline", "is due", name, of=deadline)
-    if account := deadline.acknowledgement:
+    for account in filter(None, [deadline.acknowledgement, *deadline.later_acknowledgements]):
         yield Moment(account.at, "deadline", "acknowledged", name, account.by, account.note)

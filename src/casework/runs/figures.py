@@ -1,9 +1,11 @@
 """What operators are shown of many runs: counts, failures, outcomes and workers."""
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 from casework.db import Transaction
+from casework.journal.rows import RunRow, RunStatus
 from casework.runs import listing
 from casework.session import Scope
 
@@ -37,6 +39,12 @@ class Standing(NamedTuple):
     doubt: str | None
     flag: str | None
 
+    @classmethod
+    def of(cls, row: RunRow) -> "Standing":
+        status, at = (row.status, row.updated_at) if row.is_final else (None, None)
+        holding = row.paused_by, row.pause_reason, row.problem, row.doubt, row.flag
+        return cls(row.created_at, row.id, status, at, *holding)
+
 
 _IF_FINAL = "CASE WHEN status IN ('completed', 'failed', 'cancelled') THEN {} END"
 _STANDING = (
@@ -56,11 +64,6 @@ def standings(tx: Transaction, scope: Scope, wanted: listing.Filter | list[str])
     return [Standing(*each) for each in sorted(found, key=lambda each: each[:2])]
 
 
-def count(tx: Transaction, scope: Scope, wanted: listing.Filter, most: int) -> int:
-    sql, values = listing.union(tx, scope, wanted, "id")
-    return int(tx.all(f"SELECT count(*) FROM ({sql} LIMIT ?) few", *values, most)[0][0])
-
-
 def failures(tx: Transaction, scope: Scope) -> list[Cause]:
     """The commonest cause first."""
     found = tx.all(
@@ -71,14 +74,20 @@ def failures(tx: Transaction, scope: Scope) -> list[Cause]:
     return [Cause(*each) for each in found]
 
 
-def latest_outcomes(tx: Transaction, scope: Scope, since: int, most: int) -> list[tuple[int, str]]:
-    """When each of the newest runs started, and its status."""
-    found = tx.all(
-        "SELECT created_at, status FROM runs WHERE tenant = ? AND created_at >= ?"
-        " AND created_at <= ? ORDER BY created_at DESC LIMIT ?",
-        *(scope.tenant, since, scope.now, most),
+def outcomes(tx: Transaction, scope: Scope, bounds: list[int]) -> list[dict[str, int]]:
+    """For the time between each bound and the next, the runs that started then, by status."""
+    one = (
+        "(SELECT count(*) FROM runs WHERE tenant = ? AND status = '{}'"
+        " AND created_at >= ? AND created_at < ?)"
     )
-    return [(at, status) for at, status in found]
+    sql = f"SELECT {', '.join(map(one.format, RunStatus))}"
+    counted = (tx.all(sql, *(scope.tenant, *span) * len(RunStatus))[0] for span in pairwise(bounds))
+    return [dict(zip(RunStatus, counts, strict=True)) for counts in counted]
+
+
+def count_locks(tx: Transaction, scope: Scope) -> int:
+    sql = "SELECT count(DISTINCT name) FROM locks WHERE tenant = ?"
+    return int(tx.all(sql, scope.tenant)[0][0])
 
 
 def workers(tx: Transaction, scope: Scope) -> list[LiveWorker]:

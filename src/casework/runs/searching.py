@@ -1,20 +1,35 @@
 """Finding runs and cases by a whole name that a person has been given, in any letter case."""
 
+import re
 from typing import NamedTuple
 
+from casework import codec
 from casework.db import Transaction
 from casework.journal.rows import RunStatus
+from casework.names import fold_ascii
 from casework.session import Scope
 
-_RUNS_A_READ = 500
-# An effect's key follows its digest, at the start of the payload.
-_KEY_WITHIN = 160
+_RUNS_A_READ = 100
+_EFFECT_KEY = re.compile(r"[0-9a-f]{32}")
+#: Must match a partial index's condition exactly, or the index is not used.
+_EFFECTS = "kind = 'called' AND substr(facts, 10, 6) IN ('effect', 'operat')"
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class _Place(NamedTuple):
+    """A column of names, which is indexed in lower case, and the column of what they name."""
+
+    table: str
+    name: str
+    id: str
+
 
 _RUN_NAMES = [
-    ("run_keys", "run_id", "key"),
-    ("run_tags", "run_id", "value"),
-    ("external_ids", "run_id", "external_id"),
+    _Place("run_keys", "key", "run_id"),
+    _Place("run_tags", "value", "run_id"),
+    _Place("external_ids", "external_id", "run_id"),
 ]
+_CASE_KEYS = _Place("case_keys", "value", "case_id")
 
 
 class Named(NamedTuple):
@@ -23,44 +38,104 @@ class Named(NamedTuple):
 
 
 def named(tx: Transaction, scope: Scope, text: str, limit: int) -> Named:
-    """By id, key, tag, external id or a case's key, up to `limit` of each.
+    """By id, key, tag, external id, effect key or a case's key, up to `limit` of each."""
 
-    `name=value` looks for the value too.
-    """
-    # The databases fold only ASCII, so the usual spellings of other letters are tried as well.
-    values = filter(None, {text, text.partition("=")[2].strip()})
-    spellings = {spell(each) for each in values for spell in (str, str.lower, str.upper, str.title)}
-    if text.isascii():
-        spellings = {each.lower() for each in spellings}
+    def with_id(table: str) -> list[str]:
+        sql = f"SELECT id FROM {table} WHERE tenant = ? AND id IN (?, ?)"
+        return [each for (each,) in tx.all(sql, scope.tenant, text, text.lower())]
 
-    def ids(table: str, wanted: str, column: str) -> list[str]:
-        match = f"{column} = lower(?)" if column == "id" else f"lower({column}) = lower(?)"
-        sql = f"SELECT {wanted} FROM {table} WHERE tenant = ? AND {match} ORDER BY 1 DESC LIMIT ?"
-        return [each for name in spellings for (each,) in tx.all(sql, scope.tenant, name, limit)]
+    def with_name(place: _Place) -> list[str]:
+        sql = (
+            f"SELECT {place.id} FROM {place.table} WHERE tenant = ? AND lower({place.name}) = ?"
+            " ORDER BY 1 DESC LIMIT ?"
+        )
+        names = _spellings(tx, scope, place, text)
+        return [each for name in names for (each,) in tx.all(sql, scope.tenant, name, limit)]
 
-    runs = [each for place in [("runs", "id", "id"), *_RUN_NAMES] for each in ids(*place)]
-    cases = [*ids("cases", "id", "id"), *ids("case_keys", "case_id", "value")]
+    runs = [*with_id("runs"), *(each for place in _RUN_NAMES for each in with_name(place))]
+    if is_effect_key(text):
+        runs += _with_effect_key(tx, scope, text.lower())
+    cases = [*with_id("cases"), *with_name(_CASE_KEYS)]
     return Named(*(sorted(set(found), reverse=True)[:limit] for found in (runs, cases)))
 
 
-def with_effect_key(tx: Transaction, scope: Scope, key: str, *, everywhere: bool) -> list[str]:
-    """No index holds effects' keys, so this reads the runs that need repair, or else all."""
-    wanted, start = f'"{key.lower()}"'.encode(errors="replace"), (2**62, "")
-    among = "" if everywhere else f" AND status = '{RunStatus.NEEDS_REPAIR}'"
-    # A part of an encrypted payload cannot be read.
-    body = "body" if tx.is_encrypted else f"substr(body, 1, {_KEY_WITHIN})"
+def cases_with_key(
+    tx: Transaction, scope: Scope, text: str, status: str | None, opened: tuple[int, int]
+) -> list[tuple[int, str]]:
+    """When each was opened, and its id, the newest first. The text may be an id too."""
+    keyed = tx.among(
+        "SELECT case_id FROM case_keys WHERE tenant = ? AND lower(value) IN ({})",
+        (scope.tenant,),
+        _spellings(tx, scope, _CASE_KEYS, text),
+    )
+    found = tx.among(
+        "SELECT opened_at, id, status FROM cases WHERE tenant = ? AND id IN ({})",
+        (scope.tenant,),
+        sorted({text, text.lower(), *(case_id for (case_id,) in keyed)}),
+    )
+    wanted = (
+        each for each in found if opened[0] <= each[0] < opened[1] and status in (None, each[2])
+    )
+    return sorted(((at, case_id) for at, case_id, _ in wanted), reverse=True)
+
+
+def _spellings(tx: Transaction, scope: Scope, place: _Place, text: str) -> list[str]:
+    """What the index may hold for this text. `name=value` stands for the value too.
+
+    The index folds only ASCII. So each other letter is tried in both cases, and only the
+    beginnings that the index has are followed up.
+    """
+    probe = (
+        f"SELECT 1 FROM {place.table} WHERE tenant = ? AND lower({place.name}) BETWEEN ? AND ?"
+        f" ORDER BY lower({place.name}) LIMIT 1"
+    )
+    found = []
+    for name in filter(None, {text, text.partition("=")[2].strip()}):
+        starts = [""]
+        for letter in fold_ascii(name):
+            cases = {letter} if letter.isascii() else {letter, letter.lower(), letter.upper()}
+            starts = [start + fold_ascii(each) for start in starts for each in cases]
+            if len(cases) > 1:
+                starts = [
+                    each
+                    for each in starts
+                    if tx.one(probe, scope.tenant, each, each + _LAST_CHARACTER)
+                ]
+        found += starts
+    return found
+
+
+def is_effect_key(text: str) -> bool:
+    return bool(_EFFECT_KEY.fullmatch(text.lower()))
+
+
+def _with_effect_key(tx: Transaction, scope: Scope, key: str) -> list[str]:
+    if tx.is_encrypted:
+        return read_for_effect_key(tx, scope, key, everywhere=False)
+    found = tx.all(
+        f"SELECT run_id FROM journal WHERE {_EFFECTS} AND substr(body, 85, 12) = ?"
+        " AND substr(body, 85, 32) = ? AND tenant || '' = ?",
+        *(key[:12].encode(), key.encode(), scope.tenant),
+    )
+    return [run_id for (run_id,) in found]
+
+
+def read_for_effect_key(tx: Transaction, scope: Scope, key: str, *, everywhere: bool) -> list[str]:
+    """No index sees into an encrypted store, so this reads the runs that need repair, or all."""
+    among, start = "" if everywhere else f" AND status = '{RunStatus.NEEDS_REPAIR}'", (2**62, "")
     while runs := tx.all(
         f"SELECT created_at, id FROM runs WHERE tenant = ?{among} AND (created_at, id) < (?, ?)"
         " ORDER BY created_at DESC, id DESC LIMIT ?",
         *(scope.tenant, *start, _RUNS_A_READ),
     ):
         calls = tx.among(
-            f"SELECT run_id, {body} FROM journal"
-            " WHERE tenant = ? AND kind = 'called' AND body IS NOT NULL AND run_id IN ({})",
+            f"SELECT run_id, body FROM journal WHERE tenant = ? AND {_EFFECTS}"
+            " AND body IS NOT NULL AND run_id IN ({})",
             (scope.tenant,),
             [run_id for _, run_id in runs],
         )
-        if found := [run_id for run_id, data in calls if wanted in bytes(data[:_KEY_WITHIN])]:
-            return found[:1]
+        for run_id, body in calls:
+            if body and codec.parse(body, f"run {run_id}").get("key") == key.lower():
+                return [run_id]
         start = runs[-1]
     return []

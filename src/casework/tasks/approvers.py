@@ -45,6 +45,15 @@ def approve(row: TaskRow, actor: Actor, amendment: codec.Snapshot | None) -> Tas
     return _with(replace(row, on_expiry=on_expiry), content, [actor.name])
 
 
+def remarked(row: TaskRow, person: str, reason: str | None) -> TaskRow:
+    """Keeps a reason that the task's decision will not have."""
+    if not reason:
+        return row
+    content = codec.parse(row.content, row.name)
+    content["remarks"] = [*content.get("remarks", ()), [person, reason]]
+    return replace(row, content=codec.dump(content))
+
+
 def start_again(row: TaskRow) -> TaskRow:
     """Voids all approvals, and the amendment that they were for."""
     content = codec.parse(row.content, row.name)

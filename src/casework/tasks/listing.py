@@ -10,7 +10,7 @@ from typing import Any
 from casework.clock import to_datetime
 from casework.db import Transaction
 from casework.db.transaction import Row, marks
-from casework.paging import Page, make_page, read_cursor, start_after
+from casework.paging import HIGHEST, LOWEST, Page, make_page, read_cursor, start_after
 from casework.session import Scope
 from casework.tasks import rows
 from casework.tasks.records import Actor, Task, TaskChange, TaskState
@@ -29,9 +29,13 @@ class Filter:
     case: str | None
     #: A task's state, "pending", or `None` for all of a run's or a case's.
     state: str | None
+    #: From when, and until before when.
+    opened: tuple[int, int] = (LOWEST, HIGHEST)
 
     def admits(self, row: TaskRow) -> bool:
         actor = self.actor
+        if not self.opened[0] <= row.opened_at < self.opened[1]:
+            return False
         if actor and (row.excludes(actor) or not row.suits(actor)):
             return False
         if actor and actor.name in row.approvers:

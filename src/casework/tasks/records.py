@@ -152,6 +152,8 @@ class Task:
         count: How many different people must approve.
         approvers: While it is pending, those who have approved so far.
         revision: Counts the changes to its proposal. Give it to `decide`.
+        remarks: The reasons that `decision` does not have, each after its person's name: those
+            of earlier approvers, and of approvals that the run's worker refused.
     """
 
     id: str
@@ -179,6 +181,7 @@ class Task:
     count: int = 1
     approvers: tuple[str, ...] = ()
     revision: int = 0
+    remarks: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)

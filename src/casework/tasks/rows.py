@@ -181,6 +181,7 @@ def describe(row: TaskRow) -> Task:
             count=content.get("count", 1),
             approvers=row.approvers if row.is_pending else (),
             revision=content.get("revision", 0),
+            remarks=tuple(map(tuple, content.get("remarks", ()))),
         )
     except (LookupError, TypeError, AttributeError, ArithmeticError):
         raise Corrupt(f"{row.name} is unreadable", row=row.name) from None

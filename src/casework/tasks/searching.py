@@ -1,5 +1,6 @@
 """Finding tasks by their words, their holder, or who decided them and when."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -7,6 +8,7 @@ from typing import Any
 
 from casework import codec
 from casework.db import Transaction
+from casework.names import fold_ascii
 from casework.paging import HIGHEST, LOWEST, Page, cursor_at, start_after
 from casework.session import Scope
 from casework.tasks import listing, rows
@@ -15,14 +17,24 @@ from casework.tasks.rows import TaskRow
 
 #: A search for words reads this many tasks, and then gives a cursor to go on from.
 MOST_READ = 1000
+_EVER = LOWEST, HIGHEST
 
-# Those that stand. As a count, or PostgreSQL would read the whole log to find the reopened ones.
-_DECISIONS = (
-    "FROM task_log l WHERE tenant = ? AND action IN ({})"
-    " AND 0 = (SELECT count(*) FROM task_log later WHERE later.tenant = l.tenant"
-    " AND later.task_id = l.task_id AND later.position > l.position"
-    " AND later.action = 'reopened')"
+_LATER = (
+    "FROM task_log n WHERE n.tenant = l.tenant AND n.task_id = l.task_id"
+    " AND n.position > l.position"
 )
+_NOT_REOPENED = f"NOT EXISTS (SELECT 1 {_LATER} AND n.action = 'reopened')"
+_DECISIONS = (
+    f"FROM task_log l WHERE tenant = ? AND action IN ('approved', 'denied') AND {_NOT_REOPENED}"
+)
+# One of several approvals stands if the task was then approved as it was.
+_VERDICTS = (
+    "FROM task_log l WHERE tenant = ? AND action IN ('approved', 'denied', 'endorsed', 'amended')"
+    f" AND {_NOT_REOPENED} AND CASE WHEN action IN ('endorsed', 'amended') THEN 'approved' ="
+    f" (SELECT n.action {_LATER} AND n.action || '' IN ('approved', 'amended')"
+    " ORDER BY n.position LIMIT 1) ELSE TRUE END AND lower(actor) = ?"
+)
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
 @dataclass(frozen=True)
@@ -39,17 +51,26 @@ class Ended:
         if self.state != TaskState.DECIDED:
             where = "FROM tasks WHERE tenant = ? AND state = ? AND opened_at >= ? AND opened_at < ?"
             return "opened_at, id", where, [tenant, self.state, self.since, self.until]
-        where = _DECISIONS.format("'denied', 'approved'" if self.by else "'approved', 'denied'")
-        where += f" AND at >= ? AND at < ?{' AND actor = ?' if self.by else ''}"
-        return "at, task_id", where, [tenant, self.since, self.until, *filter(None, [self.by])]
+        source, by = (_VERDICTS, [fold_ascii(self.by)]) if self.by else (_DECISIONS, [])
+        where = f"{source} AND at >= ? AND at < ?"
+        return "at, task_id", where, [tenant, *by, self.since, self.until]
+
+
+def proposed(tx: Transaction, scope: Scope, task_id: str) -> Any:
+    """The proposal as it was before any amendment."""
+    row = rows.get(tx, scope.tenant, task_id)
+    return codec.plain(codec.parse(row.content, row.name)["proposal"], row.name)
 
 
 def _having(text: str) -> Callable[[TaskRow], bool]:
-    words = text.casefold().split()
+    """An amount is found with or without its separators, and also as it was amended."""
+    words = _THOUSANDS.sub("", text).casefold().split()
 
     def has(row: TaskRow) -> bool:
         content = codec.parse(row.content, row.name)
-        said = f"{row.id} {content['summary']} {content['proposal']}".casefold()
+        ending = codec.parse(row.decision, row.name) if row.decision else content
+        said = f"{row.id} {content['summary']} {content['proposal']} {ending.get('amendment', '')}"
+        said = _THOUSANDS.sub("", said).casefold()
         return all(word in said for word in words)
 
     return has if words else lambda _: True
@@ -63,9 +84,10 @@ def pending(
     after: str | None = None,
     *,
     actor: Actor | None = None,
+    opened: tuple[int, int] = _EVER,
 ) -> Page[Task]:
     """In the queue's order. A search may give a short page, or an empty one, that has a `next`."""
-    wanted = listing.Filter(actor, None, None, "pending")
+    wanted = listing.Filter(actor, None, None, "pending", opened)
     if not text:
         return listing.page(tx, scope, wanted, limit, after)
     queue = listing.queue(listing.Reader(tx, scope, wanted, MOST_READ + 1), after)
@@ -74,12 +96,14 @@ def pending(
     return _page(read, MOST_READ, limit, lambda row: wanted.admits(row) and has_words(row))
 
 
-def held(tx: Transaction, scope: Scope, holder: str, text: str) -> Page[Task]:
+def held(
+    tx: Transaction, scope: Scope, holder: str, text: str, opened: tuple[int, int]
+) -> Page[Task]:
     """All of them, the most urgent first."""
     found = tx.all(
         f"SELECT {rows.COLUMNS} FROM tasks WHERE tenant = ? AND state = 'claimed' AND holder = ?"
-        " ORDER BY rank + 0, queue_due, position",
-        *(scope.tenant, holder),
+        " AND opened_at + 0 >= ? AND opened_at + 0 < ? ORDER BY rank + 0, queue_due, position",
+        *(scope.tenant, holder, *opened),
     )
     current = filter(_having(text), (rows.from_columns(each).as_of(scope.now) for each in found))
     return Page(tuple(rows.describe(row) for row in current if row.holder == holder))
@@ -95,12 +119,15 @@ def _page(
     return Page(tasks, cursor_at(last[0]) if last else None)
 
 
-def count_pending(tx: Transaction, scope: Scope, *, actor: Actor | None = None) -> int:
+def count_pending(
+    tx: Transaction, scope: Scope, *, actor: Actor | None = None, opened: tuple[int, int] = _EVER
+) -> int:
     """Tasks that are alike in all that decides who may see them are counted together."""
     groups = tx.all(
-        "SELECT count(*), min(id) FROM tasks WHERE tenant = ? AND queue_due IS NOT NULL GROUP BY"
-        " audience, holder, on_expiry, escalation IS NULL, queue_due <= ?",
-        *(scope.tenant, scope.now),
+        "SELECT count(*), min(id) FROM tasks WHERE tenant = ? AND queue_due IS NOT NULL"
+        " AND opened_at + 0 >= ? AND opened_at + 0 < ?"
+        " GROUP BY audience, holder, on_expiry, escalation IS NULL, queue_due <= ?",
+        *(scope.tenant, *opened, scope.now),
     )
     sizes = {task_id: size for size, task_id in groups}
     wanted = listing.Filter(actor, None, None, "pending")
@@ -142,7 +169,7 @@ def _unswept(tx: Transaction, scope: Scope, wanted: Ended) -> list[tuple[Any, ..
     )
 
 
-def count_ended(tx: Transaction, scope: Scope, wanted: Ended, most: int) -> int:
+def count_ended(tx: Transaction, scope: Scope, wanted: Ended) -> int:
     _, source, values = wanted.source(scope.tenant)
-    [(count,)] = tx.all(f"SELECT count(*) FROM (SELECT 1 {source} LIMIT ?) few", *values, most)
+    [(count,)] = tx.all(f"SELECT count(*) {source}", *values)
     return int(count) + len(_unswept(tx, scope, wanted))

@@ -194,9 +194,12 @@ def _approve_as_one_of_several(
         return row
     _require_free(row, actor.name)
     approvers.require_revision(row, revision)
-    rows.save_terms(tx, approved)
     content = codec.parse(approved.content, row.name)
-    if len(approved.approvers) < content["count"]:
+    needs_more = len(approved.approvers) < content["count"]
+    if needs_more:
+        approved = approvers.remarked(approved, actor.name, verdict["reason"])
+    rows.save_terms(tx, approved)
+    if needs_more:
         is_amended = content.get("revision") != codec.parse(row.content, row.name).get("revision")
         log(tx, scope, row, "amended" if is_amended else "endorsed", actor.name)
         return _requeue(tx, scope, approved)
@@ -229,6 +232,8 @@ def reopen(tx: Transaction, scope: Scope, task_id: str, cause: str) -> bool:
         # Someone has objected to the proposal as it stands, so it must not go ahead by itself.
         on_expiry=OnExpiry.DENY if row.on_expiry == OnExpiry.PROCEED else row.on_expiry,
     )
+    refused = codec.parse(row.decision or b"{}", row.name)
+    reopened = approvers.remarked(reopened, refused.get("by"), refused.get("reason"))
     reopened = approvers.start_again(reopened)
     rows.save(tx, reopened)
     rows.save_terms(tx, reopened)

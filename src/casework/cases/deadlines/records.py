@@ -54,6 +54,7 @@ class Deadline:
         ended_at: When it ended, if it has.
         recorded_at: When its end was written, which differs from `ended_at` if backdated.
         acknowledgement: The account of its breach, if there is one.
+        later_acknowledgements: The accounts that were given after that one, in order.
     """
 
     case_id: str
@@ -65,6 +66,7 @@ class Deadline:
     ended_at: datetime | None = None
     recorded_at: datetime | None = None
     acknowledgement: Acknowledgement | None = None
+    later_acknowledgements: tuple[Acknowledgement, ...] = ()
 
 
 @dataclass(frozen=True)

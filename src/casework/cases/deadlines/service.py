@@ -28,9 +28,12 @@ def check_deadline(case_id: str, name: str) -> dict[str, str]:
 
 
 def _quoted(*deadlines: Deadline) -> list[Thing]:
-    """Of a deadline, only the note is its case's content."""
-    noted = (each for each in deadlines if each.acknowledgement and each.acknowledgement.note)
-    return [("case", each.case_id) for each in noted]
+    """Of a deadline, only the note and the later accounts are its case's content."""
+    return [
+        ("case", each.case_id)
+        for each in deadlines
+        if each.acknowledgement and (each.acknowledgement.note or each.later_acknowledgements)
+    ]
 
 
 class Deadlines:
@@ -165,11 +168,12 @@ class Deadlines:
             at: The instant to take as now, in place of the clock's.
 
         Returns:
-            False if somebody already has. The first account stands.
+            False if somebody already has. The first account stands, and this one joins the
+            deadline's `later_acknowledgements`, unless it only repeats one.
 
         Raises:
             NotFound: The case has no such deadline.
-            Conflict: The deadline is not breached.
+            Conflict: The deadline is not breached, or has 100 later accounts.
         """
         account = {
             "by": check_name(by, "by"),

@@ -21,11 +21,12 @@ from casework.sweeping import Portion
 
 _STORED = (
     "case_id name due warn_at calendar state ended_at recorded_at"
-    " acknowledged_by acknowledged_at note noted_at"
+    " acknowledged_by acknowledged_at note noted_at later_accounts"
 )
 _COLUMNS = ", ".join(_STORED.split())
 _DEADLINES = Table.of("deadlines", f"tenant {_STORED} attention_at sweep_at", key=3)
 _SWEEP_BATCH = 200
+_MOST_LATER = 100
 
 DEADLINE = codec.Shape(Deadline)
 #: Must match a partial index's condition exactly, or the index is not used.
@@ -41,14 +42,22 @@ def _instant(micros: int | None) -> datetime | None:
     return None if micros is None else to_datetime(micros)
 
 
+def _account(by: str, at: int, note: str | None, noted: int) -> Acknowledgement:
+    return Acknowledgement(by, note, to_datetime(at), to_datetime(noted))
+
+
+def _account_row(account: Acknowledgement) -> Row:
+    return account.by, _micros(account.at), account.note, _micros(account.recorded_at)
+
+
 def _read(columns: Row) -> Deadline:
-    case_id, name, due, warn_at, calendar, state, ended_at, recorded_at, by, at, note, noted = (
-        columns
-    )
+    case_id, name, due, warn_at, calendar, state, ended_at, recorded_at = columns[:8]
+    by, at, note, noted, later = columns[8:]
+    row = f"deadline {name!r} of case {case_id}"
     try:
         if calendar is not None and len(calendar) != 64:
             raise ValueError(calendar)
-        account = None if by is None else Acknowledgement(by, note, *map(to_datetime, (at, noted)))
+        account = None if by is None else _account(by, at, note, noted)
         return Deadline(
             case_id,
             name,
@@ -59,9 +68,9 @@ def _read(columns: Row) -> Deadline:
             _instant(ended_at),
             _instant(recorded_at),
             account,
+            tuple(_account(*each) for each in (codec.parse(later, row) if later else ())),
         )
     except (ValueError, TypeError, OverflowError):
-        row = f"deadline {name!r} of case {case_id}"
         raise Corrupt(f"{row} is unreadable", row=row) from None
 
 
@@ -75,13 +84,12 @@ def _row(tenant: str, deadline: Deadline) -> Row:
             deadline.state == DeadlineState.PENDING and warn_at is not None and warn_at <= due
         )
         sweep_at = warn_at if unwarned else due + 1
-    account: Row = (None,) * 4
-    if given := deadline.acknowledgement:
-        account = (given.by, _micros(given.at), given.note, _micros(given.recorded_at))
+    account = _account_row(deadline.acknowledgement) if deadline.acknowledgement else (None,) * 4
+    later = [list(_account_row(each)) for each in deadline.later_acknowledgements]
     return (
         *(tenant, deadline.case_id, deadline.name, due, warn_at, deadline.calendar),
         *(str(deadline.state), _micros(deadline.ended_at), _micros(deadline.recorded_at)),
-        *(*account, attention_at, sweep_at),
+        *(*account, codec.dump(later) if later else None, attention_at, sweep_at),
     )
 
 
@@ -177,10 +185,18 @@ def acknowledge(
     if deadline.state is not DeadlineState.BREACHED:
         problem = f"deadline {name!r} of case {case_id} is {deadline.state}, and not a breach"
         raise Conflict(problem, state=deadline.state)
-    if deadline.acknowledgement is None:
-        account = Acknowledgement(by, note, to_datetime(scope.now), to_datetime(scope.real_now))
-        tx.update(_DEADLINES, _row(scope.tenant, replace(deadline, acknowledgement=account)))
-    return deadline.acknowledgement is None
+    account = _account(by, scope.now, note, scope.real_now)
+    first, later = deadline.acknowledgement, deadline.later_acknowledgements
+    if first is None:
+        deadline = replace(deadline, acknowledgement=account)
+    elif any((each.by, each.note) == (by, note) for each in (first, *later)):
+        return False
+    elif len(later) >= _MOST_LATER:
+        raise Conflict(f"deadline {name!r} of case {case_id} has all the accounts that it can hold")
+    else:
+        deadline = replace(deadline, later_acknowledgements=(*later, account))
+    tx.update(_DEADLINES, _row(scope.tenant, deadline))
+    return first is None
 
 
 def sweep(
@@ -241,6 +257,11 @@ def of_case(
 
 def due(tx: Transaction, scope: Scope, limit: int, after: str | None) -> Page[Deadline]:
     return _page(tx, "attention_at", "attention_at <= ?", (scope.tenant, scope.now), limit, after)
+
+
+def count_due(tx: Transaction, scope: Scope) -> int:
+    sql = "SELECT count(*) FROM deadlines WHERE tenant = ? AND attention_at <= ?"
+    return int(tx.all(sql, scope.tenant, scope.now)[0][0])
 
 
 def breached(tx: Transaction, tenant: str, limit: int, after: str | None) -> Page[Deadline]:

@@ -2,18 +2,19 @@
 
 from datetime import datetime
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from starlette.responses import Response
 
 from casework.cases import listing
 from casework.cases.records import CaseStatus
-from casework.console import changes, lists, outlines
+from casework.console import changes, lists, outlines, wording
 from casework.console.pages import holds
 from casework.console.pages.deadlines import ACKNOWLEDGE
 from casework.console.visits import PAGE_SIZE, Visit, page
 from casework.names import check_choice, check_optional_name
-from casework.paging import Page
+from casework.paging import HIGHEST, Page, make_page, start_after
 from casework.runs import case_timeline, searching
 from casework.runs.case_timeline import Moment
 from casework.runs.records import Run
@@ -32,19 +33,25 @@ async def _list(visit: Visit) -> Response:
     key, status = check_optional_name(visit.query("key"), "the key"), visit.query("status")
     if status is not None:
         check_choice(status, CaseStatus, "the status")
-    opened, after, most = lists.span(visit).bounds, visit.query("after"), lists.most_counted(visit)
+    opened, after = lists.span(visit).bounds, visit.query("after")
     if key:
-        named = await visit.read(partial(searching.named, text=key.strip(), limit=PAGE_SIZE))
-        found = Page(tuple([await visit.app.cases.get(each) for each in named.cases]))
-        count = len(found)
+        keyed = await visit.read(
+            partial(searching.cases_with_key, text=key.strip(), status=status, opened=opened)
+        )
+        start = start_after(after, HIGHEST, "")
+        places = make_page(
+            [each for each in keyed if each < start], PAGE_SIZE, itemgetter(1), tuple
+        )
+        found = Page(tuple([await visit.app.cases.get(each) for each in places]), places.next)
+        count = len(keyed)
     else:
         found, count = await visit.read(
             lambda tx, scope: (
                 listing.page(tx, scope, status, "newest", PAGE_SIZE, after, opened),
-                listing.count(tx, scope.tenant, status, opened, most),
+                listing.count(tx, scope.tenant, status, opened),
             )
         )
-    total = lists.total(visit, count, "case")
+    total = wording.counted(count, "case")
     return visit.show(
         "cases.html", cases=found, total=total, key=key, status=status, statuses=CaseStatus
     )

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from starlette.responses import Response
 
 from casework.cases.deadlines.records import Deadline
+from casework.cases.deadlines.store import count_due
 from casework.cases.listing import count_breaches
 from casework.cases.records import Case
 from casework.console.visits import Action, Stay, Visit, page
-from casework.errors import Conflict
 from casework.names import check_choice
 
 _VIEWS = {"breached": "Breached", "due": "Due soon"}
@@ -27,7 +27,7 @@ async def _show(visit: Visit) -> Response:
     listing = visit.app.deadlines.breached if view == "breached" else visit.app.deadlines.due
     deadlines = await listing(limit=_PAGE_SIZE, after=visit.query("after"))
     cases = await cases_of(visit, deadlines)
-    total = await visit.read(count_breaches) if view == "breached" else None
+    total = await visit.read(count_breaches if view == "breached" else count_due)
     return visit.show(
         "deadlines.html",
         live=True,
@@ -47,9 +47,8 @@ async def _acknowledge(visit: Visit) -> Stay:
         return Stay("Acknowledged.")
     first = (await deadlines.get(visit.id, name)).acknowledgement
     who, said = (first.by, first.note) if first else ("somebody", None)
-    raise Conflict(
-        f"since you looked, {who} has acknowledged “{name}”{f': {said}' if said else ''}"
-    )
+    before = f"{who} had acknowledged “{name}” already{f' ({said})' if said else ''}"
+    return Stay(f"{before}. Your account is kept beside that one.")
 
 
 ACKNOWLEDGE = Action("operate", _acknowledge)

@@ -49,7 +49,8 @@ async def _list(visit: Visit) -> Response:
         released=view == "all", limit=PAGE_SIZE, after=visit.query("after")
     )
     names = [await mentions.title(visit.app, hold.kind, hold.id) for hold in found]
-    return visit.show("holds.html", holds=found, names=names, view=view, views=_VIEWS)
+    total = await visit.read(lambda tx, at: holds.count(tx, at.tenant, released=view == "all"))
+    return visit.show("holds.html", holds=found, total=total, names=names, view=view, views=_VIEWS)
 
 
 routes = [page("/holds", _list)]

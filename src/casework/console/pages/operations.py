@@ -25,7 +25,10 @@ async def _locks(visit: Visit) -> Response:
     groups = (users[:_USERS_SHOWN] for lock in locks for users in (lock.holders, lock.waiters))
     ids = {user.run_id for users in groups for user in users}
     names = {run_id: await mentions.title(visit.app, "run", run_id) for run_id in ids}
-    return visit.show("locks.html", live=True, locks=locks, names=names, most=_USERS_SHOWN)
+    total = await visit.read(figures.count_locks)
+    return visit.show(
+        "locks.html", live=True, locks=locks, total=total, names=names, most=_USERS_SHOWN
+    )
 
 
 def _state(schedule: ScheduleStatus) -> str:

@@ -1,5 +1,6 @@
 """Listing runs, and acting on many at once."""
 
+import asyncio
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,12 +11,12 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from casework.clock import from_datetime
-from casework.console import lists, mentions
+from casework.console import lists, mentions, wording
 from casework.console.forms import read_json, whole_number
 from casework.console.visits import PAGE_SIZE, Action, Stay, Visit, page
 from casework.errors import Invalid, NotFound
 from casework.journal.records import Verdict
-from casework.journal.rows import RunStatus
+from casework.journal.rows import RunRow, RunStatus
 from casework.names import check_choice
 from casework.paging import Page
 from casework.runs import figures, listing, tags
@@ -79,16 +80,14 @@ async def _show(visit: Visit) -> Response:
     if exact:
         runs = Page((exact,))
     else:
-        runs = await visit.app.runs.list(**filters, limit=PAGE_SIZE, after=visit.query("after"))
-        count = len(runs)
-        if runs.next or visit.query("after"):
-            count = await visit.read(
-                partial(figures.count, wanted=wanted, most=lists.most_counted(visit))
-            )
-        total = lists.total(visit, count, "run")
+        runs, count = await asyncio.gather(
+            visit.app.runs.list(**filters, limit=PAGE_SIZE, after=visit.query("after")),
+            visit.read(partial(listing.count, wanted=wanted)),
+        )
+        total = wording.counted(count, "run")
     return visit.show(
         "runs.html",
-        live=not (search or visit.query("count")),
+        live=not search,
         runs=runs,
         exact=exact,
         total=total,
@@ -147,8 +146,13 @@ async def _perform(visit: Visit, name: str, runs: list[Standing]) -> Report:
         arguments["verdict"] = check_choice(visit.typed("verdict"), Verdict, "what happened")
         arguments["result"] = read_json(visit.typed("result") or "null", "the result")
     matches = {run.id: run.doubt for run in runs}
+    shown = set(runs)
+
+    def as_shown(row: RunRow) -> bool:
+        return name == "cancel" or Standing.of(row) in shown
+
     matching = Matching(
-        service._session, service._annotations.call_result, listing.Filter(), matches
+        service._session, service._annotations.call_result, listing.Filter(), matches, as_shown
     )
     report = await getattr(matching, name)(by=visit.name, reason=visit.typed("reason"), **arguments)
     reasons = [

@@ -1,6 +1,5 @@
 """One search for tasks, cases and runs."""
 
-import re
 from contextlib import suppress
 from functools import partial
 
@@ -15,7 +14,6 @@ from casework.tasks import searching as task_searching
 from casework.tasks.records import Task
 
 _MOST = 20
-_EFFECT_KEY = re.compile(r"[0-9a-fA-F]{32}")
 
 
 async def _show(visit: Visit) -> Response:
@@ -23,11 +21,13 @@ async def _show(visit: Visit) -> Response:
     if not text:
         return visit.show("search.html", text="")
     run_ids, case_ids = await visit.read(partial(searching.named, text=text, limit=_MOST))
-    may_be_key = bool(_EFFECT_KEY.fullmatch(text)) and not (run_ids or case_ids)
-    everywhere = bool(visit.query("everywhere"))
-    if may_be_key:
-        run_ids = await visit.read(
-            partial(searching.with_effect_key, key=text, everywhere=everywhere)
+    may_be_hidden = searching.is_effect_key(text) and await visit.read(
+        lambda tx, _: tx.is_encrypted
+    )
+    if may_be_hidden and visit.query("everywhere"):
+        may_be_hidden = False
+        run_ids += await visit.read(
+            partial(searching.read_for_effect_key, key=text, everywhere=True)
         )
     runs: dict[str, Run] = {}
     tasks: dict[str, Task] = {}
@@ -41,12 +41,20 @@ async def _show(visit: Visit) -> Response:
         runs |= {run.id: run for run in await app.runs.list(case=case_id, limit=_MOST)}
         tasks |= {task.id: task for task in await app.tasks.list(case=case_id, limit=_MOST)}
     case_ids += (run.case_id for run in runs.values() if run.case_id)
-    decided = task_searching.Ended("decided")
-    for worded in (
-        await visit.read(partial(task_searching.pending, text=text, limit=_MOST)),
-        await visit.read(partial(task_searching.ended, wanted=decided, text=text, limit=_MOST)),
-    ):
+    unread = []
+    for view in ("pending", "decided", "expired", "cancelled"):
+        ended = partial(task_searching.ended, wanted=task_searching.Ended(view))
+        listing = task_searching.pending if view == "pending" else ended
+        worded = await visit.read(partial(listing, text=text, limit=_MOST))
         tasks |= {task.id: task for task in worded}
+        if worded.next:
+            unread.append(view)
+    tags = {
+        f"{name}={value}"
+        for run in runs.values()
+        for name, value in run.tags.items()
+        if text.casefold() in (value.casefold(), f"{name}={value}".casefold())
+    }
     cases = [await app.cases.get(each) for each in list(dict.fromkeys(case_ids))[:_MOST]]
     return visit.show(
         "search.html",
@@ -55,7 +63,9 @@ async def _show(visit: Visit) -> Response:
         tasks=list(tasks.values())[:_MOST],
         cases=cases,
         most=_MOST,
-        read_all=may_be_key and not (runs or everywhere),
+        tags=sorted(tags),
+        unread=unread,
+        read_all=may_be_hidden and not runs,
     )
 
 

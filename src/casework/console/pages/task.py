@@ -12,9 +12,9 @@ from casework.codec import shapes
 from casework.console import amendments, answers, changes
 from casework.console.visits import Action, Done, Stay, Visit, page
 from casework.db import Transaction
-from casework.errors import Invalid
+from casework.errors import Conflict, Invalid
 from casework.session import Scope
-from casework.tasks import amending, rows, unsent
+from casework.tasks import amending, rows, searching, unsent
 from casework.tasks.records import Task
 from casework.tasks.rows import PENDING
 
@@ -55,8 +55,30 @@ async def _show(visit: Visit) -> Response:
         edited=any(typed.get(field.name, field.text) != field.text for field in fields),
         review=visit.stay and visit.stay.shown,
         questions=[] if schema is None else answers.questions(schema),
+        seen=_seen(task, fields),
+        amended=await _amended(visit, task) if task.state in PENDING else [],
         history=await visit.app.tasks.history(task.id),
     )
+
+
+def _mark(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
+
+
+def _seen(task: Task, fields: list[amendments.Field]) -> dict[str, Any]:
+    """What a form was made from, so that its edits can be told from a later amendment's."""
+    return {
+        "revision": task.revision,
+        "shown": " ".join(_mark(f"{f.name} {f.text}") for f in fields),
+    }
+
+
+async def _amended(visit: Visit, task: Task) -> list[changes.Change]:
+    """What an earlier approver has changed."""
+    if not task.revision:
+        return []
+    first = await visit.read(partial(searching.proposed, task_id=task.id))
+    return changes.between(first, task.proposal)
 
 
 def _obstacle(visit: Visit, task: Task) -> str | None:
@@ -79,11 +101,20 @@ def _keeping(perform: Callable[[Visit, Task], Awaitable[Done | Stay]]) -> Action
     """Stores the edits first, so that neither a refusal nor another page loses them."""
 
     async def keep_and_perform(visit: Visit) -> Done | Stay:
-        task, typed = await visit.app.tasks.get(visit.id), _typed(visit)
-        if typed and _obstacle(visit, task) in (None, "held"):
+        task = await visit.app.tasks.get(visit.id)
+        is_stale = task.state in PENDING and visit.about("revision") not in ("", str(task.revision))
+        if is_stale:  # what was not touched would else undo the other person's amendment
+            shown, given = visit.about("shown").split(), visit.form.items()
+            visit.form = {
+                name: text for name, text in given if _mark(f"{name} {text}") not in shown
+            }
+        if (typed := _typed(visit)) and _obstacle(visit, task) in (None, "held"):
             untouched = {field.name: field.text for field in _fields(task, typed)}
             edits = {name: text for name, text in typed.items() if text != untouched.get(name, "")}
             await _keep(visit, edits)
+        if is_stale:
+            now = "; ".join(map(str, await _amended(visit, task))) or "it is as first proposed"
+            raise Conflict(f"the proposal has changed since you read it: {now}")
         return await perform(visit, task)
 
     return Action("decide", keep_and_perform)

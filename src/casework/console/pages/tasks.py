@@ -1,11 +1,12 @@
 """The lists of tasks."""
 
+import asyncio
 from functools import partial
 from typing import Any
 
 from starlette.responses import Response
 
-from casework.console import lists
+from casework.console import lists, wording
 from casework.console.visits import PAGE_SIZE, Visit, page
 from casework.names import check_choice, check_optional_name
 from casework.tasks import searching
@@ -24,25 +25,28 @@ async def _show(visit: Visit) -> Response:
     view = check_choice(visit.query("view") or "mine", _VIEWS, "the view")
     search = (check_optional_name(visit.query("search"), "the search") or "").strip()
     paging: dict[str, Any] = {"text": search, "limit": PAGE_SIZE, "after": visit.query("after")}
-    total, waiting = None, view in ("mine", "held", "pending")
+    days, waiting = lists.span(visit).bounds, view in ("mine", "held", "pending")
     if view == "held":
-        tasks = await visit.read(partial(searching.held, holder=visit.name, text=search))
-        total = lists.Total(f"{len(tasks):,} waiting")
+        tasks = await visit.read(
+            partial(searching.held, holder=visit.name, text=search, opened=days)
+        )
+        total = f"{len(tasks):,} waiting"
     elif waiting:
-        actor = visit.token.actor if view == "mine" else None
-        tasks = await visit.read(partial(searching.pending, **paging, actor=actor))
-        if not search:
-            count = await visit.read(partial(searching.count_pending, actor=actor))
-            total = lists.Total(f"{count:,} waiting")
+        whose: dict[str, Any] = {"actor": visit.token.actor if view == "mine" else None}
+        tasks = await visit.read(partial(searching.pending, **paging, **whose, opened=days))
+        count = await visit.read(partial(searching.count_pending, **whose, opened=days))
+        total = f"{count:,} waiting"
     else:
         by = check_optional_name(visit.query("by"), "the person")
-        wanted = searching.Ended(view, by and by.strip(), *lists.span(visit).bounds)
-        tasks = await visit.read(partial(searching.ended, wanted=wanted, **paging))
-        if not search:
-            counting = partial(searching.count_ended, wanted=wanted, most=lists.most_counted(visit))
-            total = lists.total(visit, await visit.read(counting), "task")
-    if search and not (tasks.next or visit.query("after")):
-        total = lists.Total(f"{len(tasks):,} found")
+        wanted = searching.Ended(view, by and by.strip(), *days)
+        tasks, count = await asyncio.gather(
+            visit.read(partial(searching.ended, wanted=wanted, **paging)),
+            visit.read(partial(searching.count_ended, wanted=wanted)),
+        )
+        total = wording.counted(count, "task")
+    if search:
+        is_all = not (tasks.next or visit.query("after"))
+        total = f"{len(tasks):,} found" + ("" if is_all else f" on this page, among {total}")
     return visit.show(
         "tasks.html",
         tasks=tasks,

@@ -97,7 +97,9 @@ ENCRYPTED = {
     "case_history": Content(
         "case", "case_id", "tenant case_id id", {"activity": "", "attributes": b"null"}
     ),
-    "deadlines": Content("case", "case_id", "tenant case_id name", {"note": None}),
+    "deadlines": Content(
+        "case", "case_id", "tenant case_id name", {"note": None, "later_accounts": None}
+    ),
     "inbox": Content("response", "scope id", "tenant scope id", {"digest": None, "response": None}),
     "checkpoints": _of_thread("id", "metadata", "body"),
     "checkpoint_values": _of_thread("channel version", "body"),
