@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from casework import codec
-from casework.codec import failures
+from casework.codec import factories, failures
 from casework.db import Transaction
 from casework.engine.core.turns import Action
 from casework.engine.definitions.functions import Approval
@@ -65,22 +65,6 @@ def no_longer_holds(
         return Denied(f"the grant for {call} was revoked, or expired, before it was made")
     # The digest that matched them leaves out defaults, and a deploy can change those.
     approved = codec.parse(call.made.body, str(call))["arguments"]
-    if not _agree(approved, codec.parse(codec.dump(arguments), "a call"), may_grow=True):
+    if not factories.agree(approved, codec.parse(codec.dump(arguments), "a call"), may_grow=True):
         return Denied(f"the arguments of {call} are no longer those that were approved")
     return None
-
-
-def _agree(approved: Any, now: Any, *, may_grow: bool = False) -> bool:
-    """Parameters and fields may have been added since, and classes moved. Nothing else."""
-    if type(approved) is not type(now):
-        return False
-    if type(approved) is list:
-        return len(approved) == len(now) and all(map(_agree, approved, now))
-    if type(approved) is not dict:
-        return bool(approved == now)
-    if approved.get("$") == now.get("$") == "object":
-        return _agree(approved["v"], now["v"], may_grow=True)
-    ignored = {"class", "secret"} if "$" in approved else set()
-    compared, present = approved.keys() - ignored, now.keys() - ignored
-    fits = compared <= present if may_grow else compared == present
-    return fits and all(_agree(approved[key], now[key]) for key in compared)
