@@ -71,7 +71,7 @@ async def test_paging_passes_other_kinds_and_never_sees_another_tenant(app, monk
     rest = await app.feed.read(after=first.cursor, kinds=["case.opened"])
     assert ([change.id for change in (*first, *rest)], rest.cursor) == (ids, 6)
     assert not await app.feed.read(after=6)
-    for bad in ({"after": 7}, {"after": -1}, {"limit": 0}, {"kinds": [""]}):
+    for bad in ({"after": 7}, {"after": -1}, {"limit": 0}, {"kinds": [""]}, {"kinds": "run.fail"}):
         with pytest.raises(Invalid):
             await app.feed.read(**bad)
 

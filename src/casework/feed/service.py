@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 
 from casework.feed import log
-from casework.feed.records import Change, Changes, Checkpoint
+from casework.feed.records import Change, Changes, Checkpoint, check_kind
 from casework.names import check_count, check_name, check_names
 from casework.paging import check_limit
 from casework.session import AppSession
@@ -29,9 +29,13 @@ class Feed:
 
         Returns:
             The changes in order, and a cursor to go on from. It is empty if there are none.
+
+        Raises:
+            Invalid: The feed has no such kind.
         """
         check_count(after, "after", 0, _LAST)
-        wanted, session = check_names(kinds or (), "kinds"), self._session
+        wanted = [check_kind(each) for each in check_names(kinds or (), "kinds")]
+        session = self._session
         check_limit(limit)
         while True:
             if behind := await session.query(lambda tx, scope: log.has_news(tx, scope.tenant)):
@@ -91,6 +95,7 @@ class Feed:
             Each change, in order.
 
         Raises:
+            Invalid: The feed has no such kind.
             Conflict: Another follower with this name has moved the checkpoint.
         """
         wanted, saved = check_names(kinds or (), "kinds"), await self.checkpoint(name)
