@@ -1,16 +1,19 @@
-"""One measurement of casework: `with_casework.py URL RUNS CALLS IN_FLIGHT` prints calls a second.
+"""One measurement of casework: `with_casework.py URL WORKLOAD` prints its rate a second.
 
-Every call is an effect, with default settings. Set-up and one warm-up run are not timed.
+All settings are the defaults. Set-up and a small round to warm up are not timed.
 """
 
 import asyncio
 import sys
 import time
+from collections.abc import Awaitable, Iterable
+
+from workloads import IN_FLIGHT, LINES, WORKLOADS, Calls, Orders
 
 from casework import App, Context
 
-url, runs, calls, in_flight = sys.argv[1], *map(int, sys.argv[2:])
-app = App(url)
+app, workload = App(sys.argv[1]), WORKLOADS[sys.argv[2]]
+priced: list[str] = []
 
 
 @app.effect
@@ -18,30 +21,86 @@ async def increment(number: int) -> int:
     return number + 1
 
 
+@app.step
+def increment_in_a_thread(number: int) -> int:
+    return number + 1
+
+
+@app.effect
+async def increment_with_text(number: int, text: str) -> tuple[int, str]:
+    return number + 1, text
+
+
 @app.workflow
-async def count_to(ctx: Context, target: int) -> int:
-    number = 0
-    for _ in range(target):
-        number = await increment(number)
+async def count(ctx: Context, calls: Calls) -> int:
+    number, text = 0, "x" * calls.payload
+    for _ in range(calls.each):
+        if text:
+            number, text = await increment_with_text(number, text)
+        else:
+            number = await (increment_in_a_thread if calls.blocking else increment)(number)
     return number
 
 
-async def main() -> None:
-    slots = asyncio.Semaphore(in_flight)
+@app.step
+async def price(order: dict) -> int:
+    priced.append(order["number"])
+    return sum(line["cents"] for line in order["lines"])
 
-    async def one_run(target: int) -> int:
+
+@app.effect
+async def pay(number: str, cents: int) -> str:
+    return f"{number}:{cents}"
+
+
+@app.workflow
+async def fulfil(ctx: Context, order: dict) -> str:
+    cents = await price(order)
+    await ctx.wait_for("goods", {"order": order["number"]}, timeout=600)
+    return await pay(order["number"], cents)
+
+
+async def in_flight(works: Iterable[Awaitable]) -> list:
+    slots = asyncio.Semaphore(IN_FLIGHT)
+
+    async def in_turn(work: Awaitable) -> object:
         async with slots:
-            run = await app.start(count_to, target)
-            return await run.result()
+            return await work
 
-    async with app, app.worker():
-        await one_run(5)
-        began = time.perf_counter()
-        results = await asyncio.gather(*(one_run(calls) for _ in range(runs)))
-        seconds = time.perf_counter() - began
-    if results != [calls] * runs:
+    return await asyncio.gather(*map(in_turn, works))
+
+
+async def make_calls(calls: Calls) -> int:
+    async def one_run() -> int:
+        return await (await app.start(count, calls)).result()
+
+    if await in_flight(one_run() for _ in range(calls.runs)) != [calls.each] * calls.runs:
         sys.exit("casework gave wrong results")
-    print(runs * calls / seconds)
+    return calls.runs * calls.each
+
+
+async def take_orders(orders: Orders) -> int:
+    async def finish(number: str, run) -> str:
+        await app.events.send("goods", {"order": number}, True)
+        return await run.result()
+
+    numbers = orders.numbers()
+    priced.clear()
+    runs = await in_flight(app.start(fulfil, {"number": n, "lines": LINES}, key=n) for n in numbers)
+    while len(priced) < orders.runs:
+        await asyncio.sleep(0.005)
+    if await in_flight(map(finish, numbers, runs)) != orders.results():
+        sys.exit("casework gave wrong results")
+    return orders.runs
+
+
+async def main() -> None:
+    work = take_orders if isinstance(workload, Orders) else make_calls
+    async with app, app.worker():
+        await work(workload.small())
+        began = time.perf_counter()
+        done = await work(workload)
+        print(done / (time.perf_counter() - began))
 
 
 asyncio.run(main())

@@ -56,6 +56,10 @@ class Operation(Generic[T]):
     agrees: Callable[[T], bool] | None = None
     #: The things whose content the arguments or the result hold, so that erasure finds the run.
     quotes: Callable[[T], Iterable[subjects.Thing]] | None = None
+    #: A way to do many like it at once, and what makes its item for that.
+    in_bulk: (
+        tuple[Callable[[Transaction, list[Any]], Sequence[T]], Callable[[Scope], Any]] | None
+    ) = None
     only_reads: bool = False
 
     def bound(self, scope: Scope) -> Callable[[Transaction], T]:
@@ -128,6 +132,9 @@ class AppSession:
     async def write(self, operation: Operation[T]) -> T:
         if operation.name == "events.send":
             self.vet("send")
+        if operation.in_bulk and not self.unit_of_work:
+            bulk, item = operation.in_bulk
+            return await self.database.write_in_bulk(bulk, item(self.scope()))
         return await self.commit(await self._prepared(operation))
 
     async def _prepared(self, operation: Operation[T]) -> Callable[[Transaction], T]:

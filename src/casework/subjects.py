@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Literal, NamedTuple
 
 from casework.db import Transaction
+from casework.db.transaction import Pending
 
 Kind = Literal["run", "copy", "case", "event", "task", "memory", "thread"]
 #: A case's or a task's id, or an event's source and id.
@@ -124,6 +125,13 @@ def digest_of(tx: Transaction, tenant: str, kind: Kind, thing: str) -> str | Non
 def is_about(tx: Transaction, tenant: str, kind: Kind, thing: str, subject: str) -> bool:
     sql = f"SELECT 1 FROM subjects WHERE {_ROW} AND digest = ?"
     return tx.one(sql, tenant, kind, thing, digest(subject)) is not None
+
+
+def is_run_of_task_about(tx: Transaction, tenant: str, task_id: str, subject: str) -> Pending:
+    """Gives a row if the run that opened the task is about the subject."""
+    run = "(SELECT run_id FROM tasks WHERE tenant = ? AND id = ?)"
+    sql = f"SELECT 1 FROM subjects WHERE tenant = ? AND kind = 'run' AND id = {run} AND digest = ?"
+    return tx.soon(sql, tenant, tenant, task_id, digest(subject))
 
 
 def copy_links(

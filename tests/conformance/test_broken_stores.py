@@ -39,7 +39,8 @@ def event_ids_are_not_unique(store):
 
 
 def taken_events_stay_on_offer(store):
-    store.rewrite(r"claimed = claimed \+ 1", "claimed = 0")
+    store.rewrite(r"(UPDATE events.* SET claimed = )", r"\g<1>0 * ")
+    store.rewrite(r"^(DELETE FROM event_waits.*(call = \?|given\.call))$", r"\1 AND false")
     store.patch(matching, "_forget_wait", lambda *_: True)
     store.patch(matching, "withdraw_offers", lambda *_: None)
 
@@ -61,15 +62,18 @@ def claims_are_not_exclusive(store):
 def run_keys_are_read_and_then_written(store):
     def take_key(tx, start):
         key = start.scope.tenant, start.key
-        if tx.one("SELECT 1 FROM run_keys WHERE tenant = ? AND key = ?", *key):
+        if not start.key or tx.one("SELECT 1 FROM run_keys WHERE tenant = ? AND key = ?", *key):
             return False
         tx.execute(
             "INSERT INTO run_keys VALUES (?, ?, ?, ?)", *key, start.id, start.launch.workflow
         )
         return True
 
+    def take_keys(tx, starts):
+        return {start.id for start in starts if take_key(tx, start)}
+
     store.without_primary_key("run_keys")
-    store.patch(starting, "_take_key", take_key)
+    store.patch(starting, "_take_keys", take_keys)
 
 
 def batches_are_not_locked(store):

@@ -73,7 +73,11 @@ class _Resources:
         self.writer = Pool(self.driver.connect, exclusive=True)
         self.readers = Threads(_THREADS, "casework-reader")
         self.writers = Threads(_THREADS, "casework-transaction")
-        self.group = GroupWriter(partial(self.commit, self.writer), self.commit_at_once)
+        self.group = GroupWriter(
+            partial(self.commit, self.writer),
+            self.commit_at_once,
+            partial(self.writers.submit, self.commit, self.shared),
+        )
         self.listeners: dict[Listener, asyncio.AbstractEventLoop] = {}
         self.listeners_lock = threading.Lock()
         self.watching = False

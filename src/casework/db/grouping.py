@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -13,14 +14,16 @@ from typing import Any
 from msgspec import Struct
 
 from casework.db.threads import Threads
-from casework.db.transaction import Transaction
+from casework.db.transaction import Contended, Transaction
 from casework.errors import Unavailable
 
 #: Does many items at once. An exception among its results is that item's refusal.
 Bulk = Callable[[Transaction, list[Any]], Sequence[Any]]
 Commit = Callable[[Callable[[Transaction], Any]], Any]
 
-_MAX_GROUP = 512
+#: An item may lock so many names, since PostgreSQL keeps all sessions' locks in one small table.
+MAX_LOCKS_AN_ITEM = 3
+_MAX_GROUP = 256
 # The writer stays a moment after its last commit: being started again costs as much as a commit.
 _LINGER_SECONDS = 0.005
 # Only on a disk that syncs this quickly may a commit hold up an event loop.
@@ -51,8 +54,18 @@ def one_by_one(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> li
 
 
 class GroupWriter:
-    def __init__(self, commit: Commit, commit_at_once: Commit) -> None:
-        self._commit, self._commit_at_once = commit, commit_at_once
+    """A group never waits long for a lock, which would hold up all of it, and could deadlock.
+
+    Its items are then committed `apart`, each in a thread that can wait.
+    """
+
+    def __init__(
+        self,
+        commit: Commit,
+        commit_at_once: Commit,
+        apart: Callable[[Callable[[Transaction], Any]], Future[Any]],
+    ) -> None:
+        self._commit, self._commit_at_once, self._apart = commit, commit_at_once, apart
         self._is_quick = False
         self._queue: SimpleQueue[_Job] = SimpleQueue()
         self._lock = threading.Lock()
@@ -106,14 +119,9 @@ class GroupWriter:
     def _write_all(self) -> None:
         while jobs := self._next_group():
             began = time.monotonic()
-            self._write(jobs)
+            done = self._write(jobs)
             self._is_quick = time.monotonic() - began < _QUICK_SECONDS
-            by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
-            for job in jobs:
-                by_loop.setdefault(job.loop, []).append(job)
-            for loop, answered in by_loop.items():
-                with suppress(RuntimeError):  # the caller's loop has closed
-                    loop.call_soon_threadsafe(_answer, answered)
+            _answer_on_their_loops(done)
 
     def _next_group(self) -> list[_Job]:
         try:
@@ -128,18 +136,41 @@ class GroupWriter:
             jobs.append(self._queue.get())
         return jobs
 
-    def _write(self, jobs: list[_Job]) -> None:
+    def _write(self, jobs: list[_Job]) -> list[_Job]:
+        """Returns those that have their result."""
+
+        def work(tx: Transaction) -> None:
+            tx.give_way()
+            _run(tx, jobs)
+
         try:
-            self._commit(lambda tx: _run(tx, jobs))
+            self._commit(work)
+        except Contended:
+            for job in jobs:
+                self._apart(partial(_run, jobs=[job])).add_done_callback(partial(_ended, job))
+            return []
         except Unavailable as error:
             for job in jobs:
                 job.result = copy(error)
         except Exception as error:
-            if len(jobs) == 1:
-                jobs[0].result = error
-            else:  # one of them spoiled the group: find out which
-                for job in jobs:
-                    self._write([job])
+            if len(jobs) > 1:  # one of them spoiled the group: find out which
+                return [done for job in jobs for done in self._write([job])]
+            jobs[0].result = error
+        return jobs
+
+
+def _ended(job: _Job, commit: Future[Any]) -> None:
+    job.result = commit.exception() or job.result
+    _answer_on_their_loops([job])
+
+
+def _answer_on_their_loops(jobs: list[_Job]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+    for job in jobs:
+        by_loop.setdefault(job.loop, []).append(job)
+    for loop, answered in by_loop.items():
+        with suppress(RuntimeError):  # the caller's loop has closed
+            loop.call_soon_threadsafe(_answer, answered)
 
 
 def _run(tx: Transaction, jobs: list[_Job]) -> None:
@@ -150,6 +181,7 @@ def _run(tx: Transaction, jobs: list[_Job]) -> None:
         tx.locked.clear()
         for job, result in zip(alike, bulk(tx, [job.item for job in alike]), strict=True):
             job.result = result
+        tx.empty.clear()
 
 
 def _answer(jobs: list[_Job]) -> None:

@@ -1,6 +1,7 @@
 """PostgreSQL: for many machines. Nothing outlives a transaction, so poolers are safe."""
 
 import hashlib
+import math
 import os
 import random
 import re
@@ -21,7 +22,7 @@ from casework.db.appending_postgres import PostgresAppender
 from casework.db.connection_postgres import DURABLY, Connection
 from casework.db.home_postgres import PostgresCopyDetector
 from casework.db.pool import Pool, open_between_forks
-from casework.db.transaction import Row, Table, Transaction, marks
+from casework.db.transaction import Contended, Pending, Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
@@ -55,6 +56,8 @@ BEGIN_WRITE = (
 )
 _WORDS_A_ROW = 20_000  # a tsvector holds at most a megabyte
 _CONTENTION = ("40001", "40P01", "55P03")
+# Well before the server looks for deadlocks, so that it is never the other side that is ended.
+_GIVE_WAY_AFTER = "100ms"
 
 
 def gate(format: int) -> str:
@@ -96,27 +99,61 @@ def _each_equal(columns: Sequence[str], between: str) -> str:
     return between.join(f"{column} = ?" for column in columns)
 
 
+class _EndedTooEarly(BaseException):
+    """A read needs more round trips than it expected. The work must not catch this."""
+
+
 class PostgresTransaction(Transaction):
     """Statements that return nothing travel with the next one that does, or with the commit.
 
     A lone row gets a plain statement, which takes the server half as long to plan.
     """
 
-    def __init__(self, connection: Connection, begin: str) -> None:
+    def __init__(self, connection: Connection, begin: str, *, may_end_early: bool = False) -> None:
         super().__init__()
         self._cursor = psycopg.ClientCursor(connection)
         self._tag, self._unsent = connection.line.tag, [begin]
+        #: Where the rows of each unsent query go, by its place among the unsent.
+        self._awaited: dict[int, list[Row]] = {}
+        self._may_end_early, self._round_trips_left = may_end_early, math.inf
+        self.gives_way = self.has_ended = False
+
+    def soon(self, sql: str, *values: Any) -> Pending:
+        self.flush()
+        self._execute(sql, values)
+        return self._pending()
+
+    def _pending(self) -> Pending:
+        script, found = self._unsent, self._awaited.setdefault(len(self._unsent) - 1, [])
+
+        def rows() -> list[Row]:
+            if self._unsent is script:
+                self.send()
+            return found
+
+        return rows
+
+    def give_way(self) -> None:
+        self.gives_way = True
+        self.execute(f"SET LOCAL lock_timeout = '{_GIVE_WAY_AFTER}'")
+
+    def expect_round_trips(self, count: int) -> None:
+        if self._may_end_early:
+            self._round_trips_left = count
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
+        return self.fetch_soon(table, keys, lock)()
+
+    def fetch_soon(self, table: Table, keys: Sequence[Row], lock: str = "") -> Pending:
         if not keys:
-            return []
+            return list
         if len(keys) == 1:
             match = _each_equal(table.columns[: table.key], " AND ")
             columns = ", ".join(table.columns)
-            return self.all(f"SELECT {columns} FROM {table.name} WHERE {match} {lock}", *keys[0])
+            return self.soon(f"SELECT {columns} FROM {table.name} WHERE {match} {lock}", *keys[0])
         given, match = _given(table)
         # LATERAL with a limit forces one index probe a key, whatever the statistics say.
-        return self.all(
+        return self.soon(
             f"SELECT found.* FROM {given}, LATERAL (SELECT {', '.join(table.columns)}"
             f" FROM {table.name} t WHERE {match} LIMIT ALL OFFSET 0 {lock}) found",
             _records(table, keys),
@@ -151,27 +188,46 @@ class PostgresTransaction(Transaction):
         return self._cursor.mogrify(_in_dialect(sql), values) if values else sql
 
     def send(self) -> None:
-        script, self._unsent = ";\n".join(self._unsent), []
-        self._cursor.execute((self._tag + script).encode())
+        if self.has_ended:
+            raise _EndedTooEarly
+        self._round_trips_left -= 1
+        self.has_ended = not self._round_trips_left
+        script, self._unsent = self._unsent + ["COMMIT"] * self.has_ended, []
+        awaited, self._awaited = self._awaited, {}
+        self._cursor.execute((self._tag + ";\n".join(script)).encode())
+        for place, found in awaited.items():
+            # From the end, since the beginning is several statements.
+            result = self._cursor.set_result(place - len(script))
+            found += result.fetchall() if result.rownumber is not None else []
 
     def _query(self, sql: str, values: Row) -> list[Row]:
         self._execute(sql, values)
-        self.send()
-        last = self._cursor.set_result(-1)
-        return last.fetchall() if last.rownumber is not None else []
+        return self._pending()()
 
     def _execute(self, sql: str, values: Row) -> None:
         self._unsent.append(self.with_values(sql, values))
 
-    def _insert(self, table: Table, rows: Sequence[Row]) -> None:
+    def _insert(self, table: Table, rows: Sequence[Row], tail: str = "") -> None:
         columns = ", ".join(table.columns)
+        into = f"INSERT INTO {table.name} ({columns})"
         if len(rows) == 1:
-            self._execute(
-                f"INSERT INTO {table.name} ({columns}) VALUES ({marks(rows[0])})", rows[0]
-            )
-            return
-        sql = f"INSERT INTO {table.name} ({columns}) SELECT {columns} FROM {_given(table)[0]}"
-        self._execute(sql, (_records(table, rows),))
+            self._execute(f"{into} VALUES ({marks(rows[0])}) {tail}", rows[0])
+        else:
+            sql = f"{into} SELECT {columns} FROM {_given(table)[0]} {tail}"
+            self._execute(sql, (_records(table, rows),))
+
+    def _insert_returning(self, table: Table, rows: Sequence[Row], tail: str) -> Pending:
+        self._insert(table, rows, tail)
+        return self._pending()
+
+    def _delete(self, table: Table, keys: Sequence[Row]) -> None:
+        if len(keys) == 1:
+            match = _each_equal(table.columns[: table.key], " AND ")
+            self._execute(f"DELETE FROM {table.name} WHERE {match}", keys[0])
+        else:
+            given, match = _given(table)
+            sql = f"DELETE FROM {table.name} t USING {given} WHERE {match}"
+            self._execute(sql, (_records(table, keys),))
 
     def _update(self, table: Table, rows: Sequence[Row]) -> None:
         if len(rows) == 1:
@@ -314,9 +370,11 @@ class Postgres(driver.Driver):
         write: bool,
         gated: bool = True,
         first: str = "",
+        may_end_early: bool = True,
     ) -> tuple[T, set[Hashable]]:
         begin = BEGIN_WRITE if write else BEGIN_READ
-        tx = PostgresTransaction(connection, begin + self._pass_gate + first if gated else begin)
+        begin += self._pass_gate + first if gated else ""
+        tx = PostgresTransaction(connection, begin, may_end_early=may_end_early and not write)
         try:
             connection.finish_last_read()
             result = work(tx)
@@ -325,15 +383,19 @@ class Postgres(driver.Driver):
                     tx.execute(f"NOTIFY casework, '{self._sender}'")
                 tx.execute("COMMIT")
                 self._commit(connection, tx)
-            else:
+            elif not tx.has_ended:
                 if connection.pgconn.transaction_status == pq.TransactionStatus.IDLE:
                     tx.send()  # even a read of nothing must pass the gate
                 connection.pgconn.send_query(b"COMMIT")
-        except BaseException:
+        except _EndedTooEarly:
+            return self._once(connection, work, write=False, gated=gated, may_end_early=False)
+        except BaseException as error:
             try:
                 connection.rollback()
             except psycopg.Error:
                 connection.close()
+            if tx.gives_way and isinstance(error, psycopg.Error) and error.sqlstate in _CONTENTION:
+                raise Contended from None
             raise
         return result, tx.signals
 

@@ -20,7 +20,7 @@ from casework.db.appending import RECORDS, Answer, Appender, AppendRequest
 from casework.db.home import MaybeCopied
 from casework.db.home_sqlite import SqliteCopyDetector
 from casework.db.pool import Pool
-from casework.db.transaction import Row, Table, Transaction, marks
+from casework.db.transaction import Pending, Row, Table, Transaction, marks
 from casework.errors import CaseworkError, Corrupt, Invalid, Unavailable
 
 T = TypeVar("T")
@@ -60,6 +60,15 @@ def _fetch_sql(table: Table, count: int) -> str:
     match = " AND ".join(f"t.{key} = k.column{at}" for at, key in enumerate(keys, 1))
     columns = ", ".join(f"t.{column}" for column in table.columns)
     return f"SELECT {columns} FROM (VALUES {wanted}) k CROSS JOIN {table.name} t ON {match}"
+
+
+@lru_cache(maxsize=1024)
+def _delete_sql(table: Table, count: int) -> str:
+    keys = table.columns[: table.key]
+    wanted = ", ".join([f"({marks(keys)})"] * count)
+    return (
+        f"DELETE FROM {table.name} WHERE ({', '.join(keys)}) IN (SELECT * FROM (VALUES {wanted}))"
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -127,6 +136,12 @@ class SqliteTransaction(Transaction):
 
     def _insert(self, table: Table, rows: Sequence[Row]) -> None:
         self._in_chunks(_insert_sql, table, rows)
+
+    def _insert_returning(self, table: Table, rows: Sequence[Row], tail: str) -> Pending:
+        return self._in_chunks(lambda *each: f"{_insert_sql(*each)} {tail}", table, rows).copy
+
+    def _delete(self, table: Table, keys: Sequence[Row]) -> None:
+        self._in_chunks(_delete_sql, table, keys)
 
     def _update(self, table: Table, rows: Sequence[Row]) -> None:
         self._in_chunks(_update_sql, table, rows)

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -11,6 +11,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 Row = tuple[Any, ...]
+#: Gives a statement's rows, and first sends it if no later statement has taken it along.
+Pending = Callable[[], list[Row]]
 
 _MEMBERS_A_STATEMENT = 500
 
@@ -28,8 +30,12 @@ class Table:
         return cls(name, tuple(columns.split()), key)
 
 
+class Contended(Exception):
+    """A transaction that gives way has met a lock, and has written nothing."""
+
+
 class Transaction(ABC):
-    """Inserts and updates are held back until the next statement, so that they go in bulk.
+    """Writes to a `Table` are held back until the next statement, so that they go in bulk.
 
     Row locks (`FOR UPDATE`, `SKIP LOCKED`) are written in PostgreSQL's words. SQLite drops
     them, since a writer there has the whole database.
@@ -44,13 +50,23 @@ class Transaction(ABC):
         self.signals: set[Hashable] = set()
         # Rows that this transaction has locked, so that all who change one share one object.
         self.locked: dict[Hashable, Any] = {}
+        #: What it has read ahead and found empty, under locks that keep others from adding to it.
+        self.empty: set[Hashable] = set()
         self.salts = draw_salts()
         self._inserts: dict[Table, list[Row]] = {}
         self._updates: dict[Table, dict[Row, Row]] = {}
+        self._deletes: dict[Table, list[Row]] = {}
 
     def all(self, sql: str, *values: Any) -> list[Row]:
         self.flush()
         return self._query(sql, values)
+
+    def soon(self, sql: str, *values: Any) -> Pending:
+        """Runs a query in its place, but lets it share a round trip with those after it."""
+        return self.all(sql, *values).copy
+
+    def fetch_soon(self, table: Table, keys: Sequence[Row], lock: str = "") -> Pending:
+        return self.fetch(table, keys, lock).copy
 
     def one(self, sql: str, *values: Any) -> Row | None:
         rows = self.all(sql, *values)
@@ -74,6 +90,23 @@ class Transaction(ABC):
     def update(self, table: Table, row: Row) -> None:
         self._updates.setdefault(table, {})[row[: table.key]] = row
 
+    def delete(self, table: Table, key: Row) -> None:
+        """For rows that it has read. They go before the inserts that are held back."""
+        self._deletes.setdefault(table, []).append(key)
+
+    def insert_new(self, table: Table, rows: Sequence[Row], returning: str) -> Pending:
+        """Inserts the rows whose key is free, in order, and returns these columns of them."""
+        self.flush()
+        key = ", ".join(table.columns[: table.key])
+        tail = f"ON CONFLICT ({key}) DO NOTHING RETURNING {returning}"
+        return self._insert_returning(table, rows, tail) if rows else list
+
+    def give_way(self) -> None:  # noqa: B027
+        """From now on, it raises `Contended` where it would wait long for a lock."""
+
+    def expect_round_trips(self, count: int) -> None:  # noqa: B027
+        """Lets a read end with the last of so many. If it needs more, it is run again."""
+
     def renew_keys(self) -> None:  # noqa: B027
         """Makes what it writes from now on get other keys than what it has written."""
 
@@ -82,6 +115,8 @@ class Transaction(ABC):
         self.signals.add(topic)
 
     def flush(self) -> None:
+        while self._deletes:
+            self._delete(*self._deletes.popitem())
         if self._inserts or self._updates:
             inserts, self._inserts = self._inserts, {}
             updates, self._updates = self._updates, {}
@@ -99,7 +134,7 @@ class Transaction(ABC):
             yield
         except Exception as error:
             if not self.is_driver_error(error):
-                self._inserts, self._updates = {}, {}
+                self._inserts, self._updates, self._deletes = {}, {}, {}
                 self.execute("ROLLBACK TO part")
                 self.execute("RELEASE part")
                 self.locked = {key: self.locked[key] for key in before}
@@ -142,6 +177,12 @@ class Transaction(ABC):
     def _insert(self, table: Table, rows: Sequence[Row]) -> None: ...
 
     @abstractmethod
+    def _insert_returning(self, table: Table, rows: Sequence[Row], tail: str) -> Pending: ...
+
+    @abstractmethod
+    def _delete(self, table: Table, keys: Sequence[Row]) -> None: ...
+
+    @abstractmethod
     def _update(self, table: Table, rows: Sequence[Row]) -> None: ...
 
     @abstractmethod
@@ -160,6 +201,11 @@ def draw_salts() -> Iterator[bytes]:
         return drawn.pop()
 
     return iter(salt, None)
+
+
+def as_table(pairs: Sequence[Row]) -> tuple[str, list[Any]]:
+    """Some pairs as a table, whose columns are `k.column1` and `k.column2`, and its values."""
+    return f"(VALUES {', '.join(['(?, ?)'] * len(pairs))}) k", [*chain.from_iterable(pairs)]
 
 
 def marks(values: Sequence[object]) -> str:

@@ -78,6 +78,7 @@ def resend(tx: Transaction, scope: Scope, source: str, event_id: str, keep_for: 
     )
     if not revived:
         return Delivery.DUPLICATE
+    event.claimed = 0
     if target:
         matching.readdress(tx, event, target.id)
     else:

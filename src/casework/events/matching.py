@@ -4,24 +4,27 @@ Both sides lock their routes before they look, so one of two racers always sees 
 An event handed to a wait lies in the run's mailbox, and is used up only by being journaled.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from casework import codec, subjects
 from casework.db import Table, Transaction
-from casework.db.transaction import Row, marks
+from casework.db.transaction import Pending, Row, as_table, marks
 from casework.errors import NotFound
 from casework.events.records import Delivery
 from casework.journal import mailbox, rows
 from casework.journal.records import Succeeded, event_of
-from casework.journal.rows import RunRow
+from casework.journal.rows import RunKey, RunRow
 from casework.names import Pairs
 
 _OFFERS = Table.of("event_offers", "tenant route event")
 _WAITS = Table.of("event_waits", "tenant route run_id call keys match_all until")
+_WAITS_OF_CALLS = Table.of("event_waits", "tenant run_id call", key=3)
+_CLAIMS = Table.of("events", "position claimed", key=1)
 _RECEIPTS = Table.of("event_receipts", "tenant event run_id")
 _PAGE = 16
 
@@ -58,6 +61,16 @@ class EventRow:
 
 
 EVENT_COLUMNS = ", ".join(field.name for field in fields(EventRow))
+_NEW_EVENTS = Table("events", tuple(field.name for field in fields(EventRow))[1:], key=3)
+_new_event = attrgetter(*_NEW_EVENTS.columns)
+_WAIT_COLUMNS = "position, run_id, call, keys, match_all, until"
+
+
+class Sending(NamedTuple):
+    event: EventRow
+    subject: str | None
+    #: The run that sends it.
+    sender: str | None
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,14 @@ class Wait:
     keys: Pairs
     match_all: bool
     until: int | None
+
+    @classmethod
+    def of(cls, columns: Row) -> "Wait":
+        _, run_id, call, keys, match_all, until = columns
+        return cls(run_id, call, _pairs(keys, f"a wait of run {run_id}"), bool(match_all), until)
+
+    def would_take(self, event: EventRow, now: int) -> bool:
+        return (self.until is None or now < self.until) and self.takes(event)
 
     def takes(self, event: EventRow) -> bool:
         offered = set(event.pairs)
@@ -94,32 +115,100 @@ def _private_route(tenant: str, kind: str, run_id: str) -> str:
     return _route(tenant, kind, run_id)
 
 
-def send(
-    tx: Transaction, event: EventRow, subject: str | None, sender: str | None = None
-) -> Delivery:
-    addressee = event.target and rows.lock_latest(tx, event.tenant, event.target)
-    if addressee:
-        event.target = addressee.id
+def send(tx: Transaction, sending: Sending) -> Delivery:
+    event = sending.event
+    if event.target:
+        event.target = rows.lock_latest(tx, event.tenant, event.target).id
         if next(_waits_for(tx, event, event.sent_at), None) is None:
             known = find(tx, event.tenant, event.source, event.id)
             return Delivery.DUPLICATE if known else Delivery.NOT_WAITING
-    else:
-        tx.lock_names(event.routes)
-    values = tuple(vars(event).values())[1:]
-    stored = tx.one(
-        f"INSERT INTO events ({EVENT_COLUMNS.removeprefix('position, ')}) VALUES ({marks(values)})"
-        " ON CONFLICT (tenant, source, id) DO NOTHING RETURNING position",
+    return send_all(tx, [sending])[0]
+
+
+def send_all(tx: Transaction, sendings: list[Sending]) -> list[Delivery]:
+    """Stores events and offers them. The caller has locked the runs that any are addressed to.
+
+    The usual events share their statements: those that no run waits for, and those that the
+    oldest wait on their routes takes.
+    """
+    # Copies, since a transaction can be run again.
+    events = [replace(each.event) for each in sendings]
+    on = [event.routes for event in events]
+    tx.lock_names(route for at, event in enumerate(events) if not event.target for route in on[at])
+    firsts: dict[Row, Row] = {}
+    for new in map(_new_event, events):
+        firsts.setdefault(new[:3], new)
+    stored = tx.insert_new(_NEW_EVENTS, [*firsts.values()], "tenant, source, id, position")
+    oldest = _oldest_waits(
+        tx, [(e.tenant, route) for at, e in enumerate(events) for route in on[at]]
+    )
+    positions = {columns[:3]: columns[3] for columns in stored()}
+    deliveries = [Delivery.DUPLICATE] * len(events)
+    takers: dict[int, Wait] = {}
+    others: list[int] = []
+    asked: set[str] = set()
+    for at, event in enumerate(events):
+        event.position = positions.pop((event.tenant, event.source, event.id), 0)
+        if not event.position:
+            continue
+        _link(tx, event, sendings[at])
+        if not (waits := [oldest[route] for route in on[at] if route in oldest]):
+            _put_on_offer(tx, event)
+            deliveries[at] = Delivery.BUFFERED
+            continue
+        wait = Wait.of(min(waits))
+        if (
+            asked.isdisjoint(on[at])
+            and not event.broadcast
+            and wait.would_take(event, event.sent_at)
+        ):
+            takers[at] = wait
+        else:
+            others.append(at)
+        asked.update(on[at])
+    calls = {at: (events[at].tenant, wait.run_id, wait.call) for at, wait in takers.items()}
+    still_open = _lock_waiters(tx, sorted({*calls.values()}))
+    for at, call in calls.items():
+        if call not in still_open:
+            others.append(at)
+            continue
+        still_open.remove(call)
+        tx.delete(_WAITS_OF_CALLS, call)
+        event, row = events[at], rows.lock(tx, *call[:2])
+        _hand_over(tx, event, row, call[2], event.sent_at, has_subject=bool(sendings[at].subject))
+        deliveries[at] = Delivery.DELIVERED
+    for at in sorted(others):
+        deliveries[at] = offer(tx, events[at], events[at].sent_at)
+    return deliveries
+
+
+def _oldest_waits(tx: Transaction, on: Sequence[Row]) -> dict[str, Row]:
+    """By route, of these tenants' routes."""
+    table, values = as_table([*dict.fromkeys(on)])
+    found = tx.all(
+        f"SELECT route, {_WAIT_COLUMNS} FROM event_waits WHERE position IN (SELECT (SELECT"
+        " min(position) FROM event_waits w WHERE w.tenant = k.column1 AND w.route = k.column2)"
+        f" FROM {table})",
         *values,
     )
-    if stored is None:
-        return Delivery.DUPLICATE
-    event.position = stored[0]
-    subjects.link(tx, event.tenant, "event", str(event.position), subject, made_by=sender)
-    if sender and subject:
-        subjects.note_copy(tx, event.tenant, sender, "event", str(event.position))
-    if addressee:  # it is the addressee's, even if it ends as a dead letter
-        subjects.link(tx, event.tenant, "event", str(event.position), addressee.subject)
-    return offer(tx, event, event.sent_at)
+    return {columns[0]: columns[1:] for columns in found}
+
+
+def _lock_waiters(tx: Transaction, calls: list[Row]) -> set[Row]:
+    """Locks the runs of these calls, and returns those calls that still wait."""
+    locking = rows.lock_soon(tx, (call[:2] for call in calls))
+    still_open = set(tx.fetch(_WAITS_OF_CALLS, calls))
+    locking()
+    return still_open
+
+
+def _link(tx: Transaction, event: EventRow, sending: Sending) -> None:
+    tenant, name = event.tenant, str(event.position)
+    subjects.link(tx, tenant, "event", name, sending.subject, made_by=sending.sender)
+    if sending.sender and sending.subject:
+        subjects.note_copy(tx, tenant, sending.sender, "event", name)
+    if event.target:  # it is the addressee's, even if it ends as a dead letter
+        subjects.link(tx, tenant, "event", name, rows.lock(tx, tenant, event.target).subject)
 
 
 def find(tx: Transaction, tenant: str, source: str, event_id: str) -> EventRow | None:
@@ -149,9 +238,14 @@ def offer(tx: Transaction, event: EventRow, now: int) -> Delivery:
             if not event.broadcast:
                 return Delivery.DELIVERED
     withdraw_offers(tx, event)
+    _put_on_offer(tx, event)
+    return Delivery.DELIVERED if delivered else Delivery.BUFFERED
+
+
+def _put_on_offer(tx: Transaction, event: EventRow) -> None:
+    tx.empty.clear()
     for route in event.routes:
         tx.insert(_OFFERS, (event.tenant, route, event.position))
-    return Delivery.DELIVERED if delivered else Delivery.BUFFERED
 
 
 def withdraw_offers(tx: Transaction, event: EventRow) -> None:
@@ -187,18 +281,55 @@ def _in_order(tx: Transaction, sql: str, on: list[str], *values: Any) -> Iterato
 def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[Wait]:
     found = _in_order(
         tx,
-        "SELECT position, run_id, call, keys, match_all, until FROM event_waits"
+        f"SELECT {_WAIT_COLUMNS} FROM event_waits"
         " WHERE tenant = ? AND route = ? AND position > ? ORDER BY position",
         event.routes,
         event.tenant,
     )
-    for _, run_id, call, keys, match_all, until in found:
-        wait = Wait(run_id, call, _pairs(keys, f"a wait of run {run_id}"), bool(match_all), until)
-        if (until is None or now < until) and wait.takes(event):
-            yield wait
+    return (wait for wait in map(Wait.of, found) if wait.would_take(event, now))
 
 
-def begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) -> None:
+class NewWait(NamedTuple):
+    """The action of a call that begins to wait."""
+
+    kind: str
+    call: int
+    keys: Pairs
+    match_all: bool
+    until: int | None
+
+    def __call__(self, tx: Transaction, row: RunRow, now: int) -> None:
+        _begin_wait(tx, row, self.kind, Wait(row.id, *self[1:]), now)
+
+    @property
+    def chooses_a_route(self) -> bool:
+        return self.match_all and len(self.keys) > 1
+
+    def routes(self, tenant: str, run_id: str) -> list[Row]:
+        on = [*routes(tenant, self.kind, self.keys), _private_route(tenant, self.kind, run_id)]
+        return [(tenant, route) for route in on]
+
+
+def read_ahead(tx: Transaction, on: Sequence[Row], ending: Sequence[RunKey]) -> None:
+    """Notes which tenants' routes have no offers, and which runs have no events to settle.
+
+    It saves many turns a query each. The routes and the runs are locked.
+    """
+
+    def without(pairs: Sequence[Row], what: str) -> Pending:
+        table, values = as_table(pairs)
+        # A value, and not EXISTS, which PostgreSQL could turn into a scan of the whole table.
+        sql = f"SELECT * FROM {table} WHERE (SELECT 1 FROM {what} LIMIT 1) IS NULL"
+        return tx.soon(sql, *values) if pairs else list
+
+    no_offers = without(on, "event_offers WHERE tenant = k.column1 AND route = k.column2")
+    none_addressed = without(
+        ending, "events WHERE tenant = k.column1 AND target = k.column2 AND claimed = 0"
+    )
+    tx.empty.update(no_offers(), none_addressed())
+
+
+def _begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) -> None:
     """Takes the oldest event on offer, or leaves the wait for a later one. Routes are locked."""
     on = routes(row.tenant, kind, wait.keys)
     if wait.match_all and len(on) > 1:  # its event has every key, so the quietest route will do
@@ -216,7 +347,8 @@ def begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) ->
         row.id,
         row.tenant,
     )
-    for candidate in (EventRow(*columns) for columns in offered):
+    has_none = tx.empty.issuperset((row.tenant, route) for route in on)
+    for candidate in () if has_none else (EventRow(*columns) for columns in offered):
         if candidate.expires_at <= now:
             withdraw_offers(tx, candidate)
         elif wait.takes(candidate):
@@ -260,6 +392,8 @@ def abandon_waits(tx: Transaction, row: RunRow, calls: set[int] | None, now: int
 
 def settle_addressed(tx: Transaction, row: RunRow, now: int) -> None:
     """Passes an ended run's unclaimed events to its successor, or makes them dead letters."""
+    if (row.tenant, row.id) in tx.empty:
+        return
     for columns in tx.all(
         f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND target = ? AND claimed = 0"
         " AND erased + 0 = 0 AND expires_at + 0 > ? ORDER BY position + 0",
@@ -295,20 +429,26 @@ def _has_had(tx: Transaction, event: EventRow, row: RunRow) -> bool:
     return bool(event.broadcast and tx.one(sql, row.tenant, event.position, row.id))
 
 
-def _hand_over(tx: Transaction, event: EventRow, row: RunRow, call: int, at: int) -> None:
-    tx.execute("UPDATE events SET claimed = claimed + 1 WHERE position = ?", event.position)
+def _hand_over(
+    tx: Transaction, event: EventRow, row: RunRow, call: int, at: int, *, has_subject: bool = True
+) -> None:
+    """No other transaction can claim the event meanwhile. `has_subject` only saves work."""
+    event.claimed += 1
+    tx.update(_CLAIMS, (event.position, event.claimed))
     if event.broadcast:
         tx.insert(_RECEIPTS, (row.tenant, event.position, row.id))
     else:
         subjects.link(tx, row.tenant, "event", str(event.position), row.subject, made_by=row.id)
-    subjects.note_copy(tx, row.tenant, row.id, "event", str(event.position))
+    if has_subject or row.subject:
+        subjects.note_copy(tx, row.tenant, row.id, "event", str(event.position))
     body = b'{"keys":%b,"payload":%b}' % (event.keys, event.payload)
     key = event.source, event.id
     mailbox.post(tx, row, Succeeded(at, call, body, event=key, sent_at=event.sent_at))
 
 
 def _take_back(tx: Transaction, event: EventRow, row: RunRow) -> None:
-    tx.execute("UPDATE events SET claimed = claimed - 1 WHERE position = ?", event.position)
+    event.claimed -= 1
+    tx.update(_CLAIMS, (event.position, event.claimed))
     name = str(event.position)
     links = subjects.links_of(tx, row.tenant, "event", [name])[name]
     subjects.take_back(tx, row.tenant, "copy", row.id, [link.digest for link in links])

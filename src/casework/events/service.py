@@ -5,7 +5,7 @@ from typing import Any
 
 from casework import codec
 from casework.clock import Duration, from_duration
-from casework.db import Transaction
+from casework.db.grouping import MAX_LOCKS_AN_ITEM
 from casework.errors import Invalid
 from casework.events import dead_letters, matching
 from casework.events.matching import EventRow
@@ -68,7 +68,7 @@ class Events:
         body = codec.store(payload, None, "the event's payload")
         kept = from_duration(keep_for, "keep_for")
 
-        def work(tx: Transaction, scope: Scope) -> Delivery:
+        def sending(scope: Scope) -> matching.Sending:
             event = EventRow(
                 position=0,
                 tenant=scope.tenant,
@@ -83,7 +83,7 @@ class Events:
                 expires_at=scope.now + kept,
                 claimed=0,
             )
-            return matching.send(tx, event, subject or scope.subject, scope.run)
+            return matching.Sending(event, subject or scope.subject, scope.run)
 
         arguments = {
             "kind": kind,
@@ -94,16 +94,18 @@ class Events:
             "to": to,
             "broadcast": broadcast,
         }
+        is_plain = not (to or broadcast) and len(pairs) <= MAX_LOCKS_AN_ITEM
         # Runs that address each other would deadlock on their rows, so they take turns.
         return await self._session.write(
             Operation(
                 "events.send",
                 arguments,
                 _DELIVERY,
-                work,
+                lambda tx, scope: matching.send(tx, sending(scope)),
                 lambda tenant: (
                     [f"addressed\0{tenant}"] if to else matching.routes(tenant, kind, pairs)
                 ),
+                in_bulk=(matching.send_all, sending) if is_plain else None,
             )
         )
 

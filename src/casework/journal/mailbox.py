@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from casework.db import Table, Transaction
+from casework.db.transaction import Row
 from casework.journal import records, rows
 from casework.journal.records import Record
-from casework.journal.rows import RunRow
+from casework.journal.rows import RunKey, RunRow
 
 _MAILBOX = Table.of("mailbox", "tenant run_id kind at call facts body")
+_STORED = Table.of("mailbox", "tenant run_id position kind at call facts body", key=2)
+_POSITIONS = Table.of("mailbox", "position", key=1)
 
 
 class Message(NamedTuple):
@@ -30,21 +33,24 @@ def post(tx: Transaction, row: RunRow, record: Record, *, wake: bool = True) -> 
 
 
 def read(tx: Transaction, row: RunRow) -> list[Message]:
-    stored = tx.all(
-        "SELECT position, kind, at, call, facts, body FROM mailbox"
-        " WHERE tenant = ? AND run_id = ? ORDER BY position",
-        row.tenant,
-        row.id,
-    )
+    return messages(row, tx.fetch(_STORED, [(row.tenant, row.id)]))
+
+
+def fetch_all(tx: Transaction, runs: list[RunRow]) -> dict[RunKey, list[Row]]:
+    """Many mailboxes in one statement, for `messages`."""
+    found: dict[RunKey, list[Row]] = {(row.tenant, row.id): [] for row in runs}
+    for columns in tx.fetch(_STORED, [*found]):
+        found[columns[:2]].append(columns)
+    return found
+
+
+def messages(row: RunRow, stored: list[Row]) -> list[Message]:
     return [
         Message(position, records.decode(f"message {position} to run {row.id}", *columns))
-        for position, *columns in stored
+        for _, _, position, *columns in sorted(stored)
     ]
 
 
 def remove(tx: Transaction, positions: Sequence[int]) -> None:
-    sql = "DELETE FROM mailbox WHERE position IN ({})"
-    if len(positions) == 1:  # which then travels with the commit
-        tx.execute(sql.format("?"), *positions)
-    else:
-        tx.among(sql, (), positions)
+    for position in positions:
+        tx.delete(_POSITIONS, (position,))

@@ -1,7 +1,7 @@
 """A run's row. Whoever changes a run locks it first; ancestors are locked before descendants."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum, StrEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -251,6 +251,18 @@ def lock(tx: Transaction, tenant: str, run_id: str) -> RunRow:
         tx.locked[tenant, run_id] = get(tx, tenant, run_id, "FOR UPDATE")
     row: RunRow = tx.locked[tenant, run_id]
     return row
+
+
+def lock_soon(tx: Transaction, keys: Iterable[RunKey]) -> Callable[[], None]:
+    """Locks runs in this order, in the next round trip. Call what it returns after that."""
+    wanted = [key for key in dict.fromkeys(keys) if key not in tx.locked]
+    found = tx.fetch_soon(WHOLE, wanted, "FOR UPDATE")
+
+    def take_in() -> None:
+        for columns in found():
+            hold(tx, columns)
+
+    return take_in
 
 
 def lock_latest(tx: Transaction, tenant: str, run_id: str) -> RunRow:

@@ -3,14 +3,14 @@
 Whoever changes the thing locks its watchers first, since runs are locked before all else.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from casework.db import Table, Transaction
 from casework.db.transaction import Row, marks
 from casework.journal import mailbox, rows
 from casework.journal.records import Cleared, Failed, Gate, Succeeded
 
-_WATCHES = Table.of("watches", "tenant run_id call topic gate")
+_WATCHES = Table.of("watches", "tenant run_id call topic gate", key=3)
 
 
 def begin(
@@ -26,8 +26,11 @@ def _watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> list[Row]:
 
 
 def lock_watchers(tx: Transaction, tenant: str, topics: Sequence[str]) -> None:
-    for run_id, _, _ in _watchers(tx, tenant, topics):
-        rows.lock(tx, tenant, run_id)
+    lock_watchers_soon(tx, tenant, topics)()
+
+
+def lock_watchers_soon(tx: Transaction, tenant: str, topics: Sequence[str]) -> Callable[[], None]:
+    return rows.lock_soon(tx, ((tenant, each[0]) for each in _watchers(tx, tenant, topics)))
 
 
 def tell(
@@ -40,9 +43,13 @@ def tell(
     approved_by: str | None = None,
 ) -> None:
     """Ends every watch on the topic with this outcome. A gate opens only for an approval."""
-    for run_id, call, gate in _watchers(tx, tenant, [topic]):
+    watchers = _watchers(tx, tenant, [topic])
+    locked = {run_id for run_id, _, _ in watchers if (tenant, run_id) in tx.locked}
+    for run_id, call, gate in watchers:
         row = rows.lock(tx, tenant, run_id)
-        if not end(tx, tenant, run_id, [call]):
+        if run_id in locked:  # so its watch cannot have ended since it was read
+            tx.delete(_WATCHES, (tenant, run_id, call))
+        elif not end(tx, tenant, run_id, [call]):
             continue
         if gate is None:
             mailbox.post(tx, row, outcome(at, call, body))

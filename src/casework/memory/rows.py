@@ -98,11 +98,12 @@ def load_current(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> lis
 
 def load(tx: Transaction, tenant: str, wanted: Sequence[Version]) -> list[Memory]:
     """Loads the versions that still exist, expired or not, in the order given."""
-    owners = heads(tx, tenant, (memory_id for memory_id, _ in wanted))
     keys = [(tenant, *version) for version in wanted]
-    stored = {columns[1:3]: columns for columns in tx.fetch(_VERSIONS, keys)}
+    versions, links = tx.fetch_soon(_VERSIONS, keys), tx.fetch_soon(LINEAGE, keys)
+    owners = heads(tx, tenant, (memory_id for memory_id, _ in wanted))
+    stored = {columns[1:3]: columns for columns in versions()}
     sources: dict[Row, list[Version]] = {version: [] for version in wanted}
-    for link in tx.fetch(LINEAGE, keys):
+    for link in links():
         sources[link[1:3]].append((link[3], link[4]))
     return [_memory(owners[key[0]], stored[key], sources[key]) for key in wanted if key in stored]
 

@@ -231,6 +231,8 @@ class Memories:
         def work(tx: Transaction, scope: Scope) -> list[Memory]:
             if scope.run_id or scope.caller:
                 tx.lock_names(locks(scope.tenant))
+            elif query is None and not search.limit_each:
+                tx.expect_round_trips(2)
             references.note_readers(tx, scope, found := recall.recall(tx, scope, search))
             if not found:
                 references.note_interest(tx, scope, subject)

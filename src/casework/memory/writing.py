@@ -67,7 +67,8 @@ class Draft:
 def remember(tx: Transaction, scope: Scope, draft: Draft, expires_at: int | None) -> Memory:
     tenant, now, memory_id = scope.tenant, scope.now, draft.id or new_id()
     tx.lock_names(draft.locks(tenant))
-    known = rows.heads(tx, tenant, [memory_id, *(source[0] for source in draft.sources)])
+    named = [draft.id] if draft.id else []
+    known = rows.heads(tx, tenant, [*named, *(source[0] for source in draft.sources)])
     if previous := known.get(memory_id):
         rows.require_live(previous, memory_id, now)
         if (previous.subject, previous.purpose) != (draft.subject, draft.purpose):

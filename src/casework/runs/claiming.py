@@ -85,12 +85,13 @@ def look(tx: Transaction, worker: str) -> Backlog:
 
 
 def claim(tx: Transaction, request: Request) -> Claimed:
-    if not ownership.hold_worker(tx, request.worker, "FOR KEY SHARE"):
-        return Claimed([], request.after, more=False)
+    is_enlisted = tx.soon("SELECT 1 FROM workers WHERE id = ? FOR KEY SHARE", request.worker)
     woke = [queue.name for queue in request.due if not queue.ready]
     for name in woke:
         _wake_sleepers(tx, name, request.now)
     lanes = _lanes(tx, request, request.after) or (request.after and _lanes(tx, request, "")) or {}
+    if not is_enlisted():
+        return Claimed([], request.after, more=False)
     tenants = sorted(lanes)[: request.room]
     tx.lock_names(
         f"slots\0{tenant}\0{request.slots[queue].workflow}"
@@ -160,8 +161,10 @@ def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
 def _lanes(tx: Transaction, request: Request, after: str) -> dict[str, list[str]]:
     """Finds the next tenants that have ready runs, and the queues that those runs are in."""
     lanes: dict[str, list[str]] = {}
-    for queue in dict.fromkeys(queue.name for queue in request.due):
-        for (tenant,) in tx.all(_TENANTS, queue, after, queue, request.room + 1):
+    queues = dict.fromkeys(queue.name for queue in request.due)
+    asked = {queue: tx.soon(_TENANTS, queue, after, queue, request.room + 1) for queue in queues}
+    for queue, tenants in asked.items():
+        for (tenant,) in tenants():
             lanes.setdefault(tenant, []).append(queue)
     return lanes
 

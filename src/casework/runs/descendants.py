@@ -6,7 +6,7 @@ This is worked out when it is asked for. Storing it would have a child lock all 
 from collections.abc import Collection, Sequence
 
 from casework.db import Transaction
-from casework.db.transaction import marks
+from casework.db.transaction import Pending, marks
 from casework.journal import rows
 from casework.journal.rows import UNFINISHED, RunRow, RunStatus
 
@@ -17,6 +17,14 @@ _PARENTS = (
 )
 
 
+def any_halted(
+    tx: Transaction, tenant: str, statuses: Sequence[RunStatus] = (RunStatus.NEEDS_REPAIR,)
+) -> Pending:
+    """Gives a row if any of the tenant's children is in one of these statuses."""
+    sql = f"SELECT 1 {_HALTED_CHILDREN.format(marks(statuses))} LIMIT 1"
+    return tx.soon(sql, tenant, *map(str, statuses))
+
+
 def halted(
     tx: Transaction,
     tenant: str,
@@ -24,9 +32,9 @@ def halted(
     statuses: Sequence[RunStatus] = (RunStatus.NEEDS_REPAIR,),
 ) -> dict[str, RunRow]:
     """Maps each run that has descendants in one of these statuses to one of them."""
-    children, values = _HALTED_CHILDREN.format(marks(statuses)), (tenant, *map(str, statuses))
-    if not (live_ids and tx.one(f"SELECT 1 {children} LIMIT 1", *values)):
+    if not (live_ids and any_halted(tx, tenant, statuses)()):
         return {}
+    children, values = _HALTED_CHILDREN.format(marks(statuses)), (tenant, *map(str, statuses))
     parents = [run_id for (run_id,) in tx.among(_PARENTS, (tenant,), list(live_ids))]
     # Walks upwards, since few runs are halted and a tree can be huge. It stops at a finished run.
     found = tx.among(

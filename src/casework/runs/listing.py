@@ -103,9 +103,15 @@ def _instant(given: datetime | Duration | None, now: int, what: str) -> int | No
 
 
 def get(tx: Transaction, scope: Scope, run_id: str) -> Run:
-    row = rows.get(tx, scope.tenant, run_id)
-    below = descendants.halted(tx, scope.tenant, [] if row.is_final else [row.id])
-    run = describe(row, below.get(row.id), LiveWorkers(tx), scope.now, detailed=True)
+    found = tx.fetch_soon(rows.WHOLE, [(scope.tenant, run_id)])
+    any_halted, live_workers = descendants.any_halted(tx, scope.tenant), LiveWorkers(tx)
+    if not found():
+        raise rows.missing(run_id)
+    row = rows.from_columns(found()[0])
+    below = descendants.halted(
+        tx, scope.tenant, [row.id] if any_halted() and not row.is_final else []
+    )
+    run = describe(row, below.get(row.id), live_workers, scope.now, detailed=True)
     return _naming_holders(tx, scope, [run])[0]
 
 

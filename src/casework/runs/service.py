@@ -31,7 +31,7 @@ from casework.runs import (
 from casework.runs.limits import Limits
 from casework.runs.records import Call, Chunk, Grant, Grounds, Link, Lock, Run, VersionInUse
 from casework.runs.results import Results
-from casework.session import AppSession
+from casework.session import AppSession, Scope
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -66,7 +66,12 @@ class Looking:
             NotFound: There is no such run.
         """
         run_id = check_name(id, "the run id")
-        return await self._session.query(lambda tx, scope: listing.get(tx, scope, run_id))
+
+        def work(tx: Transaction, scope: Scope) -> Run:
+            tx.expect_round_trips(1)
+            return listing.get(tx, scope, run_id)
+
+        return await self._session.query(work)
 
     async def find(self, *, key: str | None = None, exclusive: str | None = None) -> Run | None:
         """Looks a run up by what it was started with. Give one of the two.

@@ -13,7 +13,7 @@ from casework.cases import store as cases
 from casework.cases.store import CaseSpec
 from casework.codec import factories
 from casework.codec.factories import agree
-from casework.db import Transaction
+from casework.db import Table, Transaction
 from casework.errors import CaseworkError, Conflict, Invalid, NotFound
 from casework.journal import chain, records, rows
 from casework.journal.ledger import Ledger
@@ -26,6 +26,8 @@ from casework.runs.audit import AuditStamp
 from casework.runs.limits import Limits
 from casework.session import Scope
 from casework.tracing import Anchor
+
+_KEYS = Table.of("run_keys", "tenant key run_id workflow", key=2)
 
 
 class Input(NamedTuple):
@@ -196,36 +198,38 @@ def _span_of(start: Start) -> Iterator[None]:
 def start_one(tx: Transaction, start: Start) -> Started:
     if start.exclusive is not None:
         exclusives.guard(tx, start.scope.tenant, start.exclusive)
-    if start.key is not None and not _take_key(tx, start):
+    return _start(tx, start, _take_keys(tx, [start]))
+
+
+def start_all(tx: Transaction, starts: list[Start]) -> list[Started | Exception]:
+    """Starts runs in bulk. Each start must be `is_plain`."""
+    with_key = _take_keys(tx, starts)
+    results: list[Started | Exception] = []
+    for start in starts:
+        try:
+            results.append(_start(tx, start, with_key))
+        except CaseworkError as refusal:
+            results.append(refusal)
+    return results
+
+
+def _start(tx: Transaction, start: Start, with_key: set[str]) -> Started:
+    if start.key is not None and start.id not in with_key:
         return Started(_holder(tx, start), created=False)
     create(tx, start, None, start.exclusive and _make_way(tx, start, start.exclusive))
     return Started(start.id, created=True)
 
 
-def start_all(tx: Transaction, starts: list[Start]) -> list[Started | Exception]:
-    """Starts runs in bulk. Each start must be `is_plain`."""
-    results: dict[int, Started | Exception] = {}
+def _take_keys(tx: Transaction, starts: list[Start]) -> set[str]:
+    """Returns the ids of those that got their key. Of several with one key, the first does."""
+    firsts = {
+        (each.scope.tenant, each.key): (each.id, each.launch.workflow)
+        for each in reversed(starts)
+        if each.key is not None
+    }
     # In key order, so that two groups with the same keys cannot deadlock.
-    for index, start in sorted(
-        enumerate(starts), key=lambda item: (item[1].scope.tenant, item[1].key or "")
-    ):
-        try:
-            results[index] = start_one(tx, start)
-        except CaseworkError as refusal:
-            results[index] = refusal
-    return [results[index] for index in range(len(starts))]
-
-
-def _take_key(tx: Transaction, start: Start) -> bool:
-    taken = tx.one(
-        "INSERT INTO run_keys (tenant, key, run_id, workflow) VALUES (?, ?, ?, ?)"
-        " ON CONFLICT (tenant, key) DO NOTHING RETURNING run_id",
-        start.scope.tenant,
-        start.key,
-        start.id,
-        start.launch.workflow,
-    )
-    return taken is not None
+    wanted = [(*key, *holder) for key, holder in sorted(firsts.items())]
+    return {run_id for (run_id,) in tx.insert_new(_KEYS, wanted, "run_id")()}
 
 
 def _holder(tx: Transaction, start: Start) -> str:

@@ -3,18 +3,18 @@
 from casework.db import Transaction
 from casework.journal.rows import Deaths, RunRow, RunStatus
 
+_QUEUES = "FROM workers w JOIN worker_queues f ON f.worker = w.id"
 #: Each live worker's id with each of its queues. Takes the lease clock's time.
-SERVED = (
-    "SELECT w.id, f.queue FROM workers w JOIN worker_queues f ON f.worker = w.id"
-    " WHERE w.expires_at >= ?"
-)
+SERVED = f"SELECT w.id, f.queue {_QUEUES} WHERE w.expires_at >= ?"
 
 
 class LiveWorkers:
     """The workers that hold a lease, and the queues that they serve."""
 
     def __init__(self, tx: Transaction) -> None:
-        served = tx.all(SERVED, tx.lease_time())
+        known = tx.soon(f"SELECT w.id, f.queue, w.expires_at {_QUEUES}")
+        now = tx.lease_time()
+        served = [(worker, queue) for worker, queue, until in known() if until >= now]
         self.workers = {worker for worker, _ in served}
         self.queues = {queue for _, queue in served}
 

@@ -6,6 +6,7 @@ from typing import Any
 from casework import codec, subjects
 from casework.codec import failures
 from casework.db import Transaction
+from casework.db.transaction import Pending
 from casework.errors import (
     AlreadyClaimed,
     Conflict,
@@ -41,14 +42,15 @@ def log(
     action: str,
     by: str | None = None,
     displaced: str | None = None,
-) -> int:
-    [(position,)] = tx.all(
+) -> Pending:
+    """Gives the entry's position, if asked."""
+    position = tx.soon(
         "INSERT INTO task_log (tenant, task_id, action, at, recorded_at, actor, displaced)"
         " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING position",
         *(row.tenant, row.id, action, scope.now, scope.real_now, by, displaced),
     )
     feed.note(tx, row.tenant, f"task.{action}", row.id, scope.now)
-    return int(position)
+    return position
 
 
 def _lock(tx: Transaction, scope: Scope, task_id: str) -> tuple[TaskRow, bool]:
@@ -56,14 +58,15 @@ def _lock(tx: Transaction, scope: Scope, task_id: str) -> tuple[TaskRow, bool]:
 
     A refusal rolls the expiry back with all else, and leaves it to the sweep.
     """
-    watches.lock_watchers(tx, scope.tenant, [topic(task_id)])
+    locking = watches.lock_watchers_soon(tx, scope.tenant, [topic(task_id)])
     stored = rows.get(tx, scope.tenant, task_id, "FOR UPDATE")
+    locking()
     row = stored.as_of(scope.now)
     if row is stored:
         return row, False
     position = log(tx, scope._replace(now=row.due or 0), row, str(row.state), None, stored.holder)
     if row.is_pending:
-        row = replace(row, escalation=position)
+        row = replace(row, escalation=position()[0][0])
     return _save(tx, row, min(row.due or 0, scope.real_now)), True
 
 
@@ -85,23 +88,24 @@ def _not_pending(row: TaskRow) -> NotPending:
     return NotPending(f"{row.name} is {row.state}", task_id=row.id, state=str(row.state))
 
 
-def _require_eligible(tx: Transaction, row: TaskRow, actor: Actor) -> None:
-    """Checked first, so that someone who can never act learns nothing of the task's state."""
+def _lock_for(tx: Transaction, scope: Scope, task_id: str, actor: Actor) -> TaskRow:
+    """Refuses first whoever can never act, so that they learn nothing of the task's state."""
+    is_subject = subjects.is_run_of_task_about(tx, scope.tenant, task_id, actor.name)
+    row, _ = _lock(tx, scope, task_id)
     if row.excludes(actor):
         problem = f"{actor.name} is excluded from {row.name}: it needs a second person"
         raise Excluded(problem, task_id=row.id, actor=actor.name)
-    if row.run_id and _is_subject_of_agent(tx, row, actor):
+    if is_subject() and _is_from_agent(tx, row):
         problem = f"{actor.name} is excluded from {row.name}: its run is about them"
         raise Excluded(problem, task_id=row.id, actor=actor.name)
     if not row.suits(actor):
         problem = f"{row.name} needs one of the roles {', '.join(row.roles)}"
         raise WrongRole(problem, task_id=row.id, roles=row.roles)
+    return row
 
 
-def _is_subject_of_agent(tx: Transaction, row: TaskRow, actor: Actor) -> bool:
+def _is_from_agent(tx: Transaction, row: TaskRow) -> bool:
     """Whoever talks to an agent can make it ask for anything, so they must not also approve it."""
-    if not subjects.is_about(tx, row.tenant, "run", row.run_id or "", actor.name):
-        return False
     if row.kind in (TOOL_APPROVAL, INTERRUPT):
         return True
     sql = "SELECT facts FROM journal WHERE tenant = ? AND run_id = ? AND facts LIKE ?"
@@ -120,8 +124,7 @@ def _require_free(row: TaskRow, *acceptable: str | None) -> None:
 def claim(
     tx: Transaction, scope: Scope, task_id: str, actor: Actor, displacing: str | None = None
 ) -> TaskRow:
-    row, _ = _lock(tx, scope, task_id)
-    _require_eligible(tx, row, actor)
+    row = _lock_for(tx, scope, task_id, actor)
     _require_free(row, actor.name, displacing)
     if row.holder == actor.name:
         return row
@@ -156,8 +159,7 @@ def decide(
     revision: int | None = None,
 ) -> TaskRow:
     """`verdict` has `approved` and `reason`, and perhaps the snapshot of an `amendment`."""
-    row, _ = _lock(tx, scope, task_id)
-    _require_eligible(tx, row, actor)
+    row = _lock_for(tx, scope, task_id, actor)
     if row.state == TaskState.DECIDED and _repeats(row, actor, verdict):
         return row
     is_shared = codec.parse(row.content, row.name).get("count", 1) > 1

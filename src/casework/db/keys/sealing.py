@@ -14,7 +14,7 @@ from casework.db.appending import RECORDS, Answer, Appender, AppendRequest
 from casework.db.keys import reading
 from casework.db.keys.columns import BINDINGS, ENCRYPTED, Content, Owner
 from casework.db.keys.keyring import Key, Keyring
-from casework.db.transaction import Row, Table, Transaction
+from casework.db.transaction import Pending, Row, Table, Transaction
 from casework.errors import Forgotten, Unavailable
 
 _TARGET = re.compile(r"(?is)\b(?:INSERT\s+INTO|(?<!DO )(?<!FOR )UPDATE)\s+(\w+)")
@@ -118,6 +118,18 @@ class SealedTransaction:
             statement, read = reading.of_query(statement)
             found += self._decrypted(self._tx.all(statement, *sealed), read)
         return found
+
+    def soon(self, sql: str, *values: Any) -> Pending:
+        found = self._tx.soon(sql, *self._encrypted(_parse(sql), values))
+        return lambda: self._decrypted(found())
+
+    def fetch_soon(self, table: Table, keys: Sequence[Row], lock: str = "") -> Pending:
+        found = self._tx.fetch_soon(table, keys, lock)
+        return lambda: self._decrypted(found())
+
+    def insert_new(self, table: Table, rows: Sequence[Row], returning: str) -> Pending:
+        write = _of_table(table, is_update=False)
+        return self._tx.insert_new(table, [self._encrypted(write, row) for row in rows], returning)
 
     def execute(self, sql: str, *values: Any) -> None:
         for statement, sealed in self._statements(sql, values):

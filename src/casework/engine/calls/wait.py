@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from casework import codec
 from casework.clock import to_datetime
-from casework.db import Transaction
 from casework.engine.core.requests import Outcome, Request, described, fitted, with_fitted
 from casework.engine.core.turns import Action
 from casework.errors import Invalid
@@ -13,7 +12,6 @@ from casework.events.records import Event
 from casework.journal.calls import CallState
 from casework.journal.ledger import Ledger
 from casework.journal.records import Called, CallKind, Record, Succeeded, event_of
-from casework.journal.rows import RunRow
 from casework.names import Pairs
 
 
@@ -38,11 +36,7 @@ class WaitRequest(Request):
         return matching.routes(tenant, self.name, self._keys)
 
     def action(self, call: int, state: Ledger) -> Action:
-        def begin(tx: Transaction, row: RunRow, now: int) -> None:
-            wait = matching.Wait(row.id, call, self._keys, self._match == "all", self._until)
-            matching.begin_wait(tx, row, self.name, wait, now)
-
-        return begin
+        return matching.NewWait(self.name, call, self._keys, self._match == "all", self._until)
 
     def vet(self, call: CallState, mail: Record) -> tuple[Record | None, Action | None]:
         return with_fitted(mail, "payload", self._payload) if event_of(mail) else mail, None

@@ -164,7 +164,12 @@ class Turn(Struct):
 
     @property
     def touches_other_rows(self) -> bool:
-        if self.commands or self.consequences or self.abandoned_waits:
+        return bool(self.commands) or self.has_consequences
+
+    @property
+    def has_consequences(self) -> bool:
+        """Whether what has happened touches other rows than the run's own."""
+        if self.consequences or self.abandoned_waits:
             return True
         ends = self.leave
         return type(ends) is Ending and bool(

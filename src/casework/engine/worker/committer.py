@@ -11,9 +11,20 @@ from typing import Any, Protocol
 
 from casework.db import Database, Transaction
 from casework.db.appending import AppendRequest
+from casework.db.grouping import MAX_LOCKS_AN_ITEM
 from casework.db.transaction import draw_salts
-from casework.engine.core.turns import Ending, JournalEnd, Overruled, Parking, Receipt, Turn
+from casework.engine.core.turns import (
+    Ending,
+    JournalEnd,
+    Overruled,
+    Parking,
+    Perform,
+    Receipt,
+    Turn,
+)
 from casework.engine.worker.commands import carry_out
+from casework.events import matching
+from casework.events.matching import NewWait
 from casework.journal import chain, mailbox, rows
 from casework.journal.rows import Deaths, RunRow
 from casework.runs import ending, quarantine
@@ -51,13 +62,13 @@ class Committer:
 
     def commit(self, turn: Turn, driver: Driver) -> None:
         """From `take_turn` only. Both shortcuts may decline, and it is then committed alone."""
-        if turn.touches_other_rows:
-            self._commit_alone(turn, driver)
-        elif turn.only_appends:  # the usual turn, which the database fences without a read
-            new = append_request(turn, self._salts)
+        if turn.only_appends and not turn.touches_other_rows:
+            new = append_request(turn, self._salts)  # the database fences it without a read
             self._appender.add(new, partial(self._appended, turn, driver, new))
-        else:
+        elif _can_share(turn):
             self._grouped.append((turn, partial(self._answered, turn, driver)))
+        else:
+            self._commit_alone(turn, driver)
 
     def close(self) -> None:
         self._appender.close()
@@ -113,13 +124,34 @@ def append_request(turn: Turn, salts: Iterator[bytes]) -> AppendRequest:
     return new
 
 
+def _new_waits(turn: Turn) -> list[NewWait]:
+    actions = (each.action for each in turn.commands if isinstance(each, Perform))
+    return [each for each in actions if isinstance(each, NewWait) and not each.chooses_a_route]
+
+
+def _can_share(turn: Turn) -> bool:
+    """Whether it needs no queries of its own, which the others in a group would wait for."""
+    if turn.has_consequences or len(turn.locks) > MAX_LOCKS_AN_ITEM:
+        return False
+    return not turn.commands or len(_new_waits(turn)) == len(turn.commands)
+
+
 def _commit_together(tx: Transaction, turns: list[Turn]) -> list[CommitOutcome | None]:
-    """Declines a turn whose run is locked, since waiting for it could deadlock."""
+    """Declines a turn whose run is locked, or whose wait has events on offer to look through."""
+    tx.lock_names(name for turn in turns for name in turn.locks)
     free = rows.lock_those_free(tx, [turn.claim.key for turn in turns])
+    routes = [
+        [route for wait in _new_waits(turn) for route in wait.routes(*turn.claim.key)]
+        for turn in turns
+    ]
+    ended = [
+        each.claim.key for each in turns if type(each.leave) is Ending and each.leave.had_waits
+    ]
+    matching.read_ahead(tx, [route for on in routes for route in on], ended)
     outcomes: list[CommitOutcome | None] = []
-    for turn in turns:
+    for turn, on in zip(turns, routes, strict=True):
         try:
-            row = free.get(turn.claim.key)
+            row = free.get(turn.claim.key) if tx.empty.issuperset(on) else None
             outcomes.append(None if row is None else _apply(tx, row, turn))
         except (Lost, Overruled) as refusal:
             outcomes.append(refusal)
