@@ -11,6 +11,7 @@ from casework.engine.worker import committer
 from casework.journal import mailbox
 
 from support import reaches
+from support.plans import watch_queries
 
 MANY = 60
 
@@ -30,6 +31,7 @@ def counted(monkeypatch):
         monkeypatch.setattr(owner, name, counting)
 
     count(Transaction, "all", len)
+    watch_queries(monkeypatch, Transaction.all)
     count(Planner, "_decide_on")
     count(mailbox, "read", len)
     return counts

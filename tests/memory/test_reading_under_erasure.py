@@ -11,6 +11,7 @@ from casework.db.transaction import Transaction
 
 from support import PATIENCE
 from support.memories import note
+from support.plans import watch_queries
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +61,7 @@ async def test_a_memory_that_is_erased_meanwhile_is_never_taken_for_damage(
             else:
                 await (await app.start(reader, (name, root))).result(PATIENCE)
 
-        monkeypatch.setattr(Transaction, "all", interrupted)
+        watch_queries(monkeypatch, interrupted)
         erased = []
         for name in USES:
             for reads in itertools.count():

@@ -1,6 +1,7 @@
 """Counts the work that the database does for each query, beside a long finished history."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -15,6 +16,13 @@ NUMBERS = f"WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHER
 def rows_visited(plan):
     own = sum(count for name, count in plan.items() if re.match("Actual Rows|Rows Removed", name))
     return own * plan["Actual Loops"] + sum(map(rows_visited, plan.get("Plans", [])))
+
+
+def watch_queries(monkeypatch, query):
+    """Has every query go through this stand-in for `Transaction.all`, and none wait for another."""
+    monkeypatch.setattr(Transaction, "all", query)
+    with suppress(ImportError):
+        monkeypatch.setattr("casework.db.postgres.PostgresTransaction.soon", Transaction.soon)
 
 
 @pytest.fixture
@@ -37,7 +45,7 @@ def costs(db, monkeypatch):
         found.append((cost, statement))
         return rows
 
-    monkeypatch.setattr(Transaction, "all", measured)
+    watch_queries(monkeypatch, measured)
     return found
 
 

@@ -113,19 +113,14 @@ class SealedTransaction:
     one, among = Transaction.one, Transaction.among
 
     def all(self, sql: str, *values: Any) -> list[Row]:
-        found = []
-        for statement, sealed in self._statements(sql, values):
-            statement, read = reading.of_query(statement)
-            found += self._decrypted(self._tx.all(statement, *sealed), read)
-        return found
+        return self.soon(sql, *values)()
 
     def soon(self, sql: str, *values: Any) -> Pending:
-        found = self._tx.soon(sql, *self._encrypted(_parse(sql), values))
-        return lambda: self._decrypted(found())
-
-    def fetch_soon(self, table: Table, keys: Sequence[Row], lock: str = "") -> Pending:
-        found = self._tx.fetch_soon(table, keys, lock)
-        return lambda: self._decrypted(found())
+        asked = []
+        for statement, sealed in self._statements(sql, values):
+            statement, read = reading.of_query(statement)
+            asked.append((self._tx.soon(statement, *sealed), read))
+        return lambda: [row for found, read in asked for row in self._decrypted(found(), read)]
 
     def insert_new(self, table: Table, rows: Sequence[Row], returning: str) -> Pending:
         write = _of_table(table, is_update=False)
@@ -142,8 +137,12 @@ class SealedTransaction:
         self._tx.update(table, self._encrypted(_of_table(table, is_update=True), row))
 
     def fetch(self, table: Table, keys: Sequence[Row], lock: str = "") -> list[Row]:
+        return self.fetch_soon(table, keys, lock)()
+
+    def fetch_soon(self, table: Table, keys: Sequence[Row], lock: str = "") -> Pending:
         table, read = reading.of_table(table)
-        return self._decrypted(self._tx.fetch(table, keys, lock), read)
+        found = self._tx.fetch_soon(table, keys, lock)
+        return lambda: self._decrypted(found(), read)
 
     def index_words(self, tenant: str, position: int, words: Sequence[str]) -> None:
         pass
