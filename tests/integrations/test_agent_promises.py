@@ -5,6 +5,7 @@ import functools
 import json
 import sys
 import threading
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -21,6 +22,7 @@ from casework import (
     WrongRole,
     current_call,
 )
+from casework.integrations.agents import relay
 
 from support import PATIENCE, ROOT, frameworks, reaches, until
 from support.replay import finish, force_rebuilds
@@ -241,7 +243,10 @@ async def test_an_effects_bare_function_never_runs_as_a_tool(sqlite_app, api, bu
     assert paid == []
 
 
-async def test_a_tool_may_call_effects_but_not_other_ones_when_it_runs_again(app, api, serve):
+async def test_a_tool_may_call_effects_but_not_other_ones_when_it_runs_again(
+    app, api, serve, monkeypatch
+):
+    monkeypatch.setattr(relay, "_PATIENCE_SECONDS", 0)
     paid, drawn = [], iter(range(100))
 
     @app.effect
@@ -261,6 +266,122 @@ async def test_a_tool_may_call_effects_but_not_other_ones_when_it_runs_again(app
         with pytest.raises(RunFailed, match="must do the same each time"):
             await (await app.start("chat")).result(timeout=PATIENCE)
     assert (paid, api.requests[-1].results) == ([5, 5, 0], ["paid 10"])
+
+
+def bank(app):
+    paid = []
+
+    @app.effect
+    async def pay(what: str) -> str:
+        paid.append(what)
+        return f"paid {what}"
+
+    return pay, paid
+
+
+@pytest.mark.parametrize("mistake", ["returns early", "fails early", "does not await"])
+async def test_the_model_is_never_told_wrongly_whether_a_tool_has_paid(
+    sqlite_app, api, build, mistake
+):
+    pay, paid = bank(sqlite_app)
+
+    async def refund(amount: int) -> str:
+        if paid and mistake == "fails early":
+            raise LookupError("no open order")
+        return "it was refunded earlier" if paid else await pay("back")
+
+    def forgets(amount: int) -> str:
+        pay("back")
+        return "refunded"
+
+    tool, said = (forgets, "without await") if "await" in mistake else (refund, "same each time")
+    api.turns = [[(tool.__name__, {"amount": 480})]]
+    frameworks.serve(build, sqlite_app, api.url, tool)
+    with pytest.raises(RunFailed, match=f"{said}|LookupError"):
+        await finish(sqlite_app, "chat")
+    assert (len(paid), api.asked()) == (tool is refund, [0])
+
+
+async def test_a_tool_may_gather_effects_that_come_in_another_order_each_time(
+    sqlite_app, api, build
+):
+    (pay, paid), order = bank(sqlite_app), ["a", "b"]
+
+    async def refund(amount: int) -> str:
+        order.reverse()
+        return " ".join(sorted(await asyncio.gather(*map(later, order, (0, 0.05)))))
+
+    async def later(what, seconds):
+        await asyncio.sleep(seconds)
+        return await pay(what)
+
+    api.turns = [REFUND]
+    frameworks.serve(build, sqlite_app, api.url, refund)
+    assert (await finish(sqlite_app, "chat"), sorted(paid)) == (["paid a paid b"], ["a", "b"])
+
+
+@pytest.mark.parametrize("way", ["by name", "unseen, and catches the refusal"])
+async def test_an_approved_tool_cannot_call_an_effect_and_so_run_twice(sqlite_app, api, build, way):
+    app, ran = sqlite_app, []
+    pay, paid = bank(app)
+    services = {"mail": pay}
+
+    async def refund(amount: int) -> str:
+        ran.append(amount)
+        return await pay("a receipt")
+
+    async def catches(amount: int) -> str:
+        ran.append(amount)
+        with suppress(Exception):
+            await services["mail"]("a receipt")
+        return "refunded"
+
+    tool = refund if way == "by name" else catches
+    api.turns = [[(tool.__name__, {"amount": 480})]]
+    if build is frameworks.openai_agents and tool is refund:
+        pytest.skip("it is refused when the agent is made")
+    frameworks.serve(build, app, api.url, tool, approve=[tool.__name__])
+    async with app.worker():
+        run = await app.start("chat", by="sam")
+        await app.tasks.decide((await only_task(app)).id, FIONA, approved=True)
+        await reaches(app, run, "failed" if tool is refund else "needs_repair")
+    assert (len(ran), paid, api.asked()) == (tool is catches, [], [0])
+
+
+@pytest.mark.parametrize("build", frameworks.FRAMEWORKS)
+async def test_a_misspelt_name_in_effects_is_refused(sqlite_app, api, build):
+    def refund(amount: int) -> str:
+        pytest.fail("it was meant to need approval")
+
+    api.turns = [REFUND]
+    frameworks.serve(build, sqlite_app, api.url, refund, effects={"Refnud": {}})
+    with pytest.raises(RunFailed, match="effects names 'Refnud'"):
+        await finish(sqlite_app, "chat")
+
+
+@pytest.mark.parametrize("build", [frameworks.pydantic_ai, frameworks.openai_agents])
+async def test_an_agent_inside_a_step_may_read_from_an_mcp_server_but_not_write(
+    sqlite_app, api, build, tmp_path
+):
+    statement = tmp_path / "statement"
+    clerk = build(None, api.url, [], mcp=[str(ROOT / "tests/support/bank_mcp.py"), str(statement)])
+
+    async def delegate() -> str:
+        return await clerk("Pay")
+
+    calls = {"Help!": [[("delegate", {})]], "Pay": [[("balance", {})], REFUND]}
+    api.script = lambda request: calls[request.prompt][request.turn]
+    if build is frameworks.openai_agents:
+        [server] = clerk.agent.mcp_servers
+        await server.connect()
+    frameworks.serve(build, sqlite_app, api.url, delegate)
+    try:
+        with pytest.raises(RunFailed, match="the tool refund is an effect"):
+            await finish(sqlite_app, "chat")
+    finally:
+        if build is frameworks.openai_agents:
+            await server.cleanup()
+    assert (statement.exists(), api.requests[-1].results) == (False, ["plenty"])
 
 
 async def test_an_unpriced_model_pauses_a_run_with_a_limit_before_any_request(app, api, serve):

@@ -2,13 +2,15 @@
 
 import asyncio
 import operator
+import time
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
 
 from casework import Actor, Approval, Excluded, Invalid, RunFailed, current_call
 
-from support import PATIENCE, sql, until
+from support import PATIENCE, reaches, sql, until
 from support.frameworks import langchain_model
 from support.replay import finish, force_rebuilds
 
@@ -184,6 +186,172 @@ async def test_a_tool_node_makes_each_of_its_effects_once(sqlite_app, api):
         said = await run.result(timeout=PATIENCE)
     assert said[2:5] == ["paid little", "This call was denied.", "paid little"]
     assert (paid, (await app.runs.get(run.id)).spent) == (["little"] * 2, 2)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_tools_that_are_effects_side_by_side_in_one_node_happen_once_each(app, api, kind):
+    paid = []
+
+    def blocking(amount: int) -> str:
+        """Pays back."""
+        paid.append(amount)
+        time.sleep(0.2)  # for longer than its node lasts
+        return "refunded"
+
+    async def awaiting(amount: int) -> str:
+        """Pays back."""
+        return await asyncio.to_thread(blocking, amount)
+
+    tool = blocking if kind == "def" else awaiting
+    api.turns = [[(tool.__name__, {"amount": amount}) for amount in (1, 2)]]
+    serve(app, tool_loop(api, tool), {"messages": ["Help!"]}, effects={tool.__name__: {}})
+    assert ((await finish(app, "chat"))[2:4], sorted(paid)) == (["refunded"] * 2, [1, 2])
+
+
+async def test_a_tool_that_its_node_cancels_is_in_doubt(sqlite_app):
+    from langchain_core.tools import tool
+
+    app, paid = sqlite_app, []
+
+    @tool
+    async def refund(amount: int) -> str:
+        """Pays back."""
+        paid.append(amount)
+        timeouts[-1].reschedule(0)
+        await asyncio.Event().wait()
+
+    async def node(state):
+        async with asyncio.timeout(None) as timeout:
+            timeouts.append(timeout)
+            await refund.ainvoke({"amount": 480})
+
+    timeouts = []
+    serve(app, graph_of(node), effects={"refund": {}})
+    async with app.worker():
+        await reaches(app, await app.start("chat"), "needs_repair", "refund")
+    assert paid == [480]
+
+
+@pytest.mark.parametrize("way", ["except", "finally", "gather", "around a subgraph"])
+async def test_a_node_that_handles_errors_makes_its_effects_in_order(sqlite_app, way):
+    pay, paid = bank(sqlite_app)
+
+    async def pays(state):
+        return {"log": [await pay("first")]}
+
+    inner = graph_of(pays).builder.compile(checkpointer=True)
+
+    async def node(state):
+        try:
+            if way == "gather":
+                await asyncio.gather(pay("first"), return_exceptions=True)
+            else:
+                await (inner.ainvoke({"log": []}) if "subgraph" in way else pay("first"))
+        except Exception:
+            return {"log": ["failed"]}
+        finally:
+            if way == "finally":
+                await pay("last")
+        return {"log": ["done"]}
+
+    serve(sqlite_app, graph_of(node))
+    assert await finish(sqlite_app, "chat") == ["asked", "done"]
+    assert paid == ["first", "last"][: 1 + (way == "finally")]
+
+
+async def test_middleware_that_retries_and_reports_errors_neither_skips_nor_repeats(
+    sqlite_app, api
+):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import wrap_tool_call
+    from langchain_core.messages import ToolMessage
+
+    paid = []
+
+    def refund(amount: int) -> str:
+        """Pays back."""
+        paid.append(amount)
+        return "refunded"
+
+    @wrap_tool_call
+    async def forgiving(request, handler):
+        for _ in range(3):
+            with suppress(Exception):
+                return await handler(request)
+        return ToolMessage("Try again.", tool_call_id=request.tool_call["id"])
+
+    api.turns = [[("refund", {"amount": 480})]]
+    graph = create_agent(langchain_model(api.url), [refund], middleware=[forgiving])
+    serve(sqlite_app, graph, {"messages": ["Help!"]}, effects={"refund": {}})
+    assert ((await finish(sqlite_app, "chat"))[2], paid) == ("refunded", [480])
+
+
+@pytest.mark.parametrize("way", ["no checkpointer", "a thread of its own"])
+async def test_a_subgraph_that_starts_anew_each_time_runs_but_makes_no_effect(sqlite_app, way):
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    (pay, paid), ran = bank(sqlite_app), []
+
+    async def pays(state):
+        await pay("for ever")
+
+    inner = graph_of(ran.append, pays).builder.compile(way != "no checkpointer" and InMemorySaver())
+    config = None if way == "no checkpointer" else {"configurable": {"thread_id": "its own"}}
+
+    async def node(state):
+        return await inner.ainvoke(state, config)
+
+    serve(sqlite_app, graph_of(node))
+    with pytest.raises(RunFailed, match="would start anew"):
+        await finish(sqlite_app, "chat")
+    assert (len(ran), paid) == (1, [])
+
+
+async def test_a_turn_from_an_earlier_checkpoint_makes_its_effect_once(sqlite_app):
+    from casework.integrations.langgraph import Checkpointer, Durable
+
+    app, thread = sqlite_app, {"configurable": {"thread_id": "ada's"}}
+    pay, paid = bank(app)
+
+    async def pays(state):
+        assert len(paid) < 2
+        return {"log": [await pay("once")]}
+
+    graph = graph_of(pays).builder.compile(Checkpointer(app))
+    earlier = await graph.aupdate_state(thread, {"log": ["kept"]}, as_node="node0")
+    await graph.aupdate_state(thread, {"log": ["undone"]}, as_node="node0")
+    support = Durable(app, graph, name="support")
+
+    @app.workflow
+    async def chat(ctx):
+        return (await support.ainvoke({"log": ["asked"]}, earlier))["log"]
+
+    assert (await finish(app, chat), paid) == (["kept", "asked", "paid once"], ["once"])
+
+
+async def test_the_recursion_limit_is_langgraphs_own_and_counts_across_effects(sqlite_app):
+    from langgraph.graph import START, StateGraph
+
+    from casework.integrations.langgraph import Durable
+
+    app = sqlite_app
+    pay, paid = bank(app)
+
+    async def loops(state):
+        return {"log": [await pay("again")]}
+
+    builder = StateGraph(State).add_node(loops).add_edge(START, "loops").add_edge("loops", "loops")
+    endless = Durable(app, builder.compile(), name="endless")
+    long = Durable(app, graph_of(*[lambda state: {"log": ["on"]}] * 30), name="long")
+
+    @app.workflow
+    async def chat(ctx):
+        assert len((await long.ainvoke({"log": []}))["log"]) == 30
+        await endless.ainvoke({"log": []}, {"recursion_limit": 3})
+
+    with pytest.raises(RunFailed, match="GraphRecursionError"):
+        await finish(app, chat)
+    assert len(paid) == 3
 
 
 async def test_a_tool_that_interrupts_is_an_effect_from_then_on(sqlite_app, api):

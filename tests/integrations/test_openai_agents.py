@@ -196,3 +196,32 @@ async def test_what_could_act_twice_is_refused(sqlite_app, sdk):
         await durable(app, sdk.Agent("a")).run("Hi", session=object())
     with pytest.raises(Invalid, match="effects names 'refnud', which is no tool"):
         await durable(app, sdk.Agent("a"), effects={"refnud": {}}).run("Hi")
+
+
+async def test_doubt_inside_an_agent_as_a_tool_is_no_text_for_the_outer_model(sqlite_app, api, sdk):
+    @sdk.function_tool
+    def refund() -> str:
+        raise ConnectionResetError
+
+    model = openai_agents_model(api.url)
+    billing = sdk.Agent("billing", model=model, tools=[refund]).as_tool("ask", "Asks")
+    agent = sdk.Agent("support", model=model, tools=[billing])
+    support = durable(sqlite_app, agent, effects={"refund": {"on_doubt": "raise"}})
+    calls = {"Help!": [("ask", {"input": "Pay"})], "Pay": [("refund", {})]}
+    api.script = lambda request: [] if request.turn else calls[request.prompt]
+
+    @sqlite_app.workflow
+    async def chat(ctx):
+        await support.run("Help!")
+
+    with pytest.raises(RunFailed, match="InDoubt"):
+        await finish(sqlite_app, chat)
+    assert api.asked() == [0, 0]
+
+
+async def test_a_misspelt_tool_behind_a_handoff_is_refused(sqlite_app, sdk):
+    def refund() -> None: ...
+
+    agent = sdk.Agent("a", handoffs=[sdk.Agent("b", tools=[sdk.function_tool(refund)])])
+    with pytest.raises(Invalid, match="effects names 'pay', which is no tool; there are: refund"):
+        await durable(sqlite_app, agent, effects={"pay": {}}).run("Hi")

@@ -93,6 +93,7 @@ def openai_agents(app, url, tools, *, approve=(), model="gpt-4o", most=None, mcp
     async def ask(prompt):
         return (await run(prompt)).final_output
 
+    ask.agent = agent
     return ask
 
 

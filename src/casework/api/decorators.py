@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import ContextVar
 from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from casework.clock import LONGEST, SECOND, Duration, from_duration
@@ -42,6 +43,11 @@ Workflow = TypeVar(
     | Callable[[Context, Any], Coroutine[Any, Any, Any]],
 )
 Check = Callable[..., Landed[Any] | NotLanded | Awaitable[Landed[Any] | NotLanded]]
+
+#: Set by an agent's adapter inside a step, to tell afterwards whether each call was awaited.
+noticed_effects: ContextVar[list[tuple[str, Coroutine[Any, Any, Any]]] | None] = ContextVar(
+    "noticed_effects", default=None
+)
 
 _MAX_RETRIES = 1_000_000
 # Providers such as Stripe may drop a key after a day.
@@ -497,7 +503,10 @@ def _noticing(call: Callable[..., Coroutine[Any, Any, Any]], name: str) -> Calla
     @functools.wraps(call)
     def notice(*args: Any, **kwargs: Any) -> Any:
         if (loop := running_run_loop()) is None:
-            return call(*args, **kwargs)
+            coroutine = call(*args, **kwargs)
+            if (noted := noticed_effects.get()) is not None:
+                noted.append((name, coroutine))
+            return coroutine
         caller = sys._getframe(1)
         site = CallSite(name, caller.f_code.co_filename, caller.f_lineno, loop.cancellations)
         loop.host.unawaited[site] = coroutine = awaited(site, loop.host, args, kwargs)

@@ -36,11 +36,16 @@ def define(
 
     async def tool(*args: Any, **kwargs: Any) -> Any:
         with engine.setting(engine.intercept, refuse, None):
-            return await work()
+            result = await work()
+        if refusals:  # which the tool has caught
+            raise refusals[0]
+        return result
 
     async def refuse(inner: CallDefinition, *_: Any) -> Any:
-        raise nested(name, inner.name)
+        refusals.append(nested(name, inner.name))
+        raise refusals[-1]
 
+    refusals: list[Invalid] = []
     vars(tool)["__signature__"] = _signature(arguments)
     options = {
         **options,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from casework import codec
 from casework.api import decorators
+from casework.api.decorators import noticed_effects
 from casework.clock import SECOND
 from casework.db import Transaction
 from casework.engine.calls.data import DataRequest
@@ -35,6 +36,7 @@ __all__ = [
     "intercept",
     "labelled",
     "lost_reply",
+    "noticed_effects",
     "refuse_drawn",
 ]
 
@@ -71,6 +73,10 @@ def this_run() -> WorkflowInstance:
 
 def this_call() -> CurrentCall | None:
     return current.get()
+
+
+def is_faked() -> bool:
+    return bool(getattr(current.get(), "_is_fake", False))
 
 
 def new_id() -> str:

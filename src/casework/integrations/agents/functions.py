@@ -1,14 +1,14 @@
 """What a tool's function is beneath its wrappers: an effect, the inside of one, or neither."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard
 
 from casework.api.app import App
 from casework.errors import Invalid
-from casework.integrations.agents import engine
+from casework.integrations.agents import engine, spend
 from casework.integrations.agents.engine import CallDefinition
 
 _MOST_LAYERS = 200
@@ -53,6 +53,19 @@ def refuse_bare(app: App, tool: str, function: Any) -> None:
                 f" {effect.name}: give the agent what app.effect returns, or put @app.effect below"
                 " the tool's decorator"
             )
+
+
+def refuse_unguarded(tool: str, listed: Mapping[str, Any], advice: str, *, changes: bool) -> None:
+    """Outside workflow code, nothing opens a task, and a step that is made again repeats a tool."""
+    options, meter = listed.get(tool, {}), spend.meter.get()
+    in_step = meter is not None and meter.may_pause
+    repeats = meter and in_step and (changes or tool in listed or tool in meter.effects)
+    guarded = options.get("approval") or options.get("once")
+    if repeats or (guarded and not engine.is_faked()):
+        raise Invalid(
+            f"the tool {tool} is an effect, and was called outside a workflow's own code, where it"
+            f" would need no approval and could happen twice: {advice}"
+        )
 
 
 def _declared(app: App, function: Any) -> CallDefinition | None:

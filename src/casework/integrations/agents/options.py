@@ -1,7 +1,9 @@
 """The options that every adapter takes."""
 
+import difflib
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any, TypedDict
 
 from casework.api.app import App
@@ -12,6 +14,7 @@ from casework.integrations.agents import engine
 from casework.names import check_count, check_name, check_names
 
 _MAX_RETRIES = 1_000_000
+_NEARLY = 0.8
 
 
 class DurableOptions(TypedDict, total=False):
@@ -65,9 +68,17 @@ class Options:
         self.price, self.stream = price, bool(stream)
         self.retries = check_count(retries, "retries", 0, _MAX_RETRIES)
 
-    def require_tools(self, tools: list[str]) -> None:
-        """A misspelt name would leave its tool unprotected."""
-        if unknown := self.effects.keys() - tools:
+    def require_tools(self, tools: list[str], *, complete: bool) -> None:
+        """A misspelt name would leave its tool unprotected.
+
+        Where more tools may turn up, only a name that nearly matches an unlisted one is refused.
+        """
+        unknown = self.effects.keys() - tools
+        if not complete:
+            unlisted = [each.casefold() for each in tools if each not in self.effects]
+            near = partial(difflib.get_close_matches, possibilities=unlisted, cutoff=_NEARLY)
+            unknown = {name for name in unknown if near(name.casefold())}
+        if unknown:
             known = ", ".join(sorted(tools)[:20]) or "none"
             raise Invalid(f"effects names {min(unknown)!r}, which is no tool; there are: {known}")
 

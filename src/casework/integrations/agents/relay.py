@@ -4,10 +4,11 @@ The step stops at such a call and returns it. The workflow makes it, and runs th
 which then gets the outcome.
 """
 
+import asyncio
 import copy
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 from casework import codec
@@ -19,12 +20,15 @@ from casework.integrations.agents.engine import CallDefinition
 Wanted = dict[str, Any]
 #: The part of the step that made the call, the name, a digest, and the count among calls like it.
 Key = tuple[str, str, str, int]
-#: Each a result, or an exception.
-Outcomes = dict[Key, tuple[Any, Exception | None]]
+#: A result, or an exception.
+Outcome = tuple[Any, Exception | None]
+Outcomes = dict[Key, Outcome]
+
+_PATIENCE_SECONDS = 10.0
 
 
 class Stopped(BaseException):
-    """Unwinds a tool that has called an effect. `except Exception` lets it pass."""
+    """Unwinds code that has called an effect. `except Exception` lets it pass."""
 
 
 class Relay:
@@ -34,14 +38,14 @@ class Relay:
         self._outcomes, self._context = outcomes, context
         self._unclaimed = dict.fromkeys(outcomes)
         self._made: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
-        self.wanted: list[Wanted] = []
+        #: By part, the first call that had no outcome. A `finally` may make more, which must wait.
+        self.wanted: dict[str, Wanted] = {}
 
-    def call(
+    async def call(
         self,
         definition: CallDefinition,
         args: Any,
         kwargs: Any,
-        stop: Callable[[Wanted], BaseException],
         *,
         part: str = "",
         alone: bool = False,
@@ -56,16 +60,20 @@ class Relay:
                     f" ignored argument {name} cannot leave: let the effect get it for itself"
                 )
         wanted = {"effect": definition.name, "arguments": given.trees, "context": ignored}
-        return self.claim(part, definition.name, "" if alone else given.digest, wanted, stop)
+        try:
+            return self.claim(part, definition.name, "" if alone else given.digest, wanted)
+        except Stopped:
+            await self._await_claims(part)
+            raise
 
-    def claim(
-        self,
-        part: str,
-        name: str,
-        digest: str,
-        wanted: Wanted,
-        stop: Callable[[Wanted], BaseException],
-    ) -> Any:
+    async def _await_claims(self, part: str) -> None:
+        """Calls that are gathered may come in another order each time."""
+        now = asyncio.get_running_loop().time
+        deadline = now() + _PATIENCE_SECONDS
+        while self._skipped(lambda each: each == part) and now() < deadline:
+            await asyncio.sleep(0.01)  # they may come from other threads
+
+    def claim(self, part: str, name: str, digest: str, wanted: Wanted) -> Any:
         key = part, name, digest, self._made[part][name, digest]
         self._made[part][name, digest] += 1
         if key in self._outcomes:
@@ -74,8 +82,8 @@ class Relay:
             if error:
                 raise error
             return copy.deepcopy(result)
-        self.wanted.append(wanted | {"key": key})
-        raise stop(self.wanted[-1])
+        self.wanted.setdefault(part, wanted | {"key": key})
+        raise Stopped(key)
 
     def restart(self, part: str) -> None:
         """The part's code begins again, so its next call is its first."""
@@ -83,15 +91,27 @@ class Relay:
             keys = ((part, name, digest, number) for number in range(made))
             self._unclaimed |= dict.fromkeys(key for key in keys if key in self._outcomes)
 
-    def refuse_changed(self, wanted: Wanted) -> None:
-        """Else code that draws a new id each time that it runs would pay for ever."""
-        for part, name, *_ in self._unclaimed:
-            if part == wanted["key"][0]:
-                raise Invalid(
-                    f"code that had called the effect {name} was run again to get its result, and"
-                    " made another call instead, which was refused: before an effect, a tool or a"
-                    " node must do the same each time"
-                )
+    def refuse_changed(self, has_ended: Callable[[str], bool]) -> None:
+        """Else a new id at each run would pay for ever, and an early return hide a payment."""
+        if name := self._skipped(has_ended):
+            raise Invalid(
+                f"code that had called the effect {name} was run again to get its result, and did"
+                " not make that call again: before an effect, a tool or a node must do the same"
+                " each time, so leave to the effect what it draws anew or what the effect changes"
+            )
+
+    def _skipped(self, among: Callable[[str], bool]) -> str | None:
+        return next((name for part, name, *_ in list(self._unclaimed) if among(part)), None)
+
+
+def refuse_unawaited(noticed: Iterable[tuple[str, Coroutine[Any, Any, Any]]]) -> None:
+    for name, coroutine in noticed:
+        if inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED:
+            coroutine.close()
+            raise Invalid(
+                f"a tool or a node called the effect {name} without await, so it did not happen:"
+                " await it in an async def"
+            )
 
 
 def rebuild(app: App, wanted: Wanted, context: Any) -> tuple[CallDefinition, Any, Any]:

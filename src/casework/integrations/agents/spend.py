@@ -1,6 +1,6 @@
 """Holding model requests to the run's limit on spend, from inside the step that makes them."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import Any
 
 from casework.api.app import App
 from casework.db import Transaction
+from casework.errors import Invalid
 from casework.extras import needs
 from casework.integrations.agents import engine
 from casework.integrations.agents.messages import Reply, Usage
@@ -34,6 +35,8 @@ class Meter:
     price: Price | None
     #: False in an effect, which cannot be started again.
     may_pause: bool
+    #: The tools that the agent names in `effects`.
+    effects: Collection[str]
     #: What was left of the limits on the run's trees when they were last read, less all since.
     _tree_room: Decimal | None = None
     _pause: Callable[[Transaction, RunRow, int], None] | None = None
@@ -126,6 +129,18 @@ async def billed(model: str, estimate: Decimal | None) -> AsyncIterator[Bill]:
     except BaseException as error:
         bill.fail(error)
         raise
+
+
+async def refuse_under_limit(app: App, call: engine.CurrentCall, model: str) -> None:
+    """For a model with no price, in a step of the app's own, which cannot wait for one."""
+    given = await app._session.query(
+        lambda tx, scope: limits.of_run(tx, rows.get(tx, call.tenant, call.run_id))
+    )
+    if given.spend is not None or given.tree_spend is not None:
+        raise Invalid(
+            f"the run has a limit on spend, and the model {model:.200} has no known price: give"
+            " Durable a price="
+        )
 
 
 def expected_usage(characters: int, max_tokens: int | None) -> Usage:

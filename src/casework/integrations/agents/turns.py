@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -51,6 +51,7 @@ class Turn:
         self._app, self._requests = options.app, 0
         #: What the model has read and said. It is asked for only when a task is opened.
         self._lines: Callable[[], Iterable[Line]] = list
+        self._doubt: InDoubt | None = None
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
@@ -125,8 +126,8 @@ class Turn:
         )
 
     def _measured(self, work: Work, *, may_pause: bool) -> Work:
-        app, price = self._app, self._options.price
-        return lambda: spend.Meter(app, self._run, price, may_pause).measure(work)
+        app, price, listed = self._app, self._options.price, self._options.effects
+        return lambda: spend.Meter(app, self._run, price, may_pause, listed).measure(work)
 
     # Tools
 
@@ -231,18 +232,24 @@ class Turn:
             calls = relay.Relay(outcomes, None if context is None else type(context))
 
             async def intercept(definition: CallDefinition, args: Any, kwargs: Any) -> Any:
-                return calls.call(definition, args, kwargs, relay.Stopped, alone=is_effect())
+                return await calls.call(definition, args, kwargs, alone=is_effect())
 
-            with engine.setting(engine.intercept, intercept, None):
+            noticed: list[Any] = []
+            with (
+                engine.setting(engine.intercept, intercept, None),
+                engine.setting(engine.noticed_effects, noticed, None),
+            ):
                 try:
                     kept = await work()
                 except (relay.Stopped, Exception, BaseExceptionGroup):
                     if not calls.wanted:
+                        calls.refuse_changed(lambda _: True)
                         raise
-            if not calls.wanted:
-                return kept
-            calls.refuse_changed(calls.wanted[0])
-            return {"wants": calls.wanted[0]}
+            calls.refuse_changed(lambda _: True)
+            if calls.wanted:
+                return {"wants": calls.wanted[""]}
+            relay.refuse_unawaited(noticed)
+            return kept
 
         for made in count():
             again = {"effects": made} if made else {}
@@ -257,6 +264,19 @@ class Turn:
         self, definition: CallDefinition, args: Any, kwargs: Any, tool: str | None = None
     ) -> Any:
         return await engine.effect(definition, args, kwargs, self._grounds(tool or definition.name))
+
+    @contextmanager
+    def _noting_doubt(self) -> Iterator[None]:
+        """Around a tool whose exceptions go to hooks, which may make text of them."""
+        try:
+            yield
+        except InDoubt as doubt:
+            self._doubt = doubt
+            raise
+
+    def _raise_doubt(self) -> None:
+        if self._doubt and self._run.patched("doubt ends a turn"):
+            raise self._doubt
 
     # Approvals
 

@@ -8,10 +8,11 @@ from typing import Any, Unpack
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
+from langgraph._internal._config import merge_configs  # LangChain's adds a recursion_limit of 25
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 
@@ -23,7 +24,8 @@ from casework.integrations.agents.messages import Line
 from casework.integrations.agents.turns import outcome_of
 from casework.integrations.langgraph import hooks, interrupts, messages
 from casework.integrations.langgraph.checkpointer import PRIVATE, Checkpointer
-from casework.integrations.langgraph.passes import OURS, Known, Pass
+from casework.integrations.langgraph.passes import OURS, Known, Pass, is_ours
+from casework.integrations.langgraph.permits import Permit
 
 _TURN = "casework_turn"
 _EARLIER_LINES = 20
@@ -93,8 +95,13 @@ class Durable:
             Invalid: This is not workflow code, or an effect could not be made safe.
         """
         self._check_nodes()
+        self._core._options.require_tools(self._tools(), complete=False)
         async with self._core.turn() as turn:
             return await _Invocation(self, turn, input, config or {}, context).run()
+
+    def _tools(self) -> list[str]:
+        nodes = (node for graph in self._graphs for node in getattr(graph, "nodes", {}).values())
+        return [name for node in nodes for name in getattr(node.bound, "tools_by_name", ())]
 
     def _check_nodes(self) -> None:
         for graph in self._graphs:
@@ -111,8 +118,13 @@ class _Invocation:
         self._id, self._input, self._context = engine.new_id(), input, context
         thread = config.get("configurable", {}).get("thread_id", PRIVATE + self._id)
         self._thread: RunnableConfig = {"configurable": {"thread_id": thread}}
-        self._config = merge_configs(config, self._thread, {"metadata": {_TURN: self._id}})
+        self._opening = merge_configs(config, self._thread, {"metadata": {_TURN: self._id}})
+        # To go back to the same checkpoint in each pass would make its effects anew each time.
+        place = {k: v for k, v in self._opening["configurable"].items() if k != "checkpoint_id"}
+        self._config: RunnableConfig = {**self._opening, "configurable": place}
         self._known, self._passes = Known(), 0
+        #: The thread's step at the turn's start or last interrupt, where LangGraph begins to count.
+        self._first_step: int | None = None
         self._lines: list[Line] = []
         self._seen: set[str] = set()
         turn._lines = lambda: self._lines
@@ -128,6 +140,7 @@ class _Invocation:
                 break
             self._lines += [*kept["earlier"], *kept["messages"].values()]
             self._seen.update(kept["messages"])
+            self._first_step = kept.get("first_step")
             known.responses |= kept["responses"]
             known.approved.update(kept["asking"])
             # All at once, and only then known, so that a tool's attempt finds the graph as it is.
@@ -148,50 +161,65 @@ class _Invocation:
             return await self._turn._effect(*relay.rebuild(self._turn._app, wanted, None))
 
         async def attempt() -> Any:
-            current = Pass(self._turn, self._known, self._saver.serde, tuple(wanted["key"]))
-            with suppress(Exception):  # the tool's own outcome is all that counts
-                await self._stream(current, await self._resumption(), None)
-            if current.outcome is None:
-                raise effects.NotConnected(f"the graph did not get to the tool {wanted['tool']}")
-            if error := current.outcome[1]:
-                raise error
-            return current.outcome[0]
+            if not await self._has_begun():
+                raise effects.NotConnected("the graph's thread is no longer this turn's")
+            permit = Permit(tuple(wanted["key"]))
+            current = self._pass(permit)
+            try:
+                with suppress(Exception):  # the tool's own outcome is all that counts
+                    await self._stream(current, None, begun=True)
+                result = await permit.result()
+            finally:
+                permit.revoke()
+            if current.mistake:  # which the tool has caught
+                raise current.mistake
+            return result
 
         tool, arguments = wanted["tool"], wanted["arguments"]
         return await self._turn._as_effect(tool, attempt, arguments, wanted["defaults"])
 
     # In a step
 
-    async def _advance(self) -> dict[str, Any]:
+    def _pass(self, permit: Permit | None = None) -> Pass:
+        thread = self._thread["configurable"]["thread_id"]
+        return Pass(self._turn, self._known, self._saver.serde, thread, permit)
+
+    async def _has_begun(self) -> bool:
         latest = await self._saver.aget_tuple(self._thread)
-        begun = latest is not None and latest.metadata.get(_TURN) == self._id
+        return latest is not None and latest.metadata.get(_TURN) == self._id
+
+    async def _advance(self) -> dict[str, Any]:
+        begun = await self._has_begun()
         if self._passes and not begun:
             raise Conflict("the graph's thread was erased, or another turn has used it meanwhile")
         earlier = await self._messages_before(begun=begun)
-        current = Pass(self._turn, self._known, self._saver.serde)
-        given = await self._resumption() if begun else self._input
-        output, stops = await self._stream(current, given, {*earlier, *self._seen})
+        current = self._pass()
+        output, stops = await self._stream(current, {*earlier, *self._seen}, begun=begun)
+        await current.await_tools()
         if current.mistake:
             raise current.mistake
-        said = messages.of_state(await self._graph.aget_state(self._thread, subgraphs=True))
+        state = await self._graph.aget_state(self._thread, subgraphs=True)
+        said = messages.of_state(state)
         new = {
             key: each for key, each in said.items() if key not in earlier and key not in self._seen
         }
         kept: dict[str, Any] = {"messages": {key: messages.line(each) for key, each in new.items()}}
         if not stops:
             return kept | {"output": [*self._saver.serde.dumps_typed(output)]}
-        ours = [each.value[OURS] for each in stops.values() if _is_ours(each)]
-        wants = {each["key"]: each for each in current.calls.wanted if list(each["key"]) in ours}
-        for each in wants.values():
-            current.calls.refuse_changed(each)
+        ours = [each.value[OURS] for each in stops.values() if is_ours(each)]
+        wants = {part: x for part, x in list(current.calls.wanted.items()) if [*x["key"]] in ours}
+        current.calls.refuse_changed(wants.__contains__)
+        step = (state.metadata or {}).get("step", 0)
+        first = await self._count_steps(step)
         origins = await self._origins()
         shown = [] if self._passes else [*earlier.values()][-_EARLIER_LINES:]
         return kept | {
+            "first_step": first if len(ours) == len(stops) else step,
             "wants": list(wants.values()),
             "interrupts": [
                 {"id": id, "value": effects.restorable(each.value), "origin": origins.get(id)}
                 for id, each in stops.items()
-                if not _is_ours(each)
+                if not is_ours(each)
             ],
             "asking": sorted(current.asking),
             "responses": {k: v for each in current.responses.values() for k, v in each.items()},
@@ -202,10 +230,11 @@ class _Invocation:
         }
 
     async def _stream(
-        self, current: Pass, given: Any, told: set[str] | None
+        self, current: Pass, told: set[str] | None, *, begun: bool
     ) -> tuple[Any, dict[str, Interrupt]]:
         """The output, and the interrupts. `told` has the messages that the stream has had."""
         streams = told is not None and self._turn._options.stream
+        given = await self._resumption() if begun else self._input
         output = None
         stops: dict[str, Interrupt] = {}
         with (
@@ -214,7 +243,7 @@ class _Invocation:
         ):
             events: AsyncIterator[Any] = self._graph.astream(
                 given,
-                merge_configs(self._config, {"callbacks": [current]}),
+                merge_configs(self._config if begun else self._opening, {"callbacks": [current]}),
                 context=self._context,
                 stream_mode=["values", "updates", "messages"] if streams else ["values", "updates"],
                 durability="sync",
@@ -247,13 +276,27 @@ class _Invocation:
         """Those of the thread's earlier turns."""
         config = self._thread
         if begun:
-            wanted = {_TURN: self._id, "source": "input"}
-            top = merge_configs(config, {"configurable": {"checkpoint_ns": ""}})
-            first = [each async for each in self._saver.alist(top, filter=wanted, limit=1)]
-            if not first or first[0].parent_config is None:
+            first = await self._input_checkpoint()
+            if first is None or first.parent_config is None:
                 return {}
-            config = first[0].parent_config
+            config = first.parent_config
         return messages.of_state(await self._graph.aget_state(config))
+
+    async def _input_checkpoint(self) -> CheckpointTuple | None:
+        wanted = {_TURN: self._id, "source": "input"}
+        top = merge_configs(self._thread, {"configurable": {"checkpoint_ns": ""}})
+        found = [each async for each in self._saver.alist(top, filter=wanted, limit=1)]
+        return found[0] if found else None
+
+    async def _count_steps(self, step: int) -> int:
+        """LangGraph counts anew in each pass. This gives the step from which it should have."""
+        if (first := self._first_step) is None:
+            given = await self._input_checkpoint()
+            first = given.metadata["step"] + 1 if given else step
+        limit = merge_configs(self._graph.config, self._config).get("recursion_limit")
+        if limit and step - first >= limit:
+            raise GraphRecursionError(f"the graph has reached its recursion_limit of {limit}")
+        return first
 
     async def _origins(self) -> dict[str, list[Any]]:
         """For each interrupt, the innermost task that has it, and how many answers that has had."""
@@ -284,7 +327,3 @@ class _Invocation:
 def _answers(saved: CheckpointTuple, task: str) -> int:
     writes = saved.pending_writes or ()
     return sum(len(value) for each, channel, value in writes if (each, channel) == (task, RESUME))
-
-
-def _is_ours(interrupt: Interrupt) -> bool:
-    return isinstance(interrupt.value, dict) and interrupt.value.keys() == {OURS}

@@ -1,6 +1,7 @@
 """LangChain's callbacks can watch a tool or a model, but cannot answer for one.
 
-So four of its methods are wrapped. Outside a durable graph's step, they do what they always did.
+So four of its methods are wrapped, and those of LangGraph that set a graph up and run a node.
+Outside a durable graph's step, they do what they always did.
 """
 
 import functools
@@ -11,6 +12,8 @@ from typing import Any, Protocol
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel, _runner
+from langgraph.types import PregelExecutableTask
 
 #: Yields once to have the method called, on another object if it yields one, and is sent the
 #: result. What it returns is the answer.
@@ -18,6 +21,8 @@ Around = Generator[Any, Any, Any]
 
 
 class Hooks(Protocol):
+    def around_defaults(self, graph: Any, *_: Any, **__: Any) -> Around: ...
+    def around_node(self, task: PregelExecutableTask, *_: Any, **__: Any) -> Around: ...
     def around_tool(self, tool: BaseTool, tool_input: Any, *_: Any, **options: Any) -> Around: ...
     def around_model(self, model: BaseChatModel, messages: Any, *_: Any, **__: Any) -> Around: ...
 
@@ -27,12 +32,14 @@ current: ContextVar[Hooks | None] = ContextVar("graph", default=None)
 
 @functools.cache
 def install() -> None:
-    for cls, names, hook in (
+    for owner, names, hook in (
+        (Pregel, ("_defaults",), "around_defaults"),
+        (_runner, ("run_with_retry", "arun_with_retry"), "around_node"),
         (BaseTool, ("run", "arun"), "around_tool"),
         (BaseChatModel, ("generate", "agenerate"), "around_model"),
     ):
         for name in names:
-            setattr(cls, name, _wrapped(getattr(cls, name), hook))
+            setattr(owner, name, _wrapped(getattr(owner, name), hook))
 
 
 def _wrapped(method: Callable[..., Any], hook: str) -> Callable[..., Any]:

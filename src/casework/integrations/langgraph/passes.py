@@ -1,11 +1,13 @@
 """One pass of a graph inside a step: from its last checkpoint until it ends or needs the workflow.
 
-An effect stops its node as `interrupt` does, and the node runs again in the next pass. There the
-effect, and the model requests before it, are answered from the journal.
+An effect unwinds its node, which LangGraph is told was interrupted, and the node runs again in the
+next pass. There the effect, and the model requests before it, are answered from the journal.
 """
 
+import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +21,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.errors import GraphInterrupt
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, PregelExecutableTask
 
 from casework.codec import values
 from casework.errors import Denied, Invalid
@@ -28,12 +30,15 @@ from casework.integrations.agents.engine import CallDefinition
 from casework.integrations.agents.turns import fingerprint
 from casework.integrations.langgraph import messages
 from casework.integrations.langgraph.hooks import Around
+from casework.integrations.langgraph.permits import Permit
 
 #: The one key of an interrupt's value, or a tool's result, that is casework's own.
 OURS = "casework"
 
 # The tool call that is running: its part of the graph, and whether it is nothing but an effect.
 _tool_call: ContextVar[tuple[str, bool] | None] = ContextVar("tool_call", default=None)
+# The tasks that are running, outermost first. A subgraph's name need not begin with its caller's.
+_tasks: ContextVar[tuple[str, ...]] = ContextVar("tasks", default=())
 
 
 @dataclass
@@ -53,8 +58,12 @@ def _task(config: Any = None) -> str:
     return str(ensure_config(config).get("configurable", {}).get("checkpoint_ns", ""))
 
 
-def _stop(value: Any) -> GraphInterrupt:
+def _interrupt(value: Any) -> GraphInterrupt:
     return GraphInterrupt([Interrupt({OURS: value}, fingerprint(repr(value)))])
+
+
+def is_ours(interrupt: Interrupt) -> bool:
+    return isinstance(interrupt.value, dict) and interrupt.value.keys() == {OURS}
 
 
 class Pass(BaseCallbackHandler):
@@ -63,67 +72,140 @@ class Pass(BaseCallbackHandler):
     raise_error = run_inline = True
 
     def __init__(
-        self, turn: Turn, known: Known, serde: SerializerProtocol, permit: relay.Key | None = None
+        self,
+        turn: Turn,
+        known: Known,
+        serde: SerializerProtocol,
+        thread: Any,
+        permit: Permit | None = None,
     ) -> None:
         self._turn, self._known, self._serde, self._permit = turn, known, serde, permit
+        self._thread = str(thread)
         self.calls = relay.Relay(known.outcomes)
         #: The programmer's mistake, which a `ToolNode` would have told the model.
         self.mistake: Invalid | None = None
-        #: What the permitted tool gave or raised.
-        self.outcome: tuple[Any, BaseException | None] | None = None
         self.asking: set[str] = set()
+        #: By task, the first part within it that was stopped.
+        self._stopped: dict[str, str] = {}
+        #: Of subgraphs without checkpoints, whose tasks have new names in each pass.
+        self._unsaved_nodes: list[object] = []
+        self._unsaved_tasks: set[str] = set()
+        self._running_tools: list[str] = []
         self.responses: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._nodes: dict[UUID, str] = {}
         self._bills: dict[UUID, tuple[str, spend.Bill]] = {}
 
     # Nodes
 
+    def around_defaults(self, graph: Any, *_: Any, **__: Any) -> Around:
+        """A subgraph with `checkpointer=False` would wait for a checkpoint that it never writes."""
+        *others, saver, store, cache, durability = yield
+        if not saver:
+            self._unsaved_nodes += [each.node for each in graph.nodes.values()]
+        return *others, saver, store, cache, durability if saver else "async"
+
+    def around_node(self, task: PregelExecutableTask, *_: Any, **__: Any) -> Around:
+        """A node that has called an effect is interrupted, whatever it made of being stopped."""
+        name = _task(task.config)
+        if any(each is task.proc for each in self._unsaved_nodes):
+            self._unsaved_tasks.add(name)
+        noticed: list[Any] = []
+        try:
+            with (
+                engine.setting(engine.noticed_effects, noticed, None),
+                engine.setting(_tasks, (*_tasks.get(), name), ()),
+            ):
+                result = yield
+        except GraphInterrupt:
+            raise
+        except (relay.Stopped, Exception, BaseExceptionGroup) as error:
+            if isinstance(error, relay.Stopped) and error.__cause__:
+                raise error.__cause__ from None
+            self._interrupt_if_stopped(name)
+            raise
+        self._interrupt_if_stopped(name)
+        try:
+            relay.refuse_unawaited(noticed)
+            self.calls.refuse_changed(lambda part: part == name or part.startswith(f"{name} "))
+        except Invalid as mistake:
+            self.mistake = mistake
+            raise _interrupt("mistake") from None
+        self.responses.pop(name, None)
+        return result
+
+    def _interrupt_if_stopped(self, task: str) -> None:
+        if self.mistake:
+            raise _interrupt("mistake") from None
+        if (part := self._stopped.get(task)) is not None:
+            raise _interrupt(list(self.calls.wanted[part]["key"])) from None
+
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **about: Any) -> None:
         """A node that is retried must get its effects' outcomes again, and not make new ones."""
         if any(tag.startswith("graph:step:") for tag in about.get("tags") or ()):
-            task = self._nodes[run_id] = about["metadata"]["langgraph_checkpoint_ns"]
+            task = about["metadata"]["langgraph_checkpoint_ns"]
             self.calls.restart(task)
             self._asked.pop(task, None)
-
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
-        self.responses.pop(self._nodes.pop(run_id, ""), None)
 
     # Effects
 
     async def effect(self, definition: CallDefinition, args: Any, kwargs: Any) -> Any:
         task, running = _task(), _tool_call.get()
         part, alone = running if running and running[0].startswith(f"{task} ") else (task, False)
-        if self._permit and running and running[0] == self._permit[0]:
-            raise effects.nested(self._permit[1], definition.name)
-        stop = self._stop_for
-        return self._strictly(
-            lambda: self.calls.call(definition, args, kwargs, stop, part=part, alone=alone)
-        )
+        if outer := self._permitted_tool():
+            self.mistake = effects.nested(outer, definition.name)
+            raise self.mistake
+        with self._claiming(part, definition.name):
+            return await self.calls.call(definition, args, kwargs, part=part, alone=alone)
 
-    def _stop_for(self, wanted: relay.Wanted) -> GraphInterrupt:
-        return _stop(list(wanted["key"]))
+    @contextmanager
+    def _claiming(self, part: str, effect: str) -> Iterator[None]:
+        with self._strictly():
+            place = ensure_config().get("configurable", {})
+            unsaved = not self._unsaved_tasks.isdisjoint(_tasks.get())
+            if unsaved or str(place.get("thread_id", self._thread)) != self._thread:
+                raise Invalid(
+                    f"the effect {effect} is called in a subgraph that would start anew and call it"
+                    " again: give that neither checkpointer=False nor a thread_id of its own"
+                )
+            try:
+                yield
+            except relay.Stopped:
+                for task in _tasks.get():
+                    self._stopped.setdefault(task, part)
+                raise
 
-    def _strictly(self, work: Callable[[], Any]) -> Any:
+    def _permitted_tool(self) -> str | None:
+        """Its name, if the code that asks is inside it."""
+        running, permit = _tool_call.get(), self._permit
+        return permit.tool if permit and running and running[0] == permit.part else None
+
+    @contextmanager
+    def _strictly(self) -> Iterator[None]:
         try:
-            return work()
+            yield
         except Invalid as mistake:
             self.mistake = mistake
-            raise _stop("mistake") from None
+            raise relay.Stopped from None
 
     # Tools
 
     def around_tool(self, tool: BaseTool, tool_input: Any, *_: Any, **options: Any) -> Around:
         call_id, outer = options.get("tool_call_id"), _tool_call.get()
         task = _task(options.get("config"))
-        if self._permit and outer and outer[0] == self._permit[0]:
-            return (yield)
         part, app = f"{task} {call_id or tool.name}", self._turn._app
         function = getattr(tool, "coroutine", None) or getattr(tool, "func", None) or tool._run
-        self._strictly(lambda: functions.refuse_bare(app, tool.name, function))
+        if permitted := self._permitted_tool():
+            functions.refuse_bare(app, tool.name, function)
+            if tool.name != permitted and tool.name in self._turn._options.effects:
+                self.mistake = effects.nested(permitted, tool.name)
+                raise self.mistake
+            return (yield)
+        with self._strictly():
+            functions.refuse_bare(app, tool.name, function)
         if call_id:
             self.calls.restart(part)
         _tool_call.set((part, bool(call_id) and functions.is_effect(app, function)))
+        self._running_tools.append(part)
         try:
             if self._is_effect(tool, function, part):
                 return (yield from self._as_effect(tool, tool_input, part, call_id))
@@ -133,19 +215,27 @@ class Pass(BaseCallbackHandler):
                 raise
             return ToolMessage(str(denial), tool_call_id=call_id, name=tool.name, status="error")
         except GraphInterrupt as stopped:
+            if all(map(is_ours, stopped.args[0])):  # of a subgraph, which middleware could retry
+                raise relay.Stopped from stopped
             first = Interrupt.from_ns(None, task).id
             self.asking |= {part for each in stopped.args[0] if each.id == first}
             raise
         finally:
+            self._running_tools.remove(part)
             _tool_call.set(outer)
 
+    async def await_tools(self) -> None:
+        """A `ToolNode` leaves its other calls running when one stops, into the next pass."""
+        while self._running_tools:
+            await asyncio.sleep(0.01)  # they may be on other threads
+
     def _is_effect(self, tool: BaseTool, function: Any, part: str) -> bool:
-        approved = not self._known.approved.isdisjoint([part, tool.name])
-        if approved and functions.calls_an_effect(self._turn._app, function):
-            approved = False  # as in any node, what stands around an interrupt must bear repeating
-        changes = approved or (_is_mcp(tool) and not _is_read_only(tool))
-        makes = self._turn._makes_effect_of
-        return bool(self._strictly(lambda: makes(tool.name, function, changes=changes)))
+        # As in any node, what stands around an interrupt and the app's effects must bear repeating.
+        approved = self._known.approved
+        asked = part in approved and not functions.calls_an_effect(self._turn._app, function)
+        changes = asked or tool.name in approved or (_is_mcp(tool) and not _is_read_only(tool))
+        with self._strictly():
+            return self._turn._makes_effect_of(tool.name, function, changes=changes)
 
     def _as_effect(self, tool: BaseTool, given: Any, part: str, call_id: str | None) -> Around:
         def validated() -> dict[str, Any]:
@@ -157,17 +247,19 @@ class Pass(BaseCallbackHandler):
             first = validated()
         except ValueError:
             return (yield)  # which fails likewise, before the tool has begun
-        self._strictly(lambda: effects.refuse_unsteady(tool.name, first, validated()))
+        with self._strictly():
+            effects.refuse_unsteady(tool.name, first, validated())
         arguments = effects.as_data(first)
         defaults = {name: each.get("default") for name, each in tool.args.items()}
         wanted = {"tool": tool.name, "arguments": arguments, "defaults": defaults}
         digest = "" if call_id else fingerprint(repr(arguments))
         while True:
             try:
-                kept = self.calls.claim(part, tool.name, digest, wanted, self._stop_for)
+                with self._claiming(part, tool.name):
+                    kept = self.calls.claim(part, tool.name, digest, wanted)
                 return self._result(kept, tool, call_id)
-            except GraphInterrupt:
-                if self.calls.wanted[-1]["key"] != self._permit:
+            except relay.Stopped as stopped:
+                if not (self._permit and self._permit.take(*stopped.args)):
                     raise
                 break
             except effects.Refused as refusal:
@@ -176,30 +268,31 @@ class Pass(BaseCallbackHandler):
                 asked = Interrupt(*refusal.answer["interrupt"])
                 if asked.id not in self._known.resumes:
                     raise GraphInterrupt([asked]) from None
-        yield from self._permitted(tool)
-        raise _stop(list(self._permit or ()))
+        try:
+            yield from self._permitted(tool, self._permit.outcome.set_result)
+        finally:
+            self._permit.end()
+        raise relay.Stopped
 
-    def _permitted(self, tool: BaseTool) -> Around:
+    def _permitted(self, tool: BaseTool, report: Callable[[relay.Outcome], None]) -> Around:
         """The graph stays where it is, since the outcome is not in the journal yet."""
         try:
             # Without its own handling of errors, which would turn doubt into text for the model.
             result = yield tool.model_copy(update={"handle_tool_error": False})
         except GraphInterrupt as stopped:
             asked = stopped.args[0][0]
-            self.outcome = (
-                None,
-                effects.Refused({"interrupt": [effects.restorable(asked.value), asked.id]}),
-            )
+            answer = {"interrupt": [effects.restorable(asked.value), asked.id]}
+            report((None, effects.Refused(answer)))
             raise
         except ToolException as error:
             cause = error.__cause__
             unanswered = cause and _is_mcp(tool) and not effects.is_malformed(cause)
             doubt = unanswered or engine.lost_reply(error)
-            self.outcome = None, error if doubt else effects.Refused({"text": str(error)})
+            report((None, error if doubt else effects.Refused({"text": str(error)})))
         except Exception as error:
-            self.outcome = None, error
+            report((None, error))
         else:
-            self.outcome = self._kept(result), None
+            report((self._kept(result), None))
 
     def _kept(self, result: Any) -> Any:
         """A plain result is kept as it is, since a check or an operator may give one too."""

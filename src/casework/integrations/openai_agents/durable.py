@@ -15,13 +15,12 @@ from agents import (
     Runner,
     RunResult,
     TResponseInputItem,
-    UserError,
 )
 from agents.models.interface import Model
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 from casework.api.app import App
-from casework.errors import CaseworkError, Invalid
+from casework.errors import Invalid
 from casework.integrations import agents
 from casework.integrations.agents import effects, engine, spend
 from casework.integrations.openai_agents import models, tools
@@ -87,26 +86,33 @@ class Durable:
                 " the workflow instead"
             )
         first = self._agent
-        if not (first.mcp_servers or first.handoffs or any(map(tools.is_agent, first.tools))):
-            self._core._options.require_tools([tool.name for tool in first.tools])
+        reached = _reached_from(first)
+        self._core._options.require_tools(
+            [tool.name for each in reached for tool in each.tools],
+            complete=not any(map(_hides_tools, reached)),
+        )
         if not isinstance(runner := get_default_agent_runner(), _Runner):
             set_default_agent_runner(_Runner(runner))
         options["run_config"] = options.get("run_config") or self._config
         async with self._core.turn() as turn:
-            with engine.setting(current_turn, turn, None):
-                try:
-                    result = await Runner.run(agent or first, input, **options)
-                except UserError as error:  # as which the SDK raises whatever a tool did
-                    raise _ours(error) or error from None
+            with engine.setting(current_turn, turn, None), tools.unwrapping():
+                result = await Runner.run(agent or first, input, **options)
         # So that `result.last_agent is billing` holds, as it does without casework.
         result._last_agent = getattr(result.last_agent, "_original", result.last_agent)
         return result
 
 
-def _ours(error: BaseException | None) -> CaseworkError | None:
-    while error is not None and not isinstance(error, CaseworkError):
-        error = error.__cause__
-    return error
+def _reached_from(first: Agent[Any]) -> list[Agent[Any]]:
+    reached = [first]
+    for agent in reached:
+        named = (each for each in agent.handoffs if isinstance(each, Agent))
+        reached += [each for each in named if not any(each is known for known in reached)]
+    return reached
+
+
+def _hides_tools(agent: Agent[Any]) -> bool:
+    hands_off = any(isinstance(each, Handoff) for each in agent.handoffs)
+    return bool(agent.mcp_servers) or hands_off or any(map(tools.is_agent, agent.tools))
 
 
 class _Runner(AgentRunner):
@@ -163,6 +169,8 @@ class _Copies:
         made.handoffs = [self._handoff(each) for each in agent.handoffs]
         if self._durable:
             _make_durable(made)
+        else:
+            _replace_tools(made, tools.inside_a_step)
         return made
 
     def _handoff(self, handoff: Any) -> Any:
@@ -177,11 +185,15 @@ class _Copies:
         return made
 
 
-def _make_durable(agent: Agent[Any]) -> None:
+def _replace_tools(agent: Agent[Any], replacement: Callable[[Any], Any]) -> None:
     async def get_all_tools(*given: Any) -> list[Any]:
-        return [tools.durable(tool) for tool in await type(agent).get_all_tools(agent, *given)]
+        return [replacement(tool) for tool in await type(agent).get_all_tools(agent, *given)]
 
     vars(agent)["get_all_tools"] = get_all_tools
+
+
+def _make_durable(agent: Agent[Any]) -> None:
+    _replace_tools(agent, tools.durable)
     agent.mcp_servers = [tools.server(each) for each in agent.mcp_servers]
     agent.input_guardrails = [_guardrail(each) for each in agent.input_guardrails]
     agent.output_guardrails = [_guardrail(each) for each in agent.output_guardrails]

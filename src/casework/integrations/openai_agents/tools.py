@@ -4,8 +4,8 @@ import asyncio
 import copy
 import inspect
 import json
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from agents import (
     ImageGenerationTool,
     ModelBehaviorError,
     ToolSearchTool,
+    UserError,
     WebSearchTool,
 )
 from agents.mcp import MCPServer
@@ -31,7 +32,7 @@ from pydantic_core import to_json
 
 from casework import codec
 from casework.api.app import App
-from casework.errors import Denied, InDoubt, Invalid
+from casework.errors import CaseworkError, Denied, InDoubt, Invalid
 from casework.integrations.agents import ToolCall, Turn, effects, engine, functions
 from casework.integrations.agents.messages import parsed
 from casework.integrations.openai_agents.models import this_turn
@@ -79,6 +80,40 @@ def durable(tool: Any) -> Any:
     return made
 
 
+def inside_a_step(tool: Any) -> Any:
+    """For an agent that a plain tool or a guardrail runs."""
+    if not isinstance(tool, FunctionTool):
+        return tool
+
+    async def invoke(context: ToolContext[Any], sent: str) -> Any:
+        advice = "reach its agent by a handoff, or with as_tool"
+        functions.refuse_unguarded(tool.name, {}, advice, changes=_changes(tool))
+        return await tool.on_invoke_tool(context, sent)
+
+    made = copy.copy(tool)
+    made.on_invoke_tool = invoke
+    return made
+
+
+def _changes(tool: FunctionTool) -> bool:
+    is_mcp, hints = tool._mcp_server_ref is not None, tool.mcp_annotations
+    return bool(tool.needs_approval) or (is_mcp and not (hints and hints.read_only_hint))
+
+
+@contextmanager
+def unwrapping() -> Iterator[None]:
+    """The SDK raises whatever a tool did as a `UserError`, of which an outer agent makes text."""
+    try:
+        yield
+    except UserError as error:
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, CaseworkError):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise cause from None
+
+
 async def _call(turn: Turn, tool: FunctionTool, context: ToolContext[Any], sent: str) -> Any:
     try:
         result = await _approved_and_made(turn, tool, context, sent)
@@ -105,9 +140,7 @@ async def _approved_and_made(
     if callable(needed):
         needed = needed(context, json.loads(sent or "{}"), context.tool_call_id)
         needed = await needed if inspect.isawaitable(needed) else needed
-    function, hints = _function(tool), tool.mcp_annotations
-    is_mcp = tool._mcp_server_ref is not None
-    changes = bool(tool.needs_approval) or (is_mcp and not (hints and hints.read_only_hint))
+    function, changes = _function(tool), _changes(tool)
     as_effect = turn._makes_effect_of(tool.name, function, changes=changes)
     if needed and (amended := await turn._approve(tool.name, arguments, None, {})):
         arguments, sent = amended, to_json(amended).decode()
@@ -116,15 +149,17 @@ async def _approved_and_made(
     if is_agent(tool):
         if tool.name in turn._options.effects:
             raise Invalid(f"the tool {tool.name} is an agent: name its own tools in effects=")
-        return await inner.on_invoke_tool(context, sent)
+        with unwrapping():
+            return await inner.on_invoke_tool(context, sent)
     if as_effect:
         inner.timeout_behavior = "raise_exception"
 
     async def work() -> Any:
         try:
-            result = await invoke_function_tool(
-                function_tool=inner, context=context, arguments=sent
-            )
+            with unwrapping():
+                result = await invoke_function_tool(
+                    function_tool=inner, context=context, arguments=sent
+                )
         except Exception as error:
             if isinstance(error.__cause__, effects.NotConnected):
                 raise error.__cause__ from None

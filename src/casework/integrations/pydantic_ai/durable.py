@@ -156,10 +156,16 @@ class Durable(BaseDurabilityCapability[Any]):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        if engine.this_call() and not self.in_durable_context:  # the whole agent is inside a step
+        call = engine.this_call()
+        if call and not self.in_durable_context:  # the whole agent is inside a step
             meter = spend.meter.get()
             price = self._options.price or (meter.price if meter else None)
+            if not (meter or price or engine.is_faked()):
+                for model in prices.unpriced(request_context.model):
+                    await spend.refuse_under_limit(self._app, call, model)
             return await prices.metered(price, request_context, handler)
+        if self.in_durable_context:
+            tools.current_turn()._raise_doubt()
         with engine.setting(steps.asked, request_context.model, None):
             return await super().wrap_model_request(
                 ctx, request_context=request_context, handler=handler
@@ -181,7 +187,11 @@ class Durable(BaseDurabilityCapability[Any]):
         for tool in known:
             functions.refuse_bare(self._app, tool.name, tool.function)
         if all(isinstance(toolset, FunctionToolset) for toolset in toolsets):
-            self._options.require_tools([tool.name for tool in known])
+            self._options.require_tools([tool.name for tool in known], complete=True)
+        else:  # a wrapper may rename its tools
+            plain = (each for each in toolsets if isinstance(each, FunctionToolset))
+            names = [name for toolset in plain for name in toolset.tools]
+            self._options.require_tools(names, complete=False)
 
     def _leaves(self) -> list[AbstractToolset[Any]]:
         leaves: list[AbstractToolset[Any]] = []
@@ -243,13 +253,17 @@ class Durable(BaseDurabilityCapability[Any]):
             super().wrap_tool_execute, ctx, call=call, tool_def=tool_def, args=args, handler=handler
         )
         if not self.in_durable_context:
+            tools.refuse_unguarded(ctx, call.tool_name, self._options.effects)
             return await running()
         turn, validated = _turn_at(ctx), _calls.get({}).get(call.tool_call_id)
         if validated and functions.call_behind(self._app, validated.function):
             engine.refuse_drawn(args)
         try:
             with engine.setting(tools.called, call.tool_name, ""):
-                result = await running()
+                try:
+                    result = await running()
+                finally:
+                    turn._raise_doubt()
         except Denied as denial:
             return ToolDenied(await turn._denied(call.tool_name, denial))
         except (ToolFailedError, ToolRetryError) as failure:

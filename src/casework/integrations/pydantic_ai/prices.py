@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from pydantic_ai import Agent, ModelResponse, RequestUsage, RunContext
+from pydantic_ai import Agent, ModelResponse, RequestUsage, RunContext, ToolCallPart
 from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
 from pydantic_ai.durable_exec import BaseDurabilityCapability, ModelRequestParams
 from pydantic_ai.models import Model, ModelRequestContext
@@ -15,6 +15,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 
 from casework.integrations.agents import spend
 from casework.integrations.agents.spend import Bill, Price
+from casework.integrations.pydantic_ai import tools
 
 
 def billed(
@@ -39,6 +40,11 @@ def billed(
             return spend.billed(each.model_name, None)
         estimates[each.model_name] = estimate
     return spend.billed("", max(estimates.values()))
+
+
+def unpriced(model: Model) -> list[str]:
+    free = (x for x in _candidates(model) if _list_price(_from(x, ModelResponse([]))) is None)
+    return [each.model_name for each in free]
 
 
 def _candidates(model: Model | None) -> list[Model]:
@@ -86,6 +92,8 @@ async def metered(
 
 @dataclass
 class _Metered(AbstractCapability[Any]):
+    """For an agent that runs inside another's step."""
+
     price: Price | None
 
     async def wrap_model_request(
@@ -96,6 +104,12 @@ class _Metered(AbstractCapability[Any]):
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
         return await metered(self.price, request_context, handler)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        tools.refuse_unguarded(ctx, call.tool_name, {})
+        return await handler(args)
 
 
 @functools.cache

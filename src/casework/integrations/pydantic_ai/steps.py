@@ -83,9 +83,9 @@ class Steps(DurableOperationBackend[object]):
         if isinstance(operation.operation_id, ModelRequestId):
             return await _ask_model(operation, params)
         if isinstance(operation.operation_id, ToolsetCallToolId):
-            return await tools.call(
-                self.toolset(operation.operation_id.toolset_id), operation, params
-            )
+            toolset = self.toolset(operation.operation_id.toolset_id)
+            with tools.current_turn()._noting_doubt():
+                return await tools.call(toolset, operation, params)
         turn = tools.current_turn()
 
         async def work() -> object:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import inspect
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
@@ -61,6 +61,21 @@ def _is_mcp(toolset: object) -> bool:
     return any(cls.__name__ == "MCPToolset" for cls in type(toolset).__mro__)
 
 
+def _may_write(leaf: object, tool: ToolsetTool[Any]) -> bool:
+    hints = tool.tool_def.annotations
+    return _is_mcp(leaf) and not (hints and hints.read_only)
+
+
+def refuse_unguarded(ctx: RunContext[Any], name: str, listed: Mapping[str, Any]) -> None:
+    """For an agent that runs inside a step, or outside any run."""
+    tool: Any = ((ctx.tool_manager and ctx.tool_manager.tools) or {}).get(name)
+    while hasattr(tool, "source_tool"):
+        tool = tool.source_tool
+    writes = tool is not None and _may_write(tool.toolset, tool)
+    advice = "await its agent in a workflow, or in a tool with durable=False"
+    functions.refuse_unguarded(name, listed, advice, changes=ctx.tool_call_approved or writes)
+
+
 @dataclass
 class Checked(WrapperToolset[Any]):
     """Around each function toolset that workflow code can see."""
@@ -79,8 +94,15 @@ class Checked(WrapperToolset[Any]):
         current = current_turn()
         if current._makes_effect_of(called.get(), function, changes=False):
             raise Invalid(f"effects= cannot make {name} an effect: it is a step, or not durable")
+        with current._noting_doubt():
+            return await self._call_inline(name, tool_args, ctx, tool)
+
+    async def _call_inline(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
         if (seconds := tool.tool_def.timeout or self.leaf.timeout) is None:
             return await super().call_tool(name, tool_args, ctx, tool)
+        current = current_turn()
         untimed = replace(tool, tool_def=replace(tool.tool_def, timeout=math.inf))
 
         async def effect(definition: engine.CallDefinition, args: Any, kwargs: Any) -> Any:
@@ -152,9 +174,7 @@ class _Call:
     def look_at(self, leaf: AbstractToolset[Any], arguments: Any, tool: ToolsetTool[Any]) -> None:
         self.function = function_of(leaf, tool)
         functions.refuse_bare(self.turn._app, self.name, self.function)
-        hints = tool.tool_def.annotations
-        read_only = bool(hints and hints.read_only)
-        changes = self.params.ctx.tool_call_approved or (_is_mcp(leaf) and not read_only)
+        changes = self.params.ctx.tool_call_approved or _may_write(leaf, tool)
         if self.turn._makes_effect_of(self.name, self.function, changes=changes):
             defaults = effects.defaults_in(tool.tool_def.parameters_json_schema)
             self.found = {"arguments": effects.as_data(arguments), "defaults": defaults}
