@@ -76,7 +76,9 @@ async def test_each_of_several_approvers_has_the_decision_and_keeps_their_reason
     less = {"amount": Decimal("1100.00")}
     await app.tasks.decide(task.id, BOB, approved=True, amendment=less, reason="Discount")
     assert listed(await alice.open("/tasks", view="decided", by="bob"), "tasks") == []
-    task = await app.tasks.decide(task.id, Actor("carol"), approved=True, reason="Agreed")
+    task = await app.tasks.decide(
+        task.id, Actor("carol"), approved=True, reason="Agreed", revision=1
+    )
     assert task.remarks == (("ann", "Fine"), ("bob", "Discount"))
     for by, found in [("ann", []), ("bob", [task.id]), ("carol", [task.id])]:
         assert listed(await alice.open("/tasks", view="decided", by=by), "tasks") == found

@@ -107,5 +107,5 @@ async def test_an_approval_with_a_count_waits_for_that_many_people(app, bank):
     run = await bank.start(graph({"a": {"approval": {"count": 2, "amendable": True}}}), 140)
     task = await bank.question(run)
     assert (await app.tasks.decide(task.id, BOB, approved=True, amendment=120)).state == "open"
-    await app.tasks.decide(task.id, SAM, approved=True)
+    await app.tasks.decide(task.id, SAM, approved=True, revision=1)
     assert await run.result(PATIENCE) == 120

@@ -46,8 +46,9 @@ async def test_an_amendment_voids_earlier_approvals_and_the_run_gets_what_all_ha
             now = await decide(task.id, BOB, approved=True, amendment={"amount": 80}, revision=0)
             assert (now.approvers, now.proposal["amount"], now.revision) == (("bob",), 80, 1)
         assert (await app.tasks.list(actor=ANN)).items
-        with pytest.raises(Conflict, match="read it again"):
-            await decide(task.id, CAT, approved=True, revision=0)
+        for stale in ({"revision": 0}, {}):
+            with pytest.raises(Conflict, match="read it again"):
+                await decide(task.id, CAT, approved=True, **stale)
         await decide(task.id, CAT, approved=True, amendment={"account": "FR14"}, revision=1)
         done = await decide(task.id, ANN, approved=True, amendment={"amount": 80}, revision=2)
         assert await run.result() == ("FR14", 80, ("cat", "ann"))
@@ -123,7 +124,7 @@ async def test_a_task_that_is_not_amendable_refuses_a_change_and_bad_options_are
 async def test_a_refused_amendment_voids_all_approvals(app):
     task = await app.tasks.open("Pay?", proposal=100, count=2)
     await app.tasks.decide(task.id, ANN, approved=True, amendment=80)
-    await app.tasks.decide(task.id, BOB, approved=True)
+    await app.tasks.decide(task.id, BOB, approved=True, revision=1)
     await app._session.change(lambda tx, scope: store.reopen(tx, scope, task.id, "too little"))
     now = await app.tasks.decide(task.id, BOB, approved=True, revision=2)
     assert (now.state, now.proposal, now.approvers) == ("open", 100, ("bob",))

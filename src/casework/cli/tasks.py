@@ -177,8 +177,8 @@ async def decide(
     reason: Reason = None,
     amendment: Annotated[Any, options.json_value("Patches a model; replaces all else.")] = None,
     revision: Annotated[
-        int | None, _text("N", "Refuse if the proposal has changed since this revision.")
-    ] = None,
+        int, _text("N", "The revision that you read, if another approver has amended it.")
+    ] = 0,
 ) -> None:
     """Decide a task for good, and wake the run that asked."""
     task = await cli.app.tasks.decide(

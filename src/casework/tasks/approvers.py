@@ -15,10 +15,11 @@ from casework.tasks.records import Actor, OnExpiry
 from casework.tasks.rows import TaskRow
 
 
-def require_revision(row: TaskRow, revision: int | None) -> None:
-    if revision is not None and revision != codec.parse(row.content, row.name).get("revision", 0):
-        problem = f"the proposal of {row.name} has changed since you read it: read it again"
-        raise Conflict(problem, task_id=row.id)
+def require_revision(row: TaskRow, revision: int) -> None:
+    if revision != (actual := codec.parse(row.content, row.name).get("revision", 0)):
+        problem = f"the proposal of {row.name} has changed since you read it"
+        advice = "read it again, and give its revision"
+        raise Conflict(f"{problem}: {advice}", task_id=row.id, expected=revision, actual=actual)
 
 
 def approve(row: TaskRow, actor: Actor, amendment: codec.Snapshot | None) -> TaskRow:

@@ -203,7 +203,7 @@ class Tasks:
         approved: bool,
         reason: str | None = None,
         amendment: Any = None,
-        revision: int | None = None,
+        revision: int = 0,
         at: datetime | None = None,
     ) -> Task:
         """Decides the task, and wakes the run that asked.
@@ -215,8 +215,8 @@ class Tasks:
             reason: Why, for the record.
             amendment: A change to the proposal. A mapping patches an object's fields, at any
                 depth; a list, a plain dict or a whole instance replaces what was there.
-            revision: The task's `revision` as this person read it. Give it where several approve,
-                so that nobody approves an amendment that they have not seen.
+            revision: The task's `revision` as this person read it. It is needed once another of
+                several approvers has amended it, so that nobody approves what they have not seen.
             at: The instant of the decision, if it is not now.
 
         Returns:
@@ -242,8 +242,8 @@ class Tasks:
         if amendment is not None:
             verdict["amendment"] = codec.Snapshot(amendment, "the amendment")
             arguments["amendment"] = verdict["amendment"].copy()
-        if revision is not None:
-            arguments["revision"] = check_count(revision, "revision", 0, 10**9)
+        if check_count(revision, "revision", 0, 10**9):
+            arguments["revision"] = revision
         work = partial(store.decide, actor=check_actor(actor), verdict=verdict, revision=revision)
         return await self._session.write(_on_task("decide", id, work, at, actor=actor, **arguments))
 

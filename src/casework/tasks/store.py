@@ -156,7 +156,7 @@ def decide(
     task_id: str,
     actor: Actor,
     verdict: dict[str, Any],
-    revision: int | None = None,
+    revision: int = 0,
 ) -> TaskRow:
     """`verdict` has `approved` and `reason`, and perhaps the snapshot of an `amendment`."""
     row = _lock_for(tx, scope, task_id, actor)
@@ -184,7 +184,7 @@ def _approve_as_one_of_several(
     row: TaskRow,
     actor: Actor,
     verdict: dict[str, Any],
-    revision: int | None,
+    revision: int,
 ) -> TaskRow:
     may_repeat = row.is_pending or actor.name in codec.parse(row.decision or b"{}", row.name).get(
         "approvers", ()

@@ -45,7 +45,7 @@ class TakeOver(Body):
 class Verdict(Why):
     approved: bool
     amendment: Any = None
-    revision: int | None = None
+    revision: int = 0
 
 
 @routes.post("/tasks", START, status=201)
