@@ -139,6 +139,9 @@ def _hashable(value: Any) -> Any:
     return value
 
 
+_NESTED = (dict, list)
+
+
 class _Decoder:
     __slots__ = ("bare", "classes", "filled", "loose", "reveal", "row")
 
@@ -170,7 +173,10 @@ class _Decoder:
         if type(tree) is not dict:
             return tree
         if "$" not in tree:
-            return {key: self.value(item, shape) for key, item in tree.items()}
+            return {
+                key: self.value(item, shape) if type(item) in _NESTED else item
+                for key, item in tree.items()
+            }
         tag = tree["$"]
         if tag in _LEAVES:
             return _LEAVES[tag](tree["v"])

@@ -217,17 +217,26 @@ class _Encoder:
         return encoded
 
     def mapping(self, mapping: dict[Any, Any], shape: Shape, depth: int) -> Any:
-        pairs = []
+        pairs, size = [], 5 * len(mapping) + 1
+        has_plain_keys = "$" not in mapping
         for key, item in mapping.items():
             try:
-                pairs.append(
-                    (self.value(key, shape, depth + 1), self.value(item, shape, depth + 1))
-                )
+                # The usual keys and values are spared a call each.
+                if type(key) is str and key.isascii():
+                    name, size = key, size + len(key)
+                else:
+                    name = self.value(key, shape, depth + 1)
+                    has_plain_keys = has_plain_keys and type(name) is str
+                if type(item) is str and item.isascii():
+                    size += len(item)
+                elif type(item) is not int or item.bit_length() >= 64:
+                    item = self.value(item, shape, depth + 1)
             except Refused as refusal:
                 refusal.path.append(f"[{key!r:.80}]")
                 raise
-        self.count(5 * len(pairs) + 1)
-        if "$" not in mapping and all(type(key) is str for key, _ in pairs):
+            pairs.append((name, item))
+        self.count(size)
+        if has_plain_keys:
             return dict(pairs)
         if self.canonical:
             pairs.sort(key=lambda pair: _to_sorted_text(pair[0]))

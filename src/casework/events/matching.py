@@ -298,7 +298,7 @@ class NewWait(NamedTuple):
     match_all: bool
     until: int | None
 
-    def __call__(self, tx: Transaction, row: RunRow, now: int) -> None:
+    def __call__(self, tx: Transaction, row: RunRow, now: int, /) -> None:
         _begin_wait(tx, row, self.kind, Wait(row.id, *self[1:]), now)
 
     @property

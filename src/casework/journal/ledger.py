@@ -82,6 +82,8 @@ class Ledger:
         #: Those that have not ended, and those of them that need a person.
         self.open: dict[int, CallState] = {}
         self.stuck: dict[int, CallState] = {}
+        #: The open calls that have had an attempt, so that no turn goes over every child.
+        self._attempted: dict[int, CallState] = {}
         self.began = False
         self.checks = Checks.NONE
         self.paused = False
@@ -115,7 +117,7 @@ class Ledger:
 
     @property
     def doubted_at(self) -> int | None:
-        ends = (each.end for call in self.open.values() if call.attempts for each in call.doubted)
+        ends = (each.end for call in self._attempted.values() for each in call.doubted)
         return min((end.at for end in ends if end), default=None)
 
     @property
@@ -147,8 +149,10 @@ class Ledger:
             self._apply_to_run(record)
             return None
         if isinstance(record, Called):
-            self.calls[record.call] = self.open[record.call] = CallState.of(record)
-            self.attempts += record.worker is not None
+            call = self.calls[record.call] = self.open[record.call] = CallState.of(record)
+            if call.attempts:
+                self.attempts += 1
+                self._attempted[call.id] = call
             if record.grant is not None:
                 self.grants[record.grant].used += 1
             return None
@@ -166,6 +170,10 @@ class Ledger:
             self.stuck[call.id] = call
         elif self.stuck:
             self.stuck.pop(call.id, None)
+        if call.attempts and call.ending is None:
+            self._attempted[call.id] = call
+        else:
+            self._attempted.pop(call.id, None)
         return self.open.pop(call.id) if call.ending is record else None
 
     def _apply_to_run(self, record: Record) -> None:
@@ -186,7 +194,7 @@ class Ledger:
             case Ended():
                 for call in self.open.values():
                     call.apply(record)
-                self.open, self.stuck = {}, {}
+                self.open, self.stuck, self._attempted = {}, {}, {}
             case OperatorRecord():
                 self._apply_operator_record(record)
 
@@ -226,7 +234,8 @@ class Ledger:
             call.check_at = call.check_at or 0
 
     def interrupted(self, now: int, *, died: bool) -> list[Setback]:
-        return [each for call in self.open.values() for each in call.interrupted(now, died=died)]
+        calls = (call for _, call in sorted(self._attempted.items()))
+        return [each for call in calls for each in call.interrupted(now, died=died)]
 
 
 def load(tx: Transaction, row: RunRow, *, payloads: bool) -> tuple[Ledger, list[Record]]:

@@ -1,6 +1,6 @@
 """A call that workflow code has made, and what each kind in `engine/calls` says about its own."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -131,7 +131,7 @@ class Request:
         return codec.ANY
 
 
-class AttemptedRequest(Request, ABC):
+class AttemptedRequest(Request):  # not an `ABC`, whose `isinstance` is slow
     """A step, an effect or an operation, as far as the planner knows it."""
 
     attempted = keeps_worker = needs_budget = True

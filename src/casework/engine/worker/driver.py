@@ -5,7 +5,7 @@ import logging
 import math
 import traceback
 from collections.abc import Callable, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import partial
 from typing import Any
 
@@ -44,7 +44,7 @@ _MAX_MEMORY_ERRORS = 3
 OnRelease = Callable[["RunDriver", RunState | None, bool], None]
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     #: The journal is being read: at first, and again after a commit has failed.
     LOADING = auto()
     #: Attempts are at work, or a time is awaited.
@@ -117,7 +117,7 @@ class RunDriver:
 
     def _enter(self, phase: Phase) -> None:
         if phase not in _NEXT_PHASES[self._phase]:
-            raise RuntimeError(f"a driver cannot go from {self._phase} to {phase}")
+            raise RuntimeError(f"a driver cannot go from {self._phase.name} to {phase.name}")
         self._phase = phase
 
     def _guarded(self, step: Callable[..., None], *arguments: Any) -> None:
