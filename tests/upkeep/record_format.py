@@ -1,4 +1,4 @@
-"""Records the store of the current format afresh. From the repository's root:
+"""Records the current format's stores afresh, plain and encrypted. From the repository's root:
 
     PYTHONPATH=tests python tests/upkeep/record_format.py
 
@@ -8,6 +8,7 @@ no longer opens and finishes, the fault is in the code or in a migration.
 
 import asyncio
 import lzma
+import os
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -19,13 +20,19 @@ from support.firm import Firm
 from support.upkeep import FORMATS
 
 
-async def record(db):
-    async with Firm(db, Clock()) as firm:
-        await firm.fill()
+def keep(db, name):
     sql(db, "VACUUM")
     stored = Path(db).read_bytes()
     assert str(ROOT).encode() not in stored
-    (FORMATS / f"{schema.FORMAT:04}.sqlite.xz").write_bytes(lzma.compress(stored))
+    assert str(Path(db).parent).encode() not in stored
+    (FORMATS / f"{schema.FORMAT:04}.{name}.xz").write_bytes(lzma.compress(stored))
+
+
+async def record(db, name):
+    async with Firm(db, Clock()) as firm:
+        await firm.fill()
+    sql(db, "DELETE FROM casework_home")  # or it would open as a copy, with its runs paused
+    keep(db, name)
 
 
 if __name__ == "__main__":
@@ -36,4 +43,7 @@ if __name__ == "__main__":
         # Tracebacks would name this machine's paths.
         mock.patch("traceback.format_exception", return_value=["(not recorded)\n"]),
     ):
-        asyncio.run(record(str(Path(folder, "casework.db"))))
+        asyncio.run(record(f"{folder}/casework.db", "sqlite"))
+        os.environ["CASEWORK_KEYS"] = f"{folder}/keys.db"
+        asyncio.run(record(f"{folder}/encrypted.db", "encrypted.sqlite"))
+        keep(f"{folder}/keys.db", "encrypted.keys")

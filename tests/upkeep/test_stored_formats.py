@@ -13,18 +13,22 @@ from support.firm import Firm
 from support.upkeep import FORMATS, slow_on_postgres
 
 
-@pytest.fixture(params=sorted(FORMATS.glob("*.sqlite.xz")), ids=lambda path: path.name[:4])
-async def stored(request, tmp_path):
+@pytest.fixture(params=sorted(FORMATS.glob("*.sqlite.xz")), ids=lambda path: path.name[:-10])
+async def stored(request, tmp_path, monkeypatch):
     """The stored file, migrated."""
     path = tmp_path / "stored.db"
     path.write_bytes(lzma.decompress(request.param.read_bytes()))
+    keys = request.param.with_name(request.param.name.replace("sqlite", "keys"))
+    if keys.exists():
+        (tmp_path / "keys.db").write_bytes(lzma.decompress(keys.read_bytes()))
+        monkeypatch.setenv("CASEWORK_KEYS", str(tmp_path / "keys.db"))
     async with App(path) as app:
         await app.db.migrate()
     return str(path)
 
 
-def test_every_earlier_format_has_its_store():
-    assert all((FORMATS / f"{each:04}.sqlite.xz").exists() for each in range(1, schema.FORMAT))
+def test_every_format_has_its_store():
+    assert all((FORMATS / f"{each + 1:04}.sqlite.xz").exists() for each in range(schema.FORMAT))
 
 
 async def test_it_has_the_schema_of_a_new_store(stored, sqlite_db):
