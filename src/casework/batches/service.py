@@ -123,7 +123,7 @@ class Batches:
             with database.listening(window.on_notification):
                 while entries := await stream.take(concurrency - len(window.runs)):
                     admit = partial(store.admit, scan=scan, entries=entries)
-                    window.runs |= await database.write(admit)
+                    window.add(await database.write(admit))
                     await window.shrink_to(concurrency - 1)
                     progress(stream.taken - len(window.runs))
                 await database.write(lambda tx: store.finish(tx, scan))

@@ -12,7 +12,7 @@ from casework.journal import rows
 from casework.journal.rows import RunRow, RunStatus
 from casework.names import storable
 from casework.runs import descendants, starting
-from casework.runs.starting import Start
+from casework.runs.starting import Start, Started
 from casework.session import Scope
 
 MAX_LISTED = 1000
@@ -57,21 +57,22 @@ def begin(tx: Transaction, scope: Scope, batch_id: str, workflow: str) -> Scan:
     return Scan(scope.tenant, batch_id, number)
 
 
-def admit(tx: Transaction, scan: Scan, entries: Sequence[Start | Refusal]) -> set[str]:
+def admit(tx: Transaction, scan: Scan, entries: Sequence[Start | Refusal]) -> list[Started]:
     """Starts the items that have no run yet, and returns the runs of all that have one."""
     batch = scan.tenant, scan.batch_id
     # The lock keeps items numbered in the stream's order when several scans run at once.
-    [(count,)] = tx.all("SELECT items FROM batches WHERE tenant = ? AND id = ? FOR UPDATE", *batch)
+    locked = tx.soon("SELECT items FROM batches WHERE tenant = ? AND id = ? FOR UPDATE", *batch)
     starts = [entry for entry in entries if isinstance(entry, Start)]
     refusals = [entry for entry in entries if isinstance(entry, Refusal)]
-    known = {found[2] for found in tx.fetch(_ITEMS, [(*batch, start.key) for start in starts])}
-    runs = set()
-    for start, outcome in zip(starts, starting.start_all(tx, starts), strict=True):
+    listed = tx.fetch_soon(_ITEMS, [(*batch, start.key) for start in starts])
+    outcomes = starting.start_all(tx, starts)
+    [(count,)], known, runs = locked(), {found[2] for found in listed()}, []
+    for start, outcome in zip(starts, outcomes, strict=True):
         if isinstance(outcome, Exception):
             kind = "conflict" if isinstance(outcome, Conflict) else "invalid"
             refusals.append(Refusal(str(start.key), str(outcome), kind))
             continue
-        runs.add(outcome.id)
+        runs.append(outcome)
         if start.key not in known:
             known.add(start.key)
             count += 1

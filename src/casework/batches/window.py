@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Hashable, Set
+from collections.abc import Hashable, Iterable, Set
 from contextlib import suppress
 from functools import partial
 
@@ -11,6 +11,7 @@ from casework.batches import activity
 from casework.batches.activity import Activity, Criteria
 from casework.batches.store import Scan
 from casework.clock import SECOND
+from casework.runs.starting import Started
 from casework.session import AppSession
 
 logger = logging.getLogger("casework.batches")
@@ -38,17 +39,24 @@ class Window:
         if topics is None or any((tenant, run_id) in topics for run_id in self.runs):
             self._notified.set()
 
+    def add(self, runs: Iterable[Started]) -> None:
+        for run in runs:
+            self.runs.add(run.id)
+            if not run.created or self._gave_up_on_workers:  # no signal may ever come for it
+                self._notified.set()
+
     async def shrink_to(self, size: int) -> None:
         # A run that begins to wait sends no signal, so this polls too.
         pause = _SHORTEST_POLL_SECONDS
-        await self._refresh()
         while len(self.runs) > size:
-            await asyncio.sleep(_SHORTEST_POLL_SECONDS)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
                     await self._notified.wait()
-            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
+            was_notified = self._notified.is_set()
             await self._refresh()
+            if was_notified and len(self.runs) > size:  # another process signals at each commit
+                await asyncio.sleep(_SHORTEST_POLL_SECONDS)
+            pause = min(2 * pause, _LONGEST_POLL_SECONDS)
 
     async def wait_until_idle(self) -> None:
         """Also waits for runs that left the window when they became idle, and have woken since."""
