@@ -7,6 +7,7 @@ import asyncio
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -28,6 +29,15 @@ READERS = (200, 2_000)
 CHILDREN, ENDINGS = (500, 5_000), 200
 # Workers, runs, and calls in each.
 LOADS = [(1, 3000, 10), (2, 3000, 10), (4, 3000, 10), (1, 1, 5000)]
+SRC, FIRST_RELEASE = Path(__file__).parents[1] / "src", "e010ee1"
+DEFINE = """
+from casework import App, Context
+app = App("never-opened.db")
+@app.effect
+async def pay(number: int) -> int: ...
+@app.workflow
+async def settle(ctx: Context, number: int) -> int: ...
+"""
 
 
 def define(url: str) -> App:
@@ -230,21 +240,42 @@ def family(kind: str, new_store: Callable[[], str]) -> None:
     )
 
 
-def startup() -> None:
-    def milliseconds(*arguments: str) -> float:
+@contextmanager
+def first_release() -> Iterator[Path]:
+    """Its source, from the repository's history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "src"], cwd=SRC.parent)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        yield Path(folder, "src")
+
+
+def startup(compiled: str) -> None:
+    """Whole processes, with their .pyc files in the folder `compiled`."""
+
+    def milliseconds(*arguments: str, src: Path = SRC) -> float:
+        paths = {"PYTHONPATH": str(src), "PYTHONPYCACHEPREFIX": compiled}
+        env = os.environ | paths | {"PYTHONDONTWRITEBYTECODE": ""}
         began = time.perf_counter()
-        subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+        subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True, env=env)
         return (time.perf_counter() - began) * 1000
 
     imports = ["pass", "import casework", "from casework import App"]
     for arguments in [*(("-c", each) for each in imports), ("-m", "casework", "--help")]:
         taken = median(milliseconds(*arguments) for _ in range(11))
         print(f"python {' '.join(arguments)}: {taken:.0f} ms")
+    with first_release() as earlier:
+        for what, code in [("from casework import App", imports[-1]), ("with a workflow", DEFINE)]:
+            pairs = [
+                [milliseconds("-c", code, src=src) for src in (SRC, earlier)] for _ in range(21)
+            ]
+            now, then = map(median, zip(*pairs, strict=True))
+            print(f"{what}: {now:.0f} ms, which is {now / then:.0%} of release 0.1.0's {then:.0f}")
 
 
 def main(wanted: list[str]) -> None:
     if "startup" in wanted:
-        startup()
+        with tempfile.TemporaryDirectory() as compiled:
+            startup(compiled)
     for kind in KINDS:
         with fresh_stores(kind) as new_store:
             if "waiting" in wanted:

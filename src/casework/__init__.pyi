@@ -59,13 +59,13 @@ from .graphs.records import (
 )
 from .inbox.records import Claim, ClaimState, Reply
 from .journal.calls import CallStatus
-from .journal.records import CallKind
+from .journal.kinds import CallKind
 from .journal.rows import RunStatus
 from .memory.records import Derivation, Memory, MemorySweep, Sensitivity, Trust
 from .paging import Page
 from .runs.bulk import Matching
 from .runs.limits import Limits
-from .runs.locks import Shared
+from .runs.lock_names import Shared
 from .runs.rates import Rate
 from .runs.records import (
     Attempt,

@@ -14,6 +14,7 @@ MAX_NAME_BYTES = 512
 MAX_NOTE_BYTES = 16_384
 MAX_KEYS = 100
 MAX_NAMES = 1000
+MAX_APPROVERS = 100
 
 Choice = TypeVar("Choice", bound=str)
 Keys = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -64,6 +65,16 @@ def check_amount(amount: Decimal | float, what: str) -> Decimal:
     if not exact.is_finite() or not 0 <= exact < 10**18:
         raise Invalid(f"{what} must be at least 0 and below 10**18")
     return exact
+
+
+def check_version(version: int | str | None) -> str | None:
+    if version is None:
+        return None
+    return check_name(str(version) if type(version) is int else version, "the version", 64)  # type: ignore[arg-type]
+
+
+def queue_of(workflow: str, version: str | None) -> str:
+    return workflow if version is None else f"{workflow}@{version}"
 
 
 def check_count(count: int, what: str, least: int, most: int) -> int:

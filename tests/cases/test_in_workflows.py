@@ -15,7 +15,7 @@ from casework import (
     current_call,
 )
 
-from support import PATIENCE, reaches
+from support import PATIENCE, reaches, sql
 from support.matters import ALICE, BOB, DAY, new_case
 from support.replay import Witness, finish, force_rebuilds
 
@@ -259,6 +259,18 @@ async def test_a_workflow_gets_a_cases_runs_only_by_asking_for_them(app):
     run = await app.start(look, "7")
     async with app.worker():
         assert await run.result(PATIENCE) == ([None] * 5, [(run.id,)] * 2)
+
+
+async def test_each_run_of_a_case_stores_as_much_as_the_first(app, db):
+    @app.workflow(case=lambda _: by_number("7"))
+    async def look(ctx, number: str):
+        await ctx.cases.get(ctx.case_id)
+
+    async with app.worker():
+        for number in "123":
+            await (await app.start(look, number)).result(PATIENCE)
+    sizes = sql(db, "SELECT sum(length(body)) FROM journal GROUP BY run_id")
+    assert (len(sizes), len(set(sizes))) == (3, 1)
 
 
 @pytest.mark.parametrize("asks_now", [False, True])

@@ -1,5 +1,7 @@
 """`App`: a database, the functions registered for it, and the parts that work on it."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 import os
@@ -7,14 +9,12 @@ import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 from zoneinfo import ZoneInfo
 
 from casework.api import blocking
 from casework.api.decorators import Decorators
-from casework.batches.service import Batches
-from casework.cases.deadlines.service import Deadlines
 from casework.clock import (
     Clock,
     Duration,
@@ -26,39 +26,35 @@ from casework.clock import (
 )
 from casework.db import Database, Transaction
 from casework.db.database import Keys
-from casework.engine import checking
-from casework.engine.checking import CheckReport
-from casework.engine.context import Context
+from casework.engine.context import Context, load_parts
 from casework.engine.definitions.registry import Registry
 from casework.engine.guard import io
 from casework.engine.loop.event_loop import running_run_loop
-from casework.engine.worker.current import current
-from casework.engine.worker.worker import Chore, Worker
-from casework.erasure.memories import Memories
-from casework.erasure.records import Erasure
-from casework.erasure.service import Cases, Erasures, Events, Runs, erase_subject
 from casework.errors import Invalid
 from casework.extras import needs
-from casework.feed.records import Change, check_kind
-from casework.feed.service import Feed
-from casework.graphs import launching
 from casework.memory.embedding import Embed
 from casework.memory.words import DEFAULT_LANGUAGE
 from casework.names import check_count, check_name, check_optional_name
-from casework.runs import starting, triggers
-from casework.runs.audit import Attribution
-from casework.runs.results import Results
-from casework.runs.schedule_service import Schedules
-from casework.runs.schedules import Schedule
-from casework.runs.service import RunHandle
-from casework.runs.starting import Launch, StartOptions
-from casework.session import AppSession, UnitOfWork
-from casework.tasks.service import Tasks
 
+# Every module that defines a workflow imports this one, so the rest is imported where it is used.
 if TYPE_CHECKING:
     from casework.access.service import Tokens
+    from casework.batches.service import Batches
+    from casework.cases.deadlines.service import Deadlines
+    from casework.engine.checking import CheckReport
+    from casework.engine.worker.worker import Chore, Worker
+    from casework.erasure.memories import Memories
+    from casework.erasure.records import Erasure
+    from casework.erasure.service import Cases, Erasures, Events, Runs
+    from casework.feed.service import Feed
     from casework.graphs.service import Graphs
     from casework.inbox.service import Inbox
+    from casework.runs.results import Results
+    from casework.runs.schedule_service import Schedules
+    from casework.runs.service import RunHandle
+    from casework.runs.starting import Launch, StartOptions
+    from casework.session import AppSession, Scope, UnitOfWork
+    from casework.tasks.service import Tasks
     from casework.upkeep.service import Upkeep
 
 T = TypeVar("T")
@@ -67,6 +63,31 @@ Hook = TypeVar("Hook", bound=Callable[[Any], Iterator[Any]])
 
 _UPKEEP_SECONDS = 60
 _TRIGGER_SECONDS = 0.25
+
+
+def _results_of(database: Database) -> Results:
+    from casework.runs.results import Results
+
+    return Results(database)
+
+
+def _pin_graph(name: str, tx: Transaction, scope: Scope) -> Any:
+    from casework.graphs import launching
+
+    return launching.pin(tx, scope, name)
+
+
+def _launch_graph(registry: Registry, pinned: Any, input: Any) -> Launch:
+    from casework.graphs import launching
+
+    return launching.launch(registry, pinned, input)
+
+
+def _bulk_writer(session: AppSession) -> Callable[..., Awaitable[Any]] | None:
+    """Not every unit of work can share its transaction with others."""
+    if session.unit_of_work is None:
+        return session.database.write_in_bulk
+    return getattr(session.unit_of_work, "commit_in_bulk", None)
 
 
 class _Core:
@@ -80,7 +101,11 @@ class _Core:
     def use(self, url: str) -> None:
         keys = Keys(self.keys, self._repeat_erasures) if self.keys else None
         self.database = Database(url, self._mark_as_copy, keys)
-        self.results = Results(self.database)
+        self._results = cache(partial(_results_of, self.database))
+
+    @property
+    def results(self) -> Results:
+        return self._results()
 
     def _repeat_erasures(self, tx: Transaction, destroyed: list[bytes]) -> None:
         from casework.erasure import restoring
@@ -132,8 +157,8 @@ class App(Decorators):
         if embed is not None and not callable(embed):
             raise Invalid("embed must be a function from text to a list of numbers")
         self._registry = Registry(Context, embed, language)
-        self._registry.pin_graph = lambda name, tx, scope: launching.pin(tx, scope, name)
-        self._registry.launch_graph = partial(launching.launch, self._registry)
+        self._registry.pin_graph = _pin_graph
+        self._registry.launch_graph = partial(_launch_graph, self._registry)
         if lifespan is not None:
             if inspect.isasyncgenfunction(lifespan):
                 lifespan = asynccontextmanager(lifespan)
@@ -163,6 +188,8 @@ class App(Decorators):
     @property
     def tenant(self) -> str:
         """For whom the app acts. Inside a call, that is the run's tenant."""
+        from casework.engine.worker.current import current
+
         call = current.get()
         inside = (
             self._follows_calls and call is not None and call._services.registry is self._registry
@@ -195,12 +222,16 @@ class App(Decorators):
         return self.tenant
 
     def _calling_run(self) -> str | None:
+        from casework.engine.worker.current import current
+
         call = current.get()
         ours = call and call._services.registry is self._registry and call.tenant == self.tenant
         return call.run_id if call and ours else None
 
     @property
     def _session(self) -> AppSession:
+        from casework.session import AppSession
+
         return AppSession(
             self._database,
             self._acting_tenant,
@@ -213,78 +244,96 @@ class App(Decorators):
     @property
     def runs(self) -> Runs:
         """Reads, steers and repairs runs."""
+        from casework.erasure.service import Runs
+
         return Runs(self._session, self._registry, self._core.results)
 
     @property
     def schedules(self) -> Schedules:
         """Lists, pauses and triggers what `app.schedule` has declared."""
+        from casework.runs.schedule_service import Schedules
+
         return Schedules(self._session, self._registry.schedules, self.runs)
 
     @property
     def events(self) -> Events:
         """Sends events to runs, and looks after those that nobody claimed."""
+        from casework.erasure.service import Events
+
         return Events(self._session)
 
     @property
     def cases(self) -> Cases:
         """The matters that runs, tasks and deadlines belong to."""
+        from casework.erasure.service import Cases
+
         return Cases(self._session)
 
     @property
     def deadlines(self) -> Deadlines:
         """The deadlines of cases."""
+        from casework.cases.deadlines.service import Deadlines
+
         return Deadlines(self._session)
 
     @property
     def batches(self) -> Batches:
         """Runs one workflow for each of many items."""
+        from casework.batches.service import Batches
+
         return Batches(self._session, self._registry)
 
     @property
     def tasks(self) -> Tasks:
         """The questions that wait for a person's decision."""
+        from casework.tasks.service import Tasks
+
         return Tasks(self._session)
 
     @property
     def memory(self) -> Memories:
         """What is remembered about subjects."""
+        from casework.erasure.memories import Memories
+
         return Memories(self._session, self._registry.embed, self._registry.language)
 
     @property
     def feed(self) -> Feed:
         """The tenant's changes, in one order."""
+        from casework.feed.service import Feed
+
         return Feed(self._session)
 
     @property
     def erasures(self) -> Erasures:
         """The receipts of erasures, and legal holds."""
+        from casework.erasure.service import Erasures
+
         return Erasures(self._session)
 
-    # Few programs use these, so they are imported only when asked for.
-
     @property
-    def graphs(self) -> "Graphs":
+    def graphs(self) -> Graphs:
         """Workflows written as data. It needs the extra `graphs`."""
         with needs("graphs", "working with graphs"):
             from casework.graphs.service import Graphs
         return Graphs(self._session, self._registry, self._launch)
 
     @property
-    def inbox(self) -> "Inbox":
+    def inbox(self) -> Inbox:
         """Accepts each request only once."""
         from casework.inbox.service import Inbox
 
         return Inbox(self._session, self._registry, self.runs, self._core.identity)
 
     @property
-    def tokens(self) -> "Tokens":
+    def tokens(self) -> Tokens:
         """Who may use the HTTP API and the console."""
         from casework.access.service import Tokens
 
         return Tokens(self._session)
 
     @property
-    def db(self) -> "Upkeep":
+    def db(self) -> Upkeep:
         """Backs up, migrates, prunes and examines the store."""
         from casework.upkeep.service import Upkeep
 
@@ -317,6 +366,9 @@ class App(Decorators):
             Outstanding: One of the subject's own runs is still live. Nothing was erased.
             OnHold: A legal hold covers something that it would touch. Nothing was erased.
         """
+        from casework.erasure.service import erase_subject
+        from casework.runs.audit import Attribution
+
         self._acting_tenant()  # refuses workflow code
         check_name(subject, "the subject")
         attribution = Attribution.of(by, reason)
@@ -382,6 +434,8 @@ class App(Decorators):
         """
         launch = None
         if isinstance(workflow, str) and not self._registry.has(workflow):
+            from casework.graphs import launching
+
             launch = await launching.by_name(self._session, self._registry, workflow, input)
         self._acting_tenant()
         return await self._launch(
@@ -389,12 +443,15 @@ class App(Decorators):
         )
 
     async def _launch(self, launch: Launch, **options: Unpack[StartOptions]) -> RunHandle[Any]:
+        from casework.runs import starting
+        from casework.runs.service import RunHandle
+
         session = self._session
         session.vet("start")
         start = starting.Start.of(session.scope(), launch, **options)
         with starting.traced(start):
-            if start.is_plain and not session.unit_of_work:
-                started = await session.database.write_in_bulk(starting.start_all, start)
+            if start.is_plain and (in_bulk := _bulk_writer(session)):
+                started = await in_bulk(starting.start_all, start)
             else:
                 started = await session.commit(lambda tx: starting.start_one(tx, start))
         return RunHandle(started.id, started.created, start.scope.tenant, self.runs)
@@ -444,6 +501,8 @@ class App(Decorators):
             Invalid: An argument is malformed, or the workflow's input cannot be an instant.
             NotFound: The app has no such workflow.
         """
+        from casework.runs.schedules import Schedule
+
         registry, name = self._registry, self._registry.workflow(workflow).name
 
         def launch(slot: datetime) -> Launch:
@@ -471,6 +530,9 @@ class App(Decorators):
             Invalid: The feed has no such kind, or the workflow's input cannot be a `Change`.
             NotFound: The app has no such workflow.
         """
+        from casework.feed.records import Change, check_kind
+        from casework.runs import triggers
+
         registry, name = self._registry, self._registry.workflow(workflow).name
 
         def launch(change: Change) -> Launch:
@@ -492,19 +554,26 @@ class App(Decorators):
         Returns:
             A report that is true if this code can carry on all of them.
         """
+        from casework.engine import checking
+
         self._acting_tenant()
         await self._discover()
         return await checking.check(self._database, self._registry, progress or (lambda *_: None))
 
     async def _discover(self) -> None:
+        from casework.graphs import launching
+
         await launching.serve_known(self._database, self._registry)
 
     async def _prepare_worker(self) -> None:
+        from casework.runs import triggers
+
         await self._discover()
         await triggers.enrol(self._database, [*self._registry.triggers.values()])
 
     def _chores(self) -> dict[Chore, float]:
         """What a test's worker does too."""
+        from casework.runs import triggers
 
         async def fire() -> None:
             wanted = [*self._registry.triggers.values()]
@@ -534,8 +603,10 @@ class App(Decorators):
         Returns:
             The worker, not yet started.
         """
+        from casework.engine.worker.worker import Worker
         from casework.inbox import expiry
 
+        load_parts()  # now, and not while the first run waits
         database, clock = self._database, self._core.clock
         chores = self._chores() | {partial(expiry.sweep, database, clock): _UPKEEP_SECONDS}
         chores |= self._registry.chores

@@ -5,12 +5,21 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import ContextVar
-from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+from types import SimpleNamespace
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from casework.clock import LONGEST, SECOND, Duration, from_duration
-from casework.engine.calls.function import FunctionRequest
 from casework.engine.context import Context
-from casework.engine.core.instance import WorkflowInstance
 from casework.engine.definitions.functions import (
     Approval,
     CallDefinition,
@@ -20,19 +29,26 @@ from casework.engine.definitions.functions import (
     NotLanded,
     exception_classes,
 )
-from casework.engine.definitions.operations import Observation, OperationDefinition
 from casework.engine.definitions.registry import Registrar
 from casework.engine.definitions.sites import Site
 from casework.engine.definitions.workflows import CaseOf, WorkflowDefinition
 from casework.engine.guard.scan import CallSite
 from casework.engine.loop.event_loop import running_run_loop
-from casework.engine.worker.current import current, intercept
-from casework.engine.worker.invoking import invoke
 from casework.errors import Invalid
-from casework.journal.records import CallKind
-from casework.names import check_choice, check_count, check_name, check_names, check_optional_name
+from casework.journal.kinds import CallKind
+from casework.names import (
+    check_choice,
+    check_count,
+    check_name,
+    check_names,
+    check_optional_name,
+    check_version,
+)
 from casework.runs.rates import Rate
-from casework.runs.versions import check_version
+
+if TYPE_CHECKING:
+    from casework.engine.core.instance import WorkflowInstance
+    from casework.engine.definitions.operations import Observation
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,7 +81,7 @@ class CallDecorator(Protocol):
 
 class _Job(Protocol[P, T_co]):
     def submit(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
-    def observe(self, receipt: Any, /) -> Observation[T_co] | Awaitable[Observation[T_co]]: ...
+    def observe(self, receipt: Any, /) -> "Observation[T_co] | Awaitable[Observation[T_co]]": ...
     def cancel(self, receipt: Any, /) -> Any: ...
 
 
@@ -267,6 +283,8 @@ class Decorators:
             Invalid: One of the three methods is missing, or an option is malformed.
             Conflict: Another function has the name.
         """
+        from casework.engine.definitions.operations import OperationDefinition
+
         site = Site(sys._getframe(1))
 
         def decorate(cls: Any) -> Callable[..., Any]:
@@ -470,21 +488,36 @@ def _name(function: Callable[..., Any], name: str | None) -> str:
     return check_name(function.__name__ if name is None else name, "the name")
 
 
+@functools.cache
+def _engine() -> SimpleNamespace:
+    """What a call needs, and a definition does not. Importing at each call would slow it."""
+    from casework.engine.calls.function import FunctionRequest
+    from casework.engine.worker.current import current, intercept
+    from casework.engine.worker.invoking import invoke
+
+    return SimpleNamespace(
+        request=FunctionRequest, current=current, intercept=intercept, invoke=invoke
+    )
+
+
 def _callable(definition: CallDefinition) -> Callable[..., Any]:
     @functools.wraps(definition.function)
     async def call(*args: Any, **kwargs: Any) -> Any:
-        if definition.kind is not CallKind.STEP and (adapter := intercept.get()):
+        engine = _engine()
+        if definition.kind is not CallKind.STEP and (adapter := engine.intercept.get()):
             return await adapter(definition, args, kwargs)
         if loop := running_run_loop():
-            return await loop.host.call(FunctionRequest(definition, definition.bind(args, kwargs)))
-        if definition.kind is not CallKind.STEP and not getattr(current.get(), "_is_fake", False):
+            request = engine.request(definition, definition.bind(args, kwargs))
+            return await loop.host.call(request)
+        is_fake = getattr(engine.current.get(), "_is_fake", False)
+        if definition.kind is not CallKind.STEP and not is_fake:
             raise Invalid(
                 f"the {definition.kind} {definition.name} was called outside a workflow's own"
                 " code, where nothing would stop it from happening twice:"
                 " call it from a workflow, or in a test under casework.testing.fake_call()"
             )
         body = functools.partial(definition.body, *args, **kwargs)
-        return await invoke(definition.name, body, definition.is_async)
+        return await engine.invoke(definition.name, body, definition.is_async)
 
     decorated = call if definition.kind is CallKind.STEP else _noticing(call, definition.name)
     vars(decorated).update(_casework_name=definition.name, __wrapped__=definition.function)
@@ -494,7 +527,7 @@ def _callable(definition: CallDefinition) -> Callable[..., Any]:
 def _noticing(call: Callable[..., Coroutine[Any, Any, Any]], name: str) -> Callable[..., Any]:
     """Has the run remember a call until it has been awaited, so that it can tell if it never is."""
 
-    async def awaited(site: CallSite, run: WorkflowInstance, args: Any, kwargs: Any) -> Any:
+    async def awaited(site: CallSite, run: "WorkflowInstance", args: Any, kwargs: Any) -> Any:
         try:
             return await call(*args, **kwargs)
         finally:

@@ -1,46 +1,41 @@
 """`ctx`: how workflow code reaches time, chance, events and other runs, so that it replays."""
 
+from __future__ import annotations
+
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property, partial
-from typing import Any, Literal, NoReturn, TypeVar, Unpack, overload
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID
 
-from casework import codec, subjects
-from casework.cases.deadlines.records import Deadline
-from casework.cases.deadlines.service import Deadlines, check_deadline
+from casework import codec
 from casework.clock import Duration, from_datetime, from_duration, to_datetime
 from casework.db import Transaction
-from casework.engine.calls import update
-from casework.engine.calls.child import ChildRequest, GraphRequest, restarting
-from casework.engine.calls.data import DataRequest
-from casework.engine.calls.deadline import DeadlineRequest
-from casework.engine.calls.task import AskRequest
-from casework.engine.calls.timer import TimerRequest
-from casework.engine.calls.wait import WaitRequest
-from casework.engine.core.instance import WorkflowInstance
 from casework.engine.definitions.sites import Site
 from casework.engine.guard import refusals
 from casework.engine.loop.event_loop import running_run_loop
-from casework.erasure.memories import Memories
-from casework.erasure.service import RunCases
 from casework.errors import Invalid
-from casework.events.records import Event
-from casework.events.service import Events
-from casework.memory.embedding import Embedder
-from casework.memory.words import Language
 from casework.names import Keys, check_choice, check_keys, check_name, check_optional_name
-from casework.runs import starting
-from casework.runs.history import RECORD
-from casework.runs.limits import Limits, check_limits
-from casework.session import Operation, Scope
-from casework.tasks.drafts import Draft, TaskOptions
-from casework.tasks.records import Decision
-from casework.tasks.service import Tasks
+
+if TYPE_CHECKING:
+    from casework.cases.deadlines.records import Deadline
+    from casework.cases.deadlines.service import Deadlines
+    from casework.engine import context_parts as parts
+    from casework.engine.core.instance import WorkflowInstance
+    from casework.erasure.memories import Memories
+    from casework.erasure.service import RunCases
+    from casework.events.records import Event
+    from casework.events.service import Events
+    from casework.journal.records import Requested
+    from casework.runs.limits import Limits
+    from casework.session import Scope
+    from casework.tasks.drafts import TaskOptions
+    from casework.tasks.records import Decision
+    from casework.tasks.service import Tasks
 
 T = TypeVar("T")
 Given = TypeVar("Given")
@@ -48,6 +43,13 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 Match = Literal["any", "all"]
 
 _MAX_PROGRESS_BYTES = 16 * 1024
+
+
+@cache
+def load_parts() -> None:
+    """Binds `parts`. Every module with a workflow imports this one, and few of them run any."""
+    global parts
+    from casework.engine import context_parts as parts
 
 
 class Context:
@@ -58,14 +60,17 @@ class Context:
     """
 
     def __init__(self, instance: WorkflowInstance) -> None:
+        load_parts()
         self._run = instance
 
     @staticmethod
-    def _timer(delay: int) -> TimerRequest:
+    def _timer(delay: int) -> parts.TimerRequest:
         """For the timers that asyncio itself sets on the run's loop."""
-        return TimerRequest(delay=delay)
+        return parts.TimerRequest(delay=delay)
 
-    _handle = staticmethod(update.handle)
+    @staticmethod
+    def _handle(instance: WorkflowInstance, request: Requested) -> Coroutine[Any, Any, None]:
+        return parts.update.handle(instance, request)
 
     @property
     def _instance(self) -> WorkflowInstance:
@@ -89,35 +94,34 @@ class Context:
         return self._run.tenant
 
     @cached_property
-    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
         """A logger that is silent while the run replays."""
         return _RunLog(self._run)
 
     @cached_property
     def events(self) -> Events:
         """`app.events` for workflow code, where each use happens exactly once."""
-        return Events(_Journaled(self))
+        return parts.Events(parts.Journaled(self))
 
     @cached_property
     def cases(self) -> RunCases:
         """`app.cases` for workflow code, where each use happens exactly once."""
-        return RunCases(_Journaled(self))
+        return parts.RunCases(parts.Journaled(self))
 
     @cached_property
     def deadlines(self) -> Deadlines:
         """`app.deadlines` for workflow code, where each use happens exactly once."""
-        return Deadlines(_Journaled(self))
+        return parts.Deadlines(parts.Journaled(self))
 
     @cached_property
     def tasks(self) -> Tasks:
         """`app.tasks` for workflow code. To wait for a decision, use `ask`."""
-        return Tasks(_Journaled(self))
+        return parts.Tasks(parts.Journaled(self))
 
     @cached_property
     def memory(self) -> Memories:
         """`app.memory` for workflow code. A replay gets what the run first read."""
-        registry = self._run.registry
-        return _RunMemories(self, registry.embed, registry.language)
+        return parts.RunMemories(self)
 
     def now(self) -> datetime:
         """Tells the time, as `datetime.now()` would but the same in every replay.
@@ -188,7 +192,7 @@ class Context:
         Raises:
             Invalid: It has other parameters.
         """
-        wrapped = update.Handler(
+        wrapped = parts.update.Handler(
             handler, {**self._run.workflow.nearby, **Site(sys._getframe(1)).nearby}
         )
         self._instance.handlers[wrapped.name] = wrapped
@@ -229,10 +233,10 @@ class Context:
             Invalid: The `datetime` has no time zone.
         """
         if isinstance(duration_or_instant, datetime):
-            request = TimerRequest(until=from_datetime(duration_or_instant, "the instant"))
+            request = parts.TimerRequest(until=from_datetime(duration_or_instant, "the instant"))
         else:
             delay = from_duration(duration_or_instant, "the duration", allow_past=True)
-            request = TimerRequest(delay=delay)
+            request = parts.TimerRequest(delay=delay)
         await self._instance.call(request)
 
     @overload
@@ -281,7 +285,7 @@ class Context:
             TimedOut: No event came in time.
             Invalid: The payload does not fit the type. The event is used up.
         """
-        request = WaitRequest(
+        request = parts.WaitRequest(
             check_name(kind, "the event's kind"),
             check_keys(keys),
             check_choice(match, ("any", "all"), "match"),
@@ -307,7 +311,9 @@ class Context:
         Raises:
             NotFound: The case has no such deadline.
         """
-        request = DeadlineRequest(**check_deadline(case_id, name), warning=bool(warning))
+        request = parts.DeadlineRequest(
+            **parts.check_deadline(case_id, name), warning=bool(warning)
+        )
         deadline: Deadline = await self._instance.call(request)
         return deadline
 
@@ -348,14 +354,14 @@ class Context:
         Raises:
             Invalid: The options contradict each other, or the proposal cannot be stored.
         """
-        request = AskRequest(Draft(summary, proposal, **options))
+        request = parts.AskRequest(parts.Draft(summary, proposal, **options))
         decision: Decision[Any] = await self._instance.call(request)
         return decision
 
     @overload
     async def child(
         self,
-        workflow: Callable[["Context"], Coroutine[Any, Any, T]],
+        workflow: Callable[[Context], Coroutine[Any, Any, T]],
         *,
         limits: Limits | None = None,
         subject: str | None = None,
@@ -363,7 +369,7 @@ class Context:
     @overload
     async def child(
         self,
-        workflow: Callable[["Context", Given], Coroutine[Any, Any, T]],
+        workflow: Callable[[Context, Given], Coroutine[Any, Any, T]],
         input: Given,
         *,
         limits: Limits | None = None,
@@ -409,15 +415,17 @@ class Context:
         if isinstance(workflow, str) and not registry.has(workflow):
             # Journaled, so that a replay starts the same revision.
             pin = partial(registry.pin_graph, check_name(workflow, "the workflow's name"))
-            find = Operation("graph.pin", {"name": workflow}, codec.ANY, pin)
-            if pinned := await self._instance.call(DataRequest(find)):
-                launch = registry.launch_graph(pinned, input)._replace(limits=check_limits(limits))
+            find = parts.Operation("graph.pin", {"name": workflow}, codec.ANY, pin)
+            if pinned := await self._instance.call(parts.DataRequest(find)):
+                launch = registry.launch_graph(pinned, input)._replace(
+                    limits=parts.check_limits(limits)
+                )
                 return await self._instance.call(
-                    GraphRequest(launch._replace(subject=subject), codec.ANY)
+                    parts.GraphRequest(launch._replace(subject=subject), codec.ANY)
                 )
         definition = registry.workflow(workflow)
-        launch = definition.launch(input, check_limits(limits))._replace(subject=subject)
-        return await self._instance.call(ChildRequest(launch, definition.returns))
+        launch = definition.launch(input, parts.check_limits(limits))._replace(subject=subject)
+        return await self._instance.call(parts.ChildRequest(launch, definition.returns))
 
     async def about(self, subject: str) -> None:
         """Says that from now on this run is also about a subject, so that erasing that takes it.
@@ -431,12 +439,14 @@ class Context:
         Raises:
             Invalid: The subject is not a name.
         """
-        identity = {"about": subjects.digest(check_name(subject, "the subject"))}
+        identity = {"about": parts.subjects.digest(check_name(subject, "the subject"))}
 
         def work(tx: Transaction, scope: Scope) -> None:
-            starting.add_subject(tx, scope.tenant, self.run_id, subject)
+            parts.add_subject(tx, scope.tenant, self.run_id, subject)
 
-        await self._instance.call(DataRequest(Operation("about", identity, codec.ANY, work)))
+        await self._instance.call(
+            parts.DataRequest(parts.Operation("about", identity, codec.ANY, work))
+        )
 
     async def restart(self, input: Any = None) -> NoReturn:
         """Ends this run, and in the same commit starts the workflow again with a fresh journal.
@@ -451,7 +461,7 @@ class Context:
             Invalid: The input does not fit the workflow's annotation.
         """
         run = self._instance
-        raise restarting(run.workflow.launch(input), run.derive("successor"), run.ledger)
+        raise parts.restarting(run.workflow.launch(input), run.derive("successor"), run.ledger)
 
     async def record(self, name: str, value: Any) -> None:
         """Keeps a decision and its grounds with the run, for `app.runs.decisions`.
@@ -465,8 +475,8 @@ class Context:
         """
         arguments = {"name": check_name(name, "the decision's name"), "value": value}
         codec.store(value, None, "the decision's grounds")  # for its size
-        operation = Operation(RECORD, arguments, codec.ANY, lambda tx, scope: None)
-        await self._instance.call(DataRequest(operation))
+        operation = parts.Operation(parts.RECORD, arguments, codec.ANY, lambda tx, scope: None)
+        await self._instance.call(parts.DataRequest(operation))
 
     async def spent(self) -> Decimal:
         """Reads the run's spend, as a call, so that a replay sees the same amount.
@@ -475,34 +485,9 @@ class Context:
             What this run's finished attempts and children have spent so far.
         """
         ledger = self._instance.ledger
-        operation = Operation("spent", {}, codec.ANY, lambda tx, scope: ledger.spent)
-        spent: Decimal = await self._instance.call(DataRequest(operation))
+        operation = parts.Operation("spent", {}, codec.ANY, lambda tx, scope: ledger.spent)
+        spent: Decimal = await self._instance.call(parts.DataRequest(operation))
         return spent
-
-
-class _Journaled:
-    """The session of a run: reads and writes alike commit with their record."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    def read(self, operation: Operation[T]) -> Awaitable[T]:
-        return self._context._instance.call(DataRequest(operation.as_read()))
-
-    def write(self, operation: Operation[T]) -> Awaitable[T]:
-        if operation.at is not None:
-            raise Invalid(f"ctx.{operation.name} takes no at=: a workflow cannot backdate a write")
-        return self._context._instance.call(DataRequest(operation))
-
-
-class _RunMemories(Memories):
-    def __init__(self, context: Context, embed: Embedder | None, language: Language | None) -> None:
-        super().__init__(_Journaled(context), embed, language)
-        self._context = context
-
-    async def _mark(self, subject: str) -> None:
-        if self._context.patched("casework.memory.mark"):  # format 1 made no such call
-            await super()._mark(subject)
 
 
 class _RunLog(logging.LoggerAdapter[logging.Logger]):

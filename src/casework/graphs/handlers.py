@@ -12,7 +12,7 @@ from casework.engine.definitions.functions import CallDefinition
 from casework.errors import Invalid
 from casework.graphs import trees
 from casework.graphs.trees import Tree
-from casework.runs.locks import Shared
+from casework.runs.lock_names import Shared
 
 
 class Handler:

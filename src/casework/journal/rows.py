@@ -13,6 +13,7 @@ from casework.db import Table, Transaction
 from casework.db.transaction import Row
 from casework.errors import Corrupt, Forgotten, NotFound
 from casework.feed import log as feed
+from casework.names import queue_of
 
 RunKey = tuple[str, str]
 
@@ -69,10 +70,6 @@ class Naming(IntEnum):
     NONE = 0
     CLAIMS = 1
     DETACHED = 2
-
-
-def queue_of(workflow: str, version: str | None) -> str:
-    return workflow if version is None else f"{workflow}@{version}"
 
 
 def version_of(workflow: str, queue: str) -> str | None:

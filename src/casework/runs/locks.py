@@ -4,9 +4,6 @@ A lock is never reserved for a waiter, whose run might be paused or have no work
 only told to try again, by whoever frees the lock or else by the sweep.
 """
 
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import IntEnum
 from hashlib import sha256
 from typing import Any
@@ -14,43 +11,18 @@ from typing import Any
 from casework.clock import system_clock, to_datetime
 from casework.db import Table, Transaction
 from casework.db.transaction import marks
-from casework.errors import Invalid
 from casework.journal import mailbox, rows
 from casework.journal.records import Cleared, Gate
 from casework.journal.rows import RunRow
-from casework.names import check_count, check_name
 from casework.paging import Page, make_page, start_after
+from casework.runs.lock_names import ANY_NUMBER, Wanted, capacity
 from casework.runs.records import Lock, LockUser
 
-MAX_LOCKS = 100
 _LISTED_USERS = 100
 
-#: For each name, how it is shared: not at all, by any number, or by one less than a higher value.
-Wanted = Mapping[str, int]
-_ALONE, _ANY_NUMBER = 0, 1
 
 _LOCKS = Table.of("locks", "tenant run_id call name label shared state since")
 _MINE = "tenant = ? AND run_id = ? AND call = ?"
-
-
-@dataclass(frozen=True)
-class Shared:
-    """A lock that any number of calls can hold together, while none holds it exclusively.
-
-    Args:
-        name: The lock's name.
-        most: How many calls may hold it at once. By default any number.
-
-    Raises:
-        Invalid: `most` is not a whole number above zero.
-    """
-
-    name: str
-    most: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.most is not None:
-            check_count(self.most, "most", 1, 10**6)
 
 
 class _State(IntEnum):
@@ -60,23 +32,6 @@ class _State(IntEnum):
     TOLD = 1
     STEP = 2
     EFFECT = 3
-
-
-def check_locks(given: str | Shared | Iterable[str | Shared]) -> Wanted:
-    if not isinstance(given, Shared | Iterable):
-        raise Invalid(f"locks must be a list of names, not {type(given).__name__}")
-    wanted: dict[str, int] = {}
-    for count, each in enumerate([given] if isinstance(given, str | Shared) else given):
-        if count == MAX_LOCKS:
-            raise Invalid(f"a call can take at most {MAX_LOCKS} locks")
-        name = check_name(each.name if isinstance(each, Shared) else each, "a lock's name")
-        sharing = _ALONE if isinstance(each, str) else _ANY_NUMBER + (each.most or 0)
-        wanted[name] = min(sharing, wanted.get(name, sharing), key=_capacity)
-    return wanted
-
-
-def _capacity(sharing: int) -> float:
-    return {_ALONE: 0, _ANY_NUMBER: math.inf}.get(sharing, sharing - _ANY_NUMBER)
 
 
 def digest_of(name: str) -> str:
@@ -98,7 +53,7 @@ def take(tx: Transaction, row: RunRow, call: int, wanted: Wanted, *, for_step: b
         f" AND name IN ({marks(list(asked))}) AND state >= {_State.STEP} GROUP BY name",
         *(row.tenant, *asked),
     )
-    free = all(shared and count < _capacity(asked[name][1]) for name, shared, count in held)
+    free = all(shared and count < capacity(asked[name][1]) for name, shared, count in held)
     # A call in doubt keeps what it holds.
     kept = {name: label for name, _, state, label in earlier if state >= _State.STEP}
     since = earlier[0][1] if earlier else system_clock()
@@ -159,7 +114,7 @@ def tell_waiters(tx: Transaction, tenant: str, name: str, now: int) -> None:
             if tx.all(_TELL, tenant, run_id, call):
                 mailbox.post(tx, row, Cleared(now, call, gate=Gate.LOCKS))
                 if not (row.paused_by or row.doubt or row.problem):
-                    if shared != _ANY_NUMBER:
+                    if shared != ANY_NUMBER:
                         return
                     sharing = True
 

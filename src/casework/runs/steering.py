@@ -24,7 +24,7 @@ from casework.journal.records import (
     Trusted,
 )
 from casework.journal.rows import FINAL, RunRow, RunStatus
-from casework.names import check_choice, check_count, check_name, check_optional_name
+from casework.names import check_choice, check_count, check_name, check_optional_name, check_version
 from casework.runs import (
     control,
     copies,
@@ -370,7 +370,7 @@ class Runs(Looking):
             NotFound: There is no such run.
             Conflict: A worker is at work on it, or an effect or an operation is unsettled.
         """
-        work = partial(versions.move, version=versions.check_version(version))
+        work = partial(versions.move, version=check_version(version))
         return await self._steer(id, by, reason, work)
 
     @action(

@@ -5,17 +5,11 @@ from casework.errors import Conflict, Invalid
 from casework.journal import ledger, mailbox, rows
 from casework.journal.records import Moved
 from casework.journal.rows import LIVE, RunRow, RunStatus
-from casework.names import check_name
+from casework.names import queue_of
 from casework.runs import control, ownership
 from casework.runs.audit import AuditStamp
 from casework.runs.records import VersionInUse
 from casework.runs.workers import LiveWorkers
-
-
-def check_version(version: int | str | None) -> str | None:
-    if version is None:
-        return None
-    return check_name(str(version) if type(version) is int else version, "the version", 64)  # type: ignore[arg-type]
 
 
 def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
@@ -38,7 +32,7 @@ def in_use(tx: Transaction, tenant: str) -> list[VersionInUse]:
 def move(tx: Transaction, row: RunRow, stamp: AuditStamp, version: str | None) -> None:
     if row.status is not RunStatus.FAILED:  # which a retry may yet bring back
         control.require_live(row, "moved")
-    queue = rows.queue_of(row.workflow, version)
+    queue = queue_of(row.workflow, version)
     if row.is_of_graph:
         raise Invalid(f"run {row.id} is not of a Python workflow, and has no version to change")
     if row.queue == queue:

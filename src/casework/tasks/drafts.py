@@ -12,6 +12,7 @@ from casework.codec import fitting
 from casework.db import Transaction
 from casework.errors import Invalid
 from casework.names import (
+    MAX_APPROVERS,
     MAX_NOTE_BYTES,
     check_amount,
     check_choice,
@@ -27,8 +28,6 @@ from casework.tasks.rows import TaskRow
 
 #: Given the task's id and its evidence as the task is opened, it returns the evidence to keep.
 Grounds = Callable[[Transaction, Scope, str, Any], Any]
-
-MAX_APPROVERS = 100
 
 
 class TaskOptions(TypedDict, total=False):

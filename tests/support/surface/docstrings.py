@@ -55,7 +55,7 @@ def faults(thing):
         yield from _of_class(thing, entries)
     elif inspect.isfunction(thing):
         yield from _of_arguments(thing, entries.get("Args", []))
-        gives = inspect.signature(thing).return_annotation not in _GIVES_NOTHING
+        gives = library.signature_of(thing).return_annotation not in _GIVES_NOTHING
         if gives and not sections.keys() & {"Returns", "Yields"}:
             yield "does not say what it returns"
 
@@ -74,7 +74,7 @@ def _of_class(cls, entries):
 def _of_arguments(function, described):
     """`**options` is described as a whole, or keyword by keyword."""
     taken = []
-    for each in inspect.signature(function).parameters.values():
+    for each in library.signature_of(function).parameters.values():
         if each.kind is each.VAR_KEYWORD:
             keywords = [name for it in get_args(each.annotation) for name in get_type_hints(it)]
             whole = f"**{each.name}"

@@ -1,9 +1,10 @@
 """What can be reached from the public modules without an underscore."""
 
+import ast
 import inspect
 import re
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any, get_args, get_type_hints, is_typeddict
 
@@ -39,6 +40,23 @@ _DEFAULTS_OF_OPTIONS = {
 _EMPTY = inspect.Parameter.empty
 
 
+def signature_of(function):
+    """With the annotations evaluated that its module has postponed."""
+    module = inspect.getmodule(function)
+    if not hasattr(module, "annotations"):
+        return inspect.signature(function)
+    return inspect.signature(function, eval_str=True, locals=_imported_for_checkers(module))
+
+
+@cache
+def _imported_for_checkers(module):
+    names = {}
+    for node in ast.parse(inspect.getsource(module)).body:
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            exec("\n".join(map(ast.unparse, node.body)), names)
+    return names
+
+
 def lines():
     for module in map(import_module, MODULES):
         for name in module.__all__:
@@ -63,7 +81,7 @@ def parts():
             found[f"App.{name}"] = type(getattr(app, name))
     for name, member in vars(casework.Context).items():
         if isinstance(member, cached_property):
-            found[f"Context.{name}"] = inspect.signature(member.func).return_annotation
+            found[f"Context.{name}"] = signature_of(member.func).return_annotation
     return {path: cls for path, cls in found.items() if _is_ours(cls)}
 
 
@@ -113,7 +131,7 @@ def _members(path, cls):
         member = inspect.getattr_static(cls, name, _EMPTY)
         getter = getattr(member, "fget", None) or getattr(member, "func", None)
         if getter:
-            gives = inspect.signature(getter).return_annotation
+            gives = signature_of(getter).return_annotation
             is_part = isinstance(gives, str) or (_is_ours(gives) and not _is_exported(gives))
             yield f"{path}.{name}" + ("" if is_part else f": {spelling.kind(gives)}")
         elif name in hints:
@@ -143,7 +161,7 @@ def _set_on_self(cls):
 
 
 def of_function(path, function, *, returns=True):
-    signature, head = inspect.signature(function), []
+    signature, head = signature_of(function), []
     for each in signature.parameters.values():
         if each.name == "self":
             continue

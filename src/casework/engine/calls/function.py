@@ -37,6 +37,7 @@ from casework.journal.records import (
 )
 from casework.names import check_name, storable
 from casework.runs import grants, history, locks, rates
+from casework.runs.lock_names import Wanted, check_locks
 from casework.tasks.drafts import Draft, Grounds
 
 _SHOWN_STEP_BYTES = 1024
@@ -74,8 +75,8 @@ class FunctionRequest(AttemptedRequest):
         return self.definition.consult(option, self.given) if callable(option) else option
 
     @cached_property
-    def wanted_locks(self) -> locks.Wanted:
-        return locks.check_locks(self.evaluate(self.definition.locks))
+    def wanted_locks(self) -> Wanted:
+        return check_locks(self.evaluate(self.definition.locks))
 
     def locks(self, tenant: str) -> Sequence[str]:
         # Not worked out here: the function that names them may be what has failed the call.

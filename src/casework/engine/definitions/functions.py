@@ -15,11 +15,10 @@ from casework.codec.storable import never_stored
 from casework.engine.definitions import transport
 from casework.engine.definitions.sites import Site
 from casework.errors import Invalid
-from casework.journal.records import CallKind, Cause
-from casework.names import MAX_NOTE_BYTES, check_count, check_name, check_names
-from casework.runs.locks import Shared, check_locks
+from casework.journal.kinds import CallKind, Cause
+from casework.names import MAX_APPROVERS, MAX_NOTE_BYTES, check_count, check_name, check_names
+from casework.runs.lock_names import Shared, check_locks
 from casework.runs.rates import Rate
-from casework.tasks.drafts import MAX_APPROVERS
 
 T_co = TypeVar("T_co", covariant=True)
 Exceptions = type[BaseException] | Iterable[type[BaseException]]

@@ -9,7 +9,7 @@ from typing import Any, Generic, Never, TypeVar
 from casework import codec
 from casework.clock import Duration
 from casework.engine.definitions.functions import CallDefinition
-from casework.journal.records import Seen
+from casework.journal.kinds import Seen
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from casework import codec
 from casework.db import Transaction
@@ -13,11 +13,13 @@ from casework.engine.definitions.workflows import WorkflowDefinition
 from casework.errors import Conflict, Invalid, NotFound
 from casework.memory.embedding import Embed, Embedder
 from casework.memory.words import DEFAULT_LANGUAGE, Language
-from casework.runs.claiming import Slots
-from casework.runs.schedules import Schedule
-from casework.runs.starting import Launch
-from casework.runs.triggers import Trigger
-from casework.session import Scope
+
+if TYPE_CHECKING:
+    from casework.runs.claiming import Slots
+    from casework.runs.schedules import Schedule
+    from casework.runs.starting import Launch
+    from casework.runs.triggers import Trigger
+    from casework.session import Scope
 
 
 class Registrar(Protocol):
@@ -80,6 +82,8 @@ class Registry:
         self._newest[name] = max(definition, self._newest.get(name, definition), key=recency)
         self.version += 1
         if definition.concurrency is not None:
+            from casework.runs.claiming import Slots
+
             self.slots[queue] = Slots(name, definition.concurrency)
 
     def serve(self, queue: str, definition: WorkflowDefinition) -> None:

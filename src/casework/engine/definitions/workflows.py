@@ -1,20 +1,23 @@
 """What `@app.workflow` records about a function."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from casework import codec
-from casework.cases.store import CaseSpec
 from casework.engine.definitions.functions import OWNERS, Definition
 from casework.engine.guard import scan
 from casework.errors import Invalid
-from casework.journal.rows import queue_of
-from casework.names import Keys, check_keys, check_name
-from casework.runs.limits import Limits
-from casework.runs.starting import Input, Launch
+from casework.names import Keys, check_keys, check_name, queue_of
+
+if TYPE_CHECKING:
+    from casework.cases.store import CaseSpec
+    from casework.runs.limits import Limits
+    from casework.runs.starting import Input, Launch
 
 CaseOf = Callable[[Any], tuple[str, Keys]]
 
@@ -58,6 +61,8 @@ class WorkflowDefinition(Definition):
         return self._watched
 
     def launch(self, value: Any, limits: Limits | None = None) -> Launch:
+        from casework.runs.starting import Launch
+
         if self.is_wrapped:
             raise self.skips_decorator()
         return Launch(self.name, self.queue, self.prepare(value), limits)
@@ -73,6 +78,8 @@ class WorkflowDefinition(Definition):
         )
 
     def prepare(self, value: Any) -> Input:
+        from casework.runs.starting import Input
+
         what = f"the input of {self.name}"
         if self.parameter is None and value is not None:
             raise Invalid(f"the workflow {self.name} takes no input")
@@ -86,6 +93,8 @@ class WorkflowDefinition(Definition):
         return stored._replace(case_spec=self._case_spec(self.case(value))) if self.case else stored
 
     def _case_spec(self, answer: Any) -> CaseSpec:
+        from casework.cases.store import CaseSpec
+
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise Invalid(f"case= of the workflow {self.name} must return (kind, keys)")
         return CaseSpec(check_name(answer[0], "the case's kind"), check_keys(answer[1]))
