@@ -163,3 +163,24 @@ async def test_a_repeated_release_does_not_free_the_next_handlers_id(app, api):
         claim = await app.inbox.claim("1", "x", scope="orders")
         assert answer(await release()) == {"changed": True}
         assert await claim.complete() is not freed
+
+
+async def test_starts_that_share_a_commit_each_get_their_own_answer(app, api):
+    await app.start("echo", "first", key="taken")
+    sent = [
+        ("a", START),
+        ("a", START),
+        ("b", {"workflow": "echo", "input": "other", "key": "taken"}),
+        ("c", {"workflow": "echo", "input": "first", "key": "taken"}),
+        ("d", START | {"tags": {"team": "x"}, "label": "D", "priority": 2, "subject": "ann"}),
+    ]
+    one, repeat, refused, found, tagged = await asyncio.gather(
+        *(api.post("/v1/runs", json=body, headers=keyed(key)) for key, body in sent)
+    )
+    assert same(one, repeat)
+    assert [each.status_code for each in (one, refused, found)] == [201, 409, 200]
+    shown = answer(tagged, 201)
+    stored = answer(await api.get(f"/v1/runs/{shown['id']}"))
+    assert shown | {"result": None} == stored | {"created": True}
+    assert len(await app.runs.list()) == 3
+    answer(await api.post("/v1/runs", json=START, headers=keyed("b")), 201)

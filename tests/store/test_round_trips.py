@@ -8,6 +8,7 @@ import pytest
 from casework import Actor, App, Delivery, RunStatus
 
 from support import PATIENCE, connect, reaches
+from support.api import answer, as_alice, keyed
 from support.scenes import register_waiter, start_waiting
 
 MANY = 60
@@ -80,6 +81,28 @@ async def test_orders_that_come_together_share_theirs(app, trips):
         await asyncio.gather(*(run.result() for run in runs))
     for table in ("run_keys", "event_waits", "events", "mailbox"):
         assert 0 < sum(table in script for script in trips) < MANY / 2, table
+
+
+async def test_requests_that_come_together_share_theirs(app, trips):
+    register_waiter(app)
+    start = {"workflow": "waiter", "input": {}}
+    async with as_alice(app) as api:
+        for _ in ("new", "repeated"):
+            trips.clear()
+            posts = (api.post("/v1/runs", json=start, headers=keyed(str(n))) for n in range(MANY))
+            assert len({answer(each, 201)["id"] for each in await asyncio.gather(*posts)}) == MANY
+            assert len(trips) < MANY
+
+
+async def test_a_batch_takes_few_for_any_number_of_items(app, trips):
+    register_waiter(app)
+    await app.runs.list()
+    trips.clear()
+    batch = app.batches.run("waiter", [{}] * MANY, id="b", key=lambda _: next(keys))
+    keys = map(str, range(MANY))
+    async with app.worker():
+        assert (await batch).counts == {"waiting": MANY}
+    assert 0 < sum("run_keys" in script or "batch_items" in script for script in trips) < 10
 
 
 async def test_a_read_that_needs_more_than_it_expected_is_run_again(app):

@@ -10,6 +10,7 @@ from casework.access.sign_on import SingleSignOn
 from casework.api.app import App
 from casework.http import problems
 from casework.http.limits import Limits
+from casework.http.lookups import Lookups
 from casework.http.root_path import RootPath, check_root_path
 from casework.http.routes import ALL
 from casework.http.routes.server import Health
@@ -41,6 +42,7 @@ def assemble(
         exception_handlers=problems.HANDLERS,
     )
     api.state.casework, api.state.health = app, Health(app)
+    api.state.lookups = Lookups(lambda secret: app.tokens.authenticate(secret))
     api.router.routes.extend(ALL)
     console.mount(api, app, sso, idle)
     api.add_middleware(Limits, max_body=max_body, rate=rate)

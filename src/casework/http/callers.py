@@ -97,7 +97,7 @@ async def authenticate(request: Request) -> Token:
         detail = "send a token: Authorization: Bearer TOKEN"
         raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
     with store.failing_closed():
-        token = await served_app(request).tokens.authenticate(secret)
+        token: Token | None = await request.app.state.lookups.token(secret)
     if token is None:
         detail = "the token is unknown, has expired or was revoked"
         raise HTTPException(401, detail, {"WWW-Authenticate": 'Bearer error="invalid_token"'})

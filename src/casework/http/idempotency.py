@@ -7,6 +7,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -58,16 +59,15 @@ async def _digest(request: Request, *, opaque: bool) -> str:
     if not opaque:
         with suppress(Malformed):  # an event's data need not be JSON
             meaning = "json " + content.digest(content.parse(body or "{}", "the body"), "the body")
-    return content.digest(
-        {
-            "method": request.method,
-            "path": [request.scope["route"].path, request.path_params],
-            "query": sorted(request.query_params.multi_items(), key=itemgetter(0)),
-            "event": sorted(each for each in request.headers.items() if each[0].startswith("ce-")),
-            "body": meaning,
-        },
-        "the request",
-    )
+    parts = {
+        "method": request.method,
+        "path": [request.scope["route"].path, request.path_params],
+        "query": sorted(request.query_params.multi_items(), key=itemgetter(0)),
+        "event": sorted(each for each in request.headers.items() if each[0].startswith("ce-")),
+        "body": meaning,
+    }
+    # With ASCII names and no numbers, this is the RFC 8785 form, and far quicker to make.
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()
 
 
 async def answer(

@@ -153,9 +153,19 @@ def _answering(
 
     @wraps(endpoint)
     async def answer(**arguments: Any) -> Response:
-        caller = arguments.get("caller")
+        caller = None
+        if request := arguments.get("caller"):
+            arguments["caller"] = caller = request.scope[callers.SCOPE_KEY]
         if caller and keyed in caller.token.scopes and (key := idempotency.key_of(caller.request)):
             return await idempotency.answer(caller, key, lambda: endpoint(**arguments), presenter)
         return presenter.respond(presenter.saved(await endpoint(**arguments)))
 
+    # FastAPI hands over the request for nothing, where a dependency would be solved each time.
+    signature = inspect.signature(endpoint)
+    vars(answer)["__signature__"] = signature.replace(
+        parameters=[
+            each.replace(annotation=Request) if name == "caller" else each
+            for name, each in signature.parameters.items()
+        ]
+    )
     return answer

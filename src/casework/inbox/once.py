@@ -8,10 +8,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 from casework.clock import SECOND
 from casework.db import Transaction
+from casework.db.grouping import Bulk
 from casework.erasure.responses import Quote
 from casework.errors import CaseworkError, Corrupt, NotFound, Unavailable
 from casework.inbox import store
@@ -107,6 +109,20 @@ class _KeyedWork:
             return self._session.commit(work)
         return asyncio.ensure_future(self.write_recording(work, self._progress_of))
 
+    async def commit_in_bulk(self, bulk: Bulk, item: Any) -> Any:
+        """Shares a transaction with other requests, unless the id needs a closer look."""
+        session = self._session
+        if not (self._begun or session.unit_of_work):
+            write = _Write(self._attempt, session.clock(), self._progress_of, bulk, item)
+            try:
+                entry, result = await session.database.write_in_bulk(_write_all, write)
+            except Unavailable as error:
+                raise store.unavailable(error) from None
+            if entry is not None:
+                self._take_in(entry)
+                return result
+        return await self.commit(partial(_alone, bulk, item))
+
     async def write_recording(
         self, work: Callable[[Transaction], T], progress_of: ProgressOf | None
     ) -> T:
@@ -120,29 +136,23 @@ class _KeyedWork:
             if found is not None and found.holder != attempt.holder:
                 return found, None  # raising would roll back an entry just completed
             result = work(tx)
-            return progress_of and self._record(tx, progress_of(tx, result), now), result
+            return progress_of and _record(tx, attempt, progress_of(tx, result), now), result
 
         try:
             entry, result = await self._session.commit(guarded)
         except Unavailable as error:
             raise store.unavailable(error) from None
-        if entry is not None and entry.holder != attempt.holder:
-            raise _AlreadyClaimed(self, entry)
-        if entry is not None and (entry.state != store.IN_FLIGHT or entry.run_id):
-            self.entry = entry
-        self._begun |= entry is not None
+        if entry is not None:
+            self._take_in(entry)
         done: T = result
         return done
 
-    def _record(self, tx: Transaction, progress: Progress, now: int) -> Entry:
-        attempt = self._attempt
-        if progress is _ERASED:
-            return store.put(tx, attempt, store.ERASED)
-        if progress.response is None:
-            attempt = replace(attempt, expires_at=now + _BETWEEN_WRITES)
-        unfinished = progress.response is None or progress.run_id is not None
-        state = store.IN_FLIGHT if unfinished else store.COMPLETED
-        return store.put(tx, attempt, state, progress.quotes, progress.response, progress.run_id)
+    def _take_in(self, entry: Entry) -> None:
+        if entry.holder != self._attempt.holder:
+            raise _AlreadyClaimed(self, entry)
+        if entry.state != store.IN_FLIGHT or entry.run_id:
+            self.entry = entry
+        self._begun = True
 
     async def check_claim(self) -> None:
         """For work that wrote nothing. It may have failed only because it is a duplicate."""
@@ -157,3 +167,56 @@ class _KeyedWork:
                 await self._session.change(
                     lambda tx, scope: store.release(tx, attempt.key, scope.now, attempt.holder)
                 )
+
+
+def _record(
+    tx: Transaction, attempt: Attempt, progress: Progress, now: int, *, is_new: bool = False
+) -> Entry:
+    if progress is _ERASED:
+        return store.put(tx, attempt, store.ERASED, is_new=is_new)
+    if progress.response is None:
+        attempt = replace(attempt, expires_at=now + _BETWEEN_WRITES)
+    unfinished = progress.response is None or progress.run_id is not None
+    state = store.IN_FLIGHT if unfinished else store.COMPLETED
+    return store.put(
+        tx, attempt, state, progress.quotes, progress.response, progress.run_id, is_new=is_new
+    )
+
+
+def _alone(bulk: Bulk, item: Any, tx: Transaction) -> Any:
+    [result] = bulk(tx, [item])
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+class _Write(NamedTuple):
+    """A request's first write, as an item for `bulk`."""
+
+    attempt: Attempt
+    now: int
+    progress_of: ProgressOf
+    bulk: Bulk
+    item: Any
+
+
+def _write_all(tx: Transaction, writes: list[_Write]) -> list[tuple[Entry | None, Any] | Exception]:
+    """Gives each one's entry and result. One with no entry was not done, and has to go alone."""
+    keys = [write.attempt.key for write in writes]
+    taken = store.lock_entries(tx, keys, max(write.now for write in writes))
+    outcomes: list[tuple[Entry | None, Any] | Exception] = [(taken.get(key), None) for key in keys]
+    by_bulk: dict[Bulk, list[int]] = {}
+    for place, key in enumerate(keys):
+        if key not in taken:
+            taken[key] = None
+            by_bulk.setdefault(writes[place].bulk, []).append(place)
+    for bulk, places in by_bulk.items():
+        results = bulk(tx, [writes[place].item for place in places])
+        for place, result in zip(places, results, strict=True):
+            attempt, now, progress_of, *_ = writes[place]
+            if isinstance(result, Exception):
+                outcomes[place] = result
+            else:
+                entry = _record(tx, attempt, progress_of(tx, result), now, is_new=True)
+                outcomes[place] = entry, result
+    return outcomes

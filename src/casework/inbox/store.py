@@ -6,13 +6,13 @@ Locks are taken in the same order as by erasure: the id, then runs, then the ent
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from casework import codec
-from casework.db import Transaction
+from casework.db import Table, Transaction
 from casework.db.keys.columns import name_of
 from casework.db.transaction import Row
 from casework.erasure import keys
@@ -30,6 +30,8 @@ IN_FLIGHT, COMPLETED, ERASED = "in_flight", "completed", "erased"
 
 _COLUMNS = "tenant, scope, id, holder, state, digest, response, run_id, expires_at"
 _KEY = "tenant = ? AND scope = ? AND id = ?"
+_ENTRIES = Table("inbox", tuple(_COLUMNS.split(", ")), key=3)
+_QUOTES = Table.of("inbox_quotes", "tenant scope id kind thing")
 _SWEEP_BATCH = 200
 _TRY_AGAIN = "the request cannot be recorded now: send it again later"
 
@@ -156,6 +158,18 @@ def lock_entry(tx: Transaction, key: Key, now: int, new_run: str | None = None) 
     return None
 
 
+def lock_entries(tx: Transaction, wanted: Sequence[Key], now: int) -> dict[Key, Entry | None]:
+    """The ids that have an entry. It is `None` where only `lock_entry` can say how it stands."""
+    tx.lock_names(key.lock for key in wanted)
+    found: dict[Key, Entry | None] = {}
+    for columns in tx.fetch(_ENTRIES, list(set(wanted))):
+        found[Key(*columns[:3])] = None
+        with suppress(Corrupt):
+            if (entry := _read(columns)).state != IN_FLIGHT and now < entry.expires_at:
+                found[entry.key] = entry
+    return found
+
+
 def _conclude(tx: Transaction, entry: Entry, outcome: outcomes.Outcome) -> Entry:
     if outcome.response is None:
         ended = replace(entry, state=ERASED, digest=None, response=None)
@@ -176,10 +190,19 @@ def put(
     quotes: Iterable[Quote] = (),
     response: bytes | None = None,
     run_id: str | None = None,
+    *,
+    is_new: bool = False,
 ) -> Entry:
     """Inserts or updates the attempt's entry. Call `lock_entry` first, to see that it may."""
     digest = None if state == ERASED else attempt.digest
     entry = Entry(attempt.key, attempt.holder, state, digest, response, run_id, attempt.expires_at)
+    columns = (*attempt.key, attempt.holder, state, digest, response, run_id, attempt.expires_at)
+    if is_new:  # so that its rows can go in bulk
+        tx.insert(_ENTRIES, columns)
+        for quote in dict.fromkeys(quotes):
+            tx.insert(_QUOTES, (*attempt.key, *quote))
+        keys.share_response(tx, *attempt.key)
+        return entry
     tx.execute(
         f"INSERT INTO inbox ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (tenant, scope, id) DO UPDATE SET expires_at = excluded.expires_at,"
@@ -187,7 +210,7 @@ def put(
         " state = CASE inbox.state WHEN 'erased' THEN 'erased' ELSE excluded.state END,"
         " digest = CASE inbox.state WHEN 'erased' THEN NULL ELSE excluded.digest END,"
         " response = CASE inbox.state WHEN 'erased' THEN NULL ELSE excluded.response END",
-        *(*attempt.key, attempt.holder, state, digest, response, run_id, attempt.expires_at),
+        *columns,
     )
     _quote(tx, attempt.key, quotes)
     return entry

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 from typing import Annotated, Any, Literal
+from weakref import WeakKeyDictionary
 
 from fastapi import Depends, Header, Query
 from fastapi.sse import EventSourceResponse, ServerSentEvent
@@ -33,6 +34,7 @@ from casework.runs.records import Call, Grant, Grounds, Intervention, Link, Lock
 from casework.runs.service import RunHandle
 from casework.runs.starting import Started
 from casework.runs.tags import from_pairs
+from casework.runs.workers import LiveWorkers
 from casework.session import Scope
 
 routes = Routes("runs", "run")
@@ -85,12 +87,27 @@ FOUND: dict[int | str, dict[str, Any]] = {
 }
 
 
+_live_workers = WeakKeyDictionary[Transaction, LiveWorkers]()
+
+
+def _just_started(tx: Transaction, scope: Scope, run_id: str) -> Run:
+    """In the transaction that made it. The starts that share one need a single read in all."""
+    if tx not in _live_workers:
+        _live_workers[tx] = LiveWorkers(tx)
+    row = rows.lock(tx, scope.tenant, run_id)
+    return listing.describe(row, None, _live_workers[tx], scope.now, detailed=True)
+
+
 async def started(caller: Caller, starting: Awaitable[RunHandle[Any]]) -> Answer[StartedRun]:
     def read(tx: Transaction, scope: Scope, start: Started | RunHandle[Any]) -> Answer[StartedRun]:
         try:
             if caller.saving and not start.created:  # so that an erasure waits for this commit
                 rows.lock(tx, scope.tenant, start.id)
-            run = StartedRun(**vars(listing.get(tx, scope, start.id)), created=start.created)
+            if isinstance(start, Started) and start.created:
+                found = _just_started(tx, scope, start.id)
+            else:
+                found = listing.get(tx, scope, start.id)
+            run = StartedRun(**vars(found), created=start.created)
         except NotFound:
             raise HTTPException(410, f"this key's run, {start.id}, has been pruned") from None
         return Answer(run, 201 if start.created else 200, ("run", run.id))
