@@ -2,6 +2,7 @@
 
 A run is either about a subject (kind `run`), or only holds a copy of something that is (`copy`).
 A memory names its subject itself, and has a link only to say which run wrote it.
+A run that holds something of another run's has a link to that, as if it were a subject.
 """
 
 from collections import defaultdict
@@ -19,6 +20,7 @@ Thing = tuple[Literal["case", "task"], str] | tuple[Literal["event"], tuple[str,
 _INSERT = "INSERT INTO subjects (tenant, kind, id, digest, why, name, made_by, since)"
 _AGAIN = "ON CONFLICT (tenant, kind, id, digest) DO UPDATE SET times = subjects.times + 1"
 _ROW = "tenant = ? AND kind = ? AND id = ?"
+_OF_RUN = "run:"
 
 
 class Link(NamedTuple):
@@ -38,6 +40,15 @@ _SELECT = f"SELECT {', '.join(Link._fields)} FROM subjects WHERE tenant = ?"
 def digest(subject: str) -> str:
     """Links go by this, because a run's link can outlive the memories that it read."""
     return sha256(subject.encode()).hexdigest()[:32]
+
+
+def of_run(run_id: str) -> str:
+    """What stands for a digest in a link to a run."""
+    return _OF_RUN + run_id
+
+
+def is_of_run(digest: str) -> bool:
+    return digest.startswith(_OF_RUN)
 
 
 def link(
@@ -107,6 +118,34 @@ def note_copies(tx: Transaction, tenant: str, run_id: str, things: Iterable[Thin
             sql = "SELECT position FROM events WHERE tenant = ? AND source = ? AND id = ?"
             for (position,) in tx.all(sql, tenant, *thing):
                 note_copy(tx, tenant, run_id, kind, str(position))
+
+
+def note_run(
+    tx: Transaction, tenant: str, run_id: str, source: str, why: Literal["once", "run"]
+) -> None:
+    """The run now holds something of another's, whose lock the caller has."""
+    tx.execute(
+        f"{_INSERT} VALUES (?, 'copy', ?, ?, ?, NULL, NULL, 0) ON CONFLICT (tenant, kind, id, digest)"
+        " DO UPDATE SET why = 'once' WHERE excluded.why = 'once'",
+        *(tenant, run_id, of_run(source), why),
+    )
+    # Its subjects too, since it may be pruned first.
+    tx.execute(
+        f"{_INSERT} SELECT tenant, 'copy', ?, digest, ?, max(name), NULL, 0 FROM subjects"
+        " WHERE tenant = ? AND kind IN ('run', 'copy') AND id = ? AND digest NOT LIKE ?"
+        " GROUP BY tenant, digest ON CONFLICT DO NOTHING",
+        *(run_id, why, tenant, source, f"{_OF_RUN}%"),
+    )
+
+
+def has_read(tx: Transaction, tenant: str, run_id: str, source: str) -> bool:
+    sql = f"SELECT 1 FROM subjects WHERE {_ROW} AND digest = ?"
+    return tx.one(sql, tenant, "copy", run_id, of_run(source)) is not None
+
+
+def copiers_of(tx: Transaction, tenant: str, sources: Iterable[str]) -> list[Link]:
+    found = tx.among(f"{_SELECT} AND digest IN ({{}})", (tenant,), sorted(map(of_run, sources)))
+    return [Link(*columns) for columns in found]
 
 
 def take_back(tx: Transaction, tenant: str, kind: Kind, thing: str, digests: list[str]) -> None:

@@ -102,6 +102,8 @@ class Plan:
         links = self._links()
         since = {link.id: link.since for link in links if link.kind == "run"}
         self._reach.add(reasons, since)
+        if not digests and not any(map(self._reach.is_own, self._runs)):
+            return  # runs were erased, and no subject: that does not go up to ancestors
         made = [link for link in links if link.made_by in {*reasons, *self._runs}]
         written = [link.id for link in made if link.kind == "memory"]
         self.add_memories(memories.lock_heads(self._tx, self._tenant, written).values())
@@ -333,6 +335,7 @@ class Plan:
         keys.doom(tx, tenant, "task", erased.tasks)
         keys.doom(tx, tenant, "event", [responses.event_name(*each) for each in erased.events])
         keys.doom(tx, tenant, "subject", self._reach.digests)
+        keys.doom(tx, tenant, "subject", [subjects.of_run(row.id) for row in ended])
         for memory_id, versions in erased.memories.items():
             keys.doom(tx, tenant, "memory", [memory_id], map(str, versions))
 

@@ -2,7 +2,7 @@
 
 A run that is *about* the subject takes with it the children that it started from then on. A run
 that only holds a *copy* loses its own payloads and nothing else. Both reach their ancestors, as
-copies.
+copies, and the runs that have taken something of theirs.
 """
 
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from casework.journal import records, rows
 from casework.journal.rows import RunRow
 
 #: The reasons of runs that only hold a copy. Every other reason makes a run the subject's own.
-COPIES = frozenset({"event", "task", "case", "child"})
+COPIES = frozenset({"event", "task", "case", "child", "once", "run"})
 
 #: Each reason in words, for the CLI and the console.
 WORDS = {
@@ -26,6 +26,8 @@ WORDS = {
     "task": "holds a task or a decision about the subject",
     "case": "holds something of the subject's case",
     "child": "holds a child's input or result",
+    "once": "got an erased run's result, through an effect with once=",
+    "run": "read the payloads of an erased run",
 }
 
 # A `recall` link only lets an erasure find the run. It stands for no further subject.
@@ -59,6 +61,25 @@ class Reach:
 
     def add(self, reasons: Mapping[str, str], since: Mapping[str, int] | None = None) -> None:
         """Skips runs that no longer exist. `since` spares the children from before a record."""
+        while reasons:
+            before = {*self.runs}
+            self._add_trees(reasons, since)
+            reasons, since = (
+                self._copiers([self.runs[id] for id in self.runs.keys() - before]),
+                None,
+            )
+
+    def _copiers(self, sources: list[RunRow]) -> dict[str, str]:
+        """Nothing shows who got a `once=` result, so every way of erasing a run follows that."""
+        ids = {id for row in sources for id in (row.id, row.first_id) if id}
+        followed = ("once", "run") if self.digests else ("once",)
+        return {
+            link.id: link.why
+            for link in subjects.copiers_of(self._tx, self._tenant, ids)
+            if link.why in followed and link.id not in self.runs
+        }
+
+    def _add_trees(self, reasons: Mapping[str, str], since: Mapping[str, int] | None) -> None:
         found = self.read("id", sorted(reasons))
         while found:
             parents = {}
@@ -135,7 +156,8 @@ class Reach:
             above |= below
             wanted = sorted(below)
         for run_id, link in self._links(above):
-            if link.digest not in self.digests and link.why != "recall":
+            is_subject = link.why != "recall" and not subjects.is_of_run(link.digest)
+            if is_subject and link.digest not in self.digests:
                 holder: str | None = run_id
                 while holder in above:
                     concerns.get(holder or "", set()).add(link.digest)

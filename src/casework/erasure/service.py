@@ -132,6 +132,9 @@ class Runs(steering.Runs, _Holdable):
     async def erase(self, id: str, *, by: str | None = None, reason: str | None = None) -> Erasure:
         """Erases the payloads and tasks of a finished run and its descendants. Its chain stays.
 
+        A run that got the result of one of their effects with `once=` loses its payloads too, once
+        it has ended.
+
         Args:
             id: The run's id.
             by: Who does it, for the record. Defaults to the system user.

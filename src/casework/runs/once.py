@@ -95,7 +95,7 @@ def _first_result(tx: Transaction, row: RunRow, found: _Name, first: str) -> dic
         problem = f"{first}, and it happened, but its result has been erased or pruned"
         raise Forgotten(problem, what="run", id=found.run_id)
     if holder is not row:
-        subjects.copy_links(tx, row.tenant, holder.id, row.id)
+        subjects.note_run(tx, row.tenant, row.id, holder.id, "once")
     body = codec.parse(effect.ending.body, first)
     return {"ruling": body} if isinstance(effect.ending, Repaired) else {"result": body}
 
