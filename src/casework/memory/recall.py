@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import compress, groupby, islice
 from typing import Any
 
 from casework.db import Transaction
@@ -81,6 +81,9 @@ def _by_words(tx: Transaction, scope: Scope, search: Search) -> list[tuple[float
     sql = f"{_RANKED}, v.content {_CURRENT} AND {where} AND m.position IN ({{}})"
     found = tx.among(sql, values, sorted(positions))
     texts = [indexing.text_of(columns[4], columns[2]) for columns in found]
+    if tx.is_encrypted or search.stale:  # so that they rank as if the index had chosen them
+        shares = words.sharing(wanted, texts, search.language)
+        found, texts = list(compress(found, shares)), list(compress(texts, shares))
     scores = words.relevance(wanted, texts, search.language)
     return [(score, columns) for score, columns in zip(scores, found, strict=True) if score]
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from hashlib import blake2b
 from itertools import groupby, pairwise
 from typing import Any
@@ -113,6 +114,16 @@ def tokens(tenant: str, subject: str, words: Iterable[str]) -> list[str]:
         hashed.update(word.encode())
         made.append("w" + hashed.hexdigest())
     return made
+
+
+def sharing(wanted: set[str], texts: list[str], language: Language) -> list[bool]:
+    """Whether each text has one of the terms. A word is stemmed once, however many have it."""
+
+    @cache
+    def matches(word: str) -> bool:
+        return not wanted.isdisjoint(language.terms(word))
+
+    return [any(map(matches, split(text))) for text in texts]
 
 
 def relevance(wanted: set[str], texts: list[str], language: Language) -> list[float]:

@@ -25,7 +25,7 @@ from casework.db import Transaction
 from casework.erasure import receipts
 from casework.erasure.plans import Plan
 from casework.erasure.records import Erasure
-from casework.errors import Invalid
+from casework.errors import Corrupt, Invalid
 from casework.integrations.langgraph import threads
 from casework.integrations.langgraph.blocking import wait_for
 from casework.integrations.langgraph.threads import Owner, Query, Row, Write
@@ -80,7 +80,9 @@ class Checkpointer(BaseCheckpointSaver[str]):
         return kind.encode() + b"\0" + data
 
     def _load(self, stored: bytes) -> Any:
-        kind, _, data = bytes(stored).partition(b"\0")
+        kind, separator, data = bytes(stored).partition(b"\0")
+        if not separator:
+            raise Corrupt("a checkpoint is unreadable", row="a checkpoint")
         return self.serde.loads_typed((kind.decode(), data))
 
     def get_next_version(self, current: str | None, channel: None) -> str:
