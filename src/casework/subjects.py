@@ -125,8 +125,9 @@ def note_run(
 ) -> None:
     """The run now holds something of another's, whose lock the caller has."""
     tx.execute(
-        f"{_INSERT} VALUES (?, 'copy', ?, ?, ?, NULL, NULL, 0) ON CONFLICT (tenant, kind, id, digest)"
-        " DO UPDATE SET why = 'once' WHERE excluded.why = 'once'",
+        f"{_INSERT} VALUES (?, 'copy', ?, ?, ?, NULL, NULL, 0)"
+        " ON CONFLICT (tenant, kind, id, digest) DO UPDATE SET why = 'once'"
+        " WHERE excluded.why = 'once'",
         *(tenant, run_id, of_run(source), why),
     )
     # Its subjects too, since it may be pruned first.
@@ -182,6 +183,29 @@ def copy_links(
         f" WHERE tenant = ? AND {only} AND id = ? ON CONFLICT DO NOTHING",
         *(new_run, tenant, old_run),
     )
+
+
+def carry_over(tx: Transaction, tenant: str, old_run: str, new_run: str, given: object) -> None:
+    """After a restart with text, the new run holds a copy, if the old one concerned one subject.
+
+    A loop that serves many would otherwise gather them all, and keep each one's erasure open.
+    """
+    if _has_text(given):
+        tx.execute(
+            f"{_INSERT} SELECT tenant, 'copy', ?, max(digest), 'restart', max(name), id, 0"
+            " FROM subjects WHERE tenant = ? AND kind IN ('run', 'copy') AND id = ?"
+            " AND digest NOT LIKE ? AND coalesce(why, '') <> 'recall'"
+            " GROUP BY tenant, id HAVING count(DISTINCT digest) = 1",
+            *(new_run, tenant, old_run, f"{_OF_RUN}%"),
+        )
+
+
+def _has_text(value: object) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple | set | frozenset):
+        return any(map(_has_text, value))
+    return isinstance(value, str | bytes) and bool(value)
 
 
 def unlink(

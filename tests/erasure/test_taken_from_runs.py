@@ -5,7 +5,10 @@ import pytest
 from casework import OnHold
 from casework.testing import harness
 
-from support.memories import WHY, note, traces
+from support import PATIENCE, reaches
+from support.memories import WHY, finished, note, traces
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -28,9 +31,9 @@ def ran(app, t):
     async def ticket(ctx, wait=False):
         result = await refund("A-1")
         await ctx.child(letter, "maple3861")
-        if not wait:
-            return result
-        await ctx.wait_for("go")
+        if wait:
+            await ctx.wait_for("go")
+        return None if wait else result
 
     @app.workflow
     async def desk(ctx, recall=False):
@@ -89,3 +92,87 @@ async def test_erasing_a_run_takes_its_once_result_from_others_and_no_more(app, 
     await app.memory.forget("none")
     assert traces(db, ["tulip4417", "maple3861"]) == {"maple3861"}
     assert (await app.db.doctor()).healthy
+
+
+async def test_a_step_that_reads_another_run_holds_a_copy(app, db):
+    @app.workflow
+    async def order(ctx, word):
+        @ctx.on_update
+        def tell():
+            return word
+
+        ctx.emit(word)
+        await ctx.record("why", word)
+        await ctx.wait_for("go")
+        return tell()
+
+    ways = {
+        "update": lambda id: app.runs.update(id, "tell", timeout=PATIENCE),
+        "input": app.runs.input,
+        "history": app.runs.history,
+        "decisions": app.runs.decisions,
+        "chunks": app.runs.chunks,
+        "verify": app.runs.verify,
+        "result": app.runs.result,
+    }
+
+    @app.step
+    async def look(way, id):
+        return repr(await ways[way](id))
+
+    @app.workflow
+    async def report(ctx, of):
+        return await look(*of)
+
+    async with app.worker():
+        run = await app.start(order, "tulip4417", subject="ada")
+        await reaches(app, run, "waiting", "go")
+        reports = {}
+        for way in ways:
+            if way == "result":
+                await app.events.send("go")
+            reports[way] = (await finished(app, report, [way, run.id])).id
+    assert (await app.runs.preview_erasure(run.id)).runs == (run.id,)
+    del reports["verify"]  # which gives nothing of the payloads
+    receipt = await app.erase_subject("ada")
+    assert receipt.reasons == {run.id: "subject", **dict.fromkeys(reports.values(), "run")}
+    assert traces(db, ["tulip4417"]) == set()
+
+
+def register_chat(app):
+    @app.workflow
+    async def chat(ctx, history):
+        said = (await ctx.wait_for("message")).payload
+        if said != "bye":
+            await ctx.restart([*history, said] if isinstance(history, list) else history + 1)
+
+
+async def say(app, t, *messages):
+    for subject, said in messages:
+        await app.events.send("message", None, said, subject=subject)
+        await t.idle()
+
+
+async def test_a_chat_that_restarts_with_its_history_keeps_the_erasure_open(app, db, t, ran):
+    register_chat(app)
+    await ran("chat", [])
+    await say(app, t, ("ada", "tulip4417"), (None, "more"))
+    receipt = await app.erase_subject("ada")
+    assert [receipt.reasons[id] for id in receipt.pending] == ["restart"]
+    for said in ("and", "so", "on", "bye"):  # with no look at the erasure in between
+        await app.events.send("message", None, said)
+    await t.idle()
+    await t.advance(1)
+    assert not (await app.erasures.get(receipt.id)).open
+    await app.memory.forget("none")
+    assert traces(db, ["tulip4417"]) == set()
+
+
+@pytest.mark.parametrize(("given", "subjects"), [(0, ["ada"]), ([], ["ada", "bob"])])
+async def test_a_loop_that_counts_or_serves_many_keeps_no_erasure_open(
+    app, t, ran, given, subjects
+):
+    register_chat(app)
+    await ran("chat", given)
+    await say(app, t, *((subject, "hello") for subject in subjects))
+    assert not (await app.erase_subject("ada")).open

@@ -106,7 +106,7 @@ async def test_a_run_is_found_by_an_effects_key(keys, db):
         async with app.worker():
             key = await (run := await finished(app, order)).result()
         found = await app._session.query(
-            lambda tx, scope: searching.with_effect_key(tx, scope, key, everywhere=True)
+            lambda tx, scope: searching.read_for_effect_key(tx, scope, key, everywhere=True)
         )
         assert found == [run.id]
 

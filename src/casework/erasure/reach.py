@@ -13,7 +13,7 @@ from casework.journal import records, rows
 from casework.journal.rows import RunRow
 
 #: The reasons of runs that only hold a copy. Every other reason makes a run the subject's own.
-COPIES = frozenset({"event", "task", "case", "child", "once", "run"})
+COPIES = frozenset({"event", "task", "case", "child", "once", "run", "restart"})
 
 #: Each reason in words, for the CLI and the console.
 WORDS = {
@@ -27,6 +27,7 @@ WORDS = {
     "case": "holds something of the subject's case",
     "child": "holds a child's input or result",
     "once": "got an erased run's result, through an effect with once=",
+    "restart": "was given text by the run that restarted as it",
     "run": "read the payloads of an erased run",
 }
 
@@ -64,17 +65,24 @@ class Reach:
         while reasons:
             before = {*self.runs}
             self._add_trees(reasons, since)
-            reasons, since = (
-                self._copiers([self.runs[id] for id in self.runs.keys() - before]),
-                None,
-            )
+            new = [self.runs[run_id] for run_id in self.runs.keys() - before]
+            reasons, since = self._copiers(new) | self._successors(new), None
+
+    def _successors(self, sources: list[RunRow]) -> dict[str, str]:
+        """One may have started since the subject's links were read, or its erasure began."""
+        before = {row.successor_id: row.id for row in sources if row.successor_id and self.digests}
+        return {
+            run_id: reason_of(link)
+            for run_id, link in reversed(self._links(before.keys() - self.runs.keys()))
+            if link.digest in self.digests and link.made_by == before[run_id]
+        }
 
     def _copiers(self, sources: list[RunRow]) -> dict[str, str]:
         """Nothing shows who got a `once=` result, so every way of erasing a run follows that."""
         ids = {id for row in sources for id in (row.id, row.first_id) if id}
         followed = ("once", "run") if self.digests else ("once",)
         return {
-            link.id: link.why
+            link.id: reason_of(link)
             for link in subjects.copiers_of(self._tx, self._tenant, ids)
             if link.why in followed and link.id not in self.runs
         }

@@ -27,7 +27,8 @@ class Erased:
         reasons: Why each run is included. It is about the `"subject"`, used its `"memory"`, is
             `"attached"` to an erased case, was `"named"`, or has such a `"parent"`. Or it only
             holds a copy: of an `"event"`, a `"task"`, a `"case"`, a `"child"`'s data, the result
-            of an effect with `"once"`, or what it read of another `"run"`.
+            of an effect with `"once"`, what it read of another `"run"`, or the input of a
+            `"restart"`.
         others: In a preview through `app`, the other subjects that each run concerns. One whose
             name is no longer stored is given as `sha256:` and the start of its digest. A receipt
             names nobody, so there it is empty.

@@ -24,6 +24,7 @@ from casework.runs import (
     listing,
     locks,
     outputs,
+    readers,
     results,
     updates,
     versions,
@@ -169,6 +170,7 @@ class Looking:
     async def _result(self, tenant: str, run_id: str, timeout: Duration | None) -> Any:
         self._session.tenant()  # refuses workflow code
         seconds = None if timeout is None else from_duration(timeout, "timeout") / SECOND
+        await readers.note(self._session, tenant, run_id)
         read = self._session.database.read
 
         def latest(tx: Transaction) -> str:
@@ -202,7 +204,7 @@ class Looking:
         Raises:
             NotFound: There is no such run.
         """
-        return await self._read(id, history.calls)
+        return await self._read_payloads(id, history.calls)
 
     async def verify(self, id: str) -> str:
         """Checks that nothing in a run's journal was changed, removed or added.
@@ -237,7 +239,7 @@ class Looking:
             NotFound: There is no such run.
             Forgotten: The run's payloads have been erased.
         """
-        return await self._read(id, history.decisions)
+        return await self._read_payloads(id, history.decisions)
 
     async def limits(self, id: str) -> Limits:
         """Reads what a run may use.
@@ -332,7 +334,7 @@ class Looking:
             tree = codec.parse(chain.payload(tx, row, 1), name)["input"]
             return codec.plain(tree["input"] if row.is_of_graph else tree, name)
 
-        return await self._read(id, read)
+        return await self._read_payloads(id, read)
 
     async def chunks(
         self, id: str, *, call: int | None = None, after: int = 0, limit: int = 100
@@ -356,7 +358,9 @@ class Looking:
         if call is not None:
             check_count(call, "call", 1, 2**62)
         check_limit(limit)
-        return await self._read(id, lambda tx, row: outputs.read(tx, row, after, limit, call))
+        return await self._read_payloads(
+            id, lambda tx, row: outputs.read(tx, row, after, limit, call)
+        )
 
     async def stream(self, id: str, *, after: int = 0) -> AsyncIterator[Chunk]:
         """Follows what a run's calls emit, until the run has ended.
@@ -385,7 +389,7 @@ class Looking:
         while True:
             with self._session.database.listening(heard):
                 news.clear()
-                chunks, ended = await self._read(id, look)
+                chunks, ended = await self._read_payloads(id, look)
                 if not (chunks or ended):
                     with suppress(TimeoutError):
                         await asyncio.wait_for(news.wait(), _POLL_SECONDS)
@@ -429,6 +433,7 @@ class Looking:
         known = os.urandom(12).hex() if id is None else check_name(id, "the update's id")
         seconds = None if timeout is None else from_duration(timeout, "timeout") / SECOND
         tree = codec.encode(argument, None, "the update's argument")
+        await readers.note(self._session, self._session.tenant(), run_id)
         update = await self._session.change(
             lambda tx, scope: updates.send(tx, scope.tenant, run_id, known, name, tree, scope.now)
         )
@@ -441,6 +446,10 @@ class Looking:
             )
             raise TimedOut(problem, run_id=run_id, id=known) from None
         return await updates.outcome(self._session, update)
+
+    async def _read_payloads(self, run_id: str, work: Callable[[Transaction, RunRow], T]) -> T:
+        await readers.note(self._session, self._session.tenant(), check_name(run_id, "the run id"))
+        return await self._read(run_id, work)
 
     async def _read(self, run_id: str, work: Callable[[Transaction, RunRow], T]) -> T:
         run_id = check_name(run_id, "the run id")

@@ -357,6 +357,9 @@ def succeed(tx: Transaction, row: RunRow, start: Start, state: Ledger) -> str:
     inherited = Inherited(terms, row.parent_id, row.parent_call, state.copied_at, row.spent)
     if row.subject:
         subjects.copy_links(tx, row.tenant, row.id, start.id, declared_only=True)
+    else:
+        given = codec.revealed(codec.parse(start.launch.input.data, "the input"), "the input")
+        subjects.carry_over(tx, row.tenant, row.id, start.id, given)
     create(tx, start, inherited._replace(first_id=row.first_id or row.id))
     return start.id
 
