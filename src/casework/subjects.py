@@ -132,9 +132,9 @@ def note_run(
     )
     # Its subjects too, since it may be pruned first.
     tx.execute(
-        f"{_INSERT} SELECT tenant, 'copy', ?, digest, ?, max(name), NULL, 0 FROM subjects"
+        f"{_INSERT} SELECT tenant, 'copy', ?, digest, ?, name, NULL, 0 FROM subjects"
         " WHERE tenant = ? AND kind IN ('run', 'copy') AND id = ? AND digest NOT LIKE ?"
-        " GROUP BY tenant, digest ON CONFLICT DO NOTHING",
+        " ON CONFLICT DO NOTHING",
         *(run_id, why, tenant, source, f"{_OF_RUN}%"),
     )
 
