@@ -102,7 +102,7 @@ async def test_a_second_approver_sees_the_firsts_amendment_and_reason_and_undoes
     page = await desk.open(f"/tasks/{task.id}")
     await page.get_by_text("Amend the proposal first").click()
     await page.get_by_role("textbox", name="to", exact=True).fill("Mill Ltd")
-    less = {"amount": Decimal(5000)}
+    less = {**proposal, "amount": Decimal(5000)}
     await app.tasks.decide(task.id, BOB, approved=True, amendment=less, reason="Part delivery")
     await press(page, "Approve")
     await shows(page, "has changed since you read it: amount: 27,400 → 5,000", "Part delivery")
@@ -379,7 +379,8 @@ async def test_a_repair_asks_for_the_results_fields_and_a_live_page_keeps_them(a
         await shows(page, "JST")
         await page.get_by_role("radio", name="It happened").check()
         await page.get_by_label("Number").fill("007")
-        await page.get_by_label("Charged").fill("12.50")
+        await page.get_by_label("Charged").fill("1,012.50")
+        await page.get_by_label("Fee").fill("0.10")
         await app.runs.hold(run.id, by="bob", reason="Audit")
         await page.clock.run_for(5000)
         await shows(page, "Under a legal hold")
@@ -387,7 +388,7 @@ async def test_a_repair_asks_for_the_results_fields_and_a_live_page_keeps_them(a
         await page.get_by_label("How do you know?").fill("It is on the statement")
         await press(page, "Repair")
         await app.runs.resume(run.id)
-        assert await run.result() == Receipt("007", Decimal("12.50"))
+        assert await run.result() == Receipt("007", Decimal("1012.50"), Decimal("0.10"))
 
 
 async def test_a_long_conversation_opens_at_its_latest_turn(app, desk, monkeypatch):

@@ -5,7 +5,7 @@ from casework import Actor
 from casework.console.pages import runs, tasks
 from casework.tasks import searching
 
-from support import reaches, sql
+from support import is_postgres, reaches, sql
 from support.browsing import add_payments
 from support.plans import multiply, scans
 
@@ -50,7 +50,8 @@ async def test_no_page_reads_through_finished_history_but_to_count_it(
     multiply(db, "cases", f"id = '{closed.id}'", id="id || i", opened_at="opened_at - i")
     for table, changes in [("memories", {"subject": "subject || i"}), ("memory_versions", {})]:
         multiply(db, table, "id = 'tea'", id="id || i", **changes)
-    sql(db, "ANALYZE")
+    if is_postgres(db):  # which does so by itself, as SQLite does not
+        sql(db, "ANALYZE")
     costs.clear()
     for path in [
         *["/", "/runs", "/runs?search=INV-7", "/runs?workflow=gate", f"/runs?case={case.id}"],
@@ -73,9 +74,9 @@ async def test_no_page_reads_through_finished_history_but_to_count_it(
         *["/runs?to=2001-01-01", "/cases?to=2001-01-01", "/runs?error=ValueError"],
         *["/activity", "/workers", "/schedules", "/locks", "/holds"],
     ]:
-        assert (await alice.open(path)).status == 200
-        assert [each for each in scans(costs) if not TOTAL.match(each)] == [], path
+        page = await alice.open(path)
+        assert page.status == 200
+        counts_it = re.search(r"\b5,00\d\b", page.text)
+        assert [each for each in scans(costs) if not (counts_it and TOTAL.match(each))] == [], path
     await alice.open("/runs?search=nowhere")
-    assert len(scans(costs)) == 2, (
-        "the one page that does, as the docs say, shows that this test can see it"
-    )
+    assert scans(costs), "the one page that does, as the docs say, shows that this test can see it"

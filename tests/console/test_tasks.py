@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, SecretBytes, SecretStr, field_validator
 
 from casework import Actor, Approval, Invalid
-from casework.console import amendments
+from casework.console import amendments, changes
 from casework.tasks import amending
 
 from support import until
@@ -133,6 +133,7 @@ async def test_the_approval_of_an_effect_shows_its_arguments_and_offers_no_amend
         (3, "4.5", 4.5),
         (1.5, "2", 2.0),
         (Decimal("1.00"), "19.90", Decimal("19.90")),
+        (Decimal("1.00"), "1,019.90", Decimal("1019.90")),
         ("007", "008", "008"),
         (True, "false", False),
         (None, '"now set"', "now set"),
@@ -153,6 +154,20 @@ def test_a_field_is_read_as_the_kind_of_value_that_it_held(original, typed, mean
             amend()
     else:
         assert repr(amend()) == repr({"a": [meant]})
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown", "warning"),
+    [
+        ("125000", "125,000", "That is about 100 times more."),
+        ("-1000", "-1,000", "It is now negative."),
+        ("1,100", "1,100", "It is no longer a plain number."),
+    ],
+)
+def test_an_amount_that_is_text_gets_its_separators_and_warnings_too(typed, shown, warning):
+    assert changes.between({"amount": "1250.00"}, {"amount": typed}) == [
+        ("amount", "1,250.00", shown, warning)
+    ]
 
 
 def test_amending_to_null_is_refused_rather_than_approving_the_original():

@@ -1,12 +1,18 @@
 """A form made from a JSON Schema: for a graph's input gate, or for the result of a repair."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from casework.codec import values
 from casework.console import outlines
 from casework.console.forms import read_json, read_number
+from casework.errors import Invalid
+
+#: Stands for the union of a number and text, which is the schema of a `Decimal`.
+_DECIMAL = "decimal"
+_EXAMPLES = {"date": "such as 2030-01-31", "date-time": "such as 2030-01-31T09:00:00Z"}
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,14 @@ class Question:
         return [(values.to_json(each), outlines.spell(each)) for each in listed]
 
     @property
+    def hint(self) -> str:
+        if self.is_json:
+            return "" if self.choices else "as JSON"
+        return _EXAMPLES.get(str(self.schema.get("format")), "")
+
+    @property
     def is_json(self) -> bool:
-        plain = self.schema.get("type") in ("string", "number", "integer")
+        plain = self.schema.get("type") in ("string", "number", "integer", _DECIMAL)
         return bool(self.choices) or not plain
 
     def read(self, typed: str) -> Any:
@@ -40,6 +52,10 @@ class Question:
             return read_json(typed, self.label)
         if self.schema["type"] == "string":
             return typed
+        if self.schema["type"] == _DECIMAL:
+            with suppress(Invalid):
+                return values.from_json(f"{read_number(typed, self.label):f}")
+            return typed  # the schema allows text too, and the library has the last word
         number = read_number(typed, self.label)
         return int(number) if number == number.to_integral_value() else float(number)
 
@@ -52,10 +68,10 @@ def _simplest(schema: Any, root: dict[str, Any]) -> dict[str, Any]:
         found = root.get("$defs", {}).get(reference.removeprefix("#/$defs/"))
         return {**found, "title": schema.get("title")} if isinstance(found, dict) else schema
     kinds = {str(each.get("type")): each for each in schema.get("anyOf", ()) if type(each) is dict}
-    if len(kinds) == 2 == len(schema["anyOf"]):
-        if "pattern" in kinds.get("string", ()) and "number" in kinds:
-            return {**schema, "type": "string"}
-        if kinds.pop("null", None):
+    if len(kinds) == len(schema.get("anyOf", ())):
+        if kinds.keys() - {"null"} == {"number", "string"}:
+            return {**schema, "type": _DECIMAL}
+        if kinds.pop("null", None) and len(kinds) == 1:
             return {**schema, **_simplest(kinds.popitem()[1], root)}
     return schema
 

@@ -26,10 +26,10 @@ def between(before: Any, after: Any) -> list[Change]:
         was, now = old.get(path, _ABSENT), new.get(path, _ABSENT)
         if was != now or isinstance(was, bool) != isinstance(now, bool):
             label = outlines.label(path) or "Proposal"
-            texts = _spell(was), _spell(now)
+            texts = _spell(was, path), _spell(now, path)
             if texts[0] == texts[1] and type(was) is not type(now):
                 texts = values.to_json(was), values.to_json(now)
-            found.append(Change(label, *texts, _warning(was, now)))
+            found.append(Change(label, *texts, _warning(was, now, path)))
     return found
 
 
@@ -37,15 +37,17 @@ def gist(before: Any, after: Any) -> str:
     return wording.cut("; ".join(map(str, between(before, after)[:10])), 400)
 
 
-def _spell(value: Any) -> str:
+def _spell(value: Any, path: outlines.Path) -> str:
     if value is _ABSENT:
         return "(nothing)"
-    number = outlines.as_number(value)
+    number = outlines.as_number(value, path)
     return outlines.spell(value) if number is None else wording.amount(number)
 
 
-def _warning(was: Any, now: Any) -> str | None:
-    old, new = outlines.as_number(was), outlines.as_number(now)
+def _warning(was: Any, now: Any, path: outlines.Path) -> str | None:
+    old, new = outlines.as_number(was, path), outlines.as_number(now, path)
+    if old is not None and new is None and type(now) is str:
+        return "It is no longer a plain number."
     if old is None or new is None:
         return None
     if (old < 0) != (new < 0):

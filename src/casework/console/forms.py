@@ -7,14 +7,14 @@ from typing import Any
 from casework.codec import values
 from casework.errors import Invalid
 
-# No separators: "1,250" is a thousand times more in one country than in another.
-_NUMBER = re.compile(r"[+-]?(\d{1,100}(\.\d*)?|\.\d+)", re.ASCII)
+# "1,250" is a thousand times more in one country than in another. "1,250.00" is clear.
+_NUMBER = re.compile(r"[+-]?(\d{1,100}(\.\d*)?|\.\d+|\d{1,3}(,\d{3}){1,32}\.\d+)", re.ASCII)
 
 
 def read_number(typed: str, what: str) -> Decimal:
     if not _NUMBER.fullmatch(typed.strip()):
-        raise Invalid(f"{what} must be a number such as 1250.50, without separators")
-    return Decimal(typed.strip())
+        raise Invalid(f"{what} must be a number such as 1250 or 1,250.50")
+    return Decimal(typed.strip().replace(",", ""))
 
 
 def whole_number(text: str | None, what: str) -> int | None:

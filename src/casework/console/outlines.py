@@ -14,7 +14,8 @@ Path = tuple[Any, ...]
 
 _MOST_LINES = 60
 # Other whole numbers may be years or ids, which take no separators.
-_AMOUNT = re.compile(r"amount|total|price|cost|balance|cents", re.IGNORECASE)
+_AMOUNT = re.compile(r"amount|total|price|cost(?!.?cent)|balance|cents", re.IGNORECASE)
+_WRITTEN = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 
 
 @dataclass(frozen=True)
@@ -48,18 +49,21 @@ def spell(value: Any, indent: int | None = None) -> str:
     return values.from_json(text) if text.startswith('"') else text
 
 
-def as_number(value: Any) -> Decimal | None:
-    number = (
-        Decimal(value if type(value) is int else str(value))
-        if type(value) in (int, float, Decimal)
-        else None
-    )
-    return number if number is not None and number.is_finite() else None
+def as_number(value: Any, path: Path = ()) -> Decimal | None:
+    """Text counts too where its name is an amount's, since JSON has no other exact decimal."""
+    is_written = type(value) is str and _names_amount(path) and _WRITTEN.fullmatch(value)
+    if not (is_written or type(value) in (int, float, Decimal)):
+        return None
+    number = Decimal(value if type(value) is int else str(value))
+    return number if number.is_finite() else None
+
+
+def _names_amount(path: Path) -> bool:
+    return bool(path and _AMOUNT.search(str(path[-1])))
 
 
 def _legible(path: Path, leaf: Any) -> str:
-    number = as_number(leaf)
-    is_amount = type(leaf) is Decimal or (path and _AMOUNT.search(str(path[-1])))
+    number, is_amount = as_number(leaf, path), type(leaf) is Decimal or _names_amount(path)
     return wording.amount(number) if number is not None and is_amount else spell(leaf)
 
 

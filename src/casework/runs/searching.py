@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from casework import codec
-from casework.db import Transaction
+from casework.db import Table, Transaction
 from casework.journal.rows import RunStatus
 from casework.names import fold_ascii
 from casework.session import Scope
@@ -30,6 +30,7 @@ _RUN_NAMES = [
     _Place("external_ids", "external_id", "run_id"),
 ]
 _CASE_KEYS = _Place("case_keys", "value", "case_id")
+_CASES = Table.of("cases", "tenant id opened_at status", key=2)
 
 
 class Named(NamedTuple):
@@ -68,15 +69,13 @@ def cases_with_key(
         (scope.tenant,),
         _spellings(tx, scope, _CASE_KEYS, text),
     )
-    found = tx.among(
-        "SELECT opened_at, id, status FROM cases WHERE tenant = ? AND id IN ({})",
-        (scope.tenant,),
-        sorted({text, text.lower(), *(case_id for (case_id,) in keyed)}),
-    )
-    wanted = (
-        each for each in found if opened[0] <= each[0] < opened[1] and status in (None, each[2])
-    )
-    return sorted(((at, case_id) for at, case_id, _ in wanted), reverse=True)
+    ids = {text, text.lower(), *(case_id for (case_id,) in keyed)}
+    found = [
+        (at, case_id)
+        for _, case_id, at, stands in tx.fetch(_CASES, [(scope.tenant, each) for each in ids])
+        if opened[0] <= at < opened[1] and status in (None, stands)
+    ]
+    return sorted(found, reverse=True)
 
 
 def _spellings(tx: Transaction, scope: Scope, place: _Place, text: str) -> list[str]:

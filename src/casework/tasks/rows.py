@@ -88,12 +88,13 @@ class TaskRow:
 
 _NAMES = [field.name for field in fields(TaskRow)]
 COLUMNS = ", ".join(_NAMES)
+_STATES, _EXPIRIES, _RANKS = frozenset(TaskState), frozenset(OnExpiry), range(len(Priority))
 
 
 def from_columns(columns: Row) -> TaskRow:
     row = TaskRow(*columns)
-    known = row.state in list(TaskState) and row.on_expiry in list(OnExpiry)
-    if not known or row.rank not in range(len(Priority)) or type(row.due) not in (int, type(None)):
+    known = row.state in _STATES and row.on_expiry in _EXPIRIES
+    if not known or row.rank not in _RANKS or type(row.due) not in (int, type(None)):
         raise Corrupt(f"{row.name} is unreadable", row=row.name)
     return row
 

@@ -40,7 +40,7 @@ async def _list(visit: Visit) -> Response:
         )
         start = start_after(after, HIGHEST, "")
         places = make_page(
-            [each for each in keyed if each < start], PAGE_SIZE, itemgetter(1), tuple
+            [each for each in keyed if each < start], PAGE_SIZE, itemgetter(1), itemgetter(0, 1)
         )
         found = Page(tuple([await visit.app.cases.get(each) for each in places]), places.next)
         count = len(keyed)

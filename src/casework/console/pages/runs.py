@@ -1,6 +1,5 @@
 """Listing runs, and acting on many at once."""
 
-import asyncio
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -80,10 +79,10 @@ async def _show(visit: Visit) -> Response:
     if exact:
         runs = Page((exact,))
     else:
-        runs, count = await asyncio.gather(
-            visit.app.runs.list(**filters, limit=PAGE_SIZE, after=visit.query("after")),
-            visit.read(partial(listing.count, wanted=wanted)),
-        )
+        runs = await visit.app.runs.list(**filters, limit=PAGE_SIZE, after=visit.query("after"))
+        count = len(runs)
+        if runs.next or visit.query("after"):
+            count = await visit.read(partial(listing.count, wanted=wanted))
         total = wording.counted(count, "run")
     return visit.show(
         "runs.html",

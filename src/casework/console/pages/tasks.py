@@ -1,6 +1,5 @@
 """The lists of tasks."""
 
-import asyncio
 from functools import partial
 from typing import Any
 
@@ -30,23 +29,22 @@ async def _show(visit: Visit) -> Response:
         tasks = await visit.read(
             partial(searching.held, holder=visit.name, text=search, opened=days)
         )
-        total = f"{len(tasks):,} waiting"
+        counting = None
     elif waiting:
         whose: dict[str, Any] = {"actor": visit.token.actor if view == "mine" else None}
         tasks = await visit.read(partial(searching.pending, **paging, **whose, opened=days))
-        count = await visit.read(partial(searching.count_pending, **whose, opened=days))
-        total = f"{count:,} waiting"
+        counting = partial(searching.count_pending, **whose, opened=days)
     else:
         by = check_optional_name(visit.query("by"), "the person")
         wanted = searching.Ended(view, by and by.strip(), *days)
-        tasks, count = await asyncio.gather(
-            visit.read(partial(searching.ended, wanted=wanted, **paging)),
-            visit.read(partial(searching.count_ended, wanted=wanted)),
-        )
-        total = wording.counted(count, "task")
+        tasks = await visit.read(partial(searching.ended, wanted=wanted, **paging))
+        counting = partial(searching.count_ended, wanted=wanted)
     if search:
         is_all = not (tasks.next or visit.query("after"))
-        total = f"{len(tasks):,} found" + ("" if is_all else f" on this page, among {total}")
+        total = f"{len(tasks):,} found{'' if is_all else ' on this page'}"
+    else:
+        count = await visit.read(counting) if counting else len(tasks)
+        total = f"{count:,} waiting" if waiting else wording.counted(count, "task")
     return visit.show(
         "tasks.html",
         tasks=tasks,
