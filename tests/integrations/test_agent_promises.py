@@ -184,6 +184,23 @@ async def test_a_denial_is_not_the_subjects_to_make_and_tells_the_model_nothing(
     ]
 
 
+async def test_an_effects_approval_without_roles_is_for_the_agents_approvers(
+    app, api, serve, clock
+):
+    @app.effect(approval=Approval())
+    async def refund(amount: int) -> str:
+        pytest.fail("nobody has approved it")
+
+    api.turns = [REFUND]
+    serve(refund, approvers=["finance"], approve_within=3600)
+    async with app.worker():
+        run = await app.start("chat", by="website")
+        with pytest.raises(WrongRole):
+            await app.tasks.decide((await only_task(app)).id, Actor("ada"), approved=True)
+        clock.advance(hours=2)
+        assert await run.result(timeout=PATIENCE) == ["Nobody approved this call in time."]
+
+
 async def test_a_task_that_anyone_could_decide_is_never_opened(app, api, serve):
     def refund(amount: int) -> str: ...
 
@@ -430,6 +447,26 @@ async def test_what_an_agent_inside_a_tool_spends_counts(app, api, serve, build)
     async with app.worker():
         await (run := await app.start("chat")).result(timeout=PATIENCE)
     assert (len(api.requests), (await app.runs.get(run.id)).spent) == (3, Decimal("0.03"))
+
+
+@pytest.mark.parametrize("build", frameworks.FRAMEWORKS)
+async def test_an_agent_inside_an_effect_is_stopped_at_the_limit(sqlite_app, api, build):
+    app = sqlite_app
+
+    def search() -> str:
+        return "nothing"
+
+    ask_expert = build(None, api.url, [search])
+
+    async def consult() -> str:
+        return await ask_expert("Well?")
+
+    api.script = lambda request: [("consult" if request.prompt == "Help!" else "search", {})]
+    frameworks.serve(build, app, api.url, consult, effects={"consult": {}}, price=lambda _: 1)
+    async with app.worker():
+        run = await app.start("chat", limits=Limits(spend=Decimal("3.5")))
+        await reaches(app, run, "needs_repair", "consult")
+    assert (len(api.requests), (await app.runs.get(run.id)).spent) == (3, 3)
 
 
 async def test_an_interrupted_request_is_charged_its_estimate_and_a_refused_one_nothing(

@@ -1,15 +1,17 @@
 """All that the adapters use of the engine."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, TypeVar, cast
 
 from casework import codec
 from casework.api import decorators
 from casework.api.decorators import noticed_effects
-from casework.clock import SECOND
+from casework.clock import SECOND, Duration
 from casework.db import Transaction
 from casework.engine.calls.data import DataRequest
 from casework.engine.calls.function import FunctionRequest
@@ -138,6 +140,18 @@ async def effect(definition: CallDefinition, args: Any, kwargs: Any, grounds: Gr
     request = FunctionRequest(definition, definition.bind(args, kwargs))
     request.grounds = grounds
     return await this_run().call(request)
+
+
+def approved_by(
+    definition: CallDefinition, roles: tuple[str, ...], due: Duration | None
+) -> CallDefinition:
+    """With these in place of what its approval leaves open."""
+    if (approval := definition.approval) is None:
+        return definition
+    made = copy.copy(definition)
+    due = due if approval.due is None else approval.due
+    made.approval = replace(approval, roles=approval.roles or roles, due=due)
+    return made
 
 
 def needs_approval(definition: CallDefinition, args: Any, kwargs: Any) -> bool:

@@ -33,7 +33,7 @@ class Meter:
     app: App
     run: engine.WorkflowInstance
     price: Price | None
-    #: False in an effect, which cannot be started again.
+    #: False in an effect, which cannot be started again, and so is left in doubt.
     may_pause: bool
     #: The tools that the agent names in `effects`.
     effects: Collection[str]
@@ -52,6 +52,11 @@ class Meter:
                     raise
         if (pause := self._pause) is None:
             return result
+        if not self.may_pause:
+            raise Invalid(
+                "an agent inside the effect was stopped: its next request does not fit the run's"
+                " limit on spend, or its model has no known price and needs price="
+            )
         run = self.run.tenant, self.run.run_id
         await self.app._session.change(lambda tx, scope: pause(tx, rows.lock(tx, *run), scope.now))
         raise engine.Paused
@@ -59,7 +64,7 @@ class Meter:
     async def refresh(self) -> None:
         """Other runs of the tree spend meanwhile."""
         terms, call = self.run.ledger.terms, engine.this_call()
-        if call and self.may_pause and terms.tree_spend is not None:
+        if call and terms.tree_spend is not None:
             unrecorded = engine.unrecorded_spend(call)
             room = await self.app._session.query(
                 lambda tx, scope: tallies.spend_left(tx, call.tenant, terms.trees)
@@ -70,7 +75,7 @@ class Meter:
         """Stops the step, and has its run paused, unless the request fits the run's limits."""
         ledger = self.run.ledger
         limit = ledger.terms.spend
-        if not self.may_pause or (limit is None and self._tree_room is None):
+        if limit is None and self._tree_room is None:
             return
         if estimate is None:
             why = f"the model {model:.200} has no known price: give Durable a price=, and resume"

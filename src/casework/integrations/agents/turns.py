@@ -263,6 +263,8 @@ class Turn:
     async def _effect(
         self, definition: CallDefinition, args: Any, kwargs: Any, tool: str | None = None
     ) -> Any:
+        options = self._options
+        definition = engine.approved_by(definition, options.approvers, options.approve_within)
         return await engine.effect(definition, args, kwargs, self._grounds(tool or definition.name))
 
     @contextmanager
