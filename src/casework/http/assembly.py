@@ -22,6 +22,8 @@ class _Api(FastAPI):
         description = super().openapi()
         components = description["components"]
         components["schemas"]["Problem"] = problems.SCHEMA
+        runs = components["schemas"]["Case"]["properties"]["runs"]
+        runs |= runs.pop("anyOf", [{}])[0]  # it is None only in a workflow
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         return description
 

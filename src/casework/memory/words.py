@@ -15,19 +15,18 @@ from casework.names import check_choice
 
 DEFAULT_LANGUAGE = "english"
 
+# These patterns are slow to compile, so that is left to the first text that is not ASCII.
 # Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana and Han.
-_UNSPACED = re.compile(
+_UNSPACED = (
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
     "\U00020000-\U000323af]+)"
 )
 # What shapes a word without being seen: soft hyphens, joiners, variation selectors, and the dot
 # that folding leaves on a Turkish capital I.
-_UNSEEN = re.compile("[\u00ad\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]|(?<=i)\u0307")
+_UNSEEN = "[\u00ad\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]|(?<=i)\u0307"
 _ASCII_WORD = re.compile("[a-z0-9]+")
 # Accents, and the vowel points of Hebrew and Arabic. Russian's short i is a letter of its own.
-_ACCENT = re.compile(
-    "[\u0300-\u0305\u0307-\u036f\u0591-\u05c7\u064b-\u065f\u0670]|(?<!\u0438)\u0306"
-)
+_ACCENT = "[\u0300-\u0305\u0307-\u036f\u0591-\u05c7\u064b-\u065f\u0670]|(?<!\u0438)\u0306"
 # Letters that Unicode does not take apart.
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "\u0131": "i", "æ": "ae", "œ": "oe"}
@@ -74,7 +73,7 @@ class Language:
 def _unaccented(word: str) -> str:
     if word.isascii():
         return word
-    bare = _ACCENT.sub("", unicodedata.normalize("NFD", word)).translate(_PLAIN)
+    bare = re.sub(_ACCENT, "", unicodedata.normalize("NFD", word)).translate(_PLAIN)
     return unicodedata.normalize("NFC", bare) or word
 
 
@@ -93,11 +92,11 @@ def split(text: str, *, query: bool = False) -> Iterator[str]:
     if text.isascii():
         yield from _ASCII_WORD.findall(text.lower())
         return
-    folded = _UNSEEN.sub("", unicodedata.normalize("NFKC", text).casefold())
+    folded = re.sub(_UNSEEN, "", unicodedata.normalize("NFKC", text).casefold())
     folded = unicodedata.normalize("NFKC", folded)
     # Not \w, which would break a word at each vowel sign of an Indic script.
     for in_word, run in groupby(folded, lambda char: unicodedata.category(char)[0] in "LMN"):
-        for index, part in enumerate(_UNSPACED.split("".join(run)) if in_word else ()):
+        for index, part in enumerate(re.split(_UNSPACED, "".join(run)) if in_word else ()):
             if index % 2:
                 yield from map("".join, pairwise(part))
                 yield from part if len(part) == 1 or not query else ()
