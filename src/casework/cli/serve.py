@@ -1,6 +1,7 @@
 """`casework serve`."""
 
 import asyncio
+import gc
 import ipaddress
 import logging
 import os
@@ -119,6 +120,9 @@ async def run_server(
         can_log_in = bool(options.get("sso") or await app.tokens.list(limit=1))
         if with_worker:
             await stack.enter_async_context(app.worker())
+        # What is loaded by now stays, and going over it was a tenth of a request's cost.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
         _announce(app, listener, out, can_log_in=can_log_in)

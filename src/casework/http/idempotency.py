@@ -94,7 +94,9 @@ async def answer(
         final = value.final if isinstance(value, Answer) else True
         return progress(value) if final and not answered else None
 
+    app, in_commit = caller.app, caller.in_commit
     state, entry = await once(session, attempt, work, reading)
+    caller.app, caller.in_commit = app, in_commit  # both now refer back to the caller
     if state is ClaimState.CONFLICT:
         return problem(422, "this Idempotency-Key was used for another request", error="Conflict")
     if state is ClaimState.IN_FLIGHT:

@@ -81,9 +81,12 @@ class _Route(APIRoute):
                 request.scope[callers.SCOPE_KEY] = caller = Caller(app, token, request)
                 if self.needs:
                     caller.require(self.needs)
-            if self.body_field:
-                request = _JsonRequest(request, await request.body())
-            return await handle(request)
+            try:
+                if self.body_field:
+                    return await handle(_JsonRequest(request, await request.body()))
+                return await handle(request)
+            finally:  # a cycle would leave each request to the collector
+                request.scope.pop(callers.SCOPE_KEY, None)
 
         return guard
 
