@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from casework import codec
 from casework.cases import links, store
@@ -19,10 +20,9 @@ from casework.db.transaction import marks
 from casework.errors import AlreadyFinal, Outstanding
 from casework.names import check_name, check_optional_name
 from casework.session import AppSession, Scope
-from casework.tabular.dates import Dates
-from casework.tabular.logs import Columns, EventLog, Trace
-from casework.tabular.sources import open_file
-from casework.tabular.totals import check_policy
+
+if TYPE_CHECKING:
+    from casework.tabular.logs import Trace
 
 DEADLINE = "deadline"
 
@@ -98,6 +98,11 @@ class LogImport:
         Raises:
             Invalid: The file or one of its rows cannot be read. Nothing has been written.
         """
+        from casework.tabular.dates import Dates
+        from casework.tabular.logs import Columns, EventLog
+        from casework.tabular.sources import open_file
+        from casework.tabular.totals import check_policy
+
         session = self._app_session
         session.scope()  # refuses workflow code that uses the app
         check_name(kind, "the cases' kind")
@@ -125,7 +130,7 @@ class LogImport:
         return LogTotals(counts["cases"], counts["events"], counts["breached"], counts["open"])
 
 
-def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence[Trace]) -> Counter[str]:
+def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence["Trace"]) -> Counter[str]:
     tenant, names = scope.tenant, [trace.name for trace in traces]
     tx.lock_names(store.key_locks(tenant, tuple((kind, name) for name in names)))
     ids, new = _imported_before(tx, tenant, kind, names), set()
@@ -166,7 +171,7 @@ def _imported_before(tx: Transaction, tenant: str, kind: str, names: list[str]) 
     return dict(sorted(tx.all(sql, *(tenant, kind, *names) * 2), reverse=True))
 
 
-def _add_events(tx: Transaction, tenant: str, cases: Sequence[tuple[str, Trace]]) -> None:
+def _add_events(tx: Transaction, tenant: str, cases: Sequence[tuple[str, "Trace"]]) -> None:
     events = {(tenant, case_id, each.id): each for case_id, trace in cases for each in trace.events}
     stored = set(tx.fetch(_EVENT_IDS, list(events)))
     for key, event in events.items():
@@ -178,7 +183,7 @@ def _add_events(tx: Transaction, tenant: str, cases: Sequence[tuple[str, Trace]]
 
 
 def _add_deadline(
-    tx: Transaction, scope: Scope, case_id: str, trace: Trace, *, is_new: bool
+    tx: Transaction, scope: Scope, case_id: str, trace: "Trace", *, is_new: bool
 ) -> None:
     if trace.due is None:
         return
@@ -195,7 +200,7 @@ def _add_deadline(
         deadlines.insert(tx, scope.tenant, deadline)  # it has ended, so the case stays closed
 
 
-def _meet_deadline(tx: Transaction, scope: Scope, case_id: str, trace: Trace) -> None:
+def _meet_deadline(tx: Transaction, scope: Scope, case_id: str, trace: "Trace") -> None:
     if trace.closed_at is not None:
         with suppress(AlreadyFinal):  # somebody has cancelled it
             at_closing = scope._replace(now=trace.closed_at)

@@ -7,6 +7,8 @@ workflow code runs, so that no import falls inside that code.
 from collections.abc import Awaitable
 from typing import Protocol, TypeVar
 
+import pydantic.main  # noqa: F401  (the codec would import it at its first need)
+
 from casework import subjects
 from casework.cases.deadlines.service import Deadlines, check_deadline
 from casework.engine.calls import update
