@@ -276,3 +276,20 @@ async def test_a_copy_that_is_cancelled_leaves_the_key_that_its_original_went_on
     async with app.worker():
         assert await (await app.start(support)).result(PATIENCE) == "re_1"
     assert calls[0].key == calls[1].key
+
+
+async def test_a_built_in_can_make_the_name(app):
+    booked = []
+
+    @app.effect(once=str)
+    async def book(number: int) -> None:
+        booked.append(number)
+
+    @app.workflow
+    async def twice(ctx):
+        await book(7)
+        await book(7)
+
+    async with app.worker():
+        await (await app.start(twice)).result(PATIENCE)
+    assert booked == [7]

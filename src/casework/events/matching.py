@@ -289,7 +289,8 @@ def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[Wait]:
     return (wait for wait in map(Wait.of, found) if wait.would_take(event, now))
 
 
-class NewWait(NamedTuple):
+@dataclass(frozen=True)
+class NewWait:
     """The action of a call that begins to wait."""
 
     kind: str
@@ -298,8 +299,10 @@ class NewWait(NamedTuple):
     match_all: bool
     until: int | None
 
-    def __call__(self, tx: Transaction, row: RunRow, now: int, /) -> None:
-        _begin_wait(tx, row, self.kind, Wait(row.id, *self[1:]), now)
+    def __call__(self, tx: Transaction, row: RunRow, now: int) -> None:
+        _begin_wait(
+            tx, row, self.kind, Wait(row.id, self.call, self.keys, self.match_all, self.until), now
+        )
 
     @property
     def chooses_a_route(self) -> bool:

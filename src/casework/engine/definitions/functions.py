@@ -219,7 +219,10 @@ class CallDefinition(Definition):
         args, kwargs = self.unbind(arguments)
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        wanted = inspect.signature(function).parameters
+        try:
+            wanted = inspect.signature(function).parameters
+        except ValueError:  # a built-in, such as `str`
+            return function(*bound.args, **bound.kwargs)
         plain = all(
             each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in wanted.values()
         )
