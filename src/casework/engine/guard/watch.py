@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from pydantic import BaseModel
-
 from casework.engine.guard import bytecode, refusals, sources
 from casework.engine.guard.refusals import Guard
 from casework.engine.guard.sources import Source
@@ -116,7 +114,9 @@ def _factory_used(frame: FrameType, returned: Any, package: str) -> Source | Non
 
 
 def _is_model(value: Any) -> bool:
-    return issubclass(type(value), BaseModel) and hasattr(value, "__pydantic_fields_set__")
+    # Importing pydantic is slow, and no model exists before something else has imported it.
+    base = getattr(sys.modules.get("pydantic.main"), "BaseModel", ())
+    return issubclass(type(value), base) and hasattr(value, "__pydantic_fields_set__")
 
 
 def _parts(value: Any) -> Iterator[Any]:
