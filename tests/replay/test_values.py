@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from casework import App, Invalid, NeedsRepair, RunFailed
+from casework import App, Invalid, NeedsRepair, RunFailed, codec
 from casework.tasks import amending
 
 from support.drawn_models import draw
@@ -321,3 +321,13 @@ async def test_a_class_named_in_the_database_is_not_imported(db, app, tmp_path, 
         (run,) = await reader.runs.list()
         assert await reader.runs.result(run.id) == {"amount": Decimal(1), "currency": "EUR"}
     assert "billing_types" not in sys.modules
+
+
+def test_a_tree_that_passes_for_canonical_is_so():
+    given = [{"b": [1, None], "a": {"c": "é"}}, {2: "x", 1: "y"}, [1.5], {"$": 1, "!": 2}]
+    values = [*given, *(random_value(random.Random(seed), 2) for seed in range(300))]
+    snapshots = [codec.Snapshot(value, "it") for value in values]
+    assert [each.is_canonical for each in snapshots[:4]] == [True, False, False, False]
+    for value, snapshot in zip(values, snapshots, strict=True):
+        if snapshot.is_canonical:
+            assert snapshot.tree == codec.canonical(value, codec.ANY, "it")

@@ -21,6 +21,7 @@ from casework.codec.encoding import (
     is_bare,
     is_default,
     store,
+    store_with_digest,
 )
 from casework.codec.shapes import ANY, Shape
 
@@ -45,5 +46,6 @@ __all__ = [
     "rebuild",
     "revealed",
     "store",
+    "store_with_digest",
     "typed",
 ]

@@ -99,10 +99,10 @@ def adopt(tree: Any, shape: Shape, what: str) -> Any:
 class Snapshot:
     """A value as it is now. Nothing done to the value or to a copy changes later copies."""
 
-    __slots__ = ("_filled", "classes", "tree")
+    __slots__ = ("_filled", "classes", "is_canonical", "tree")
 
     def __init__(self, value: Any, what: str) -> None:
-        self.tree, self.classes, self._filled = encode_with_classes(value, what)
+        self.tree, self.classes, self._filled, self.is_canonical = encode_with_classes(value, what)
 
     def copy(self) -> Any:
         decoder = _Decoder("a copy", loose=False, classes=self.classes)

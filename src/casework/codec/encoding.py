@@ -74,11 +74,17 @@ def canonical(value: Any, shape: Shape, what: str) -> Any:
     return _Encoder(what, canonical=True).run(value, shape)
 
 
-def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, Any], Filled]:
-    """The tree, and what else a copy needs that never leaves this process."""
+def store_with_digest(value: Any, shape: Shape, what: str) -> tuple[bytes, str]:
+    encoder = _Encoder(what, checked=True)
+    tree = encoder.run(value, shape)
+    return dump(tree, what), digest(tree if encoder.is_plain else canonical(value, shape, what))
+
+
+def encode_with_classes(value: Any, what: str) -> tuple[Any, dict[str, Any], Filled, bool]:
+    """The tree, what else a copy needs that never leaves this process, and if it is canonical."""
     encoder = _Encoder(what)
     encoder.stays = True
-    return encoder.run(value, ANY), encoder.classes, encoder.filled
+    return encoder.run(value, ANY), encoder.classes, encoder.filled, encoder.is_plain
 
 
 def digest(tree: Any) -> str:
@@ -141,7 +147,7 @@ _LEAVES: dict[type, tuple[str, Callable[[Any], Any]]] = {
 
 
 class _Encoder:
-    __slots__ = ("canonical", "checked", "classes", "filled", "size", "stays", "what")
+    __slots__ = ("canonical", "checked", "classes", "filled", "is_plain", "size", "stays", "what")
 
     def __init__(self, what: str, *, checked: bool = False, canonical: bool = False) -> None:
         self.what = what
@@ -151,6 +157,7 @@ class _Encoder:
         self.classes: dict[str, Any] = {}
         self.filled: Filled = {}
         self.stays = False  # in this process, where `classes` goes with the tree
+        self.is_plain = True  # so far it has met nothing whose canonical form could differ
 
     def run(self, value: Any, shape: Shape) -> Any:
         try:
@@ -174,6 +181,8 @@ class _Encoder:
             return value if value.bit_length() < 64 else self.leaf("int", hex(value))
         if value is None or cls is bool:
             return value
+        if cls is not dict and cls is not list:
+            self.is_plain = False
         if cls is float:
             if self.canonical:  # a digest must not depend on how a library prints floats
                 return self.leaf("float", value.hex())
@@ -238,6 +247,7 @@ class _Encoder:
         self.count(size)
         if has_plain_keys:
             return dict(pairs)
+        self.is_plain = False
         if self.canonical:
             pairs.sort(key=lambda pair: _to_sorted_text(pair[0]))
         # Flat, so that a value at the depth limit stays within the JSON parser's own.

@@ -278,8 +278,14 @@ def lock_with_parent(tx: Transaction, tenant: str, run_id: str) -> RunRow:
 
 def lock_those_free(tx: Transaction, keys: Iterable[RunKey]) -> dict[RunKey, RunRow]:
     """Never waits, so a group of runs cannot deadlock with anyone."""
-    found = tx.fetch(WHOLE, list(keys), "FOR UPDATE SKIP LOCKED")
-    return {columns[:2]: hold(tx, columns) for columns in found}
+    return lock_those_free_soon(tx, keys)()
+
+
+def lock_those_free_soon(
+    tx: Transaction, keys: Iterable[RunKey]
+) -> Callable[[], dict[RunKey, RunRow]]:
+    found = tx.fetch_soon(WHOLE, list(keys), "FOR UPDATE SKIP LOCKED")
+    return lambda: {columns[:2]: hold(tx, columns) for columns in found()}
 
 
 def hold(tx: Transaction, columns: Row) -> RunRow:

@@ -44,7 +44,7 @@ class Input(NamedTuple):
 
     @classmethod
     def of(cls, value: Any, shape: codec.Shape, what: str, given: Any = None) -> "Input":
-        stored = cls(codec.store(value, shape, what), _digest(value, shape, what))
+        stored = cls(*codec.store_with_digest(value, shape, what))
         if not shape.classes:
             return stored
         if given is not None and given is not value:

@@ -267,7 +267,9 @@ class CallDefinition(Definition):
             if not codec.is_bare(value):
                 what = f"the argument {name} of {self.name}"
                 snapshots[name] = snapshot = self._snapshot(name, value, what)
-                trees[name], tree = snapshot.tree, codec.canonical(value, self.shape(name), what)
+                trees[name] = tree = snapshot.tree
+                if not snapshot.is_canonical:
+                    tree = codec.canonical(value, self.shape(name), what)
                 codec.dump(snapshot.tree, what)  # for its exact size
             default = self._default_values.get(name, _EMPTY)
             if default is _EMPTY or not codec.is_default(tree, default, self.shape(name)):

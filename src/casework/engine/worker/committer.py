@@ -139,7 +139,7 @@ def _can_share(turn: Turn) -> bool:
 def _commit_together(tx: Transaction, turns: list[Turn]) -> list[CommitOutcome | None]:
     """Declines a turn whose run is locked, or whose wait has events on offer to look through."""
     tx.lock_names(name for turn in turns for name in turn.locks)
-    free = rows.lock_those_free(tx, [turn.claim.key for turn in turns])
+    locking = rows.lock_those_free_soon(tx, [turn.claim.key for turn in turns])
     routes = [
         [route for wait in _new_waits(turn) for route in wait.routes(*turn.claim.key)]
         for turn in turns
@@ -148,6 +148,7 @@ def _commit_together(tx: Transaction, turns: list[Turn]) -> list[CommitOutcome |
         each.claim.key for each in turns if type(each.leave) is Ending and each.leave.had_waits
     ]
     matching.read_ahead(tx, [route for on in routes for route in on], ended)
+    free = locking()
     outcomes: list[CommitOutcome | None] = []
     for turn, on in zip(turns, routes, strict=True):
         try:
