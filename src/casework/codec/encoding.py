@@ -181,8 +181,7 @@ class _Encoder:
             return value if value.bit_length() < 64 else self.leaf("int", hex(value))
         if value is None or cls is bool:
             return value
-        if cls is not dict and cls is not list:
-            self.is_plain = False
+        self.is_plain = self.is_plain and (cls is dict or cls is list)
         if cls is float:
             if self.canonical:  # a digest must not depend on how a library prints floats
                 return self.leaf("float", value.hex())
