@@ -210,7 +210,12 @@ async def test_a_journal_too_large_to_load_stops_only_its_own_run(app, monkeypat
         large, small = runs = [await app.start(read) for _ in range(2)]
         for run in runs:
             await reaches(app, run, "waiting")
-    load = chain.read
+    load, load_together = chain.read, chain.fetch_whole
+
+    def exhausting_together(tx, rows):
+        if any(row.id == large.id for row in rows):
+            raise MemoryError
+        return load_together(tx, rows)
 
     def exhausting(tx, row, *args, payloads=True):
         if row.id == large.id and payloads:
@@ -218,6 +223,7 @@ async def test_a_journal_too_large_to_load_stops_only_its_own_run(app, monkeypat
         return load(tx, row, *args, payloads=payloads)
 
     monkeypatch.setattr(chain, "read", exhausting)
+    monkeypatch.setattr(chain, "fetch_whole", exhausting_together)
     for run in runs:
         await app.events.send("go", {"run": run.id})
     async with app.worker():

@@ -21,7 +21,7 @@ def test_users_can_name_every_type_that_they_are_given():
     types = " ".join(re.findall(r"(?:-> |\.[a-z_]+: )([^=\n]*)$", record, re.M))
     foreign = (
         "AbstractContextManager Any AsyncIterator Callable Decimal FastAPI FunctionToolset Iterable"
-        " Iterator Literal Mapping MetaData Never NoReturn RunResult"
+        " Iterator Literal Logger LoggerAdapter Mapping MetaData Never NoReturn RunResult"
     )
     exported = re.findall(r"^(?:[a-z_.]+\.)?(\w+) is a ", record, re.M)
     known = {*casework.__all__, *foreign.split(), *exported}
