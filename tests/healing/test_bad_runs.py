@@ -387,3 +387,18 @@ async def test_spend_is_stored_while_its_attempt_runs(app, db):
         await run.result(PATIENCE)
     [attempt] = (await only_call(app, run)).attempts
     assert (await app.runs.get(run.id)).spent == attempt.spent == Decimal("1.25")
+
+
+async def test_the_doctor_blames_no_deaths_on_a_run_that_has_come_to_rest(app, db):
+    @app.effect
+    async def pay():
+        raise TimeoutError
+
+    @app.workflow
+    async def payer(ctx):
+        await pay()
+
+    async with app.worker():
+        await reaches(app, await app.start(payer), "needs_repair")
+        sql(db, "UPDATE runs SET deaths = '1 3 0 0 0'")  # three, all since it reached its call
+        assert [each.kind for each in (await app.db.doctor()).findings] == ["in_doubt"]

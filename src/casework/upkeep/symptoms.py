@@ -104,7 +104,10 @@ def _symptoms(
         if call.status is CallStatus.IN_DOUBT:
             yield _doubt(row, call)
     deaths = Deaths.of(row)
-    if deaths.witnessed >= SUSPECT_AFTER and deaths.progress == state.progress and not row.problem:
+    # One that a worker has since left to wait for a person or an event endangers nobody.
+    will_retry = row.status is RunStatus.WAITING and any(c.attempts for c in state.open.values())
+    is_suspect = deaths.witnessed >= SUSPECT_AFTER and deaths.progress == state.progress
+    if is_suspect and (row.ready or row.owner or will_retry):
         problem = f"was on {deaths.witnessed} workers that died, with no progress between"
         advice = "keep workers running, which try it alone; see their logs for why they died"
         yield Ailment.NO_WORKER, problem, advice
