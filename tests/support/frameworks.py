@@ -1,7 +1,8 @@
 """One support agent in each framework, written as that framework's users write it.
 
 Each builder returns an `async def` from a prompt to the answer. `approve` names the tools that the
-framework itself is told to have approved, and `mcp` is the script of an MCP server.
+framework itself is told to have approved, and `mcp` is the script of an MCP server. The SDKs
+give a server five seconds to start, which a busy machine can miss, so they are told to wait longer.
 """
 
 import functools
@@ -11,6 +12,8 @@ import ssl
 import sys
 
 from casework.integrations import agents
+
+from support import PATIENCE
 
 # No SDK may report to its maker.
 os.environ.update(
@@ -53,7 +56,7 @@ def pydantic_ai(app, url, tools, *, approve=(), model="gpt-4o", most=None, mcp=N
         from pydantic_ai.mcp import MCPToolset
 
         server = StdioTransport(sys.executable, mcp, keep_alive=False)
-        toolsets.append(MCPToolset(server, id="bank"))
+        toolsets.append(MCPToolset(server, id="bank", init_timeout=PATIENCE))
     agent = Agent(
         pydantic_ai_model(url, model),
         name="support",
@@ -81,12 +84,14 @@ def openai_agents(app, url, tools, *, approve=(), model="gpt-4o", most=None, mcp
 
     from casework.integrations.openai_agents import Durable
 
+    server = {"command": sys.executable, "args": mcp}
+    servers = [MCPServerStdio(server, client_session_timeout_seconds=PATIENCE)] if mcp else []
     agent = Agent(
         "support",
         model=openai_agents_model(url, model),
         model_settings=ModelSettings(max_tokens=most),
         tools=[function_tool(each, needs_approval=each.__name__ in approve) for each in tools],
-        mcp_servers=[MCPServerStdio({"command": sys.executable, "args": mcp})] if mcp else [],
+        mcp_servers=servers,
     )
     run = Durable(app, agent, **options).run if app else functools.partial(Runner.run, agent)
 
