@@ -2,6 +2,7 @@ import asyncio
 import os
 import random
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -158,6 +159,67 @@ async def test_a_lock_is_free_during_a_backoff_and_after_a_step_is_given_up(room
     waiter = await rooms.waiting("A")
     clock.advance(seconds=50)
     await rooms.leave(waiter)
+
+
+def runs_on(app, how, inside, returning, **options):
+    """A step with the lock A, whose work no cancellation can stop."""
+
+    def work(invoice=None):
+        inside.append(current_call().attempt)
+        returning.wait(PATIENCE)
+
+    async def in_a_thread():
+        await asyncio.to_thread(work)
+
+    return app.step(work if how == "def" else in_a_thread, name="work", locks="A", **options)
+
+
+@pytest.mark.parametrize("how", ["def", "to_thread"])
+async def test_a_step_that_is_given_up_keeps_its_lock_while_its_thread_runs(rooms, clock, how):
+    app, inside, returning, went_on = rooms.app, [], threading.Event(), Gate()
+    work, go_on = runs_on(app, how, inside, returning), scripted(app.step, "go_on", went_on)
+
+    @app.workflow
+    async def hasty(ctx):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(work(), 60)
+        await go_on()
+
+    run = await app.start(hasty)
+    await until(lambda: inside)
+    clock.advance(seconds=60)
+    await went_on.entered()
+    went_on.open()
+    await call_reaches(app, run, "go_on", "succeeded")
+    waiter = await rooms.waiting("A")
+    returning.set()
+    await rooms.leave(waiter)
+    await outcome(run)
+
+
+async def test_a_step_that_timed_out_is_not_tried_again_beside_its_own_thread(rooms):
+    app, inside, returning = rooms.app, [], threading.Event()
+    work = runs_on(app, "def", inside, returning, timeout=0.05, retries=1000, backoff=0)
+    run = await start_calling(app, work)
+    await until(lambda: inside)
+    await call_reaches(app, run, "work", "waiting")
+    waiter = await rooms.waiting("A")
+    assert len(inside) == 1
+    returning.set()
+    await rooms.leave(waiter)
+    await until(lambda: len(inside) > 1)
+
+
+async def test_a_cancel_by_force_frees_the_lock_of_a_thread_that_hangs(rooms):
+    app, inside, returning = rooms.app, [], threading.Event()
+    run = await start_calling(app, runs_on(app, "def", inside, returning))
+    await until(lambda: inside)
+    await app.runs.cancel(run.id)
+    await call_reaches(app, run, "work", "cancelled")
+    waiter = await rooms.waiting("A")
+    await app.runs.cancel(run.id, force=True, reason="it hangs")
+    await rooms.leave(waiter)
+    returning.set()
 
 
 async def test_late_news_of_an_earlier_attempt_does_not_strand_a_waiter(rooms, db):

@@ -18,7 +18,7 @@ BROKEN = ERRORS[ConnectionError]
 class Invocation:
     """The core's `Running`."""
 
-    is_check = is_effect = overdue = over = False
+    is_check = is_effect = holds_locks = overdue = over = False
     spent = Decimal(0)
 
     def __init__(self, worker, call, request, report):

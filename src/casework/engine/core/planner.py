@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from casework.codec import failures
 from casework.engine.core import policy
 from casework.engine.core.admission import Admission
-from casework.engine.core.plans import InFlight, Plan, Report
+from casework.engine.core.plans import InFlight, Plan, Report, Unlocked
 from casework.engine.core.policy import Do, Move
 from casework.engine.core.requests import AttemptedRequest, Identity, Request
 from casework.engine.core.state import MAY_BE_OLDER, RunState
@@ -256,7 +256,9 @@ class Planner:
             return
         self._state.changed[report.call] = None
         call, request = self._ledger.calls[report.call], self._attempted_request(report.call)
-        if request:
+        if isinstance(report, Unlocked):
+            self._free_locks(call)  # a waiter that joins just now is found by the sweep
+        elif request:
             definition, paused = request.definition, self._ledger.paused
             if record := policy.judge_check(report, call, definition, self._now, paused=paused):
                 self._record(record)
@@ -277,9 +279,18 @@ class Planner:
         self._state.apply(record)
         if self._state.problem and not isinstance(record, Patched):
             record.unseen = True
-        if call and (call.locks or call.receipt or call.given_up or record.spent):
+        if call and call.locks and not isinstance(record, Cleared):
+            self._free_locks(call)
+        if call and (call.receipt or call.given_up or record.spent):
             turn.consequences += _consequences(record, call, self._ledger.terms)
         self._follow_code()
+
+    def _free_locks(self, call: CallState) -> None:
+        if not (call.engaged or call.gate or self._holds_locks(call)):
+            self._plan.turn.consequences.append(FreeLocks(call.id))
+
+    def _holds_locks(self, call: CallState) -> bool:
+        return any(each.holds_locks and each.call == call.id for each in self._in_flight.running)
 
     def _unreported_spend(self, step: CallState) -> str | None:
         """A step that is given up will not report, and has still spent what it has."""
@@ -349,7 +360,8 @@ class Planner:
     def _stop_running(self, call_id: int) -> None:
         running = self._in_flight.running
         for each in [each for each in running if each.call == call_id and not each.is_effect]:
-            del running[each]
+            if not each.holds_locks:
+                del running[each]
             self._plan.stops += (each,)
 
     def _decide_on(self, call: CallState) -> None:
@@ -374,6 +386,8 @@ class Planner:
         definition = request.definition if request else None
         move = policy.next_move(call, definition, now, unwanted=self._is_unwanted(call))
         if request and isinstance(move, Move) and move.what is Do.ATTEMPT:
+            if call.locks and self._holds_locks(call):
+                return None
             objection = request.objection(call, self._ledger, now)
             copied_at = self._ledger.copied_at
             return (
@@ -515,10 +529,13 @@ class Planner:
     # Letting go of the run
 
     def _running_count(self) -> int:
-        """A thread that has outlived both its timeout and its call does not count."""
-        running, open_calls = self._in_flight.running, self._ledger.open
-        return (
-            sum(not each.overdue or each.call in open_calls for each in running) if running else 0
+        """A thread that has outlived its call counts only within its timeout, or for its locks."""
+        running, ledger = self._in_flight.running, self._ledger
+        if not running:
+            return 0
+        return sum(
+            not ledger.forced if each.holds_locks else not each.overdue or each.call in ledger.open
+            for each in running
         )
 
     def _keeps_worker(self) -> bool:
@@ -573,8 +590,6 @@ class Planner:
 
 def _consequences(record: Record, call: CallState, terms: Terms) -> Iterator[Command]:
     """What must commit with a record that the call has just taken in."""
-    if call.locks and not (call.engaged or call.gate or isinstance(record, Cleared)):
-        yield FreeLocks(call.id)
     if terms.metered and record.spent and not call.made.child:  # a child has counted its own
         yield AddSpend(terms.trees, record.spent)
     if call.receipt is record:

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -14,8 +14,16 @@ from casework.journal.calls import CallState
 from casework.journal.ledger import Ledger
 from casework.journal.records import Attempted, Called, Cause, Missed, Record, attempt_of
 
+
+class Unlocked(NamedTuple):
+    """Nothing of a step's attempt is at work any more, so its locks may go."""
+
+    call: int
+    spent: Decimal = Decimal(0)
+
+
 #: How an attempt or a check ended.
-Report = Record | CheckResult
+Report = Record | CheckResult | Unlocked
 
 
 class Running(Protocol):
@@ -28,6 +36,8 @@ class Running(Protocol):
     is_effect: bool
     #: Whether it has outlived its timeout.
     overdue: bool
+    #: True of a step with locks until it reports `Unlocked`, which may be long after its end.
+    holds_locks: bool
 
     @property
     def spent(self) -> Decimal: ...

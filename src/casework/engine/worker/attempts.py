@@ -13,18 +13,28 @@ from typing import Any, TypeVar
 from casework import codec
 from casework.clock import SECOND
 from casework.codec import failures
-from casework.engine.core.plans import Report
+from casework.engine.core.plans import Report, Unlocked
 from casework.engine.core.policy import CheckResult
 from casework.engine.core.requests import AttemptedRequest
 from casework.engine.definitions import transport
 from casework.engine.definitions.functions import Landed, NotLanded
+from casework.engine.worker import offspring
 from casework.engine.worker.current import CurrentCall, current
 from casework.engine.worker.hooks import around, around_async
 from casework.engine.worker.invoking import NotSent, ThreadOutcome, invoke, ordinary
 from casework.engine.worker.services import WorkerServices, start_task
 from casework.errors import CallFailed, Invalid, TimedOut
 from casework.journal.calls import CallState
-from casework.journal.records import Cause, Doubted, Missed, Record, Setback, Spent, Succeeded
+from casework.journal.records import (
+    CallKind,
+    Cause,
+    Doubted,
+    Missed,
+    Record,
+    Setback,
+    Spent,
+    Succeeded,
+)
 from casework.tracing import Span
 
 S = TypeVar("S", bound=Setback)
@@ -41,10 +51,12 @@ class Invocation(ABC):
     is_effect = False
     over = False
     overdue = False
+    holds_locks = False
     #: Whether the function has been called.
     _sent = False
     #: The thread of a `def`, for as long as its outcome has not been taken.
     _thread: Future[ThreadOutcome] | None = None
+    _offspring: offspring.Offspring | None = None
 
     def __init__(
         self,
@@ -68,6 +80,8 @@ class Invocation(ABC):
             self._definition.check_is_async if self.is_check else self._definition.is_async
         )
         self._holds_thread = not self._is_async
+        if call.locks and call.kind is CallKind.STEP:
+            self.holds_locks = True
         services.threads.take(self._holds_thread)
         context = services.context.copy()
         context.run(current.set, about)
@@ -86,6 +100,11 @@ class Invocation(ABC):
     def _jitter(self) -> float | None:
         """A test that moves time gets none, so that it knows when things are due."""
         return _chance.random() if self._services.steady_clock else None
+
+    @property
+    def _is_working(self) -> bool:
+        in_thread = self._thread is not None and not self._thread.done()
+        return in_thread or (self._offspring is not None and self._offspring.is_working)
 
     def _give_back_thread(self) -> None:
         if self._holds_thread:
@@ -131,6 +150,10 @@ class Invocation(ABC):
 
     def _send(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs in the thread or task of the function."""
+        if self.is_effect or self.holds_locks:
+            package, on_subprocess = self._definition.package, self._services.on_subprocess
+            self._offspring = offspring.Offspring(package, on_subprocess)
+            offspring.current.set(self._offspring)
         if hooks := self._services.registry.around:
             call = partial(self._call, function, args, kwargs)
             return (around_async if self._is_async else around)(hooks, self._about, call)
@@ -150,6 +173,8 @@ class Invocation(ABC):
 
     def on_thread_end(self) -> None:
         self._thread = None
+        if self._offspring:  # the thread may have returned a coroutine
+            offspring.current.set(self._offspring)
 
     def _timed_out(self) -> bytes:
         seconds = (self._definition.timeout or 0) / SECOND
@@ -172,8 +197,9 @@ def _end_span(span: Span, report: Report | None) -> None:
         cause = report.cause if isinstance(report, Setback) else None
         span.end({"outcome": report.kind, "cause": cause}, failed=cause is not None)
     else:
-        outcome = "landed" if report and report.result else None
-        span.end({"outcome": outcome}, failed=bool(report and report.error))
+        check = report if isinstance(report, CheckResult) else None
+        outcome = "landed" if check and check.result else None
+        span.end({"outcome": outcome}, failed=bool(check and check.error))
 
 
 class Attempt(Invocation):
@@ -233,6 +259,8 @@ class Attempt(Invocation):
 
 
 class StepAttempt(Attempt):
+    _is_given_up = False
+
     async def _run(self) -> None:
         try:
             result = await self._invoke(self._definition.body)
@@ -254,12 +282,37 @@ class StepAttempt(Attempt):
         return self._setback(Missed, cause, self._failure(error), error)
 
     def _time_out(self) -> None:
-        self.task.cancel()
-        self._end(self._setback(Missed, Cause.TIMEOUT, self._timed_out()))
+        self._give_up(self._setback(Missed, Cause.TIMEOUT, self._timed_out()))
 
     def stop(self) -> None:
-        self.task.cancel()
-        self._end(self._setback(Missed, Cause.STOPPED))
+        self._give_up(self._setback(Missed, Cause.STOPPED))
+
+    def _give_up(self, record: Missed) -> None:
+        """The workflow hears of it at once. Locks stay while a thread or a clean-up runs on."""
+        if not self.over:
+            self.task.cancel()
+            self._is_given_up = True
+            self._end(record)
+            if self.holds_locks:
+                self._about._once_stored(self._unlock_when_idle)
+
+    def _end(self, report: Report | None) -> None:
+        if self.holds_locks:
+            offspring.current.set(None)
+            if not self._is_given_up:
+                self._unlock()
+        super()._end(report)
+
+    def _unlock_when_idle(self) -> None:
+        self._about._reported = self._about._spent  # its end has told of that
+        if self._is_working or not self.task.done():
+            self._services.loop.call_later(offspring.POLL_SECONDS, self._unlock_when_idle)
+        else:
+            self._unlock()
+
+    def _unlock(self) -> None:
+        self.holds_locks = False
+        self._report(self, Unlocked(self.call))
 
 
 class Check(Invocation):

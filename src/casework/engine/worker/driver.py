@@ -283,7 +283,7 @@ class RunDriver:
         """Takes the report of an attempt or a check. A check that was given up has none."""
         if source not in self.in_flight.running:
             return
-        if source.over:
+        if source.over and not source.holds_locks:
             del self.in_flight.running[source]
         if report is not None:
             self.in_flight.reports.append(report)

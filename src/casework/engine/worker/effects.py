@@ -15,7 +15,6 @@ from casework.journal.records import Cause, Doubted, Missed, Record, Setback
 from casework.runs.outputs import Origin
 
 _UNWIND_SECONDS = 1.0
-_OFFSPRING_POLL_SECONDS = 0.05
 # An error caused by one of these says that the attempt was interrupted, not that it was refused.
 _CONTROL_FLOW = (SystemExit, KeyboardInterrupt, GeneratorExit)
 
@@ -24,7 +23,6 @@ class EffectAttempt(Attempt):
     is_effect = True
     #: Why casework cancelled it, if it did.
     _interrupted: Cause | None = None
-    _offspring: offspring.Offspring | None = None
     #: Whether its worker stopped waiting before the attempt could no longer send.
     _left_running = False
     _left_work = False
@@ -79,7 +77,7 @@ class EffectAttempt(Attempt):
             self._report(self, self._presumed_doubt(error))
             with suppress(asyncio.CancelledError):
                 while self._is_working:
-                    await asyncio.sleep(_OFFSPRING_POLL_SECONDS)
+                    await asyncio.sleep(offspring.POLL_SECONDS)
         if self._is_working:  # only the waiting has ended
             self._left_running = True
             self._end(self._presumed_doubt(error, quiet_in=self.timeout))

@@ -1,7 +1,7 @@
 """The threads, tasks and processes that an effect starts, any of which may send after it has ended.
 
 "Not landed" is evidence only when nothing can still send, so the ways to start them are wrapped,
-once for the whole process. The wrappers do nothing outside an effect.
+once for the whole process. The wrappers do nothing outside an effect, or a step with locks.
 """
 
 import os
@@ -17,6 +17,8 @@ from casework.engine.guard import patching, refusals
 
 IsAlive = Callable[[], bool]
 
+#: How often to look whether they have ended.
+POLL_SECONDS = 0.05
 _SPAWNING = {"subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn"}
 # These start work for their caller.
 _GO_BETWEENS = (
