@@ -12,6 +12,7 @@ from datetime import UTC, date, datetime
 from time import time as seconds  # noqa: F401
 from uuid import UUID, uuid4
 
+import msgspec
 import pydantic
 import pytest
 from pydantic import BaseModel, Field
@@ -112,6 +113,24 @@ class Entry:
 @pydantic.dataclasses.dataclass
 class Memo:
     on: date = dataclasses.field(default_factory=date.today)
+
+
+class Parcel(msgspec.Struct):
+    to: str
+    sent: date = msgspec.field(default_factory=date.today)
+
+
+class Label(msgspec.Struct, kw_only=True):
+    id: UUID = msgspec.field(default_factory=uuid4)
+    text: str
+    copies: int = 1
+
+
+def seeded_later(seed):
+    generator = random.Random()
+    if seed:
+        generator.seed(seed)
+    return generator.choice("ab")
 
 
 class Lines(pydantic.RootModel[list[Line]]):
@@ -221,6 +240,8 @@ async def test_reads_that_are_sure_are_refused_before_the_first_call(app):
             "IDS.source()",
             "Ids.today()",
             "Stamped()",
+            "Parcel('Oslo')",
+            "Label(text='fragile')",
         ],
     )
     assert {each: end for each, end in ends.items() if not is_refusal(end[0]) or end[1]} == {}
@@ -251,7 +272,10 @@ async def test_other_reads_and_factories_are_refused_when_they_happen(app):
             "LARGE_TABLE[-1][0][0]()",
             "dated(1)",
             "reference()",
-            "generator_for()",
+            "generator_for().random()",
+            "random.Random(None).shuffle([1, 2])",
+            "seeded_later(None)",
+            "Label(text='fragile', copies=2)",
             "random.SystemRandom().random()",
             "Line.model_construct()",
             "pydantic.TypeAdapter(Line).validate_json('{}')",
@@ -282,6 +306,7 @@ async def test_sound_code_is_not_refused(app):
             "ctx.now() if ctx.patched('own clock') else datetime.now()",
             "await asyncio.sleep(0)",
             "reference(time.gmtime(0)), generator_for(7), number([]), next(ids(1))",
+            "seeded_later(7), Parcel('Oslo', invoice.due), Label(id=ctx.uuid(), text='fragile')",
             "Lines(invoice.lines)",
             "Invoice(due=invoice.due, lines=(each for each in invoice.lines))",
             "Invoice(due=invoice.due, lines=dict(enumerate(invoice.lines)).values())",
@@ -299,6 +324,17 @@ async def test_the_clocks_and_chance_that_libraries_offer_are_refused_too(app, m
     wrong = ["timezone.now()", "numpy.random.rand()", "numpy.random.default_rng()"]
     ends = await run_all(app, [*wrong, "numpy.random.default_rng(7).random()"])
     assert [each for each, (end, paid) in ends.items() if is_refusal(end) and not paid] == wrong
+
+
+@pytest.mark.slow
+async def test_logging_libraries_may_read_the_clock_and_ask_for_a_thread(app, monkeypatch):
+    structlog, loguru = pytest.importorskip("structlog"), pytest.importorskip("loguru")
+    seen = []
+    stamping = loguru.logger.patch(lambda record: seen.append(time.time()))
+    monkeypatch.setitem(globals(), "LOGGERS", (structlog.wrap_logger(None), stamping))
+    sound = ["await LOGGERS[0].ainfo('paid')", "LOGGERS[1].info('paid'), or_now(ctx.now())"]
+    assert list((await run_all(app, sound)).values()) == [(None, 1)] * 2
+    assert seen
 
 
 async def test_a_step_may_read_them_and_pass_on_what_factories_drew(app, either_way):

@@ -77,6 +77,7 @@ async def test_nothing_is_sent_on_what_is_open_already(app, wire, tmp_path):
             "overwrite": lambda: kept.write_text("changed"),
             "os.open": lambda: os.open(kept, os.O_WRONLY | os.O_TRUNC),
             "delete": kept.unlink,
+            "make a folder": lambda: (tmp_path / "a" / "b").mkdir(parents=True),
             "rename": lambda: kept.rename(tmp_path / "moved"),
         }
         assert await refusals(app, ways) == {}

@@ -10,7 +10,7 @@ from asyncio import _get_running_loop
 from functools import cache, partial, wraps
 from typing import Any
 
-from casework.engine.guard import patching, refusals, scan
+from casework.engine.guard import patching, refusals, scan, watch
 from casework.errors import Invalid
 
 NETWORK = "uses the network"
@@ -36,7 +36,7 @@ _EVENTS = {
     **dict.fromkeys(("socket.sendmsg", "socket.gethostbyname"), NETWORK),
     **dict.fromkeys(("os.fork", "os.forkpty", "os.posix_spawn", "os.exec"), PROCESSES),
     **dict.fromkeys(("open", "os.rename", "os.remove", "os.rmdir", "os.truncate"), _FILES),
-    **dict.fromkeys(("os.link", "os.symlink"), _FILES),
+    **dict.fromkeys(("os.link", "os.symlink", "os.mkdir"), _FILES),
     "sqlite3.connect": _DATABASE,
 }
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -94,6 +94,8 @@ def install() -> None:
     refusals.follow_collections()
     sys.addaudithook(_audit)
     patching.wrap("warnings:_warn_unawaited_coroutine", scan.noticing_discards)
+    for method in ("seed", "setstate"):
+        patching.wrap(f"random:Random.{method}", watch.noticing_no_seed)
     for target, (what, methods) in _SENDERS.items():
         for method in methods.split():
             patching.wrap(f"{target}.{method}", partial(_checked, what))

@@ -21,6 +21,7 @@ logger = logging.getLogger("casework.worker")
 _BYSTANDERS = (
     "logging.",
     "loguru._handler.",
+    "loguru._logger._log.",
     "structlog._base.",
     "structlog._output.",
     "importlib._bootstrap.",
@@ -145,10 +146,11 @@ def callers(innermost: FrameType) -> Iterator[FrameType]:
 
 
 def _is_bystander(frame: FrameType) -> bool:
-    code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
-    if module.startswith(_BYSTANDERS) or code.co_name == "__del__":
+    code = frame.f_code
+    function = f"{frame.f_globals.get('__name__')}.{code.co_name}."
+    if function.startswith(_BYSTANDERS) or code.co_name == "__del__":
         return True
-    if module.startswith("casework."):
+    if function.startswith("casework."):
         return False
     values = frame.f_locals
     arguments = [values.get(name) for name in code.co_varnames[: code.co_argcount + 1]]

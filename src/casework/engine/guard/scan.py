@@ -191,6 +191,8 @@ class _Scan:
                     *code.co_names
                 }
                 self._code(use.value, names, free, sure=sure and is_own and is_plain, is_own=is_own)
+            elif use.value is random.Random and "seed" in code.co_names:
+                continue  # it may be seeded later, so it is judged when it is drawn from
             elif use.is_called:
                 is_sure = sure and (is_own or not use.is_conditional)
                 if is_sure:
@@ -223,6 +225,8 @@ def _fields(cls: type) -> Iterator[tuple[Any, Any]]:
     if any(base.__module__ == "django.db.models.base" for base in cls.__mro__):
         for each in getattr(vars(cls).get("_meta"), "local_fields", ()):
             yield each.default, None
+    if hasattr(cls, "__struct_defaults__"):
+        yield from ((factory, None) for factory in sources.struct_factories(cls))
     if dataclasses.is_dataclass(cls):
         for each in dataclasses.fields(cls):
             yield each.default_factory, each.type

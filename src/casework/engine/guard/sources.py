@@ -6,6 +6,8 @@ from functools import partial
 from types import BuiltinFunctionType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+import msgspec
+
 _CLOCK = "use ctx.now(), or move it into a step"
 _UUID = "use ctx.uuid(), or move it into a step"
 _CHANCE = "use ctx.random() or random.Random(ctx.random()), or move it into a step"
@@ -47,6 +49,9 @@ class Source(NamedTuple):
         return f"calls {self.name}(), which gives another answer in every replay"
 
 
+UNSEEDED = Source("random.Random", _CHANCE)
+
+
 def of_function(function: Any, arguments: int | None = None) -> Source | None:
     """`arguments` is how many it is called with, if that is known."""
     if (kind := type(function)) is partial:
@@ -60,7 +65,21 @@ def of_function(function: Any, arguments: int | None = None) -> Source | None:
     most, advice = _BY_DEFAULT.get((module, name), (-1, ""))
     if arguments is not None and arguments <= most:
         return Source(f"{module}.{name}", advice)
+    if arguments is not None and issubclass(kind, type(msgspec.Struct)):
+        return _of_struct(function, arguments)
     return _source(module, name, getattr(function, "__self__", None))
+
+
+def struct_factories(cls: Any) -> list[Any]:
+    return [each.factory for each in cls.__struct_defaults__ if hasattr(each, "factory")]
+
+
+def _of_struct(cls: Any, arguments: int) -> Source | None:
+    """Given only the fields that it requires, it uses every factory."""
+    optional = [each for each in cls.__struct_defaults__ if each is not msgspec.NODEFAULT]
+    if arguments > len(cls.__struct_fields__) - len(optional):
+        return None
+    return next(filter(None, map(of_function, struct_factories(cls))), None)
 
 
 def of_frame(frame: FrameType) -> Source | None:
@@ -68,8 +87,6 @@ def of_frame(frame: FrameType) -> Source | None:
     if module != "random" and module not in _FUNCTIONS:
         return None
     name, values = frame.f_code.co_name, frame.f_locals
-    if (module, name) == ("random", "__init__") and type(values["self"]) is random.Random:
-        return Source("random.Random", _CHANCE) if values["x"] is None else None
     if (module, name) in _BY_DEFAULT and values.get("value") is None:
         return Source(f"{module}.{name}", _CLOCK)
     return _source(module, name, values.get("self"))

@@ -1,9 +1,11 @@
 """Sees reads of the clock and of chance as they happen. It is slow, so few runs get it."""
 
+import random
 import sys
 from collections import deque
-from collections.abc import Iterator, MappingView
+from collections.abc import Callable, Iterator, MappingView
 from contextlib import contextmanager
+from functools import partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -72,6 +74,31 @@ def refuse_drawn(value: Any) -> None:
         for model in filter(_is_model, _parts(value)):
             if source := _drawn(model, model.model_fields_set, guard.package):
                 guard.refuse(source.complaint, source.advice)
+
+
+def noticing_no_seed(seed: Callable[..., None]) -> Callable[..., None]:
+    """Wraps a way to seed `Random`. In any run, one that got no seed refuses to be drawn from."""
+
+    @wraps(seed)
+    def noticed(generator: random.Random, *args: Any, **kwargs: Any) -> None:
+        seed(generator, *args, **kwargs)
+        if type(generator) is random.Random:
+            given = args[0] if args else kwargs.get("a", kwargs.get("state"))
+            for name in ("random", "getrandbits"):
+                vars(generator).pop(name, None)
+                if given is None and refusals.current():
+                    setattr(generator, name, partial(_draw_unseeded, getattr(generator, name)))
+
+    return noticed
+
+
+def _draw_unseeded(draw: Callable[..., Any], *args: Any) -> Any:
+    if (guard := refusals.current()) and guard.checks_all:
+        frames = refusals.callers(sys._getframe(1))
+        caller = next((f for f in frames if f.f_globals.get("__name__") != "random"), None)
+        if caller and not _is_exempt(caller, guard.package):
+            guard.refuse(sources.UNSEEDED.complaint, sources.UNSEEDED.advice, caller)
+    return draw(*args)
 
 
 def _is_a_fields_default(caller: FrameType, package: str) -> bool:

@@ -129,7 +129,8 @@ class RunLoop(asyncio.AbstractEventLoop):
                 task.exception()
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> RunFuture:  # type: ignore[override]
-        if executor is not INLINE:
+        is_logging = str(getattr(func, "__module__", "")).startswith("structlog.")
+        if executor is not INLINE and not is_logging:
             raise io.refuse(io.THREADS)
         future = self.bare_future()
         try:
