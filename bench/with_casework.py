@@ -6,9 +6,8 @@ All settings are the defaults. Set-up and a small round to warm up are not timed
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Iterable
 
-from workloads import IN_FLIGHT, LINES, WORKLOADS, Calls, Orders
+from workloads import LINES, WORKLOADS, Calls, Orders, in_flight
 
 from casework import App, Context
 
@@ -58,16 +57,6 @@ async def fulfil(ctx: Context, order: dict) -> str:
     cents = await price(order)
     await ctx.wait_for("goods", {"order": order["number"]}, timeout=600)
     return await pay(order["number"], cents)
-
-
-async def in_flight(works: Iterable[Awaitable]) -> list:
-    slots = asyncio.Semaphore(IN_FLIGHT)
-
-    async def in_turn(work: Awaitable) -> object:
-        async with slots:
-            return await work
-
-    return await asyncio.gather(*map(in_turn, works))
 
 
 async def make_calls(calls: Calls) -> int:

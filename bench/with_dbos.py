@@ -9,12 +9,11 @@ import asyncio
 import sqlite3
 import sys
 import time
-from collections.abc import Awaitable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from dbos import DBOS, SetWorkflowID
-from workloads import IN_FLIGHT, LINES, WORKLOADS, Calls, Orders
+from workloads import IN_FLIGHT, LINES, WORKLOADS, Calls, Orders, in_flight
 
 url, workload = sys.argv[1], WORKLOADS[sys.argv[2]]
 priced: list[str] = []
@@ -57,16 +56,6 @@ async def fulfil(order: dict) -> str:
     cents = await price(order)
     await DBOS.recv_async("goods", timeout_seconds=600)
     return await pay(order["number"], cents)
-
-
-async def in_flight(works: Iterable[Awaitable]) -> list:
-    slots = asyncio.Semaphore(IN_FLIGHT)
-
-    async def in_turn(work: Awaitable) -> object:
-        async with slots:
-            return await work
-
-    return await asyncio.gather(*map(in_turn, works))
 
 
 def make_calls(calls: Calls) -> int:

@@ -1,9 +1,22 @@
 """What `compare.py` has each engine do."""
 
+import asyncio
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
 
 IN_FLIGHT = 100
 LINES = [{"sku": "A-1", "cents": 250}] * 10
+
+
+async def in_flight(works: Iterable[Awaitable]) -> list:
+    """Awaits them all, with at most `IN_FLIGHT` under way at once."""
+    slots = asyncio.Semaphore(IN_FLIGHT)
+
+    async def in_turn(work: Awaitable) -> object:
+        async with slots:
+            return await work
+
+    return await asyncio.gather(*map(in_turn, works))
 
 
 @dataclass(frozen=True)
