@@ -75,16 +75,12 @@ class Sending(NamedTuple):
 
 @dataclass(frozen=True)
 class Wait:
-    run_id: str
+    """Which events a call takes."""
+
     call: int
     keys: Pairs
     match_all: bool
     until: int | None
-
-    @classmethod
-    def of(cls, columns: Row) -> "Wait":
-        _, run_id, call, keys, match_all, until = columns
-        return cls(run_id, call, _pairs(keys, f"a wait of run {run_id}"), bool(match_all), until)
 
     def would_take(self, event: EventRow, now: int) -> bool:
         return (self.until is None or now < self.until) and self.takes(event)
@@ -96,6 +92,16 @@ class Wait:
             # without keys.
             return bool(event.target) or not (offered or self.keys)
         return offered.issuperset(self.keys) if self.match_all else bool(offered & set(self.keys))
+
+
+@dataclass(frozen=True)
+class StoredWait(Wait):
+    run_id: str
+
+    @classmethod
+    def of(cls, columns: Row) -> "StoredWait":
+        _, run_id, call, keys, match_all, until = columns
+        return cls(call, _pairs(keys, f"a wait of run {run_id}"), bool(match_all), until, run_id)
 
 
 def _pairs(keys: bytes, row: str) -> Pairs:
@@ -135,6 +141,40 @@ def send_all(tx: Transaction, sendings: list[Sending]) -> list[Delivery]:
     events = [replace(each.event) for each in sendings]
     on = [event.routes for event in events]
     tx.lock_names(route for at, event in enumerate(events) if not event.target for route in on[at])
+    oldest = _store(tx, events, on)
+    deliveries = [Delivery.DUPLICATE] * len(events)
+    awaited: list[_Awaited] = []
+    for at, event in enumerate(events):
+        if not event.position:
+            continue
+        _link(tx, event, sendings[at])
+        if waits := [oldest[route] for route in on[at] if route in oldest]:
+            has_subject = bool(sendings[at].subject)
+            awaited.append(_Awaited(at, event, on[at], StoredWait.of(min(waits)), has_subject))
+        else:
+            _put_on_offer(tx, event)
+            deliveries[at] = Delivery.BUFFERED
+    taken = _hand_to_oldest(tx, [*_uncontested(awaited)])
+    for at, event, *_ in awaited:
+        deliveries[at] = Delivery.DELIVERED if at in taken else offer(tx, event, event.sent_at)
+    return deliveries
+
+
+class _Awaited(NamedTuple):
+    """A new event that has a wait on one of its routes."""
+
+    at: int
+    event: EventRow
+    routes: list[str]
+    oldest: StoredWait
+    has_subject: bool
+
+
+def _store(tx: Transaction, events: list[EventRow], on: list[list[str]]) -> dict[str, Row]:
+    """Gives each event its position, or 0 if it is a duplicate.
+
+    The same round trip reads the oldest wait of each route, which is what it returns.
+    """
     firsts: dict[Row, Row] = {}
     for new in map(_new_event, events):
         firsts.setdefault(new[:3], new)
@@ -143,43 +183,34 @@ def send_all(tx: Transaction, sendings: list[Sending]) -> list[Delivery]:
         tx, [(e.tenant, route) for at, e in enumerate(events) for route in on[at]]
     )
     positions = {columns[:3]: columns[3] for columns in stored()}
-    deliveries = [Delivery.DUPLICATE] * len(events)
-    takers: dict[int, Wait] = {}
-    others: list[int] = []
-    asked: set[str] = set()
-    for at, event in enumerate(events):
+    for event in events:
         event.position = positions.pop((event.tenant, event.source, event.id), 0)
-        if not event.position:
-            continue
-        _link(tx, event, sendings[at])
-        if not (waits := [oldest[route] for route in on[at] if route in oldest]):
-            _put_on_offer(tx, event)
-            deliveries[at] = Delivery.BUFFERED
-            continue
-        wait = Wait.of(min(waits))
-        if (
-            asked.isdisjoint(on[at])
-            and not event.broadcast
-            and wait.would_take(event, event.sent_at)
-        ):
-            takers[at] = wait
-        else:
-            others.append(at)
-        asked.update(on[at])
-    calls = {at: (events[at].tenant, wait.run_id, wait.call) for at, wait in takers.items()}
-    still_open = _lock_waiters(tx, sorted({*calls.values()}))
-    for at, call in calls.items():
-        if call not in still_open:
-            others.append(at)
-            continue
-        still_open.remove(call)
-        tx.delete(_WAITS_OF_CALLS, call)
-        event, row = events[at], rows.lock(tx, *call[:2])
-        _hand_over(tx, event, row, call[2], event.sent_at, has_subject=bool(sendings[at].subject))
-        deliveries[at] = Delivery.DELIVERED
-    for at in sorted(others):
-        deliveries[at] = offer(tx, events[at], events[at].sent_at)
-    return deliveries
+    return oldest
+
+
+def _uncontested(awaited: list[_Awaited]) -> Iterator[_Awaited]:
+    """Those that go to their oldest wait alone, with no earlier event here on the same route."""
+    asked: set[str] = set()
+    for each in awaited:
+        event, is_first = each.event, asked.isdisjoint(each.routes)
+        if is_first and not event.broadcast and each.oldest.would_take(event, event.sent_at):
+            yield each
+        asked.update(each.routes)
+
+
+def _hand_to_oldest(tx: Transaction, awaited: list[_Awaited]) -> set[int]:
+    """Hands each event over if that wait is still open. Returns the `at` of those taken."""
+    calls = [(each.event.tenant, each.oldest.run_id, each.oldest.call) for each in awaited]
+    still_open = _lock_waiters(tx, sorted({*calls}))
+    taken = set()
+    for each, call in zip(awaited, calls, strict=True):
+        if call in still_open:
+            still_open.remove(call)
+            tx.delete(_WAITS_OF_CALLS, call)
+            event, row = each.event, rows.lock(tx, *call[:2])
+            _hand_over(tx, event, row, call[2], event.sent_at, has_subject=each.has_subject)
+            taken.add(each.at)
+    return taken
 
 
 def _oldest_waits(tx: Transaction, on: Sequence[Row]) -> dict[str, Row]:
@@ -278,7 +309,7 @@ def _in_order(tx: Transaction, sql: str, on: list[str], *values: Any) -> Iterato
         after = min(ends)
 
 
-def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[Wait]:
+def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[StoredWait]:
     found = _in_order(
         tx,
         f"SELECT {_WAIT_COLUMNS} FROM event_waits"
@@ -286,23 +317,17 @@ def _waits_for(tx: Transaction, event: EventRow, now: int) -> Iterator[Wait]:
         event.routes,
         event.tenant,
     )
-    return (wait for wait in map(Wait.of, found) if wait.would_take(event, now))
+    return (wait for wait in map(StoredWait.of, found) if wait.would_take(event, now))
 
 
 @dataclass(frozen=True)
-class NewWait:
+class NewWait(Wait):
     """The action of a call that begins to wait."""
 
     kind: str
-    call: int
-    keys: Pairs
-    match_all: bool
-    until: int | None
 
     def __call__(self, tx: Transaction, row: RunRow, now: int) -> None:
-        _begin_wait(
-            tx, row, self.kind, Wait(row.id, self.call, self.keys, self.match_all, self.until), now
-        )
+        _begin_wait(tx, row, self, now)
 
     @property
     def chooses_a_route(self) -> bool:
@@ -332,12 +357,12 @@ def read_ahead(tx: Transaction, on: Sequence[Row], ending: Sequence[RunKey]) -> 
     tx.empty.update(no_offers(), none_addressed())
 
 
-def _begin_wait(tx: Transaction, row: RunRow, kind: str, wait: Wait, now: int) -> None:
+def _begin_wait(tx: Transaction, row: RunRow, wait: NewWait, now: int) -> None:
     """Takes the oldest event on offer, or leaves the wait for a later one. Routes are locked."""
-    on = routes(row.tenant, kind, wait.keys)
-    if wait.match_all and len(on) > 1:  # its event has every key, so the quietest route will do
+    on = routes(row.tenant, wait.kind, wait.keys)
+    if wait.chooses_a_route:  # its event has every key, so the quietest route will do
         on = [min(on, key=partial(_traffic, tx, row.tenant))]
-    on.append(_private_route(row.tenant, kind, row.id))
+    on.append(_private_route(row.tenant, wait.kind, row.id))
     columns = ", ".join(f"e.{column}" for column in EVENT_COLUMNS.split(", "))
     offered = _in_order(
         tx,

@@ -36,7 +36,7 @@ class WaitRequest(Request):
         return matching.routes(tenant, self.name, self._keys)
 
     def action(self, call: int, state: Ledger) -> Action:
-        return matching.NewWait(self.name, call, self._keys, self._match == "all", self._until)
+        return matching.NewWait(call, self._keys, self._match == "all", self._until, self.name)
 
     def vet(self, call: CallState, mail: Record) -> tuple[Record | None, Action | None]:
         return with_fitted(mail, "payload", self._payload) if event_of(mail) else mail, None
