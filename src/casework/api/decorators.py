@@ -1,11 +1,7 @@
 """`app.step`, `app.effect`, `app.operation` and `app.workflow`."""
 
-import functools
-import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from contextvars import ContextVar
-from types import SimpleNamespace
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -18,6 +14,8 @@ from typing import (
     overload,
 )
 
+from casework.api.wrappers import noticed_effects as noticed_effects
+from casework.api.wrappers import wrap
 from casework.clock import LONGEST, SECOND, Duration, from_duration
 from casework.engine.context import Context
 from casework.engine.definitions.functions import (
@@ -32,8 +30,6 @@ from casework.engine.definitions.functions import (
 from casework.engine.definitions.registry import Registrar
 from casework.engine.definitions.sites import Site
 from casework.engine.definitions.workflows import CaseOf, WorkflowDefinition
-from casework.engine.guard.scan import CallSite
-from casework.engine.loop.event_loop import running_run_loop
 from casework.errors import Invalid
 from casework.journal.kinds import CallKind
 from casework.names import (
@@ -47,7 +43,6 @@ from casework.names import (
 from casework.runs.rates import Rate
 
 if TYPE_CHECKING:
-    from casework.engine.core.instance import WorkflowInstance
     from casework.engine.definitions.operations import Observation
 
 P = ParamSpec("P")
@@ -59,11 +54,6 @@ Workflow = TypeVar(
     | Callable[[Context, Any], Coroutine[Any, Any, Any]],
 )
 Check = Callable[..., Landed[Any] | NotLanded | Awaitable[Landed[Any] | NotLanded]]
-
-#: Set by an agent's adapter inside a step, to tell afterwards whether each call was awaited.
-noticed_effects: ContextVar[list[tuple[str, Coroutine[Any, Any, Any]]] | None] = ContextVar(
-    "noticed_effects", default=None
-)
 
 _MAX_RETRIES = 1_000_000
 # Providers such as Stripe may drop a key after a day.
@@ -305,7 +295,7 @@ class Decorators:
                 **_effect(**given),
             )
             self._registry.add_call(definition)
-            call = _callable(definition)
+            call = wrap(definition)
             call.__name__ = call.__qualname__ = cls.__name__
             return call
 
@@ -405,7 +395,7 @@ class Decorators:
         def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
             definition = cls(_name(function, name), function, site.nearby, site=site, **options)
             self._registry.add_call(definition)
-            return _callable(definition)
+            return wrap(definition)
 
         return decorate if function is None else decorate(function)
 
@@ -486,68 +476,3 @@ def _name(function: Callable[..., Any], name: str | None) -> str:
     if name is None and not hasattr(function, "__name__"):
         raise Invalid(f"a {type(function).__name__} has no name of its own: give it one with name=")
     return check_name(function.__name__ if name is None else name, "the name")
-
-
-@functools.cache
-def _engine() -> SimpleNamespace:
-    """What a call needs, and a definition does not. Importing at each call would slow it."""
-    from casework.engine.calls.function import FunctionRequest
-    from casework.engine.worker.current import current, intercept
-    from casework.engine.worker.invoking import invoke
-
-    return SimpleNamespace(
-        request=FunctionRequest, current=current, intercept=intercept, invoke=invoke
-    )
-
-
-def _callable(definition: CallDefinition) -> Callable[..., Any]:
-    @functools.wraps(definition.function)
-    async def call(*args: Any, **kwargs: Any) -> Any:
-        engine = _engine()
-        if definition.kind is not CallKind.STEP and (adapter := engine.intercept.get()):
-            return await adapter(definition, args, kwargs)
-        if loop := running_run_loop():
-            request = engine.request(definition, definition.bind(args, kwargs))
-            return await loop.host.call(request)
-        is_fake = getattr(engine.current.get(), "_is_fake", False)
-        if definition.kind is not CallKind.STEP and not is_fake:
-            raise Invalid(
-                f"the {definition.kind} {definition.name} was called outside a workflow's own"
-                " code, where nothing would stop it from happening twice:"
-                " call it from a workflow, or in a test under casework.testing.fake_call()"
-            )
-        body = functools.partial(definition.body, *args, **kwargs)
-        return await engine.invoke(definition.name, body, definition.is_async)
-
-    decorated = call if definition.kind is CallKind.STEP else _noticing(call, definition.name)
-    vars(decorated).update(_casework_name=definition.name, __wrapped__=definition.function)
-    return decorated
-
-
-def _noticing(call: Callable[..., Coroutine[Any, Any, Any]], name: str) -> Callable[..., Any]:
-    """Has the run remember a call until it has been awaited, so that it can tell if it never is."""
-
-    async def awaited(site: CallSite, run: "WorkflowInstance", args: Any, kwargs: Any) -> Any:
-        try:
-            return await call(*args, **kwargs)
-        finally:
-            del run.unawaited[site]
-
-    @functools.wraps(call)
-    def notice(*args: Any, **kwargs: Any) -> Any:
-        if (loop := running_run_loop()) is None:
-            coroutine = call(*args, **kwargs)
-            if (noted := noticed_effects.get()) is not None:
-                noted.append((name, coroutine))
-            return coroutine
-        caller = sys._getframe(1)
-        site = CallSite(name, caller.f_code.co_filename, caller.f_lineno, loop.cancellations)
-        loop.host.unawaited[site] = coroutine = awaited(site, loop.host, args, kwargs)
-        return coroutine
-
-    if sys.version_info >= (3, 12):
-        return inspect.markcoroutinefunction(notice)
-    marked: Any = notice
-    flags = marked.__code__.co_flags | inspect.CO_COROUTINE
-    marked.__code__ = marked.__code__.replace(co_flags=flags)
-    return notice
