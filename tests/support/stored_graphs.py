@@ -115,7 +115,7 @@ class Shop:
             return (await ctx.child("inner", await load()))["cents"]
 
 
-async def _rest(app):
+async def rest(app):
     for _ in range(3):
         await asyncio.sleep(0.5)
         while any(run.status in ("queued", "running") for run in await app.runs.list()):
@@ -129,20 +129,24 @@ async def _record(db):
         async with app.worker():
             inputs = {"billing": None, "outer": None, "looping": None, "parent": None, "meeting": 1}
             runs = {name: await app.start(name, given, key=name) for name, given in inputs.items()}
-            await _rest(app)
+            await rest(app)
             [task] = await app.tasks.list(run=runs["billing"].id)
             await app.tasks.decide(task.id, Actor("bob"), approved=True, amendment={"net": 7})
-            await _rest(app)
+            await rest(app)
         await app.start("inner", Charge(cents=1), key="unbegun")
 
 
-if __name__ == "__main__":
+def write_store(record):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch("socket.gethostname", return_value="recorder"),
         mock.patch("traceback.format_exception", return_value=[]),  # which would hold paths
     ):
-        asyncio.run(_record(path := Path(folder, "casework.db")))
+        asyncio.run(record(path := Path(folder, "casework.db")))
         with closing(sqlite3.connect(path)) as connection:
             connection.execute("VACUUM")
         Path(sys.argv[1]).write_bytes(lzma.compress(path.read_bytes()))
+
+
+if __name__ == "__main__":
+    write_store(_record)
