@@ -3,14 +3,17 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
+from json import loads
 from types import SimpleNamespace
 
 import pytest
 
-from casework import App, Context, Invalid, Limits, NotFound, Outstanding
-from casework.integrations.appdb import outbox
+from casework import App, Context, Forgotten, Invalid, Limits, NotFound, Outstanding
+from casework.integrations.appdb import outbox, sealing
 
 from support import shops, sql, until
+from support.memories import traces
 from support.shops import Rollback
 
 pytestmark = pytest.mark.slow
@@ -136,6 +139,139 @@ async def test_an_erasure_reaches_what_waits_in_the_outbox(app, shop, payout):
     assert shop.outbox() == []
     with pytest.raises(Outstanding):
         await app.erase_subject("bo")
+
+
+async def left_behind(shop, work):
+    with dying_after_commit(shop):
+        await shop.request(work)
+
+
+@pytest.fixture
+def letter(app):
+    @app.workflow(case=lambda text: ("file", {"file": text[-1]}))
+    async def letter(ctx: Context, text: str) -> str:
+        return text
+
+    return letter
+
+
+async def test_an_erasure_made_elsewhere_turns_older_rows_away_and_no_others(app, db, shop, letter):
+    case = (await app.cases.open("file", {"file": "1"}, subject="ada")).case
+    async with app.worker():
+        await (hers := await app.start(letter, "1", key="hers", subject="ada")).result()
+
+    def file(tx):
+        tx.start(letter, "tulip2", key="subject", subject="ada")
+        tx.start(letter, "tulip1", key="case key")
+        tx.start(letter, "tulip3", key="case id", case=case.id)
+        tx.send("moved", {"street": "tulip"}, "tulip", subject="ada")
+        tx.send("moved", payload="tulip", to=hers.id)
+        tx.start(letter, "maple4", key="other", subject="bo")
+        tx.start(letter, "maple5", key="nobody's")
+
+    await left_behind(shop, file)
+    async with App(db) as command_line:
+        await command_line.erase_subject("ada")
+        await command_line.for_tenant("acme").erase_subject("bo")
+    await left_behind(shop, lambda tx: tx.start(letter, "maple1", key="back", subject="ada"))
+    await shop.database._sweep()
+    assert (await keys(app), shop.outbox()) == (["back", "hers", "nobody's", "other"], [])
+    dead = (await app.events.dead()).items
+    assert [each.payload["options"].get("key") for each in dead] == [
+        *("subject", "case key", "case id", None, None)
+    ]
+    assert all("has been erased" in each.reason for each in dead)
+    assert traces(db, ["tulip", "maple"]) == {"maple"}
+
+
+@pytest.mark.parametrize("shop", ["sqlalchemy"], indirect=True)
+async def test_a_row_that_races_an_erasure_is_found_or_turned_away(app, db, shop):
+    def file(tx, subject):
+        for _ in range(5):
+            tx.send("moved", payload="tulip", subject=subject)
+
+    async with App(db) as command_line:
+        for subject in map(str, range(10)):
+            await left_behind(shop, partial(file, subject=subject))
+            await asyncio.gather(shop.database._sweep(), command_line.erase_subject(subject))
+        await command_line.erase_subject("nobody")
+    assert (shop.outbox(), traces(db, ["tulip"])) == ([], set())
+
+
+class TestWithKeys:
+    @pytest.fixture
+    async def app(self, db, tmp_path):
+        async with App(db, keys=tmp_path / "keys.db") as app:
+            yield app
+
+    async def test_a_backup_of_the_outbox_is_unreadable_and_loses_what_is_erased(
+        self, app, db, shop, letter, tmp_path
+    ):
+        def file(tx, name):
+            tx.start(letter, f"tulip{name}", key=name, subject=name)
+            tx.start(letter, f"tulip{name}", key=name, subject=name)  # a repeat
+            tx.start(letter, "tulip0", key=name)  # which is refused
+            tx.send("moved", payload="tulip", subject=name)
+
+        await app.runs.list()
+        await app.db.backup(tmp_path / "backup.db")
+        await left_behind(shop, lambda tx: [file(tx, name) for name in "ab"])
+        saved = shop.query("SELECT id, app, request FROM casework_outbox ORDER BY place")
+        await shop.database._sweep()
+        async with app.worker():
+            for name in "ab":
+                run = await app.runs.find(key=name)
+                assert await app.runs.result(run.id) == f"tulip{name}"
+        await left_behind(shop, partial(file, name="c"))
+        saved += shop.query("SELECT id, app, request FROM casework_outbox ORDER BY place")
+        assert len(saved) == 12
+        assert "tulip" not in repr(saved)
+        async with App(db, keys=tmp_path / "keys.db") as command_line:
+            for name in "ac":
+                assert (await command_line.erase_subject(name)).scrubbed
+        await shop.database._sweep()  # where the row that names nobody now gets its key
+        async with app.worker():
+            await until(lambda: not sql(db, "SELECT 1 FROM doomed_keys"))
+        assert (await app.db.doctor()).healthy
+
+        async def is_readable(row):
+            with suppress(Forgotten):
+                return bool(await sealing.unseal(app._database, loads(row[2])["sealed"], row[0]))
+            return False
+
+        assert [await is_readable(row) for row in saved] == [
+            *(False, False, False, False),
+            *(True, False, True, True),
+            *(False, False, True, False),
+        ]
+        for row in saved[:8]:
+            shop.query(f"INSERT INTO casework_outbox (id, app, request) VALUES {row!r}")
+        async with App(tmp_path / "backup.db", keys=tmp_path / "keys.db") as restored:
+            await restored.db.clear_copies(reason="the original is gone")
+            relay = outbox.Outbox(restored, shop.database._connector, "default")
+            await shop.database._connector.run(relay.sweep)
+            assert (await keys(restored), shop.outbox()) == (["b"], [])
+
+    async def test_a_transactions_result_is_unreadable_and_can_be_read_back(self, app, shop):
+        def body(tx, name):
+            tx.write(name)
+            tx.after_commit(look)
+            return "tulip"
+
+        def look():
+            seen.extend(shop.query("SELECT result FROM casework_transactions"))
+            raise ConnectionError  # so that the result is read back from the marker
+
+        seen, book = [], shop.transaction(body)
+
+        @app.workflow
+        async def settle(ctx: Context) -> str:
+            return await book("a")
+
+        async with app.worker():
+            assert await (await app.start(settle)).result() == "tulip"
+        ((stored,),) = seen
+        assert (shop.rows(), sealing.is_sealed(stored), "tulip" in stored) == (["a"], True, False)
 
 
 @pytest.mark.parametrize("shop", ["sqlalchemy"], indirect=True)

@@ -1,11 +1,12 @@
 import asyncio
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 import xlsxwriter
 
-from casework import Invalid, LogTotals
+from casework import App, Invalid, LogTotals
 from casework.cli import main
 
 from support.races import as_a_race
@@ -32,7 +33,7 @@ def load(app, tmp_path):
 
 
 async def by_name(app):
-    return {case.keys[0][1]: case for case in await app.cases.list()}
+    return {case.keys[0][1]: case for case in await app.cases.list() if case.keys}
 
 
 async def everything(app):
@@ -53,6 +54,32 @@ async def test_a_case_gets_its_history_deadline_and_closing(app, load):
         ("checked", "bob"),
     ]
     assert history[0].attributes == {"channel": "post"}
+
+
+async def test_importing_again_brings_no_erased_case_back(app, load, tmp_path):
+    await load(LOG)
+    for name in ("late", "007"):  # one closed and one open
+        await app.cases.erase((await by_name(app))[name].id)
+    grown = LOG + "007,checked,2999-01-01T09:00Z,,2024-02-01T00:00Z,,web\n"
+    assert await load(grown) == LogTotals(cases=1, events=1, breached=0, open=0, erased=2)
+    assert list(await by_name(app)) == ["timely"]
+    await app.db.backup(tmp_path / "backup.db")
+    async with App(tmp_path / "backup.db") as restored:
+        assert (await restored.cases.import_log(tmp_path / "log.csv")).erased == 2
+    assert await load(LOG, kind="permit") == TOTALS
+
+    # A case that begins after the erasure only shares the name, and gets none of the old rows.
+    assert (await load(HEADER + "late,received,2999-01-01T09:00Z,,,,web\n")).events == 1
+    assert (await load(LOG)).erased == 2
+
+
+async def test_an_erased_case_keeps_out_its_log_unless_another_case_has_that(app, load):
+    await load(LOG)
+    for name in ("late", "new"):
+        await app.cases.open("case", {"case": name}, subject="ada")
+    await app.erase_subject("ada")
+    totals = await load(LOG + "new,received,2024-01-03T09:00Z,,,,web\n")
+    assert totals == replace(TOTALS, erased=1)
 
 
 async def test_importing_again_adds_nothing_even_as_a_spreadsheet_saved_it(app, load):
@@ -151,7 +178,7 @@ async def test_a_real_log_gives_its_known_totals_twice(db, public_data, capsys):
     for _ in range(2):
         assert await asyncio.to_thread(main, command) == 0
         out, err = capsys.readouterr()
-        assert json.loads(out) == {"cases": 1434, "events": 8577, "breached": 377, "open": 105}
+        assert json.loads(out) == vars(LogTotals(cases=1434, events=8577, breached=377, open=105))
         assert err == ""
 
 

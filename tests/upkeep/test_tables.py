@@ -42,5 +42,5 @@ def test_the_firm_has_a_row_in_every_table(template):
     assert sorted(tenant_rows(template[0])) == sorted(
         TABLES.keys()
         - keyed
-        - {"outbox_receipts", "copies", "cancellations", "erasure_waits", *threads}
+        - {"outbox_receipts", "tombstones", "copies", "cancellations", "erasure_waits", *threads}
     )

@@ -5,11 +5,11 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import TYPE_CHECKING
 
-from casework import codec
+from casework import codec, tombstones
 from casework.cases import links, store
 from casework.cases.deadlines import store as deadlines
 from casework.cases.deadlines.records import Deadline, DeadlineState
@@ -41,12 +41,14 @@ class LogTotals:
         events: The events in their histories.
         breached: Those whose deadline is breached.
         open: Those that are not closed.
+        erased: Those that were left out, and not counted above, since they have been erased.
     """
 
     cases: int
     events: int
     breached: int
     open: int
+    erased: int = 0
 
 
 class LogImport:
@@ -74,6 +76,8 @@ class LogImport:
         progress: Callable[[int, int], None] | None = None,
     ) -> LogTotals:
         """Gives each case of a log its rows as history. Importing again adds only what is new.
+
+        A case that has been erased is left out.
 
         Args:
             path: A CSV file or an `.xlsx` workbook, with one row an event.
@@ -127,13 +131,17 @@ class LogImport:
                 done += sum(len(trace.events) for trace in traces)
                 if progress:
                     progress(done, log.size)
-        return LogTotals(counts["cases"], counts["events"], counts["breached"], counts["open"])
+        return LogTotals(*(counts[field.name] for field in fields(LogTotals)))
 
 
 def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence["Trace"]) -> Counter[str]:
     tenant, names = scope.tenant, [trace.name for trace in traces]
+    tombstones.exclude_erasures(tx, tenant)
     tx.lock_names(store.key_locks(tenant, tuple((kind, name) for name in names)))
     ids, new = _imported_before(tx, tenant, kind, names), set()
+    erased = _erased(tx, tenant, kind, traces, ids)
+    left_out = Counter(erased=sum(trace.last for trace in traces if trace.name in erased))
+    traces = [trace for trace in traces if trace.name not in erased]
     for trace in traces:
         if trace.name not in ids:
             spec = store.CaseSpec(kind, ((kind, trace.name),))
@@ -156,7 +164,22 @@ def _import(tx: Transaction, scope: Scope, kind: str, traces: Sequence["Trace"])
             _meet_deadline(tx, scope, case_id, trace)
         if closes:
             _close(tx, scope, case_id)
-    return _totals(tx, tenant, [case_id for case_id, _ in whole])
+    return _totals(tx, tenant, [case_id for case_id, _ in whole]) + left_out
+
+
+def _erased(
+    tx: Transaction, tenant: str, kind: str, traces: Sequence["Trace"], ids: dict[str, str]
+) -> set[str]:
+    """A case that began after the erasure is another one, as is one that was there beside it."""
+    times = tombstones.find(tx, tenant, [("key", (kind, trace.name)) for trace in traces])
+    sql = "SELECT 1 FROM cases WHERE tenant = ? AND id = ? AND opened_at <= ?"
+    return {
+        trace.name
+        for trace in traces
+        if (at := times.get(("key", (kind, trace.name)))) is not None
+        and trace.opened_at <= at
+        and not (trace.name in ids and tx.one(sql, tenant, ids[trace.name], at))
+    }
 
 
 def _imported_before(tx: Transaction, tenant: str, kind: str, names: list[str]) -> dict[str, str]:

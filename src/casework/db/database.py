@@ -273,6 +273,18 @@ class Database:
         guard.catch_up()
         return guard.keyring
 
+    def with_keys(self, work: Callable[["Keyring"], T]) -> asyncio.Future[T]:
+        """Runs work that needs only the key store, once that has been checked."""
+        resources = self._resources
+
+        def run() -> T:
+            if resources.guard is None:
+                raise pairing.no_keys()
+            resources.guard.open()
+            return work(resources.guard.keyring)
+
+        return asyncio.get_running_loop().run_in_executor(resources.readers, run)
+
     async def catch_up(self, destroying: Sequence[bytes] = ()) -> None:
         """Destroys these keys, and erases what any that were destroyed elsewhere encrypted."""
 

@@ -159,10 +159,11 @@ class PostgresTransaction(Transaction):
             _records(table, keys),
         )
 
-    def lock_names(self, names: Iterable[str]) -> None:
+    def lock_names(self, names: Iterable[str], *, shared: bool = False) -> None:
         digests = {hashlib.sha256(name.encode()).digest()[:8] for name in names}
         if numbers := sorted(int.from_bytes(digest, signed=True) for digest in digests):
-            self.execute("SELECT pg_advisory_xact_lock(n) FROM unnest(?::bigint[]) n", numbers)
+            lock = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
+            self.execute(f"SELECT {lock}(n) FROM unnest(?::bigint[]) n", numbers)
 
     def lease_time(self) -> int:
         rows = self.all("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint")

@@ -111,7 +111,7 @@ class SqliteTransaction(Transaction):
         )
         return stored
 
-    def lock_names(self, names: Iterable[str]) -> None:
+    def lock_names(self, names: Iterable[str], *, shared: bool = False) -> None:
         """Does nothing, since a SQLite writer already excludes every other."""
 
     def lease_time(self) -> int:

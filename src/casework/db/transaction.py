@@ -149,8 +149,8 @@ class Transaction(ABC):
         """The rows with these keys, in any order."""
 
     @abstractmethod
-    def lock_names(self, names: Iterable[str]) -> None:
-        """Excludes others who lock any of these names, until the transaction ends."""
+    def lock_names(self, names: Iterable[str], *, shared: bool = False) -> None:
+        """Until the transaction ends, excludes others who lock any of them, unless both share."""
 
     @abstractmethod
     def lease_time(self) -> int:

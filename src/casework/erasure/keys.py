@@ -9,11 +9,11 @@ from functools import partial
 
 from casework import subjects
 from casework.db import Database, Transaction
-from casework.db.keys.columns import name_of
+from casework.db.keys.columns import BINDINGS, name_of
 from casework.db.transaction import Row
 from casework.events.matching import EventRow
 
-#: The part under which a saved response's keys are listed for what it quotes.
+#: The part under which a thing lists the keys of its copies: saved responses and outbox rows.
 QUOTED = "response"
 
 #: The `origin` of an erasure of which nothing was ever stored in the clear.
@@ -94,6 +94,17 @@ def share_response(tx: Transaction, tenant: str, scope: str, entry_id: str) -> N
         sql = "SELECT kind, thing FROM inbox_quotes WHERE tenant = ? AND scope = ? AND id = ?"
         for kind, thing in tx.all(sql, tenant, scope, entry_id):
             tx.execute(_BIND, kind, thing, QUOTED, tenant, "response", name_of(scope, entry_id))
+
+
+def adopt(tx: Transaction, tenant: str, key: bytes, things: Iterable[tuple[str, str]]) -> None:
+    """Lets a key from outside the store go with any of these, by kind and id, or now if none."""
+    if not (rows := [(tenant, kind, id, QUOTED, key, 0) for kind, id in things]):
+        sql = (
+            "INSERT INTO doomed_keys (tenant, erasure_id, key, was_clear) VALUES (?, 'none', ?, 0)"
+        )
+        tx.execute(sql, tenant, key)
+    for row in rows:
+        tx.insert(BINDINGS, row)
 
 
 def unbind(tx: Transaction, tenant: str, kind: str, ids: list[str]) -> None:

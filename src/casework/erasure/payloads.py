@@ -1,6 +1,7 @@
 """Removing the content of memories, runs, cases, events and tasks. Ids, times and hashes stay."""
 
-from casework import codec, subjects
+from casework import codec, subjects, tombstones
+from casework.clock import system_clock
 from casework.db import Transaction
 from casework.db.keys.columns import NO_TASK
 from casework.erasure import responses
@@ -66,6 +67,7 @@ def erase_threads(tx: Transaction, tenant: str, ids: list[str]) -> None:
 
 
 def erase_case(tx: Transaction, tenant: str, case_id: str) -> None:
+    _leave_tombstones(tx, tenant, case_id)
     for table in ("case_keys", "case_attachments", "case_history"):
         tx.execute(f"DELETE FROM {table} WHERE tenant = ? AND case_id = ?", tenant, case_id)
     sql = "UPDATE deadlines SET note = NULL, later_accounts = NULL WHERE tenant = ? AND case_id = ?"
@@ -75,6 +77,16 @@ def erase_case(tx: Transaction, tenant: str, case_id: str) -> None:
     tx.execute(sql, b"null", tenant, case_id)
     subjects.unlink(tx, tenant, "case", [case_id])
     responses.erase(tx, tenant, "case", [case_id])
+
+
+def _leave_tombstones(tx: Transaction, tenant: str, case_id: str) -> None:
+    now, own = system_clock(), ("WHERE tenant = ? AND case_id = ?", tenant, case_id)
+    keys = tx.all(f"SELECT namespace, value, held FROM case_keys {own[0]}", *own[1:])
+    held: list[tombstones.Name] = [("held key", key[:2]) for key in keys if key[2]]
+    tombstones.leave(tx, tenant, [("case", case_id), *held], now)
+    # A log's times can lie ahead, as those of planned work do.
+    [(first,)] = tx.all(f"SELECT min(at) FROM case_history {own[0]}", *own[1:])
+    tombstones.leave(tx, tenant, [("key", key[:2]) for key in keys], max(now, first or now))
 
 
 def erase_event(tx: Transaction, event: matching.EventRow) -> None:

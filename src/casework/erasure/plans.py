@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
-from casework import subjects
+from casework import subjects, tombstones
 from casework.cases import store as cases
+from casework.clock import system_clock
 from casework.db import Transaction
 from casework.erasure import holds, keys, payloads, receipts, responses
 from casework.erasure.reach import Reach, reason_of
@@ -250,6 +251,8 @@ class Plan:
         erased = self._remove(stamp, leave_pending=leave_pending)
         receipt = receipts.issue(self._tx, self._tenant, stamp, erased)
         self._leave_open(receipt.id, erased)
+        if self._digest:
+            tombstones.leave(self._tx, self._tenant, [("subject", self._digest)], system_clock())
         return receipt
 
     def go_on(self, stamp: AuditStamp, receipt: Erasure, ended: list[str]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar
 
-from casework import codec
+from casework import codec, tombstones
 from casework.cases import links
 from casework.cases import service as cases_service
 from casework.cases import store as cases
@@ -37,6 +37,7 @@ async def _erase(
     session: AppSession, attribution: Attribution, gather: Gather, *, leave_pending: bool = False
 ) -> Erasure:
     def work(tx: Transaction, scope: Scope) -> Erasure:
+        tombstones.exclude_latecomers(tx, scope.tenant)
         gather(tx, scope, plan := Plan(tx, scope))
         return plan.erase(attribution.at(scope.now), leave_pending=leave_pending)
 

@@ -4,12 +4,12 @@ A call takes the name before its effect is recorded, and has it until that is kn
 happened. Names and arguments are stored as keyed digests, so they can outlive pruning and erasure.
 """
 
-import hmac
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from casework import codec, subjects
 from casework.db import Table, Transaction
+from casework.digests import keyed, secret_of
 from casework.errors import Conflict, Forgotten, InDoubt, NotFound
 from casework.journal import ledger, rows, watches
 from casework.journal.calls import CallState, CallStatus
@@ -46,31 +46,18 @@ def guard(tenant: str, effect: str, name: str) -> str:
     return f"once\0{tenant}\0{effect}\0{name}"
 
 
-def _digest(secret: str, *parts: object) -> str:
-    return hmac.new(secret.encode(), codec.dump(parts), "sha256").hexdigest()[:32]
-
-
-def _secret(tx: Transaction, tenant: str) -> str:
-    if found := tx.one("SELECT secret FROM tenant_secrets WHERE tenant = ?", tenant):
-        return str(found[0])
-    secret = _digest(tx.all("SELECT seed FROM casework_seed")[0][0], tenant)
-    sql = "INSERT INTO tenant_secrets (tenant, secret) VALUES (?, ?) ON CONFLICT DO NOTHING"
-    tx.execute(sql, tenant, secret)
-    return secret
-
-
 def take(
     tx: Transaction, row: RunRow, call: int, effect: str, name: str, arguments: str
 ) -> dict[str, Any] | None:
     """The `key` to send, or the first call's `result`. `None` if the call has to wait."""
-    secret = _secret(tx, row.tenant)
-    digest = _digest(secret, effect, name)
-    mine = _Name(row.tenant, digest, _digest(secret, digest, arguments), "held", row.id, call, 0)
+    secret = secret_of(tx, row.tenant)
+    digest = keyed(secret, effect, name)
+    mine = _Name(row.tenant, digest, keyed(secret, digest, arguments), "held", row.id, call, 0)
     found = next((_Name(*each) for each in tx.fetch(_NAMES, [mine[:2]], "FOR UPDATE")), None)
     if found is None or found.state == _State.FREE:
         mine = mine._replace(freed=found.freed if found else 0)
         (tx.update if found else tx.insert)(_NAMES, mine)
-        return {"key": _digest(secret, "key", digest, mine.freed)}
+        return {"key": keyed(secret, "key", digest, mine.freed)}
     first = f"run {found.run_id} has called {effect} under the same `once` name"
     if found.arguments != mine.arguments:
         raise Conflict(f"{first}, with other arguments", run_id=found.run_id)
@@ -78,7 +65,7 @@ def take(
         watches.begin(tx, row.tenant, row.id, call, f"once {digest}")
         return None
     if found.state == _State.UNKNOWN:
-        key = _digest(secret, "key", digest, found.freed)
+        key = keyed(secret, "key", digest, found.freed)
         problem = f"{first}, and nobody knows whether that happened; its key is {key}"
         raise InDoubt(problem, call=call, name=effect, key=key)
     return _first_result(tx, row, found, first)

@@ -123,6 +123,7 @@ TABLES = {
         ),
     ),
     "erasures": _stays(_RECORD),
+    "tombstones": _stays("an old log or outbox could otherwise bring back what was erased"),
     "content_keys": _stays("a backup holds what was pruned, so an erasure must find its keys"),
     "doomed_keys": _stays("its rows go as their keys are destroyed"),
     "erasure_waits": _stays("its rows go as their runs end", Link("erasure_id", "erasures")),

@@ -295,4 +295,7 @@ async def import_log(
             progress=progress,
         )
     line = f"{totals.cases:,} cases, {totals.events:,} events"
-    cli.out.answer(f"{line}, {totals.breached:,} breached, {totals.open:,} open", totals)
+    line += f", {totals.breached:,} breached, {totals.open:,} open"
+    cli.out.answer(
+        f"{line}; {totals.erased:,} left out as erased" if totals.erased else line, totals
+    )

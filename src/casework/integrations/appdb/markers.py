@@ -17,9 +17,10 @@ from casework.api.app import App
 from casework.db import Transaction
 from casework.engine.definitions.functions import CallDefinition, Landed, NotLanded
 from casework.engine.worker.current import CurrentCall, current_call
-from casework.errors import Corrupt, Forgotten, Invalid, NotFound, Unavailable
+from casework.errors import CaseworkError, Corrupt, Forgotten, Invalid, NotFound, Unavailable
+from casework.integrations.appdb import sealing
 from casework.integrations.appdb.connection import Connector
-from casework.integrations.appdb.outbox import is_copy
+from casework.integrations.appdb.moves import is_copy
 from casework.journal import ledger, rows
 from casework.journal.records import Cause
 
@@ -139,7 +140,7 @@ class Markers:
             "UPDATE casework_transactions SET result = :result, tenant = :tenant, run_id = :run_id,"
             " call_id = :call_id WHERE id = :id AND committed = 1",
             id=call.key,
-            result=stored.decode(),
+            result=stored.decode() if result is None else self._sealed(stored.decode(), call),
             tenant=call.tenant,
             # Only a result with content has to be removed later.
             run_id=None if result is None else call.run_id,
@@ -147,6 +148,15 @@ class Markers:
         )
         if not kept.changed:
             raise Invalid(f"the transaction {definition.name} rolled back: raise an error instead")
+
+    def _sealed(self, result: str, call: CurrentCall) -> str:
+        if not (database := self._app._database).keys:
+            return result
+        try:
+            key = self._connector.wait(sealing.key_of_run(database, call.tenant, call.run_id))
+        except Unavailable as error:
+            raise _TryAgain(str(error)) from error
+        return sealing.seal(key, result, call.key)
 
     def _landed(
         self, handle: Any, definition: CallDefinition, call: CurrentCall
@@ -159,6 +169,13 @@ class Markers:
                     f"{definition.name} has committed, but its result is no longer kept:"
                     " repair it as succeeded"
                 )
+            if sealing.is_sealed(stored):
+                try:
+                    _, stored = self._connector.wait(
+                        sealing.unseal(self._app._database, stored, call.key)
+                    )
+                except CaseworkError as error:  # which must not pass for the function's own
+                    raise _MayHaveCommitted(f"{what} cannot be read: {error}") from error
             return Landed(codec.decode(codec.parse(stored, what), definition.returns, what))
         return None
 

@@ -1,33 +1,23 @@
-"""Starts and events that commit with the application's rows, and then move into casework's store.
-
-A move leaves a receipt in the store, in the same transaction, so any number of movers can race.
-"""
+"""Starts and events that commit with the application's rows, and wait there to be moved."""
 
 import asyncio
+import json
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from datetime import timedelta
 from typing import Any, TypedDict, TypeVar
 
-from casework import codec, subjects
+from casework import codec
 from casework.api.app import App
-from casework.cases import store as cases
-from casework.clock import Duration
-from casework.db import Transaction
-from casework.errors import CaseworkError, Conflict, Corrupt, Unavailable
-from casework.events import matching
-from casework.events.dead_letters import OUTBOX
-from casework.events.records import Delivery
+from casework.clock import Duration, system_clock
+from casework.errors import CaseworkError, Unavailable
 from casework.events.service import Events
 from casework.graphs import launching
+from casework.integrations.appdb import moves, sealing
 from casework.integrations.appdb.connection import Connector
 from casework.names import Keys, check_keys, new_id
-from casework.runs import copies
-from casework.runs.limits import Limits
-from casework.runs.starting import Input, Launch, Start, run_of_key
+from casework.runs.starting import Launch, Start
 from casework.session import Operation
 
 logger = logging.getLogger("casework.outbox")
@@ -35,7 +25,6 @@ logger = logging.getLogger("casework.outbox")
 T = TypeVar("T")
 
 _PAGE = 100
-_SHOWN = ("workflow", "kind", "keys")
 # The request that has committed waits no longer for the store. A worker then moves its rows.
 _AT_ONCE_SECONDS = 2.0
 
@@ -82,14 +71,18 @@ class Outbox:
         return self._add(handle, tenant, "send", request)
 
     def _add(self, handle: Any, tenant: str, action: str, request: dict[str, Any]) -> str:
-        row_id, body = new_id(), {"tenant": tenant, "action": action, **request}
-        body["caller"] = self._app._calling_run()
+        row_id, outside = new_id(), {"tenant": tenant, "action": action}
+        body = {**outside, **request, "caller": self._app._calling_run(), "at": system_clock()}
+        stored = codec.store(body, None, f"the {action}").decode()
+        if self._app._database.keys:
+            key = self._connector.wait(sealing.new_key(self._app._database))
+            stored = json.dumps(outside | {"sealed": sealing.seal(key, stored, row_id)})
         self._connector.execute(
             handle,
             "INSERT INTO casework_outbox (id, app, request) VALUES (:id, :app, :request)",
             id=row_id,
             app=self._name,
-            request=codec.store(body, None, f"the {action}").decode(),
+            request=stored,
         )
         return row_id
 
@@ -122,7 +115,9 @@ class Outbox:
         for _, row_id, request in rows:
             seconds = None if deadline is None else deadline - time.monotonic()
             try:
-                if self._connector.wait(asyncio.wait_for(self._move(row_id, request), seconds)):
+                if self._connector.wait(
+                    asyncio.wait_for(moves.move(self._app, row_id, request), seconds)
+                ):
                     moved.append(row_id)
             except Unavailable:
                 raise
@@ -133,27 +128,6 @@ class Outbox:
             with self._connector.begin() as handle:
                 sql = f"DELETE FROM casework_outbox WHERE id IN ({marks})"
                 self._connector.execute(handle, sql, **values)
-
-    async def _move(self, row_id: str, stored: str) -> bool:
-        """Whether the store has it now."""
-        request = codec.load(stored, f"the outbox's row {row_id}")
-        app = self._app.for_tenant(request["tenant"])
-        app = app._within(receipt := _Receipt(app, row_id))
-        # Erasure tells which run made a thing, and that is not whoever moves the row.
-        vars(app)["_calling_run"] = lambda: request["caller"]
-        try:
-            try:
-                await (_start if request["action"] == "start" else _send)(app, row_id, request)
-            except (Unavailable, Corrupt):
-                raise
-            except CaseworkError as refusal:
-                receipt.along = lambda tx: _link_refusal(tx, row_id, request)
-                await _keep_refusal(app, row_id, request, refusal)
-        except _AlreadyMoved:
-            pass
-        except _IsCopy:
-            return False
-        return True
 
 
 def _among(ids: Sequence[str]) -> tuple[str, dict[str, str]]:
@@ -174,70 +148,6 @@ def _described(launch: Launch) -> dict[str, Any]:
     }
 
 
-async def _start(app: App, row_id: str, request: dict[str, Any]) -> None:
-    options = dict(request["options"])
-    options["limits"] = options["limits"] and Limits(**options["limits"])
-    if "queue" not in request:  # a graph
-        await app.start(request["workflow"], request["input"], **options)
-        return
-    known = app._registry.workflows.get(request["queue"])
-    shape = known.shape(known.parameter.name) if known and known.parameter else None
-    given = Input(
-        request["stored"].encode(),
-        request["digest"],
-        request["case"] and cases.CaseSpec(**request["case"]),
-        shape if shape and shape.classes else None,
-        request["given"],
-    )
-    launch = Launch(request["workflow"], request["queue"], given)
-    await app._launch(launch, **options)
-
-
-async def _send(app: App, row_id: str, request: dict[str, Any]) -> None:
-    payload = codec.Encoded(codec.parse(request["stored"], f"the outbox's row {row_id}"))
-    await app.events.send(request["kind"], request["keys"], payload, **request["options"])
-
-
-async def _keep_refusal(
-    app: App, row_id: str, request: dict[str, Any], refusal: CaseworkError
-) -> None:
-    """As a dead letter, which every door shows, and which erasure reaches."""
-    action, options = request["action"], request["options"]
-    given = codec.load(request["stored"], row_id) if "stored" in request else request["input"]
-    payload = {name: value for name, value in request.items() if name in _SHOWN}
-    payload |= {"input" if action == "start" else "payload": given, "error": str(refusal)}
-    payload["options"] = {name: value for name, value in options.items() if value is not None}
-    await app.events.send(
-        f"{action}.refused",
-        payload=payload,
-        id=row_id,
-        source=OUTBOX,
-        keep_for=timedelta(0),
-        subject=options.get("subject"),
-    )
-    logger.error(
-        "a %s that the application committed was refused (%s): see `casework events dead`",
-        *(action, type(refusal).__name__),
-        extra={"tenant": app.tenant},
-    )
-
-
-def _link_refusal(tx: Transaction, row_id: str, request: dict[str, Any]) -> None:
-    """The letter is about whomever the run or the case that it was meant for is about."""
-    tenant, options = request["tenant"], request["options"]
-    letter = str(matching.get(tx, tenant, OUTBOX, row_id).position)
-    run_id = options.get("to") or (options.get("key") and run_of_key(tx, tenant, options["key"]))
-    case_id = options.get("case")
-    if not case_id and request.get("case"):
-        spec = cases.CaseSpec(**request["case"])
-        subjects.link(tx, tenant, "event", letter, spec.subject)
-        case_id = cases.holder(tx, tenant, spec.keys)
-    meant_for: dict[subjects.Kind, str | None] = {"run": run_id, "case": case_id}
-    for kind, thing in meant_for.items():
-        for link in subjects.links_of(tx, tenant, kind, [thing])[thing] if thing else ():
-            subjects.link_digest(tx, tenant, "event", letter, link.digest)
-
-
 class _Unsent:
     """A session that does nothing, so that a call only checks its arguments."""
 
@@ -245,46 +155,3 @@ class _Unsent:
         return None
 
     read = write
-
-
-class _AlreadyMoved(Exception):
-    pass
-
-
-class _IsCopy(Exception):
-    pass
-
-
-class _Receipt:
-    """The unit of work of one move."""
-
-    def __init__(self, app: App, row_id: str) -> None:
-        self._session, self._id = replace(app._session, unit_of_work=None), row_id
-        self.along: Callable[[Transaction], None] = lambda tx: None
-
-    def commit(self, work: Callable[[Transaction], T]) -> Awaitable[T]:
-        tenant = self._session.tenant()
-
-        def once(tx: Transaction) -> T:
-            if is_copy(tx, tenant):
-                raise _IsCopy
-            sql = "INSERT INTO outbox_receipts (tenant, id) VALUES (?, ?)"
-            if not tx.one(
-                f"{sql} ON CONFLICT (tenant, id) DO NOTHING RETURNING id", tenant, self._id
-            ):
-                raise _AlreadyMoved
-            result = work(tx)
-            if result is Delivery.NOT_WAITING:
-                raise Conflict("the run to which it was addressed was not waiting for it")
-            self.along(tx)
-            return result
-
-        return self._session.commit(once)
-
-
-def is_copy(tx: Transaction, tenant: str) -> bool:
-    """A tenant of whom a copy has never heard belongs to the original too."""
-    held = copies.held(tx)
-    if not held or tenant in held:
-        return bool(held)
-    return tx.one("SELECT 1 FROM runs WHERE tenant = ? LIMIT 1", tenant) is None
