@@ -6,7 +6,10 @@ are declared here, less those that have their default.
 """
 
 import inspect
+from collections.abc import Callable
 from enum import StrEnum
+from functools import cache
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import msgspec
@@ -498,7 +501,17 @@ def event_of(record: Record) -> tuple[str, str] | None:
 
 
 def encode(record: Record) -> str:
-    return _ENCODER.encode(record.facts()).decode()
+    form, read = _stored_form(type(record))
+    return _ENCODER.encode(form(*read(record))).decode()
+
+
+@cache
+def _stored_form(cls: type[Record]) -> tuple[type[Struct], Callable[[Record], Any]]:
+    """A struct of the facts alone, since msgspec leaves out defaults faster than Python can."""
+    facts, required = _FACTS[cls], object()
+    fields = [(key, Any, required if d is msgspec.NODEFAULT else d) for _, key, d in facts]
+    form = msgspec.defstruct(cls.__name__, fields, omit_defaults=True, gc=False)
+    return form, attrgetter(*(name for name, _, _ in facts))
 
 
 def decode(
