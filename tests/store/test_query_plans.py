@@ -1,11 +1,16 @@
 """The runs' queries, beside a long finished history."""
 
+import asyncio
+import re
+from operator import methodcaller
+
 import pytest
 
+from casework.db import Transaction
 from casework.journal import rows
 
 from support import reaches, sql
-from support.plans import multiply, scans
+from support.plans import multiply, scans, watch_queries
 from support.scenes import register_echo, register_waiter, start_waiting
 
 
@@ -116,3 +121,21 @@ async def test_a_tenant_newer_than_the_statistics_finds_a_run_by_its_key(app, db
         return [index for index, _ in set(tx.all(scans)) - before]
 
     assert await app._database.write(indexes_used) == ["runs_pkey"]
+
+
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+async def test_runs_are_fetched_by_their_keys_from_a_young_table(app, db, monkeypatch):
+    register_echo(app)
+    keys, plans, query = [], [], Transaction.all
+
+    def explained(tx, statement, *values):
+        if "LATERAL" in statement and " runs " in statement:
+            plans.append(str(query(tx, f"EXPLAIN {statement}", *values)))
+        return query(tx, statement, *values)
+
+    watch_queries(monkeypatch, explained)
+    for _ in range(10):
+        runs = await asyncio.gather(*(app.start("echo") for _ in range(30)))
+        keys += [("default", run.id) for run in runs]
+        await app._database.read(methodcaller("fetch", rows.WHOLE, keys))
+    assert {re.search(r"Scan using (\w+)", plan)[1] for plan in plans} == {"runs_pkey"}

@@ -95,6 +95,22 @@ def _given(table: Table) -> tuple[str, str]:
     return f"json_populate_recordset(NULL::{table.name}, ?) given", match
 
 
+@lru_cache(maxsize=1024)
+def _fetch_sql(table: Table, lock: str) -> str:
+    """LATERAL with a limit forces one index probe a key, whatever the statistics say.
+
+    With sorting off, the order picks the key's own index. For a young table the planner finds any
+    other that begins with the tenant as good, and would read all of it for each key.
+    """
+    *first, last = table.columns[: table.key]
+    match = "".join(f"t.{key} = given.{key} AND " for key in first)
+    return (
+        f"SELECT found.* FROM {_given(table)[0]}, LATERAL (SELECT {', '.join(table.columns)}"
+        f" FROM {table.name} t WHERE {match}t.{last} BETWEEN given.{last} AND given.{last}"
+        f" ORDER BY t.{last} LIMIT ALL OFFSET 0 {lock}) found"
+    )
+
+
 def _each_equal(columns: Sequence[str], between: str) -> str:
     return between.join(f"{column} = ?" for column in columns)
 
@@ -151,13 +167,10 @@ class PostgresTransaction(Transaction):
             match = _each_equal(table.columns[: table.key], " AND ")
             columns = ", ".join(table.columns)
             return self.soon(f"SELECT {columns} FROM {table.name} WHERE {match} {lock}", *keys[0])
-        given, match = _given(table)
-        # LATERAL with a limit forces one index probe a key, whatever the statistics say.
-        return self.soon(
-            f"SELECT found.* FROM {given}, LATERAL (SELECT {', '.join(table.columns)}"
-            f" FROM {table.name} t WHERE {match} LIMIT ALL OFFSET 0 {lock}) found",
-            _records(table, keys),
-        )
+        self.execute("SET LOCAL enable_sort = off")
+        found = self.soon(_fetch_sql(table, lock), _records(table, keys))
+        self.execute("SET LOCAL enable_sort = DEFAULT")
+        return found
 
     def lock_names(self, names: Iterable[str], *, shared: bool = False) -> None:
         digests = {hashlib.sha256(name.encode()).digest()[:8] for name in names}

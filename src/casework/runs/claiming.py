@@ -10,6 +10,7 @@ from casework.journal.rows import RunKey, RunRow
 from casework.runs import ownership, quarantine
 
 _WOKEN_AT_ONCE = 500
+_READY = "FROM runs r WHERE r.queue = w.queue AND r.ready = 1 ORDER BY r.tenant"
 # Steps from one tenant to the next in the index, so that no backlog is ever read through.
 _NEXT_TENANT = (
     "SELECT min(r.tenant) FROM runs r WHERE r.queue = ? AND r.ready = 1 AND r.tenant > {}"
@@ -22,11 +23,13 @@ _TENANTS = (
 
 
 class Queue(NamedTuple):
-    """A queue's ready runs (`ready` is 1) or sleeping runs (0), and their first wake time."""
+    """A queue's ready runs (`ready` is 1) or sleeping runs (0), and when the first is due."""
 
     name: str
     ready: int
     first: int
+    #: The tenant of its ready runs, if they all have the same.
+    only_tenant: str | None = None
 
 
 class Backlog(NamedTuple):
@@ -67,21 +70,22 @@ def look(tx: Transaction, worker: str) -> Backlog:
     found = tx.all(
         "SELECT NULL, w.queue, (SELECT min(wake_at) FROM runs r"
         " WHERE r.queue = w.queue AND r.ready = 0 AND r.wake_at IS NOT NULL),"
-        " (SELECT wake_at FROM runs r WHERE r.queue = w.queue AND r.ready = 1"
-        " ORDER BY r.tenant LIMIT 1) FROM worker_queues w WHERE w.worker = ?"
-        " UNION ALL SELECT tenant, id, NULL, NULL FROM runs WHERE owner = ? AND unread = 1",
+        f" (SELECT tenant {_READY} LIMIT 1), (SELECT tenant {_READY} DESC LIMIT 1)"
+        " FROM worker_queues w WHERE w.worker = ?"
+        " UNION ALL SELECT tenant, id, NULL, NULL, NULL FROM runs WHERE owner = ? AND unread = 1",
         worker,
         worker,
     )
-    return Backlog(
-        [(tenant, name) for tenant, name, _, _ in found if tenant is not None],
-        [
-            Queue(name, ready, first)
-            for _, name, *firsts in found
-            for ready, first in enumerate(firsts)
-            if first is not None
-        ],
-    )
+    backlog = Backlog([], [])
+    for tenant, name, wake_at, first_tenant, last_tenant in found:
+        if tenant is not None:
+            backlog.with_mail.append((tenant, name))
+        if wake_at is not None:
+            backlog.queues.append(Queue(name, 0, wake_at))
+        if first_tenant is not None:
+            only_tenant = first_tenant if first_tenant == last_tenant else None
+            backlog.queues.append(Queue(name, 1, 0, only_tenant))
+    return backlog
 
 
 def claim(tx: Transaction, request: Request) -> Claimed:
@@ -90,8 +94,6 @@ def claim(tx: Transaction, request: Request) -> Claimed:
     for name in woke:
         _wake_sleepers(tx, name, request.now)
     lanes = _lanes(tx, request, request.after) or (request.after and _lanes(tx, request, "")) or {}
-    if not is_enlisted():
-        return Claimed([], request.after, more=False)
     tenants = sorted(lanes)[: request.room]
     tx.lock_names(
         f"slots\0{tenant}\0{request.slots[queue].workflow}"
@@ -102,8 +104,10 @@ def claim(tx: Transaction, request: Request) -> Claimed:
     claimed: list[tuple[RunRow, bool]] = []
     for served, tenant in enumerate(tenants):
         share = -((len(claimed) - request.room) // (len(tenants) - served))
-        for row in _first_in_line(tx, request, tenant, lanes[tenant], share):
-            claimed.append(_take(tx, row, request.worker))
+        found = _first_in_line(tx, request, tenant, lanes[tenant], share)
+        if not is_enlisted():
+            return Claimed([], request.after, more=False)
+        claimed += [_take(tx, row, request.worker) for row in found]
     after = tenants[-1] if len(lanes) > len(tenants) else ""
     # A single tenant was offered all the room. If it did not fill it, nothing is left to claim.
     drained = len(lanes) == 1 and not request.after and len(claimed) < request.room
@@ -161,6 +165,11 @@ def _wake_sleepers(tx: Transaction, queue: str, now: int) -> None:
 def _lanes(tx: Transaction, request: Request, after: str) -> dict[str, list[str]]:
     """Finds the next tenants that have ready runs, and the queues that those runs are in."""
     lanes: dict[str, list[str]] = {}
+    if all(queue.only_tenant for queue in request.due):  # which saves a round trip
+        for name, _, _, tenant in request.due:
+            if tenant and tenant > after:
+                lanes.setdefault(tenant, []).append(name)
+        return lanes
     queues = dict.fromkeys(queue.name for queue in request.due)
     asked = {queue: tx.soon(_TENANTS, queue, after, queue, request.room + 1) for queue in queues}
     for queue, tenants in asked.items():

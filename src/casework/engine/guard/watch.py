@@ -22,6 +22,11 @@ _MODEL_MAKERS = (
     "validate_python",
 )
 _DJANGO_DEFAULT = ("django.db.models.fields", "get_default")
+_ENGINE = {
+    "asyncio",
+    *(f"casework.{name}" for name in ("api", "codec", "engine")),
+    *(f"casework.engine.{name}" for name in ("calls", "core", "definitions", "guard", "loop")),
+}
 _INPUTS = ("data", "obj", "object", "root", "values")
 _COLLECTIONS = (list, tuple, set, frozenset, deque, MappingView)
 
@@ -31,6 +36,8 @@ def watching(guard: Guard) -> Iterator[None]:
     """Does nothing under a profiler, since a thread has only one such hook."""
 
     def observe(frame: FrameType, event: str, argument: Any) -> None:
+        if frame.f_globals.get("__package__") in _ENGINE:  # where nearly all events come from
+            return
         caller: FrameType | None = frame
         if event == "c_call" and refusals.is_application(frame.f_globals, guard.package):
             source = sources.of_function(argument) or _by_default(argument, frame, guard.package)
