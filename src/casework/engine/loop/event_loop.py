@@ -106,16 +106,12 @@ class RunLoop(asyncio.AbstractEventLoop):
 
     def create_task(self, coro: Coroutine[Any, Any, Any], **options: Any) -> RunTask:  # type: ignore[override]
         self.failures.note_handled()
-        branch = self.branch()
-        task = RunTask(
-            coro,
-            branch if internals.called_by_wait_for() else branch.fork(),
-            loop=self,
-            **options,
-        )
+        parent, branch = asyncio.current_task(self), self.branch()
+        is_wait_for = parent is not None and internals.called_by_wait_for()
+        task = RunTask(coro, branch if is_wait_for else branch.fork(), loop=self, **options)
         self.tasks[task] = None
         task.add_done_callback(self._forget)
-        if isinstance(parent := asyncio.current_task(self), RunTask):
+        if isinstance(parent, RunTask):
             parent.offspring[task] = None
             task.add_done_callback(parent.offspring.pop)
         return task
