@@ -73,7 +73,7 @@ async def test_an_effect_before_an_interrupt_or_beside_one_happens_once(app, mon
     pay, paid = bank(app)
 
     async def pays_and_asks(state):
-        return {"log": [await pay("before"), interrupt({"amount": 5}), interrupt("Sure?")]}
+        return {"log": [await pay("before"), interrupt({"amount": 5}), bool(interrupt("Sure?"))]}
 
     async def pays(state):
         return {"log": [await pay("beside")]}
@@ -117,7 +117,7 @@ async def test_a_pass_that_is_made_again_sends_neither_its_input_nor_an_answer_t
         return await condition()
 
     def asks_twice(state):
-        return {"log": [interrupt("First?"), interrupt("Second?")]}
+        return {"log": [interrupt("First?"), bool(interrupt("Second?"))]}
 
     monkeypatch.setattr(durable._Invocation, "_advance", lost_once)
     graph = graph_of(asks_twice)

@@ -90,7 +90,7 @@ def _wrapped_by(wrapper: Any) -> Iterator[Callable[..., Any]]:
     if inspect.isroutine(wrapper):
         held = [getattr(wrapper, "__wrapped__", None)]
         if isinstance(wrapper, FunctionType) and wrapper.__code__.co_flags & _FORWARDS:
-            held += _closure(wrapper)
+            held += closure(wrapper)
     else:  # a `partial`, or a decorator that is a class
         held = [getattr(wrapper, "func", None), *getattr(wrapper, "__dict__", {}).values()]
     return filter(_is_function, held)
@@ -101,17 +101,17 @@ def _named_by(function: Any) -> Iterator[Callable[..., Any]]:
     function = getattr(function, "__func__", function)
     if not isinstance(function, FunctionType):
         return iter(())
-    named = map(function.__globals__.get, _names(function.__code__))
-    return filter(_is_function, [*_closure(function), *named])
+    named = map(function.__globals__.get, names_in(function.__code__))
+    return filter(_is_function, [*closure(function), *named])
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
-        yield from _names(constant) if isinstance(constant, CodeType) else ()
+        yield from names_in(constant) if isinstance(constant, CodeType) else ()
 
 
-def _closure(function: FunctionType) -> Iterator[Any]:
+def closure(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # an empty one
             yield cell.cell_contents

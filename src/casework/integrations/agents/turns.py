@@ -210,10 +210,15 @@ class Turn:
         return False
 
     async def _as_effect(
-        self, tool: str, work: Work, arguments: Mapping[str, Any], defaults: Mapping[str, Any]
+        self,
+        tool: str,
+        work: Work,
+        arguments: Mapping[str, Any],
+        defaults: Mapping[str, Any],
+        **usual: Any,
     ) -> Any:
         given = {**arguments, **effects.storable(defaults), **arguments}  # the model's first
-        name, options = f"{self._name}.effect.{tool}", self._options.effects.get(tool, {})
+        name, options = f"{self._name}.effect.{tool}", usual | self._options.effects.get(tool, {})
         definition = effects.define(name, self._measured(work, may_pause=False), given, options)
         return await self._effect(definition, (), given, tool)
 

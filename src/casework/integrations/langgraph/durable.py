@@ -24,7 +24,7 @@ from casework.integrations.agents.messages import Line
 from casework.integrations.agents.turns import outcome_of
 from casework.integrations.langgraph import hooks, interrupts, messages
 from casework.integrations.langgraph.checkpointer import PRIVATE, Checkpointer
-from casework.integrations.langgraph.passes import OURS, Known, Pass, is_ours
+from casework.integrations.langgraph.passes import OURS, Known, Origin, Pass, is_ours
 from casework.integrations.langgraph.permits import Permit
 
 _TURN = "casework_turn"
@@ -35,8 +35,9 @@ class Durable:
     """An unchanged LangGraph graph, whose effects happen once and whose interrupts are tasks.
 
     A tool that needs approval is an effect, and so is an MCP tool that is not marked read-only.
-    `interrupt(value)` opens a task with that proposal, and gives the amendment if there is one, and
-    else `True` or `False`.
+    `interrupt(value)` opens a task with that proposal. An approval gives the amendment or `True`,
+    and makes effects of that node and the next, if they could change anything. A denial gives
+    `False` to code that tests for yes or no, and raises `Denied` in any other.
 
     Args:
         app: The app whose workflows run the graph.
@@ -90,7 +91,7 @@ class Durable:
 
         Raises:
             InDoubt: Nobody knows whether an effect happened, under `on_doubt="raise"`.
-            Denied: An effect that a node called, outside any tool, was denied.
+            Denied: Outside any tool, an effect was denied, or an interrupt that takes no `False`.
             Conflict: The thread was erased, or used by another turn, before this one had ended.
             Invalid: This is not workflow code, or an effect could not be made safe.
         """
@@ -152,8 +153,10 @@ class _Invocation:
             )
             known.outcomes |= zip((tuple(each["key"]) for each in kept["wants"]), made, strict=True)
             for each, (value, tools) in zip(kept["interrupts"], answered, strict=True):
-                known.resumes[each["id"]] = each["origin"], value
-                known.approved.update(tools)
+                known.note_answer(each["id"], Origin(*each["origin"]), value, tools)
+            for _, error in made:
+                if isinstance(error, effects.Refused):
+                    known.responses |= error.answer.get("responses", {})
         return self._saver.serde.loads_typed(tuple(kept["output"]))
 
     async def _make(self, wanted: relay.Wanted) -> Any:
@@ -175,8 +178,8 @@ class _Invocation:
                 raise current.mistake
             return result
 
-        tool, arguments = wanted["tool"], wanted["arguments"]
-        return await self._turn._as_effect(tool, attempt, arguments, wanted["defaults"])
+        tool, arguments, usual = wanted["tool"], wanted["arguments"], wanted.get("options", {})
+        return await self._turn._as_effect(tool, attempt, arguments, wanted["defaults"], **usual)
 
     # In a step
 
@@ -299,14 +302,14 @@ class _Invocation:
         return first
 
     async def _origins(self) -> dict[str, list[Any]]:
-        """For each interrupt, the innermost task that has it, and how many answers that has had."""
+        """For each interrupt, its `Origin`."""
         found: dict[str, list[Any]] = {}
         async for saved in self._saver.alist(self._thread):
-            place = saved.config["configurable"]
+            place, step = saved.config["configurable"], saved.metadata.get("step", 0) + 1
             for task, channel, value in saved.pending_writes or ():
                 for each in value if channel == INTERRUPT else ():
                     origin = [place["checkpoint_ns"], place["checkpoint_id"], task]
-                    found.setdefault(each.id, [*origin, _answers(saved, task)])
+                    found.setdefault(each.id, [*origin, _answers(saved, task), step])
             if not place["checkpoint_ns"]:  # those of its subgraphs are newer
                 break
         return found
@@ -314,7 +317,7 @@ class _Invocation:
     async def _resumption(self) -> Command[Any] | None:
         """An answer that its task has taken must not be sent again: it could answer the next."""
         due = {}
-        for id, ((namespace, checkpoint, task, had), value) in self._known.resumes.items():
+        for id, ((namespace, checkpoint, task, had, _), value) in self._known.resumes.items():
             place = {"checkpoint_ns": namespace, "checkpoint_id": checkpoint}
             saved = await self._saver.aget_tuple(
                 merge_configs(self._thread, {"configurable": place})

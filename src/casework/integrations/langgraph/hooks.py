@@ -23,6 +23,7 @@ Around = Generator[Any, Any, Any]
 class Hooks(Protocol):
     def around_defaults(self, graph: Any, *_: Any, **__: Any) -> Around: ...
     def around_node(self, task: PregelExecutableTask, *_: Any, **__: Any) -> Around: ...
+    def around_body(self, body: Any, state: Any, *_: Any, **__: Any) -> Around: ...
     def around_tool(self, tool: BaseTool, tool_input: Any, *_: Any, **options: Any) -> Around: ...
     def around_model(self, model: BaseChatModel, messages: Any, *_: Any, **__: Any) -> Around: ...
 
@@ -39,10 +40,10 @@ def install() -> None:
         (BaseChatModel, ("generate", "agenerate"), "around_model"),
     ):
         for name in names:
-            setattr(owner, name, _wrapped(getattr(owner, name), hook))
+            setattr(owner, name, wrapped(getattr(owner, name), hook))
 
 
-def _wrapped(method: Callable[..., Any], hook: str) -> Callable[..., Any]:
+def wrapped(method: Callable[..., Any], hook: str) -> Callable[..., Any]:
     def start(args: Any, kwargs: Any) -> Around:
         hooks = current.get()
         return getattr(hooks, hook)(*args, **kwargs) if hooks else _unchanged()

@@ -12,7 +12,7 @@ _LONGEST_SUMMARY = 500
 
 
 async def answer(turn: Turn, value: Any) -> tuple[Any, list[str]]:
-    """What to resume with, and the tools that were asked about."""
+    """What to resume with, or else a `Denied`, and the tools that were asked about."""
     match value:
         case {"action_requests": list(actions), "review_configs": list(reviews)}:
             allowed = (each["allowed_decisions"] for each in reviews)
@@ -25,7 +25,9 @@ async def answer(turn: Turn, value: Any) -> tuple[Any, list[str]]:
         case _:
             summary = f"The agent {turn._name} needs a decision."
     decision = await turn._ask(Draft(summary, value, **turn._task_options(INTERRUPT)), "interrupt")
-    return decision.proposal if decision.approved and decision.amended else decision.approved, []
+    if not decision.approved:
+        return approvals.refusal(decision), []
+    return decision.proposal if decision.amended else True, []
 
 
 async def _review(turn: Turn, action: dict[str, Any], allowed: list[str]) -> dict[str, Any]:

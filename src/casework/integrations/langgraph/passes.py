@@ -5,12 +5,13 @@ next pass. There the effect, and the model requests before it, are answered from
 """
 
 import asyncio
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -19,8 +20,9 @@ from langchain_core.messages import AIMessage, ToolMessage, message_to_dict, mes
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
+from langgraph._internal._constants import CONFIG_KEY_SCRATCHPAD
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Interrupt, PregelExecutableTask
 
 from casework.codec import values
@@ -28,17 +30,31 @@ from casework.errors import Denied, Invalid
 from casework.integrations.agents import Turn, effects, engine, functions, relay, spend
 from casework.integrations.agents.engine import CallDefinition
 from casework.integrations.agents.turns import fingerprint
-from casework.integrations.langgraph import messages
+from casework.integrations.langgraph import answers, messages, nodes
 from casework.integrations.langgraph.hooks import Around
 from casework.integrations.langgraph.permits import Permit
 
 #: The one key of an interrupt's value, or a tool's result, that is casework's own.
 OURS = "casework"
+# Of a node that nobody has declared an effect, and that had no limit before its approval.
+_LONGEST_NODE_SECONDS = 3600
+_TASK = re.compile(r".*:[0-9a-f-]{36}(?= )")
 
 # The tool call that is running: its part of the graph, and whether it is nothing but an effect.
 _tool_call: ContextVar[tuple[str, bool] | None] = ContextVar("tool_call", default=None)
 # The tasks that are running, outermost first. A subgraph's name need not begin with its caller's.
 _tasks: ContextVar[tuple[str, ...]] = ContextVar("tasks", default=())
+
+
+class Origin(NamedTuple):
+    """The innermost task that has an interrupt."""
+
+    namespace: str
+    checkpoint: str
+    task: str
+    #: How many answers the task has had.
+    answers: int
+    step: int
 
 
 @dataclass
@@ -49,13 +65,32 @@ class Known:
     #: The models' responses to the nodes that will run again.
     responses: dict[str, Any] = field(default_factory=dict)
     #: By its id, where an interrupt was raised, and its answer.
-    resumes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    resumes: dict[str, tuple[Origin, Any]] = field(default_factory=dict)
     #: The tools, by name or by their part of the graph, that have needed an approval.
     approved: set[str] = field(default_factory=set)
+    #: By its task, and its number there, each interrupt that was denied.
+    denials: dict[tuple[str, int], Denied] = field(default_factory=dict)
+    #: What a person has let go ahead: tasks by their ids, and whole steps of a graph.
+    released: set[str | tuple[str, int]] = field(default_factory=set)
+
+    def note_answer(self, id: str, origin: Origin, value: Any, tools: list[str]) -> None:
+        if isinstance(value, Denied):
+            self.denials[origin.task, origin.answers], value = value, False
+        elif not tools and not any(f":{origin.task} " in part for part in self.approved):
+            self.released.add(origin.task)
+            if not answers.is_a_reply(value):
+                self.released.add((origin.namespace, origin.step + 1))
+        self.resumes[id] = origin, value
+        self.approved.update(tools)
 
 
 def _task(config: Any = None) -> str:
     return str(ensure_config(config).get("configurable", {}).get("checkpoint_ns", ""))
+
+
+def _task_of(part: str) -> str:
+    """A task's name ends with its id, and a node's name may have spaces."""
+    return part[: found.end()] if (found := _TASK.match(part)) else part
 
 
 def _interrupt(value: Any) -> GraphInterrupt:
@@ -91,6 +126,10 @@ class Pass(BaseCallbackHandler):
         self._unsaved_nodes: list[object] = []
         self._unsaved_tasks: set[str] = set()
         self._running_tools: list[str] = []
+        #: The fields of the graphs' states, and those of them that hold a `bool`.
+        self._fields: set[str] = set()
+        self._flags: set[str] = set()
+        self._released_tasks: set[str] = set()
         self.responses: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._bills: dict[UUID, tuple[str, spend.Bill]] = {}
@@ -100,6 +139,11 @@ class Pass(BaseCallbackHandler):
     def around_defaults(self, graph: Any, *_: Any, **__: Any) -> Around:
         """A subgraph with `checkpointer=False` would wait for a checkpoint that it never writes."""
         *others, saver, store, cache, durability = yield
+        for field_name, channel in graph.channels.items():
+            self._fields.add(field_name)
+            kind = getattr(channel, "ValueType", None)
+            if kind in (bool, bool | None):
+                self._flags.add(field_name)
         if not saver:
             self._unsaved_nodes += [each.node for each in graph.nodes.values()]
         return *others, saver, store, cache, durability if saver else "async"
@@ -115,7 +159,7 @@ class Pass(BaseCallbackHandler):
                 engine.setting(engine.noticed_effects, noticed, None),
                 engine.setting(_tasks, (*_tasks.get(), name), ()),
             ):
-                result = yield
+                result = yield self._prepared(task, name)
         except GraphInterrupt:
             raise
         except (relay.Stopped, Exception, BaseExceptionGroup) as error:
@@ -132,6 +176,65 @@ class Pass(BaseCallbackHandler):
             raise _interrupt("mistake") from None
         self.responses.pop(name, None)
         return result
+
+    def _prepared(self, task: PregelExecutableTask, name: str) -> PregelExecutableTask:
+        known, place = self._known, task.config["configurable"]
+        if (pad := place[CONFIG_KEY_SCRATCHPAD]).resume:
+            given = answers.Answers(
+                pad.resume, lambda number: known.denials.get((task.id, number)), self._flags
+            )
+            place = place | {CONFIG_KEY_SCRATCHPAD: replace(pad, resume=given)}
+            task = replace(task, config=task.config | {"configurable": place})
+        step = name.rpartition("|")[0], task.config["metadata"]["langgraph_step"]
+        if task.id in known.released or step in known.released:
+            self._released_tasks.add(name)
+        if task.name in self._turn._options.effects and nodes.is_own(task):
+            with self._strictly():
+                changes = self._turn._makes_effect_of(task.name, nodes.function(task), changes=True)
+        else:
+            # As with a tool, what stands around the app's effects must bear repeating.
+            made = {key[0] for key in known.outcomes if _task_of(key[0]) == name}
+            changes = (
+                name in self._released_tasks
+                and (not made or f"{name} {nodes.BODY}" in made)
+                and nodes.may_change_anything(self._turn._app, task, self._fields)
+            )
+        return nodes.with_body(task) if changes else task
+
+    def around_body(self, body: nodes.Body, state: Any, *_: Any, **__: Any) -> Around:
+        """Of a node that is an effect. Its result is its update of the state."""
+        task = _tasks.get()[-1]
+        part, listed = f"{task} {nodes.BODY}", body.node in self._turn._options.effects
+        arguments = effects.as_data(nodes.fields(state)) if listed else {}
+        wanted = {"tool": body.node, "arguments": arguments, "defaults": {}}
+        wanted["options"] = {} if listed else {"timeout": _LONGEST_NODE_SECONDS}
+
+        def attempt() -> Around:
+            try:
+                result = yield
+            except ParentCommand as handover:
+                result = handover.args[0]
+            except (relay.Stopped, Exception, BaseExceptionGroup) as error:
+                if not (task in self._stopped or self._is_denial(error)):
+                    raise
+                if task not in self._stopped:
+                    raise effects.Refused({"responses": self.responses[task]}) from None
+            if inner := self._stopped.get(task):
+                if listed:
+                    raise effects.nested(body.node, self.calls.wanted[inner]["key"][1])
+                raise effects.Refused({"responses": self.responses[task]})
+            relay.refuse_unawaited(engine.noticed_effects.get() or ())
+            return self._kept(nodes.packed(result))
+
+        self.calls.restart(part)
+        try:
+            kept = yield from self._once(part, "", wanted, attempt)
+        except effects.Refused:  # it has stopped at an effect or a denial, and will again
+            return (yield)
+        return nodes.unpacked(self._result(kept, body.node, None))
+
+    def _is_denial(self, error: BaseException) -> bool:
+        return any(error is each for each in self._known.denials.values())
 
     def _interrupt_if_stopped(self, task: str) -> None:
         if self.mistake:
@@ -173,6 +276,42 @@ class Pass(BaseCallbackHandler):
                 for task in _tasks.get():
                     self._stopped.setdefault(task, part)
                 raise
+
+    def _once(
+        self, part: str, digest: str, wanted: relay.Wanted, attempt: Callable[[], Around]
+    ) -> Around:
+        """A tool or a node as an effect: its result, or its attempt if this pass has the permit."""
+        while True:
+            try:
+                with self._claiming(part, wanted["tool"]):
+                    try:
+                        return self.calls.claim(part, wanted["tool"], digest, wanted)
+                    except relay.Stopped as stopped:
+                        if not ((permit := self._permit) and permit.take(*stopped.args)):
+                            raise
+                        break
+            except effects.Refused as refusal:
+                if "interrupt" not in refusal.answer:
+                    raise
+                asked = Interrupt(*refusal.answer["interrupt"])
+                if asked.id not in self._known.resumes:
+                    raise GraphInterrupt([asked]) from None
+        task = _task_of(part)
+        try:
+            permit.outcome.set_result(((yield from attempt()), None))
+        except GraphInterrupt as stopped:
+            asked = stopped.args[0][0]
+            answer = {"interrupt": [effects.restorable(asked.value), asked.id]}
+            refused = effects.Refused(answer | {"responses": self.responses[task]})
+            permit.outcome.set_result((None, refused))
+            raise
+        except Exception as error:
+            permit.outcome.set_result((None, error))
+        finally:
+            permit.end()
+        # The graph stays where it is, since the outcome is not in the journal yet.
+        with self._claiming(part, wanted["tool"]):
+            raise relay.Stopped
 
     def _permitted_tool(self) -> str | None:
         """Its name, if the code that asks is inside it."""
@@ -232,7 +371,8 @@ class Pass(BaseCallbackHandler):
     def _is_effect(self, tool: BaseTool, function: Any, part: str) -> bool:
         # As in any node, what stands around an interrupt and the app's effects must bear repeating.
         approved = self._known.approved
-        asked = part in approved and not functions.calls_an_effect(self._turn._app, function)
+        asked = part in approved or _task_of(part) in self._released_tasks
+        asked = asked and not functions.calls_an_effect(self._turn._app, function)
         changes = asked or tool.name in approved or (_is_mcp(tool) and not _is_read_only(tool))
         with self._strictly():
             return self._turn._makes_effect_of(tool.name, function, changes=changes)
@@ -253,46 +393,23 @@ class Pass(BaseCallbackHandler):
         defaults = {name: each.get("default") for name, each in tool.args.items()}
         wanted = {"tool": tool.name, "arguments": arguments, "defaults": defaults}
         digest = "" if call_id else fingerprint(repr(arguments))
-        while True:
-            try:
-                with self._claiming(part, tool.name):
-                    kept = self.calls.claim(part, tool.name, digest, wanted)
-                return self._result(kept, tool, call_id)
-            except relay.Stopped as stopped:
-                if not (self._permit and self._permit.take(*stopped.args)):
-                    raise
-                break
-            except effects.Refused as refusal:
-                if "interrupt" not in refusal.answer:
-                    return self._failure(refusal.answer["text"], tool, call_id)
-                asked = Interrupt(*refusal.answer["interrupt"])
-                if asked.id not in self._known.resumes:
-                    raise GraphInterrupt([asked]) from None
         try:
-            yield from self._permitted(tool, self._permit.outcome.set_result)
-        finally:
-            self._permit.end()
-        raise relay.Stopped
+            kept = yield from self._once(part, digest, wanted, lambda: self._attempt(tool))
+        except effects.Refused as refusal:
+            return self._failure(refusal.answer["text"], tool, call_id)
+        return self._result(kept, tool.name, call_id)
 
-    def _permitted(self, tool: BaseTool, report: Callable[[relay.Outcome], None]) -> Around:
-        """The graph stays where it is, since the outcome is not in the journal yet."""
+    def _attempt(self, tool: BaseTool) -> Around:
         try:
             # Without its own handling of errors, which would turn doubt into text for the model.
-            result = yield tool.model_copy(update={"handle_tool_error": False})
-        except GraphInterrupt as stopped:
-            asked = stopped.args[0][0]
-            answer = {"interrupt": [effects.restorable(asked.value), asked.id]}
-            report((None, effects.Refused(answer)))
-            raise
-        except ToolException as error:
+            return self._kept((yield tool.model_copy(update={"handle_tool_error": False})))
+        except (ToolException, Denied) as error:
             cause = error.__cause__
             unanswered = cause and _is_mcp(tool) and not effects.is_malformed(cause)
-            doubt = unanswered or engine.lost_reply(error)
-            report((None, error if doubt else effects.Refused({"text": str(error)})))
-        except Exception as error:
-            report((None, error))
-        else:
-            report((self._kept(result), None))
+            is_no = isinstance(error, ToolException) or self._is_denial(error)
+            if unanswered or engine.lost_reply(error) or not is_no:
+                raise
+            raise effects.Refused({"text": str(error)}) from None
 
     def _kept(self, result: Any) -> Any:
         """A plain result is kept as it is, since a check or an operator may give one too."""
@@ -300,13 +417,13 @@ class Pass(BaseCallbackHandler):
             return result.content
         return result if isinstance(result, str) else {OURS: [*self._serde.dumps_typed(result)]}
 
-    def _result(self, kept: Any, tool: BaseTool, call_id: str | None) -> Any:
+    def _result(self, kept: Any, tool: str, call_id: str | None) -> Any:
         if isinstance(kept, dict) and kept.keys() == {OURS}:
             return self._serde.loads_typed(tuple(kept[OURS]))
         if call_id is None:
             return kept
         content = kept if isinstance(kept, str | list) else values.to_json(kept)
-        return ToolMessage(content, tool_call_id=call_id, name=tool.name)
+        return ToolMessage(content, tool_call_id=call_id, name=tool)
 
     def _failure(self, text: str, tool: BaseTool, call_id: str | None) -> ToolMessage:
         if call_id is None:

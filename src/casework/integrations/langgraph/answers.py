@@ -1,0 +1,114 @@
+"""Whether the code that called `interrupt` would take `False` for a no.
+
+LangGraph leaves an answer's meaning to the graph, so no value means no to them all: `False` passes
+`!= "reject"`, and an object of our own would pass `is not False`. So the caller's source is read,
+and whatever is not plainly a question of yes or no gets an exception in place of an answer.
+"""
+
+import ast
+import inspect
+import linecache
+from collections.abc import Callable, Collection, Iterator
+from types import FrameType
+from typing import Any, Literal
+
+from casework.errors import Denied
+
+#: A denial is none of these, whatever the graph's word for it is.
+_YES = {"accept", "accepted", "approve", "approved", "confirm", "confirmed", "ok", "y", "yes"}
+
+_Use = Literal["as a bool", "as a condition", "as something else"]
+
+
+class Answers(list[Any]):
+    """Stands in for the list from which `interrupt` takes a task's answers."""
+
+    def __init__(
+        self, given: list[Any], denial: Callable[[int], Denied | None], flags: Collection[str]
+    ) -> None:
+        super().__init__(given)
+        self._denial, self._flags = denial, flags
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, int) and (denial := self._denial(index)):
+            here = inspect.currentframe()
+            if not (here and here.f_back and _takes_false(here.f_back, self._flags)):
+                raise denial
+        return super().__getitem__(index)
+
+
+def is_a_reply(answer: Any) -> bool:
+    """Text that answers a question, and approves nothing."""
+    return isinstance(answer, str) and answer.casefold() not in _YES
+
+
+def _takes_false(interrupt: FrameType, flags: Collection[str]) -> bool:
+    """`flags` are the state's fields that are declared as `bool`."""
+    if (schema := interrupt.f_locals.get("response_schema")) or not (caller := interrupt.f_back):
+        return schema in (bool, {"type": "boolean"})
+    lines = linecache.getlines(caller.f_code.co_filename, caller.f_globals)
+    try:
+        tree = ast.parse("".join(lines))
+    except SyntaxError:  # the file has changed since it was loaded
+        return False
+    parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+    place = inspect.getframeinfo(caller, 0).positions
+    calls = (each for each in parents if isinstance(each, ast.Call))
+    here = (x for x in calls if (x.lineno, x.end_lineno, x.col_offset, x.end_col_offset) == place)
+    uses = {use for call in here for use in _uses(call, parents, flags, set())}
+    return "as a bool" in uses or uses == {"as a condition"}
+
+
+def _uses(
+    value: ast.AST, parents: dict[ast.AST, ast.AST], flags: Collection[str], followed: set[str]
+) -> Iterator[_Use]:
+    """To print the value or pass it on is no use of it."""
+    match user := parents[value]:
+        case ast.If(test=test) | ast.IfExp(test=test) | ast.While(test=test) if test is value:
+            yield "as a condition"
+        case ast.UnaryOp(op=ast.Not()) | ast.Call(func=ast.Name(id="bool")):
+            yield "as a condition"
+        case ast.BoolOp():
+            yield from _uses(user, parents, flags, followed)
+        case ast.Compare(left=left, comparators=[right]):
+            other = right if left is value else left
+            yield _compared(getattr(other, "elts", [other]))
+        case ast.Match(cases=cases):
+            patterns = (each for case in cases for each in ast.walk(case.pattern))
+            yield _compared(
+                [x for x in patterns if isinstance(x, ast.MatchSingleton | ast.Constant)]
+            )
+        case ast.Dict(keys=keys, values=values) if value in values:
+            if getattr(keys[values.index(value)], "value", None) in flags:
+                yield "as a condition"
+        case (
+            ast.keyword(arg=field)
+            | ast.Assign(
+                targets=[ast.Subscript(slice=ast.Constant(value=field)) | ast.Attribute(attr=field)]
+            )
+        ) if field in flags:
+            yield "as a condition"
+        case (
+            ast.Assign(targets=[ast.Name(id=name)])
+            | ast.AnnAssign(target=ast.Name(id=name))
+            | ast.NamedExpr(target=ast.Name(id=name))
+        ) if name not in followed:
+            scope: ast.AST = user
+            while not isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
+                scope = parents[scope]
+            named = (x for x in ast.walk(scope) if isinstance(x, ast.Name) and x.id == name)
+            reads = [each for each in named if isinstance(each.ctx, ast.Load)]
+            for each in [*reads, *([user] if isinstance(user, ast.NamedExpr) else [])]:
+                yield from _uses(each, parents, flags, followed | {name})
+        case ast.Attribute() | ast.Subscript() | ast.Compare():
+            yield "as something else"
+        case ast.Call(func=ast.Name(id="str")):
+            yield from (x for x in _uses(user, parents, flags, followed) if x != "as a condition")
+
+
+def _compared(others: list[Any]) -> _Use:
+    values = [x.value if isinstance(x, ast.Constant | ast.MatchSingleton) else x for x in others]
+    if any(isinstance(each, bool) for each in values):
+        return "as a bool"
+    is_yes = values and all(isinstance(each, str) and not is_a_reply(each) for each in values)
+    return "as a condition" if is_yes else "as something else"
