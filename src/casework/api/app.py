@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from casework.batches.service import Batches
     from casework.cases.deadlines.service import Deadlines
     from casework.engine.checking import CheckReport
+    from casework.engine.worker.current import CurrentCall
     from casework.engine.worker.worker import Chore, Worker
     from casework.erasure.memories import Memories
     from casework.erasure.records import Erasure
@@ -188,13 +189,15 @@ class App(Decorators):
     @property
     def tenant(self) -> str:
         """For whom the app acts. Inside a call, that is the run's tenant."""
+        call = self._own_call() if self._follows_calls else None
+        return call.tenant if call else self._tenant
+
+    def _own_call(self) -> CurrentCall | None:
+        """The step or effect that this is used inside, if it is one of this app's."""
         from casework.engine.worker.current import current
 
         call = current.get()
-        inside = (
-            self._follows_calls and call is not None and call._services.registry is self._registry
-        )
-        return call.tenant if call and inside else self._tenant
+        return call if call and call._services.registry is self._registry else None
 
     def for_tenant(self, name: str) -> Self:
         """Gives the same app, acting for another tenant.
@@ -222,11 +225,8 @@ class App(Decorators):
         return self.tenant
 
     def _calling_run(self) -> str | None:
-        from casework.engine.worker.current import current
-
-        call = current.get()
-        ours = call and call._services.registry is self._registry and call.tenant == self.tenant
-        return call.run_id if call and ours else None
+        call = self._own_call()
+        return call.run_id if call and call.tenant == self.tenant else None
 
     @property
     def _session(self) -> AppSession:
@@ -503,17 +503,12 @@ class App(Decorators):
         """
         from casework.runs.schedules import Schedule
 
-        registry, name = self._registry, self._registry.workflow(workflow).name
-
-        def launch(slot: datetime) -> Launch:
-            definition = registry.workflow(workflow)
-            return definition.launch(slot if definition.parameter else None)
-
+        name, launch = self._registry.workflow(workflow).name, partial(self._launch_for, workflow)
         schedule = Schedule.of(
             self._tenant, name, cron, tz, missed, overlap, launch, seconds=seconds
         )
         launch(to_datetime(0).astimezone(schedule.zone))  # refuses an input that is no instant
-        registry.schedules.append(schedule)
+        self._registry.schedules.append(schedule)
 
     def on(self, kind: str, workflow: Callable[..., Any] | str) -> None:
         """Has workers start one run for each of the tenant's changes of a kind, with it as input.
@@ -533,17 +528,18 @@ class App(Decorators):
         from casework.feed.records import Change, check_kind
         from casework.runs import triggers
 
-        registry, name = self._registry, self._registry.workflow(workflow).name
-
-        def launch(change: Change) -> Launch:
-            definition = registry.workflow(workflow)
-            return definition.launch(change if definition.parameter else None)
-
-        definition, sample = registry.workflow(workflow), Change(1, kind, "id", to_datetime(0))
+        definition = self._registry.workflow(workflow)
+        name, launch = definition.name, partial(self._launch_for, workflow)
         trigger = triggers.Trigger(self._tenant, check_kind(kind), name, launch)
         if definition.parameter:
+            sample = Change(1, kind, "id", to_datetime(0))
             definition.shape(definition.parameter.name).conform(sample, f"the input of {name}")
-        registry.triggers[trigger.tenant, trigger.name] = trigger
+        self._registry.triggers[trigger.tenant, trigger.name] = trigger
+
+    def _launch_for(self, workflow: Callable[..., Any] | str, occasion: Any) -> Launch:
+        """A slot or a change is the input, if the workflow takes one."""
+        definition = self._registry.workflow(workflow)
+        return definition.launch(occasion if definition.parameter else None)
 
     async def check(self, *, progress: Callable[[int, int], None] | None = None) -> CheckReport:
         """Replays every tenant's live runs against this code, read-only, as before a deploy.

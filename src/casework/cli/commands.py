@@ -93,20 +93,28 @@ def command(
     return register
 
 
-def confirm(question: str, otherwise: str, show: Callable[[], None] = lambda: None) -> None:
-    """Returns if the person at the terminal says yes, after `show` has printed what is at stake."""
+def ask(prompt: Callable[[], None], *, without_terminal: str) -> str:
+    """The line that the person at the terminal types, after `prompt` has printed the question."""
     if not sys.stdin.isatty():
-        raise Invalid(f"there is no terminal to ask on, so {otherwise}: add --yes")
+        raise Invalid(f"there is no terminal to ask on, so {without_terminal}")
     # asyncio would put off Ctrl-C until the next await, which is the act itself.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with redirect_stdout(sys.stderr):
-            show()
-            print(f"{question} [y/N] ", end="", flush=True)
-        answer = sys.stdin.readline()
+            prompt()
+        return sys.stdin.readline().strip()
     finally:
         signal.signal(signal.SIGINT, handler)
-    if answer.strip().lower() not in ("y", "yes"):
+
+
+def confirm(question: str, otherwise: str, show: Callable[[], None] = lambda: None) -> None:
+    """Returns if the person at the terminal says yes, after `show` has printed what is at stake."""
+
+    def prompt() -> None:
+        show()
+        print(f"{question} [y/N] ", end="", flush=True)
+
+    if ask(prompt, without_terminal=f"{otherwise}: add --yes").lower() not in ("y", "yes"):
         note(f"{otherwise.capitalize()}.")
         raise typer.Exit(1)
 

@@ -1,7 +1,5 @@
 """`casework db`."""
 
-import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from casework.cli import group, options
-from casework.cli.commands import Invocation, command
+from casework.cli.commands import Invocation, ask, command
 from casework.cli.options import By, Reason
 from casework.cli.output import Aside, note, progress_bar
 from casework.cli.service import unwinding_on_sigterm
@@ -202,23 +200,15 @@ async def reset(
     """
     _refuse_tenant(cli, "a reset")
     if confirm is None:
-        confirm = _ask(await cli.app.db.name())
+        name = await cli.app.db.name()
+        confirm = ask(
+            lambda: note(f"This removes all data of every tenant. To go on, type {name}"),
+            without_terminal=f"nothing was reset: add --confirm {name}",
+        )
     with _working(cli) as progress:
         written = await cli.app.db.reset(confirm=confirm, backup=backup, progress=progress)
     _report_file(cli, written)
     note("The database is empty now.")
-
-
-def _ask(name: str) -> str:
-    if not sys.stdin.isatty():
-        raise Invalid(f"there is no terminal to ask on, so nothing was reset: add --confirm {name}")
-    # asyncio would put off Ctrl-C until the next await, which is the reset itself.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        note(f"This removes all data of every tenant. To go on, type {name}")
-        return sys.stdin.readline().strip()
-    finally:
-        signal.signal(signal.SIGINT, handler)
 
 
 @command(commands)

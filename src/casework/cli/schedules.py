@@ -7,7 +7,7 @@ import typer
 from casework.cli import group
 from casework.cli.commands import Invocation, command
 from casework.cli.options import AppName, By, Reason
-from casework.codec import values
+from casework.cli.start import print_started
 from casework.runs.records import ScheduleStatus
 
 commands = group("schedules")
@@ -43,8 +43,7 @@ async def trigger(cli: Invocation, app_name: AppName, workflow: Workflow, by: By
 
     It is refused while the last run is live, unless the schedule allows overlap.
     """
-    run = await cli.app.runs.get((await cli.app.schedules.trigger(workflow, by=by)).id)
-    cli.out.answer(run.id, {**values.fields(run), "created": True})
+    await print_started(cli, await cli.app.schedules.trigger(workflow, by=by))
 
 
 def _report(cli: Invocation, schedules: list[ScheduleStatus]) -> None:

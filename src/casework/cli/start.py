@@ -11,6 +11,7 @@ from casework.cli.output import inline, note
 from casework.clock import from_duration
 from casework.codec import values
 from casework.errors import TimedOut
+from casework.runs.service import RunHandle
 from casework.runs.tags import from_pairs
 
 
@@ -83,3 +84,8 @@ async def start(
     cli.out.answer(
         inline(result), {**values.fields(run), "created": handle.created, "result": result}
     )
+
+
+async def print_started(cli: Invocation, handle: RunHandle[Any]) -> None:
+    run = await cli.app.runs.get(handle.id)
+    cli.out.answer(run.id, {**values.fields(run), "created": handle.created})

@@ -20,9 +20,9 @@ class Hint(NamedTuple):
     problem: str | None = None
 
 
-def hints(owner: Any, nearby: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def hints(owner: Any) -> dict[str, Any]:
     """The annotations of a function or class, with `Any` for each that cannot be resolved."""
-    return {k: hint(owner, k, nearby, importing=False).annotation for k in annotated(owner)}
+    return {k: hint(owner, k, importing=False).annotation for k in annotated(owner)}
 
 
 def annotated(owner: Any) -> list[str]:

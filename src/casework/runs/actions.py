@@ -172,3 +172,9 @@ async def perform(
             lambda tx, scope: control.continue_cancel(tx, scope.tenant, run.id, scope.now)
         )
     return run
+
+
+def keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> Any:
+    """A parameter for the command or the route that a door builds from an action."""
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, annotation=annotation, default=default)

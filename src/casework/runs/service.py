@@ -12,9 +12,9 @@ from typing import Any, Generic, Protocol, TypeVar
 from casework import codec
 from casework.clock import SECOND, Duration, from_duration
 from casework.db import Transaction
-from casework.errors import Invalid, NotFound, TimedOut
+from casework.errors import Invalid, NotFound, RunFailed, TimedOut
 from casework.journal import chain, rows
-from casework.journal.rows import RunRow
+from casework.journal.rows import RunRow, RunStatus
 from casework.names import check_count, check_name, check_optional_name
 from casework.paging import Page, check_limit
 from casework.runs import (
@@ -145,6 +145,18 @@ class Looking:
         return await self._session.query(
             lambda tx, scope: listing.page(tx, scope, wanted, order, limit, after)
         )
+
+    async def _ending(self, run: Run) -> tuple[Any, RunFailed | None]:
+        """Its own result or failure, if it has one to show. It never waits."""
+        has_own = not (run.successor_id or run.erased)  # after a restart, they are the successor's
+        if has_own and run.status in (RunStatus.COMPLETED, RunStatus.FAILED):
+            try:
+                return await self.result(run.id, timeout=0), None
+            except RunFailed as failure:
+                return None, failure
+            except TimedOut:
+                pass  # somebody has just retried it
+        return None, None
 
     async def result(self, id: str, *, timeout: Duration | None = None) -> Any:
         """Waits for a run to end, in any process, and follows its restarts.

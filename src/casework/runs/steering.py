@@ -225,13 +225,8 @@ class Runs(Looking):
             AlreadyFinal: The run has ended in another way.
             Conflict: Somebody has acted on it since `seen`.
         """
-        return await self._steer(
-            id,
-            by,
-            reason,
-            lambda tx, row, stamp: control.cancel(tx, row, stamp, force=bool(force)),
-            seen=seen,
-        )
+        work = partial(control.cancel, force=bool(force))
+        return await self._steer(id, by, reason, work, seen=seen)
 
     @action(
         Repaired,

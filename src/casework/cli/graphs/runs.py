@@ -9,8 +9,7 @@ from casework.cli import options, runs
 from casework.cli.commands import Invocation, command
 from casework.cli.graphs.common import GraphName, Handlers, graphs_of, reporting
 from casework.cli.options import By, Reason, RunId
-from casework.codec import values
-from casework.runs.service import RunHandle
+from casework.cli.start import print_started
 
 
 async def edit(
@@ -45,7 +44,7 @@ async def continue_run(
     by: By = None,
 ) -> None:
     """Take a graph's exhausted loop up again in a new run, and print its id."""
-    await _print_run(cli, await cli.app.graphs.continue_run(id, passes=passes, by=by))
+    await print_started(cli, await cli.app.graphs.continue_run(id, passes=passes, by=by))
 
 
 async def start(
@@ -63,12 +62,7 @@ async def start(
     """Start a run from the active revision, a numbered one or a preset, and print its id."""
     graphs = cli.app.graphs
     handle = await graphs.start(name, input, revision=revision, preset=preset, key=key, by=by)
-    await _print_run(cli, handle)
-
-
-async def _print_run(cli: Invocation, handle: RunHandle[Any]) -> None:
-    run = await cli.app.runs.get(handle.id)
-    cli.out.answer(run.id, {**values.fields(run), "created": handle.created})
+    await print_started(cli, handle)
 
 
 def register(graph_commands: typer.Typer) -> None:

@@ -13,7 +13,7 @@ from casework.cli.commands import Invocation, command, confirm, declare
 from casework.cli.output import progress_bar
 from casework.cli.runs import filters
 from casework.clock import Duration
-from casework.runs.actions import Action, LimitValue, Parameter
+from casework.runs.actions import Action, LimitValue, Parameter, keyword
 from casework.runs.bulk import BULK_ACTIONS
 from casework.runs.records import Run
 from casework.runs.steering import ACTIONS
@@ -35,11 +35,6 @@ def _help(docstring: str) -> str:
     verb, _, rest = docstring.replace("`", "").partition(" ")
     stem = re.sub(r"ies$", "y", verb) if verb.endswith("ies") else verb.removesuffix("s")
     return f"{re.sub(r'(ch|sh|ss|x)e$', lambda ending: ending[1], stem)} {rest}"
-
-
-def _declared(name: str, annotation: Any, default: Any = _REQUIRED) -> inspect.Parameter:
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, kind, annotation=annotation, default=default)
 
 
 def _spelling(parameter: Parameter) -> str:
@@ -69,17 +64,17 @@ def _annotation(parameter: Parameter) -> Any:
 def _options(parameter: Parameter) -> Iterator[inspect.Parameter]:
     """What typer is told of one parameter."""
     if parameter.type is Actor:
-        yield _declared("actor", options.ActorName)
-        yield _declared("roles", options.Roles, None)
+        yield keyword("actor", options.ActorName)
+        yield keyword("roles", options.Roles, None)
     elif parameter.name == "by":
-        yield _declared("by", options.By, None)
+        yield keyword("by", options.By, None)
     elif flag := parameter.hint.none_flag:
-        yield _declared(parameter.name, _annotation(parameter), None)
+        yield keyword(parameter.name, _annotation(parameter), None)
         option = typer.Option(f"--{flag}", help=f"In place of {_spelling(parameter)}.")
-        yield _declared(flag, Annotated[bool, option], False)
+        yield keyword(flag, Annotated[bool, option], False)
     else:
         default = False if parameter.type is bool else None
-        yield _declared(
+        yield keyword(
             parameter.name, _annotation(parameter), _REQUIRED if parameter.required else default
         )
 
@@ -109,7 +104,7 @@ def _arguments(action: Action, typed: dict[str, Any]) -> dict[str, Any]:
 def _named(body: filters.Body, action: Action, *leading: inspect.Parameter) -> filters.Body:
     """Gives a command's body the name, the help and the parameters of an action."""
     own = [option for each in action.parameters for option in _options(each)]
-    declare(body, [_declared("cli", Invocation), *leading, *own])
+    declare(body, [keyword("cli", Invocation), *leading, *own])
     body.__name__, body.__doc__ = action.name, _help(action.description)
     return body
 
@@ -122,7 +117,7 @@ def _on_one(action: Action) -> filters.Body:
         else:
             cli.out.answer(str(outcome.id), outcome)
 
-    return _named(body, action, _declared("id", options.RunId))
+    return _named(body, action, keyword("id", options.RunId))
 
 
 def _on_many(action: Action) -> filters.Body:
@@ -142,7 +137,7 @@ def _on_many(action: Action) -> filters.Body:
                 cli.out.table(done.refused.items(), header=["refused", "reason"])
             raise typer.Exit(1)
 
-    leading = _declared("wanted", Any), _declared("yes", options.Yes, False)
+    leading = keyword("wanted", Any), keyword("yes", options.Yes, False)
     return filters.taken(_named(body, action, *leading))
 
 

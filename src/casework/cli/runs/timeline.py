@@ -9,10 +9,9 @@ from casework.cli.commands import Invocation
 from casework.cli.output import Aside, Output, inline, shown
 from casework.cli.runs import advice
 from casework.codec import values
-from casework.errors import RunFailed
 from casework.journal.calls import CallStatus
 from casework.journal.records import CallKind, Gate
-from casework.journal.rows import FINAL, RunStatus
+from casework.journal.rows import FINAL
 from casework.runs.case_timeline import every
 from casework.runs.records import Call, Intervention, Run
 
@@ -37,41 +36,31 @@ async def show(cli: Invocation, run_id: str) -> None:
     calls = await cli.app.runs.history(run_id)
     interventions = await cli.app.runs.interventions(run_id)
     children = [*reversed(await every(partial(cli.app.runs.list, parent=run.id)))]
-    ending = await _ending(cli, run)
+    result, failure = await cli.app.runs._ending(run)
+    traceback = failure.traceback if failure else None
     doubted = [call for call in calls if call.status is CallStatus.IN_DOUBT]
     raises = await advice.raises(cli, run)
     if out.as_json:
         repair = [{"call": c.id, "commands": advice.commands(cli, run, c)} for c in doubted]
+        ending = {"result": result, "traceback": traceback}
         lists = {"calls": calls, "interventions": interventions, "children": children}
         out.json({**values.fields(run), **ending, **lists, "repairs": repair, "raises": raises})
         return
     out.text()
     value = abridged if out.for_people else inline
-    _print_moments(out, _moments(run, calls, interventions, ending["result"], value))
+    _print_moments(out, _moments(run, calls, interventions, result, value))
     if children:
         out.text()
         rows = [[child.id, child.workflow, child.status, child.reason] for child in children]
         out.table(rows, header=["child", "workflow", "status", "reason"])
-    if ending["traceback"]:
+    if traceback:
         out.text()
-        for line in ending["traceback"].splitlines():
+        for line in traceback.splitlines():
             out.verbatim(line, style="")
     for call in doubted:
         advice.explain(cli, run, call)
     if raises:
         advice.explain_limit(cli, run, raises)
-
-
-async def _ending(cli: Invocation, run: Run) -> dict[str, Any]:
-    ending: dict[str, Any] = {"result": None, "traceback": None}
-    # The result of a run that restarted is its successor's, and would have to be waited for.
-    has_own = not (run.successor_id or run.erased)
-    if has_own and run.status in (RunStatus.COMPLETED, RunStatus.FAILED):
-        try:
-            ending["result"] = await cli.app.runs.result(run.id)
-        except RunFailed as failure:
-            ending["traceback"] = failure.traceback
-    return ending
 
 
 def abridged(value: Any) -> str:

@@ -12,7 +12,7 @@ from casework.console.pages import graphs, holds
 from casework.console.timescale import Timescale
 from casework.console.visits import Action, Done, Visit, page
 from casework.db import Transaction
-from casework.errors import Conflict, Corrupt, Invalid, RunFailed, TimedOut
+from casework.errors import Conflict, Corrupt, Invalid
 from casework.journal import ledger, rows
 from casework.journal.calls import CallStatus
 from casework.journal.rows import FINAL, RunStatus
@@ -42,8 +42,8 @@ async def _show(visit: Visit) -> Response:
             "input": None if run.erased else await runs.input(run.id),
             "graph": await graphs.progress(visit, run),
             "limits": await _limits(visit, run),
-            **await _ending(visit, run),
         }
+        journal["result"], journal["failure"] = await runs._ending(run)
     except Corrupt as damage:  # its row is whole, so it can still be seen and cancelled
         offered = _offered(run, in_doubt=False)
         return visit.show(
@@ -115,19 +115,6 @@ async def _schemas(visit: Visit, run_id: str) -> dict[int, dict[str, Any]]:
         }
 
     return await visit.read(read)
-
-
-async def _ending(visit: Visit, run: Run) -> dict[str, Any]:
-    ending: dict[str, Any] = {"result": None, "failure": None}
-    ended = run.status in (RunStatus.COMPLETED, RunStatus.FAILED)
-    if ended and not (run.erased or run.successor_id):
-        try:
-            ending["result"] = await visit.app.runs.result(run.id, timeout=0)
-        except RunFailed as failure:
-            ending["failure"] = failure
-        except TimedOut:
-            pass  # somebody has just retried it
-    return ending
 
 
 def _scales(visit: Visit, run: Run, calls: list[Call], *, from_start: bool) -> dict[str, Timescale]:

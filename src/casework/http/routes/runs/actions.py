@@ -14,7 +14,7 @@ from casework.http.bodies import Body, GivenLimits, Instant, When
 from casework.http.callers import Authenticated, Caller
 from casework.http.routing import Routes
 from casework.names import check_choice
-from casework.runs.actions import Action, LimitValue, Parameter
+from casework.runs.actions import Action, LimitValue, Parameter, keyword
 from casework.runs.bulk import BULK_ACTIONS
 from casework.runs.records import Run
 from casework.runs.steering import ACTIONS
@@ -54,11 +54,6 @@ def _arguments(action: Action, caller: Caller, given: dict[str, Any]) -> dict[st
     return given
 
 
-def _keyword(name: str, annotation: Any, default: Any = inspect.Parameter.empty) -> Any:
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, kind, annotation=annotation, default=default)
-
-
 class Filter(Body):
     """The filters of the listing. Give at least one."""
 
@@ -92,10 +87,10 @@ def _post(
     path: str, action: Action, endpoint: Any, model: type[Body], *in_path: Any, **options: Any
 ) -> None:
     needs_body = any(each.is_required() for each in model.model_fields.values())
-    body = _keyword("body", model) if needs_body else _keyword("body", model, model())
+    body = keyword("body", model) if needs_body else keyword("body", model, model())
     endpoint.__name__, endpoint.__doc__ = action.name, action.description
     endpoint.__signature__ = inspect.Signature(
-        [_keyword("caller", Authenticated), *in_path, body], return_annotation=action.returns
+        [keyword("caller", Authenticated), *in_path, body], return_annotation=action.returns
     )
     routes.post(path, TokenScope(action.scope), **options)(endpoint)
 
@@ -107,10 +102,10 @@ def _add_on_one(action: Action) -> None:
 
     path = "/runs/{id}/" + (action.path or action.name.replace("_", "-"))
     named = [
-        _keyword(each.name, each.type) for each in action.parameters if f"{{{each.name}}}" in path
+        keyword(each.name, each.type) for each in action.parameters if f"{{{each.name}}}" in path
     ]
     model, status = _model(action, "Run", Body, path), 200 if action.returns is Run else 201
-    _post(path, action, endpoint, model, _keyword("id", str), *named, status=status)
+    _post(path, action, endpoint, model, keyword("id", str), *named, status=status)
 
 
 def _add_on_many(action: Action) -> None:
