@@ -105,7 +105,7 @@ class Store:
         mail = None
         if row.unread:
             mail, row.unread = self.mail(), 0
-        elif turn.moves_run:
+        elif turn.writes_row:
             self._leave(turn)
         return Receipt(JournalEnd(row.updated_at, row.length, row.head), started, (), mail)
 

@@ -28,7 +28,7 @@ class Driver(RunDriver):
     def _start(self, cls, call, state):
         stand_in = Check if cls.is_check else Effect if call.kind in MUTATING else Step
         request = state.instance.recorded[call.id]
-        self.in_flight.running[stand_in(self._services, call, request, self._heard)] = None
+        self.in_flight.running[stand_in(self._services, call, request, self._on_report)] = None
 
     def _fail(self, error):
         if not isinstance(error, Lost | Overruled | Unavailable):

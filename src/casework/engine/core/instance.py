@@ -94,7 +94,7 @@ class WorkflowInstance:
         #: During a replay: the recorded calls that were made under no `once` name, by function.
         self.unnamed: dict[str, deque[Called]] = defaultdict(deque)
         #: The `once` calls whose names are to be settled, each with the effect made under it.
-        self.once_over: list[tuple[int, CallState | None]] = []
+        self.names_to_settle: list[tuple[int, CallState | None]] = []
         self.new_chunks: list[bytes] = []
         self.progress: bytes | None = None
         #: Handlers of updates by name, the one at work, and updates that a replay has met early.
@@ -139,6 +139,7 @@ class WorkflowInstance:
         return self._submit(self.registry.context_class._timer(delay))
 
     def _submit(self, request: Request) -> RunFuture:
+        """Queues the request, and returns the future that its outcome will resolve."""
         request.future = future = self.loop.bare_future()
         if self.dropped:
             return future  # suspends rather than raises, which a loop could catch for ever
@@ -175,7 +176,7 @@ class WorkflowInstance:
     def _cancelled_by_code(self, request: Request) -> None:
         if request.call is None:
             self._unqueue(request)
-            self.once_over += [(request.once, None)] if request.once else []
+            self.names_to_settle += [(request.once, None)] if request.once else []
         else:
             self.unwanted.append(request)
 
@@ -391,7 +392,7 @@ class WorkflowInstance:
             guard.refusal = guard.refusal or spins
         if guard.refusal:
             self.new_chunks.clear()
-            self.once_over[:] = [each for each in self.once_over if each[1]]
+            self.names_to_settle[:] = [each for each in self.names_to_settle if each[1]]
             self.unwanted.clear()  # the code gave them up on its way out; mended, it may want them
             raise guard.refusal
 

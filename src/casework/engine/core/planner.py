@@ -114,8 +114,9 @@ class Planner:
         handing_back: bool,
         threads: tuple[int, int] = (sys.maxsize, 0),
     ) -> Plan:
-        """`may_start` is false while the lease is in question, or the worker is `handing_back`.
+        """Feeds all news to the code, and returns the next commit with what to start after it.
 
+        `may_start` is false while the lease is in question, or the worker is `handing_back`.
         `threads` says how many are free for `def` functions, and how many more for checks alone.
         """
         self._plan, self._now = Plan(Turn(self._claim, now, end=self._state.end)), now
@@ -163,7 +164,7 @@ class Planner:
                 starting.append(calls[record.call])
         if receipt.mail is not None:
             self.take_mail(receipt.mail)
-        only_attempts = len(starting) == len(plan.turn.intents) and not plan.applications
+        only_attempts = len(starting) == len(plan.turn.intents) and not plan.to_admit
         plan.more |= not (receipt.started and only_attempts)
         return starting
 
@@ -257,13 +258,15 @@ class Planner:
         self._state.changed[report.call] = None
         call, request = self._ledger.calls[report.call], self._attempted_request(report.call)
         if isinstance(report, Unlocked):
-            self._free_locks(call)  # a waiter that joins just now is found by the sweep
+            # Without the guards of their names, so a waiter that joins just now needs the sweep.
+            self._free_locks(call)
         elif request:
             definition, paused = request.definition, self._ledger.paused
             if record := policy.judge_check(report, call, definition, self._now, paused=paused):
                 self._record(record)
 
     def _record(self, record: Record) -> None:
+        """Adds a record to the turn, and applies it at once, so that the code runs on."""
         if not self._ledger.accepts(record):
             return
         turn, call = self._plan.turn, self._ledger.calls.get(record.call)
@@ -304,12 +307,15 @@ class Planner:
         """Records at once what the code has given up, before any further news can reach it."""
         instance = self._instance
         if not (
-            instance.new_patches or instance.unwanted or instance.once_over or instance.new_chunks
+            instance.new_patches
+            or instance.unwanted
+            or instance.names_to_settle
+            or instance.new_chunks
         ):
             return
         consequences = self._plan.turn.consequences
-        while instance.once_over:
-            name, effect = instance.once_over.pop(0)
+        while instance.names_to_settle:
+            name, effect = instance.names_to_settle.pop(0)
             if effect or all(call.made.once != name for call in self._ledger.open.values()):
                 consequences.append(SettleOnce(name, effect))
         if chunks := instance.new_chunks:
@@ -344,6 +350,7 @@ class Planner:
         return self._ledger.forced or held_cancel
 
     def _decide(self) -> None:
+        """Asks the policy about each call that has changed."""
         changed = self._state.changed
         while self._attempt_alarms and self._attempt_alarms[0][0] <= self._now:
             changed[heapq.heappop(self._attempt_alarms)[1]] = None
@@ -450,7 +457,7 @@ class Planner:
         return room
 
     def _takes_thread(self, request: Request | None, what: Do) -> bool:
-        """False if it needs one and none is free. With no intent yet, it cannot fall into doubt."""
+        """Reserves one if it needs one. A call waits for it before a crash could leave doubt."""
         if not isinstance(request, AttemptedRequest):
             return True
         is_check, plan = what is Do.CHECK, self._plan
@@ -471,10 +478,10 @@ class Planner:
     def _attempt_again(self, call: CallState, admission: Admission) -> None:
         if request := self._attempted_request(call.id):
             attempt, number = Attempted(self._now, call.id), len(call.attempts) + 1
-            self._sign(attempt, request, admission)
+            self._mark_as_attempt(attempt, request, admission)
             if admission.leaves_to_database(request, attempt):
                 attempt.number = number
-                self._plan.applications += (attempt,)
+                self._plan.to_admit += (attempt,)
             else:
                 self._intend(attempt, None)
                 self._plan.retries += ((call.id, number),)
@@ -510,10 +517,10 @@ class Planner:
                     turn.commands += (Perform(action),)
                     turn.locks += request.locks(self._claim.tenant)
             elif admission.lets_through(request, record):
-                self._sign(record, request, admission)
+                self._mark_as_attempt(record, request, admission)
             self._intend(record, request)
 
-    def _sign(
+    def _mark_as_attempt(
         self, intent: Called | Attempted, request: AttemptedRequest, admission: Admission
     ) -> None:
         """Makes the record the intent of an attempt by this worker."""
@@ -539,7 +546,8 @@ class Planner:
         )
 
     def _keeps_worker(self) -> bool:
-        if self._plan.applications or self._plan.wants_thread:
+        """Whether anything is at work, or is about to be."""
+        if self._plan.to_admit or self._plan.wants_thread:
             return True
         for request in self._plan.requests:
             if request is None or request.keeps_worker:
@@ -563,6 +571,7 @@ class Planner:
         return ending
 
     def _parking(self, may_start: bool, handing_back: bool) -> Parking | None:
+        """How to leave a run that can do nothing now, or `None` to keep it."""
         ledger, state = self._ledger, self._state
         is_idle = may_start and self._open_to_news and self._instance.idle
         if is_idle and not (self._instance.handlers and self._instance.takes_update):

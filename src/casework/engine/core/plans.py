@@ -54,7 +54,7 @@ class Plan(Struct):
     #: The attempts that its other intents begin, each by call and number.
     retries: tuple[tuple[int, int], ...] = ()
     #: Attempts that the database is to decide on. Those that may go come back as results.
-    applications: tuple[Attempted, ...] = ()
+    to_admit: tuple[Attempted, ...] = ()
     #: To start once the turn has committed, since an operator must be able to see their doubt.
     checks: tuple[CallState, ...] = ()
     #: To stop at once: steps and checks whose calls have ended.
@@ -95,7 +95,7 @@ class InFlight:
     def take_back(self, plan: Plan, receipt: Receipt | None) -> None:
         """For a plan that will not be acted on. Without a receipt, it may yet have committed."""
         self.reports.extendleft(reversed(plan.reports))
-        self._unsent = [*plan.turn.intents, *plan.applications]
+        self._unsent = [*plan.turn.intents, *plan.to_admit]
         if receipt:
             self.reports += (_unsent(*each, plan.turn.now) for each in plan.attempts(receipt))
 

@@ -130,13 +130,16 @@ class RunState:
             self.changed.update(dict.fromkeys(self.ledger.open))
         if record.call:
             self.changed[record.call] = None
+        # Which `once` names are now to be kept or freed.
         over = ended or (self.ledger.calls.get(record.call) if self.ledger.flag else None)
         if over and over.made.once and (ended or (over.ending and over.contradicted)):
-            self.instance.once_over.append((over.made.once, over))
+            self.instance.names_to_settle.append((over.made.once, over))
         elif ended and ended.kind is CallKind.ONCE and not ended.succeeded:
-            self.instance.once_over.append((ended.id, None))
-        elif self.instance.once_over and self.instance.replaying and isinstance(record, Called):
-            self.instance.once_over.clear()  # they were settled before this was committed
+            self.instance.names_to_settle.append((ended.id, None))
+        elif (
+            self.instance.names_to_settle and self.instance.replaying and isinstance(record, Called)
+        ):
+            self.instance.names_to_settle.clear()  # they were settled before this was committed
         if self.runs_code:
             try:
                 self._tell_code(record, ended, request)

@@ -146,7 +146,7 @@ class Turn(Struct):
     summary: Summary = PLAIN
     leave: Parking | Ending | None = None
     #: Whether the run's row must be written too: `summary` or `leave` changes it, or mail has come.
-    moves_run: bool = True
+    writes_row: bool = True
     #: From `ctx.progress`, if that differs too.
     progress: bytes | None = None
     #: For a rate, which must not go by a time from before its lock was waited for.
@@ -156,11 +156,11 @@ class Turn(Struct):
     @property
     def is_empty(self) -> bool:
         has_records = self.records or self.intents or self.consumed
-        return not (has_records or self.moves_run or self.touches_other_rows)
+        return not (has_records or self.writes_row or self.touches_other_rows)
 
     @property
     def only_appends(self) -> bool:
-        return not (self.moves_run or self.consumed)
+        return not (self.writes_row or self.consumed)
 
     @property
     def touches_other_rows(self) -> bool:

@@ -49,6 +49,7 @@ class Invocation(ABC):
 
     is_check = False
     is_effect = False
+    #: Whether it has ended, or been given up.
     over = False
     overdue = False
     holds_locks = False
@@ -67,7 +68,7 @@ class Invocation(ABC):
         report: Callable[["Invocation", Report | None], None],
         span: Span | None,
     ) -> None:
-        """`report` hears of its end, and before that if it is presumed to be in doubt."""
+        """`report` is called when it ends, and earlier if it outlives its timeout or spends."""
         self.call, self.number = call.id, about.attempt
         self._services, self._request, self._report = services, request, report
         self._definition, self._failures = request.definition, call.failures
@@ -160,7 +161,7 @@ class Invocation(ABC):
         return self._call(function, args, kwargs)
 
     def _call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        """The last look at the lease."""
+        """Calls it, unless the lease may have run out since the intent was committed."""
         if not self._services.may_start():
             raise NotSent
         self._sent = True

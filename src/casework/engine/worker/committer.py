@@ -61,7 +61,7 @@ class Committer:
         self._due.append(driver)
 
     def commit(self, turn: Turn, driver: Driver) -> None:
-        """From `take_turn` only. Both shortcuts may decline, and it is then committed alone."""
+        """From `take_turn` only. It is appended or joins a group, or failing that goes alone."""
         if turn.only_appends and not turn.touches_other_rows:
             new = append_request(turn, self._salts)  # the database fences it without a read
             self._appender.add(new, partial(self._appended, turn, driver, new))
@@ -183,10 +183,10 @@ def _apply(tx: Transaction, row: RunRow, turn: Turn) -> Receipt:
     mail, row.progress = None, turn.progress or row.progress
     if row.unread:
         mail, row.unread = mailbox.read(tx, row), 0
-        if turn.moves_run:
+        if turn.writes_row:
             row.spent = turn.summary.spent
         rows.save(tx, row)
-    elif turn.moves_run:
+    elif turn.writes_row:
         _leave(tx, row, turn)
     end = JournalEnd(row.updated_at, row.length, row.head)
     return Receipt(end, started, results, mail, needs_repair=bool(row.problem))

@@ -84,7 +84,7 @@ class RunDriver:
         #: Whether there has been news since the last turn was planned, and whether it is mail.
         self._has_news = self._has_mail = False
         self._failed_commits = 0
-        #: By the loop's clock. `None` once it has been asked to make room for another run.
+        #: When its slice of the loop's time ends. `None` once it has been asked to make room.
         self.may_yield_at: float | None = math.inf
         self._alarm: asyncio.TimerHandle | None = None
         #: What the run's row says.
@@ -188,7 +188,7 @@ class RunDriver:
         if state.instance.progress not in (None, self._progress) and not state.problem:
             turn.progress = self._progress = state.instance.progress
         has_changed = turn.progress or self._summary != turn.summary
-        turn.moves_run, turn.clock = (
+        turn.writes_row, turn.clock = (
             bool(turn.leave or self._has_mail or has_changed),
             services.clock,
         )
@@ -277,9 +277,11 @@ class RunDriver:
             origin = Origin(self.claim.tenant, self.claim.run_id, call.id, len(call.attempts))
             about = CurrentCall(call.key(request.key), origin, services)
             span = telemetry.attempt_span(state, call, is_check=cls.is_check)
-            self.in_flight.running[cls(services, call, request, about, self._heard, span)] = None
+            self.in_flight.running[cls(services, call, request, about, self._on_report, span)] = (
+                None
+            )
 
-    def _heard(self, source: Invocation, report: Report | None) -> None:
+    def _on_report(self, source: Invocation, report: Report | None) -> None:
         """Takes the report of an attempt or a check. A check that was given up has none."""
         if source not in self.in_flight.running:
             return

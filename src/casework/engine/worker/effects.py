@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
@@ -48,16 +47,6 @@ class EffectAttempt(Attempt):
         else:
             self._end(self._returned(result))
 
-    def _send(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        package, on_subprocess = self._definition.package, self._services.on_subprocess
-        self._offspring = offspring.Offspring(package, on_subprocess)
-        offspring.current.set(self._offspring)
-        return super()._send(function, args, kwargs)
-
-    def on_thread_end(self) -> None:
-        super().on_thread_end()
-        offspring.current.set(self._offspring)  # the thread may have returned a coroutine
-
     def _returned(self, result: Any) -> Record:
         try:
             return self._success(self._stored(result))
@@ -70,6 +59,7 @@ class EffectAttempt(Attempt):
             return record
 
     async def _end_after(self, error: BaseException) -> None:
+        """It raised or was cancelled. Only a listed exception, with nothing running, is a no."""
         has_left_work = self._left_work = self._is_working
         may_wait = not (self._thread or isinstance(error, KeyboardInterrupt | GeneratorExit))
         if has_left_work and may_wait and self._interrupted is not Cause.STOPPED:
@@ -95,11 +85,6 @@ class EffectAttempt(Attempt):
         if isinstance(error, KeyboardInterrupt):
             raise error
 
-    @property
-    def _is_working(self) -> bool:
-        in_thread = self._thread is not None and not self._thread.done()
-        return in_thread or (self._offspring is not None and self._offspring.is_working)
-
     def _raised(self, error: BaseException) -> Setback:
         listed = isinstance(error, Exception) and not isinstance(error.__cause__, _CONTROL_FLOW)
         if listed and (meaning := self._definition.meaning(error)):
@@ -115,6 +100,7 @@ class EffectAttempt(Attempt):
         else:
             record = self._setback(Doubted, Cause.ERROR, self._failure(error), error)
             record.left_work = self._left_work
+        # From `quiet` on, it can no longer be sending.
         may_linger = self._offspring is not None and self._offspring.may_linger
         record.quiet = record.at + (self.timeout if may_linger else 0)
         return record
