@@ -83,6 +83,11 @@ Limit = Annotated[int, typer.Option(metavar="N", help="The size of a page, up to
 After = Annotated[
     str | None, typer.Option(metavar="CURSOR", help="Go on from where another page ended.")
 ]
+RunKey = Annotated[
+    str | None,
+    typer.Option("--key", metavar="KEY", help="Starting again with it gives the same run."),
+]
+Starter = Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")]
 ActorName = Annotated[
     str, typer.Option(metavar="NAME", help="Who acts. It is taken on trust, as are the roles.")
 ]

@@ -20,13 +20,10 @@ async def start(
     app_name: AppName,
     workflow: Annotated[str, typer.Argument(metavar="WORKFLOW", help="The workflow's name.")],
     input: Annotated[Any, options.json_value("The workflow's input.")] = None,
-    key: Annotated[
-        str | None,
-        typer.Option("--key", metavar="KEY", help="Starting again with it gives the same run."),
-    ] = None,
+    key: options.RunKey = None,
     case: Annotated[str | None, typer.Option(metavar="ID", help="Attach it to this case.")] = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name for listings.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
+    by: options.Starter = None,
     subject: options.Subject = None,
     tags: options.Tags = None,
     exclusive: Annotated[

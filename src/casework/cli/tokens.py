@@ -7,7 +7,7 @@ import typer
 from casework.access.records import Token
 from casework.cli import group, options
 from casework.cli.commands import Invocation, command
-from casework.cli.options import After, Limit
+from casework.cli.options import After, Limit, Roles
 from casework.codec import values
 from casework.errors import NotFound
 from casework.tasks.records import Actor
@@ -19,10 +19,7 @@ commands = group("tokens")
 async def create(
     cli: Invocation,
     actor: Annotated[str, typer.Option(metavar="NAME", help="The person or system it is for.")],
-    roles: Annotated[
-        list[str] | None,
-        typer.Option("--role", metavar="NAME", help="A role of the actor. Repeat it."),
-    ] = None,
+    roles: Roles = None,
     scopes: Annotated[
         list[str] | None,
         typer.Option(

@@ -53,11 +53,8 @@ async def start(
     input: Annotated[Any, options.json_value("The graph's input.")] = None,
     revision: Annotated[int | None, typer.Option(metavar="N", help="Start this one.")] = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="Start from it.")] = None,
-    key: Annotated[
-        str | None,
-        typer.Option("--key", metavar="KEY", help="Starting again with it gives the same run."),
-    ] = None,
-    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who starts it.")] = None,
+    key: options.RunKey = None,
+    by: options.Starter = None,
 ) -> None:
     """Start a run from the active revision, a numbered one or a preset, and print its id."""
     graphs = cli.app.graphs
