@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from casework import Invalid
@@ -36,10 +38,41 @@ def test_a_last_row_of_totals_is_refused_until_it_is_skipped_or_kept(items, last
         "id,amount\nTotal Energies,7\nSUM-1,8\nTOTAL-002,9\n",
         "name,id,amount\nAnn,A,5\nSoma,B,5\nTotal Energies,C,9\n",
         "id,amount\nA,0.01\nB,0.01\nC,0.01\nD,0.02\n",
+        "id,amount\nA1,100\nA2,200\nA3,300\nA4,600\nA5,50\n",
+        "id,amount\nA1,19.99\nA2,39.98\nA3,59.97\nA4,119.94\nA5,19.99\n",
+        "id,amount,note\nA1,5,x\nA2,5,y\nA3,5,z\nA4,15,\nA5,5,\n",
+        "id,amount\nA1,12.34\nA2,-12.34\nA3,19.99\nA4,19.99\nA5,7\n",
+        "id,amount\nA1,5\nA2,5\nBonus,10\nA3,7\n",
     ],
 )
 def test_ordinary_rows_are_not_taken_for_totals(items, text):
     assert len(items(text)) == len(items(totals="skip")) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ("A,12.34,\nB,56.78,\nC,9.01,\nNorth,78.13,\nD,5,", "ABCD"),
+        ("A,12.34,\nB,56.78,\nC,9.01,\nNorth,78.14,\nD,5,", "ABCD"),
+        ("A,12,x\nB,7,y\nC,9,z\nNorth,28,\nD,5,x", "ABCD"),
+        ("1,100,\n2,200,\n3,300,\nNorth,600,\n4,50,\nSouth,50,\n5,70,\nAll,720,", "12345"),
+        ("A,12.34,\nB,56.78,\nC,9.01,\nNet,78.13,\nVAT,14.84,\nGross,92.97,\nD,5,", "ABCVATD"),
+    ],
+)
+def test_a_total_among_the_items_is_refused_where_it_cannot_well_be_chance(items, rows, kept):
+    with pytest.raises(Invalid, match=r"row 5: .*its amount is the sum"):
+        items(f"id,amount,name\n{rows}\n")
+    assert keys(items(totals="skip")) == kept
+
+
+def test_no_sum_by_chance_among_ordinary_amounts_refuses_a_file(items):
+    chance = random.Random(1)
+    for amounts in (range(1, 10), range(50, 1000, 50), [19.99, 39.98, 59.97, 119.94]):
+        for _ in range(20):
+            first = chance.choices(amounts, k=3)
+            row = [*first, round(sum(first), 2), *chance.choices(amounts, k=3), 0.07]
+            text = "".join(f"A{n},{amount}\n" for n, amount in enumerate(row))
+            assert len(items(f"id,amount\n{text}")) == len(row)
 
 
 def test_a_footer_does_not_hide_the_totals_above_it(items):

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
-from math import isqrt
+from math import gcd, isqrt
 
 from casework.names import check_choice
 from casework.tabular import numbers
@@ -23,6 +23,10 @@ _LABEL = re.compile(rf"(?i)\W*(?:{_WORD})(?: ?[(\[].*| (?:in )?{CURRENCY})?\W*")
 _LOOSE_LABEL = re.compile(rf"{_LABEL.pattern}|\W*(?:{_WORD})[ :,].*|.* (?:{_WORD})\W*")
 _LONGEST_LABEL = 100
 _FEWEST_ROWS = 3
+#: Against a sum's being chance: the odds that suffice alone, and beside a gap in the row.
+_LONG_ODDS, _SHORT_ODDS = 1000, 20
+_PLACES = 6
+_DIGIT = re.compile(r"\d")
 
 #: By column and decimal mark, since a sum may be all that shows how its numbers are meant.
 _Amounts = dict[tuple[str, str], Decimal]
@@ -60,20 +64,27 @@ def _label_among(texts: Iterable[str], pattern: re.Pattern[str]) -> str | None:
 
 def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tuple[int, str]]:
     """Each such row's number, with the reason. `columns` are those that may hold sums."""
-    whole, group, previous = _Sums(), _Sums(), 0
+    whole, group, habits, previous = _Sums(), _Sums(), _Habits(key), 0
     #: Rows that are totals if no ordinary one follows.
     tail: list[tuple[int, str]] = []
     #: The latest sum of all rows, and what has been added to it since, as tax is to a net amount.
     net: tuple[tuple[int, str], _Sums] | None = None
+    #: Whether a sum with an unknown label has been found among the items.
+    has_subtotals = False
     for row in rows:
         amounts, label = _amounts(row, columns), label_of(row, key)
         # Beside a key, the first cell is more often a name, so it takes more to believe it.
         first = [next(filter(None, row.cells.values()), "")]
         hint = _label_among(first, _LOOSE_LABEL)
-        fewest = 1 if label else 2 if hint else _FEWEST_ROWS
+        is_odd = habits.has_odd_key(row)
+        fewest = 1 if label or (is_odd and has_subtotals) else 2 if hint else _FEWEST_ROWS
         of_all = whole.made_by(amounts, fewest)
         summed = of_all or group.made_by(amounts, fewest)
         label = label or (hint if summed else _label_among(first, _LABEL))
+        if summed and not label:
+            needed = 0 if is_odd else _SHORT_ODDS if habits.has_gap(row) else _LONG_ODDS
+            if (whole if of_all else group).odds(amounts) >= needed:
+                label, has_subtotals = f"its {summed} is the sum of the rows above", True
         if label and (summed or label_of(row, key, loosely=False)):
             yield from () if of_all else tail  # what a total counts is an item
             yield row.number, label
@@ -91,6 +102,8 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
         previous = row.number
         whole.add(amounts)
         group.add(amounts)
+        if amounts:
+            habits.add(row)
         if net:
             net[1].add(amounts)
     yield from tail
@@ -104,17 +117,44 @@ def _amounts(row: Row, columns: Collection[str]) -> _Amounts:
     return found
 
 
+class _Habits:
+    """What all the items so far have in common. A sum that breaks with that is no item."""
+
+    def __init__(self, key: str) -> None:
+        self._key, self._keys_have_digits = key, True
+        self._filled: list[str] | None = None
+
+    def add(self, row: Row) -> None:
+        self._keys_have_digits &= bool(_DIGIT.search(row.cells[self._key]))
+        columns = row.cells if self._filled is None else self._filled
+        self._filled = [column for column in columns if row.cells[column]]
+
+    def has_odd_key(self, row: Row) -> bool:
+        return self._keys_have_digits and not _DIGIT.search(row.cells[self._key])
+
+    def has_gap(self, row: Row) -> bool:
+        return not all(row.cells[column] for column in self._filled or ())
+
+
 class _Sums:
     def __init__(self) -> None:
         self.rows = 0
         self._sums: _Amounts = defaultdict(Decimal)
         self._terms = Counter[tuple[str, str]]()
+        #: What all the terms are multiples of, such as a price or a round hundred.
+        self._steps = Counter[tuple[str, str]]()
+        #: The terms since the sum was last zero, as a ledger's is after each booking.
+        self._open_terms = Counter[tuple[str, str]]()
 
     def add(self, amounts: _Amounts) -> None:
         self.rows += bool(amounts)
         for place, number in amounts.items():
             self._sums[place] += number
             self._terms[place] += bool(number)
+            self._open_terms[place] += bool(number)
+            if not self._sums[place]:
+                self._open_terms[place] = 0
+            self._steps[place] = gcd(self._steps[place], int(number.scaleb(_PLACES)))
 
     def made_by(self, amounts: _Amounts, fewest: int) -> str | None:
         """A column in which the row has the sum of at least so many rows."""
@@ -125,6 +165,15 @@ class _Sums:
         throughout = {column for column, _ in fitting} == {column for column, _ in amounts}
         sure = (each for each in fitting if throughout or self._terms[each] >= fewest)
         return next((each[0] for each in sure if amounts[each]), None)
+
+    def odds(self, amounts: _Amounts) -> Decimal:
+        """How many other numbers an item could have had in place of its most telling sum."""
+        best = Decimal(0)
+        for place, number in amounts.items():
+            if self._open_terms[place] >= _FEWEST_ROWS and self._is_sum(place, number):
+                step = Decimal(self._steps[place] or 1).scaleb(-_PLACES)
+                best = max(best, abs(number) / max(step, 4 * abs(self._sums[place] - number)))
+        return best
 
     def _is_sum(self, place: tuple[str, str], number: Decimal) -> bool:
         # A spreadsheet adds before it rounds, so its total can be a cent or so off.
