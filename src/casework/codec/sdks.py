@@ -88,7 +88,9 @@ def _plain(value: Any) -> Any:
 
 def _safe(headers: Iterable[tuple[Any, Any]]) -> Pairs:
     pairs = ((_text(name), _text(value)) for name, value in headers)
-    return [[name, masked(value)] for name, value in pairs if not _CREDENTIAL.search(name)]
+    kept = (pair for pair in pairs if not _CREDENTIAL.search(pair[0]))
+    # A workflow may need the id in a `Location`, and no error shows its headers.
+    return [[name, masked(value, paths=False)] for name, value in kept]
 
 
 def _safe_dict(headers: Mapping[Any, Any]) -> dict[str, str]:

@@ -48,13 +48,39 @@ _URL_MASK = "***"
 _USER = re.compile(r"(?<=://)(?:[^\s/?#]+|[^\s/:@]{0,256}:(?!\d+[/?#])[^\s@]{1,256})@")
 _WORD = re.compile(r'[^\s"<>]+')
 _QUERY = re.compile(r"[?#]")
+# A whole URL, the path that urllib3 gives, and well-known ones in whatever is left of a URL.
+_PATH = re.compile(
+    r"((?i:https?|wss?)://[^\s/\"'<>?#]+|(?<=url: )|\bhooks?(?:\.[\w-]{1,63}){2,4}"
+    r"|(?=/bot\d+[:%]|/services/T\w+/B|/api/webhooks/\d))(/[^\s\"'<>?#]*)"
+)
+# What follows is all that it takes to call a webhook, however short or plain it is.
+_HOOK = re.compile(r"(?i)(?:^|/)(?:web)?hooks?(?:\.[^/]{1,253})?/|^/services/(?=T\w+/B)")
+_SHORTEST_TOKEN = 16
+_PLAIN = re.compile(r"(?:[A-Z]?[a-z]{2,}+)++\d{0,2}|[A-Z]{0,5}\d*|.{1,3}")
+_CLOSING = "')]},.;:\\"
 
 
-def masked(text: str) -> str:
-    """Masks the user, password, query and fragment of any URL in the text."""
+def masked(text: str, *, paths: bool = True) -> str:
+    """Masks the user, password, query and fragment of any URL, and a token in its path."""
     if "/" not in text:
         return text
-    return _WORD.sub(_without_query, _USER.sub(f"{_URL_MASK}@", text))
+    text = _WORD.sub(_without_query, _USER.sub(f"{_URL_MASK}@", text))
+    return _PATH.sub(_without_tokens, text) if paths else text
+
+
+def _without_tokens(match: re.Match[str]) -> str:
+    start, path = match[1], match[2].rstrip(_CLOSING)
+    closing = match[2][len(path) :]
+    if (hook := _HOOK.search(start + path)) and path[(cut := hook.end() - len(start)) :]:
+        path = path[:cut] + _URL_MASK
+    parts = (_URL_MASK if _is_token(part) else part for part in path.split("/"))
+    return start + "/".join(parts) + closing
+
+
+def _is_token(part: str) -> bool:
+    """Long, and not made of words and numbers. A random id cannot be told from one."""
+    pieces = re.split(r"[\W_]", part)
+    return len(part) >= _SHORTEST_TOKEN and not all(map(_PLAIN.fullmatch, pieces))
 
 
 def _without_query(match: re.Match[str]) -> str:
@@ -62,7 +88,7 @@ def _without_query(match: re.Match[str]) -> str:
     if not (mark := _QUERY.search(word)):
         return word
     address, rest = word[: mark.end()], word[mark.end() :]
-    query = rest.rstrip("')]},.;:\\")
+    query = rest.rstrip(_CLOSING)
     # urllib3 gives only the path. A fragment without a value is a place in a page.
     is_secret = "/" in address and ("=" in query or ("://" in address and mark[0] == "?"))
     return address + _URL_MASK + rest[len(query) :] if query and is_secret else word
