@@ -139,6 +139,30 @@ async def test_a_step_that_reads_another_run_holds_a_copy(app, db):
     assert traces(db, ["tulip4417"]) == set()
 
 
+async def test_what_a_step_makes_through_the_app_is_the_subjects_only_if_it_says_so(app, db):
+    @app.workflow
+    async def echo(ctx, word):
+        return word
+
+    @app.step
+    async def hand_on(word):
+        hers = await app.start(echo, word, subject="ada")
+        shared = await app.start(echo, "maple3861", key="today's report")
+        await app.events.send("told", None, word, subject="ada")
+        await app.events.send("told", None, "birch2290")
+        return [hers.id, shared.id]
+
+    @app.workflow
+    async def order(ctx, word):
+        return await hand_on(word)
+
+    async with app.worker():
+        for id in await (await app.start(order, "tulip4417", subject="ada")).result(PATIENCE):
+            await app.runs.result(id, timeout=PATIENCE)
+    await app.erase_subject("ada")
+    assert traces(db, ["tulip4417", "maple3861", "birch2290"]) == {"maple3861", "birch2290"}
+
+
 def register_chat(app):
     @app.workflow
     async def chat(ctx, history):
