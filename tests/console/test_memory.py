@@ -36,6 +36,28 @@ async def test_a_subject_shows_its_memories_and_a_lineage_that_passes_through_th
     assert ("Evening slots" in page.text, "Call late" in page.text) == (True, False)
 
 
+@pytest.mark.parametrize("scopes", [["read", "erase"], ["read", "secret"]])
+async def test_only_the_secret_scope_shows_a_secret_memory_on_any_page(person, remember, scopes):
+    source = await remember("Works nights", id="hours", sensitivity="confidential")
+    await remember("tulip, at first", id="health", derived_from=[source])
+    await remember("tulip", id="health", sensitivity="secret", provenance="tulip's letter")
+    reader = await person("bo", scopes=scopes)
+    for path, query in [
+        ("/memory", {"subject": "amara/.."}),
+        ("/memory/item", {"id": "health"}),
+        ("/memory/item", {"id": "health", "version": 1}),
+        ("/memory/item", {"id": "hours"}),
+        ("/memory/erase", {"subject": "amara/.."}),
+    ]:
+        text = (await reader.open(path, **query)).text
+        assert ("tulip" in text, "needs the secret scope" in text) == (
+            ("secret" in scopes, "secret" not in scopes)
+        ), (path, query)
+    assert "Works nights" in text
+    found = await reader.open("/memory", subject="amara/..", query="tulip")
+    assert ("No memory shares" in found.text) == ("secret" not in scopes)
+
+
 @pytest.mark.parametrize(("cascade", "left"), [(1, ["tea"]), (0, ["advice", "tea"])])
 async def test_erasing_takes_what_the_preview_showed_and_leaves_a_receipt(
     app, alice, chain, cascade, left

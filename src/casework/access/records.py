@@ -11,12 +11,13 @@ class TokenScope(StrEnum):
     """What a token may do. None implies another.
 
     Attributes:
-        READ: Read all of the tenant's content.
+        READ: Read the tenant's content, except memories whose sensitivity is `secret`.
         START: Start runs, and send events and updates.
         DECIDE: Claim and decide tasks.
         OPERATE: Steer and repair runs.
         AUTHOR: Write and publish graphs.
         ERASE: Erase data.
+        SECRET: With `READ`, read `secret` memories too.
     """
 
     READ = "read"
@@ -25,6 +26,7 @@ class TokenScope(StrEnum):
     OPERATE = "operate"
     AUTHOR = "author"
     ERASE = "erase"
+    SECRET = "secret"
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ async def create(
         typer.Option(
             "--scope",
             metavar="NAME",
-            help="read, start, decide, operate, author or erase. Repeat it. Else the first three.",
+            help="read, start, decide, operate, author, erase or secret. Repeat it. Else the first"
+            " three.",
         ),
     ] = None,
     expires_at: Annotated[Any, options.when("When it ends. Else never.")] = None,

@@ -24,8 +24,8 @@ class Sensitivity(StrEnum):
     Attributes:
         PUBLIC: For anyone.
         INTERNAL: The default, and the most that a model's tools recall unless you allow more.
-        CONFIDENTIAL: Above that.
-        SECRET: The highest.
+        CONFIDENTIAL: The most that a token reads, over HTTP or in the console, by default.
+        SECRET: A token needs the scope `secret` for it.
     """
 
     PUBLIC = "public"

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from starlette.responses import Response
 
+from casework.console.pages import memory
 from casework.console.visits import Action, Done, Visit, page
 from casework.erasure import reach, receipts
 from casework.erasure.records import Erased
@@ -45,7 +46,7 @@ async def _show(visit: Visit) -> Response:
 
     async def content(memory_id: str) -> Memory | None:
         with suppress(NotFound):  # it has expired, and is still stored
-            return await visit.app.memory.get(memory_id, version=max(preview.memories[memory_id]))
+            return await memory.read(visit, memory_id, max(preview.memories[memory_id]))
         return None
 
     listed = list(preview.memories)[:_MOST_LISTED]

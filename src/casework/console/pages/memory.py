@@ -5,9 +5,11 @@ Subjects and ids are in the query, since they may be any text, `..` too.
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 
 from starlette.responses import Response
 
+from casework.access.memories import cap, is_withheld
 from casework.console import outlines, pictures
 from casework.console.forms import whole_number
 from casework.console.pages import holds
@@ -15,11 +17,32 @@ from casework.console.pictures import Arrow, Box, Picture
 from casework.console.visits import Visit, page
 from casework.console.wording import tone
 from casework.errors import NotFound
-from casework.memory.records import Memory
+from casework.memory.records import Memory, Sensitivity
 from casework.memory.rows import Version
 
 _MOST_MEMORIES = 100
 _RECENT = 10
+
+
+async def _shown(visit: Visit, memory: Memory) -> Memory:
+    """One that is withheld is still there to be held or erased, without its content."""
+    if not await is_withheld(visit.token, visit.app.memory, memory):
+        return memory
+    notice = "(Your login needs the secret scope to read this.)"
+    return replace(memory, content=notice, provenance=None, digest="")
+
+
+async def read(visit: Visit, memory_id: str, version: int | None = None) -> Memory:
+    return await _shown(visit, await visit.app.memory.get(memory_id, version=version))
+
+
+async def _recall(visit: Visit, subject: str, query: str | None) -> list[Memory]:
+    # That a memory matches would tell of its words.
+    most = cap(visit.token) if query else Sensitivity.SECRET
+    found = await visit.app.memory.recall(
+        subject, query=query, max_sensitivity=most, limit=_MOST_MEMORIES + 1
+    )
+    return [await _shown(visit, each) for each in found]
 
 
 async def _subject(visit: Visit) -> Response:
@@ -28,10 +51,10 @@ async def _subject(visit: Visit) -> Response:
         receipts = await app.erasures.list(limit=_RECENT, after=visit.query("after"))
         return visit.show("memory_start.html", receipts=receipts)
     query = visit.query("query")
-    memories = await app.memory.recall(subject, query=query, limit=_MOST_MEMORIES + 1)
+    memories = await _recall(visit, subject, query)
     if not memories and subject != subject.strip():  # pasting often adds spaces
         subject = subject.strip()
-        memories = await app.memory.recall(subject, query=query, limit=_MOST_MEMORIES + 1)
+        memories = await _recall(visit, subject, query)
     links = [(source, (each.id, each.version)) for each in memories for source in each.derived_from]
     return visit.show(
         "subject.html",
@@ -47,8 +70,8 @@ async def _subject(visit: Visit) -> Response:
 async def _memory(visit: Visit) -> Response:
     memories, memory_id = visit.app.memory, visit.query("id") or ""
     number = whole_number(visit.query("version"), "the version")
-    current = await memories.get(memory_id)
-    memory = current if number is None else await memories.get(memory_id, version=number)
+    current = await read(visit, memory_id)
+    memory = current if number is None else await read(visit, memory_id, number)
     links = [
         ((link.source_id, link.source_version), (link.id, link.version))
         for link in await memories.lineage(memory_id)
@@ -74,7 +97,7 @@ async def _lineage(
 
     async def box(key: Version) -> Box:
         try:
-            memory = at_hand.get(key) or await visit.app.memory.get(key[0], version=key[1])
+            memory = at_hand.get(key) or await read(visit, *key)
         except NotFound:
             return Box(key, "Erased or expired", f"version {key[1]} of {key[0]}", faint=True)
         age = "superseded" if memory.superseded_at else memory.trust

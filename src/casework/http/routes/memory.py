@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, Strict
 
+from casework.access.memories import cap, is_withheld
+from casework.access.records import TokenScope
 from casework.http.answers import Count, Items
 from casework.http.bodies import Body, Limit, Seconds, Some, When
 from casework.http.callers import Authenticated
@@ -54,12 +56,19 @@ async def touch(caller: Authenticated, body: Ids) -> Count:
 
 @routes.get("/memories/{id}", READ)
 async def get(caller: Authenticated, id: str, version: int | None = None) -> Memory:
-    return await caller.app.memory.get(id, version=version)
+    """One that is `secret` needs the scope `secret` too."""
+    memory = await caller.app.memory.get(id, version=version)
+    if await is_withheld(caller.token, caller.app.memory, memory):
+        caller.require(TokenScope.SECRET)
+    return memory
 
 
 @routes.get("/memories/{id}/derivatives", READ)
 async def derivatives(caller: Authenticated, id: str) -> Items[Memory]:
-    return Items(await caller.app.memory.derivatives(id))
+    """Those that are `secret` are left out, unless the token has the scope `secret`."""
+    token, memories = caller.token, caller.app.memory
+    found = await memories.derivatives(id)
+    return Items([each for each in found if not await is_withheld(token, memories, each)])
 
 
 @routes.get("/memories/{id}/lineage", READ)
@@ -83,13 +92,16 @@ async def recall(
     max_sensitivity: Sensitivity = Sensitivity.SECRET,
     limit: Limit = 10,
 ) -> Items[Memory]:
-    """A subject's current memories: trusted first, then the newest or the most relevant."""
+    """A subject's current memories: trusted first, then the newest or the most relevant.
+
+    Those that are `secret` are left out, unless the token has the scope `secret`.
+    """
     found = await caller.app.memory.recall(
         subject,
         purpose=purpose,
         query=query,
         by_meaning=by_meaning,
-        max_sensitivity=max_sensitivity,
+        max_sensitivity=cap(caller.token, max_sensitivity),
         limit=limit,
     )
     return Items(found)
