@@ -22,6 +22,7 @@ from casework import (
     WrongRole,
     current_call,
 )
+from casework.integrations import agents
 from casework.integrations.agents import relay
 
 from support import PATIENCE, ROOT, frameworks, reaches, until
@@ -401,8 +402,11 @@ async def test_an_agent_inside_a_step_may_read_from_an_mcp_server_but_not_write(
     assert (statement.exists(), api.requests[-1].results) == (False, ["plenty"])
 
 
-async def test_an_unpriced_model_pauses_a_run_with_a_limit_before_any_request(app, api, serve):
-    serve(model="support-prod-eu")
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+async def test_an_unpriced_model_pauses_a_run_with_a_limit_before_any_request(
+    app, api, serve, stream
+):
+    serve(model="support-prod-eu", stream=stream)
     async with app.worker():
         for limits in (Limits(spend=1), Limits(tree_spend=1)):
             run = await reaches(app, await app.start("chat", limits=limits), "paused", "price=")
@@ -432,10 +436,81 @@ async def is_at_rest(app, run):
     return all(call.status != "running" for call in await app.runs.history(run.id))
 
 
-async def test_what_an_agent_inside_a_tool_spends_counts(app, api, serve, build):
-    if build is frameworks.plain_loop:
-        pytest.skip("it has no agents of its own")
-    ask_expert = build(None, api.url, [])
+@pytest.mark.parametrize(("limit", "stream"), [("spend", True), ("tree_spend", False)])
+async def test_a_long_response_stops_at_the_limit_and_is_never_used_cut_short(
+    app, api, serve, limit, stream
+):
+    api.tokens_out = 5000
+    serve(price=by_the_token, stream=stream)
+    async with app.worker():
+        run = await app.start("chat", limits=Limits(**{limit: 1}))
+        await reaches(app, run, "paused", limit)
+        await until(lambda: is_at_rest(app, run))
+        assert (await app.runs.get(run.id)).spent == 1
+        await app.runs.raise_limit(run.id, limit, old=1, new=100, reason="go on")
+        assert await run.result(timeout=PATIENCE) == []
+    assert [each.max_tokens for each in api.requests] == [1000, None]
+    assert (await app.runs.get(run.id)).spent == 6
+
+
+async def test_a_cut_response_that_reports_no_usage_is_not_used_either(sqlite_app, api, build):
+    app, api.tokens_out, api.reports_usage = sqlite_app, 5000, False
+    frameworks.serve(build, app, api.url, price=by_the_token)
+    async with app.worker():
+        await reaches(app, await app.start("chat", limits=Limits(spend=1)), "paused", "spend")
+
+
+async def test_a_cap_that_the_provider_refuses_pauses_the_run(sqlite_app, api, build):
+    app = sqlite_app
+    api.on_request = lambda request: request.max_tokens and 400
+    frameworks.serve(build, app, api.url, price=by_the_token)
+    async with app.worker():
+        run = await app.start("chat", limits=Limits(spend=1))
+        await reaches(app, run, "paused", "spend")
+        await app.runs.raise_limit(run.id, "spend", old=1, new=100, reason="go on")
+        assert await run.result(timeout=PATIENCE) == []
+    assert (await app.runs.get(run.id)).spent == Decimal("0.01")
+
+
+@pytest.mark.parametrize("expert", frameworks.FRAMEWORKS)
+async def test_a_long_response_to_an_agent_inside_a_tool_stops_at_the_limit_too(
+    sqlite_app, api, build, expert
+):
+    app, ask_expert = sqlite_app, expert(None, api.url, [])
+
+    async def consult() -> str:
+        api.tokens_out = 5000
+        return await ask_expert("Well?")
+
+    api.turns = [[("consult", {})]]
+    frameworks.serve(build, app, api.url, consult, price=by_the_token)
+    async with app.worker():
+        run = await app.start("chat", limits=Limits(spend=1))
+        await reaches(app, run, "paused", "spend")
+        await until(lambda: is_at_rest(app, run))
+    assert [each.max_tokens for each in api.requests] == [1000, 990]
+    assert (await app.runs.get(run.id)).spent == 1
+
+
+async def test_a_loops_request_through_a_framework_is_charged_once(sqlite_app, api):
+    app, model = sqlite_app, frameworks.langchain_model(api.url)
+    support = agents.Durable(app, name="support", price=lambda reply: 1)
+
+    async def send():
+        return agents.Reply(text=(await model.ainvoke("Help!")).text)
+
+    @app.workflow
+    async def chat(ctx):
+        async with support.turn() as turn:
+            await turn.request(send, model="gpt-4o", messages=[])
+
+    await finish(app, chat)
+    assert [run.spent for run in await app.runs.list()] == [1]
+
+
+@pytest.mark.parametrize("expert", frameworks.FRAMEWORKS)
+async def test_what_an_agent_of_any_framework_spends_inside_a_tool_counts(app, api, serve, expert):
+    ask_expert = expert(None, api.url, [])
 
     async def consult() -> str:
         return await ask_expert("Well?")

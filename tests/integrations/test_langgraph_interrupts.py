@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from casework import Actor, Denied, Landed, RunFailed
+from casework import Actor, Denied, Landed, RunFailed, current_call
 
 from support import PATIENCE, reaches, until
 from support.frameworks import langchain_model
@@ -351,6 +351,37 @@ async def test_an_approved_node_may_reach_an_effect_unless_it_is_named_as_one(sq
         assert paid == []
     else:
         assert (await outcome(app, YES), paid) == ("paid", [480])
+
+
+@pytest.mark.parametrize("asker", ["middleware", "the tool"])
+async def test_a_node_after_an_approval_may_run_an_agent_that_asks_again(sqlite_app, api, asker):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import HumanInTheLoopMiddleware
+    from langgraph.types import interrupt
+
+    paid = []
+
+    def refund(amount: int) -> str:
+        """Pays back."""
+        if asker == "middleware" or interrupt("Pay?"):
+            paid.append(current_call().key)
+        return "refunded"
+
+    asks = [HumanInTheLoopMiddleware({"refund": True})] * (asker == "middleware")
+    agent = create_agent(langchain_model(api.url), [refund], middleware=asks)
+
+    def first(state):
+        interrupt("Begin?")
+
+    async def helps(state, config):
+        return {"outcome": (await agent.ainvoke({"messages": ["Help!"]}))["messages"][-1].text}
+
+    api.turns = [[("refund", {"amount": 480})]]
+    serve(sqlite_app, first, helps, edges=[("first", "helps")], stream=True)
+    assert (await outcome(sqlite_app, YES, YES), api.asked()) == ('["refunded"]', [0, 1])
+    [run] = await sqlite_app.runs.list()
+    calls = await sqlite_app.runs.history(run.id)
+    assert paid == [call.key for call in calls if call.name == "support.effect.refund"]
 
 
 async def test_a_node_in_effects_has_its_state_for_arguments(app):

@@ -2,7 +2,8 @@
 
 Each builder returns an `async def` from a prompt to the answer. `approve` names the tools that the
 framework itself is told to have approved, and `mcp` is the script of an MCP server. The SDKs
-give a server five seconds to start, which a busy machine can miss, so they are told to wait longer.
+give a server five seconds to start or to accept a connection, which a busy machine can miss, so
+they are told to wait longer.
 """
 
 import functools
@@ -23,6 +24,7 @@ os.environ.update(
     FASTMCP_CHECK_FOR_UPDATES="off",
     PYDANTIC_AI_NO_BANNER="1",
 )
+os.environ["FASTMCP_CLIENT_DISCONNECT_TIMEOUT"] = str(PATIENCE)
 
 
 @functools.cache
@@ -35,7 +37,9 @@ def client(url):
     import openai
 
     http = openai.DefaultAsyncHttpxClient(verify=_tls(), trust_env=False)
-    return openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0, http_client=http)
+    return openai.AsyncOpenAI(
+        base_url=url, api_key="none", max_retries=0, timeout=2 * PATIENCE, http_client=http
+    )
 
 
 def pydantic_ai_model(url, model="gpt-4o"):
@@ -111,6 +115,7 @@ def langchain_model(url, model="gpt-4o", most=None):
         base_url=url,
         api_key="none",
         max_retries=0,
+        timeout=2 * PATIENCE,
         max_completion_tokens=most,
         stream_usage=True,
         use_responses_api=False,
@@ -145,7 +150,8 @@ def plain_loop(app, url, tools, *, approve=(), model="gpt-4o", most=None, **opti
     by_name = {each.__name__: each for each in tools}
 
     async def send(turn, messages):
-        made = await api.chat.completions.create(model=model, messages=messages, max_tokens=most)
+        limit = most or turn.affordable_tokens()
+        made = await api.chat.completions.create(model=model, messages=messages, max_tokens=limit)
         message, used = made.choices[0].message, made.usage
         calls = [
             agents.ToolCall(each.id, each.function.name, each.function.arguments)
@@ -157,7 +163,7 @@ def plain_loop(app, url, tools, *, approve=(), model="gpt-4o", most=None, **opti
             text=message.content or "",
             tool_calls=calls,
             model_name=made.model,
-            usage=agents.Usage(used.prompt_tokens, used.completion_tokens),
+            usage=used and agents.Usage(used.prompt_tokens, used.completion_tokens),
             raw=message.to_dict(exclude_none=True),
         )
 

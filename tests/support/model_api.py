@@ -18,6 +18,11 @@ class Request(NamedTuple):
     results: list
     body: dict
 
+    @property
+    def max_tokens(self):
+        names = "max_tokens", "max_completion_tokens", "max_output_tokens"
+        return next(filter(None, map(self.body.get, names)), None)
+
 
 def _text(content):
     return content if isinstance(content, str) else "".join(each["text"] for each in content)
@@ -42,6 +47,9 @@ class ModelApi:
     def __init__(self):
         self.turns = []
         self.requests = []
+        #: The length of each response, unless its request allows less.
+        self.tokens_out = TOKENS_OUT
+        self.reports_usage = True
         #: Sees each request first. It may block, or return a status to fail with.
         self.on_request = lambda request: None
 
@@ -59,15 +67,15 @@ class ModelApi:
         return calls, "" if calls else json.dumps(request.results)
 
 
-def _completion(model, calls, text, streaming):
+def _completion(model, calls, text, streaming, written, cut):
     made = [
         {"index": index, "id": id, "type": "function", "function": {"name": n, "arguments": a}}
         for index, (id, n, a) in enumerate(calls)
     ]
-    usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": TOKENS_OUT}
-    usage["total_tokens"] = TOKENS_IN + TOKENS_OUT
+    usage = {"prompt_tokens": TOKENS_IN, "completion_tokens": written}
+    usage["total_tokens"] = TOKENS_IN + written
     about = {"id": f"chat_{secrets.token_hex(6)}", "created": 1, "model": model}
-    choice = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+    choice = {"index": 0, "finish_reason": "length" if cut else "tool_calls" if calls else "stop"}
     if not streaming:
         message = {"role": "assistant", "content": text or None, "tool_calls": made or None}
         choices = [{**choice, "message": message}]
@@ -84,7 +92,7 @@ def _completion(model, calls, text, streaming):
     ]
 
 
-def _response(model, calls, text, streaming):
+def _response(model, calls, text, streaming, written, cut):
     output = [
         {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": n, "arguments": a}
         for id, n, a in calls
@@ -96,18 +104,20 @@ def _response(model, calls, text, streaming):
     usage = {
         "input_tokens": TOKENS_IN,
         "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
-        "output_tokens": TOKENS_OUT,
+        "output_tokens": written,
         "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": TOKENS_IN + TOKENS_OUT,
+        "total_tokens": TOKENS_IN + written,
     }
     response = {"id": f"resp_{secrets.token_hex(6)}", "object": "response", "created_at": 1}
     response |= {"model": model, "status": "completed", "output": output, "usage": usage}
+    if cut:
+        response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
     if not streaming:
         return response
     return [
         *({"type": "response.output_item.added", "item": each} for each in output),
         *({"type": "response.output_text.delta", "delta": x} for x in _halves(text) if x),
-        {"type": "response.completed", "response": response},
+        {"type": f"response.{response['status']}", "response": response},
     ]
 
 
@@ -129,7 +139,12 @@ def serving():
             if status := api.on_request(request):
                 return self.send(status, {"error": {"message": "Not now."}})
             write = _response if self.path.endswith("/responses") else _completion
-            return self.send(200, write(body["model"], *api.answer(request), body.get("stream")))
+            written = min(api.tokens_out, request.max_tokens or api.tokens_out)
+            calls, text = (
+                ([], "Cut sh") if (cut := written < api.tokens_out) else api.answer(request)
+            )
+            made = write(body["model"], calls, text, body.get("stream"), written, cut)
+            return self.send(200, made if api.reports_usage else {**made, "usage": None})
 
         def send(self, status, answer):
             streams = isinstance(answer, list)

@@ -10,7 +10,7 @@ from casework.api.app import App
 from casework.api.decorators import EffectOptions
 from casework.clock import Duration, from_duration
 from casework.errors import Invalid
-from casework.integrations.agents import engine
+from casework.integrations.agents import engine, spend
 from casework.names import check_count, check_name, check_names
 
 _MAX_RETRIES = 1_000_000
@@ -67,6 +67,7 @@ class Options:
         self.approvers, self.approve_within = check_names(approvers, "approvers"), approve_within
         self.price, self.stream = price, bool(stream)
         self.retries = check_count(retries, "retries", 0, _MAX_RETRIES)
+        spend.watch_frameworks()  # now, so that a worker seldom has to import an adapter
 
     def require_tools(self, tools: list[str], *, complete: bool) -> None:
         """A misspelt name would leave its tool unprotected.

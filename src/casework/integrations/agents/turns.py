@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 LONGEST_WAIT_SECONDS = 3600
 _CONNECTION_ERRORS = {"APIConnectionError", "ConnectionError", "TimeoutError", "TransportError"}
+
+_bill: ContextVar[spend.Bill | None] = ContextVar("bill", default=None)
 
 
 def retry_after(error: BaseException) -> float | None:
@@ -102,6 +105,15 @@ class Turn:
         kept = await self._step("model", place, work, self._options.retries)
         self._lines = lambda: [*lines, kept["reply"]]
         return Reply._of(kept["reply"], kept["raw"])
+
+    def affordable_tokens(self) -> int | None:
+        """Says, inside `request`'s `send`, how much output the run's limits on spend still allow.
+
+        Returns:
+            What to send as `max_tokens`. A reply that uses them all, or has no usage, is dropped,
+            and the run pauses. `None` if there is ample room, or `request` was given `max_tokens`.
+        """
+        return cap()
 
     def emit(self, chunk: Mapping[str, Any]) -> None:
         """Gives a piece of the model's output to the stream, if the agent has `stream=True`.
@@ -366,13 +378,19 @@ async def metered(
     sent: object,
     max_tokens: int | None,
 ) -> Reply:
-    expected = spend.expected_usage(len(str(sent)), max_tokens)
-    async with spend.billed(model, spend.estimate(price, model, expected)) as bill:
-        reply = await send()
+    quote = partial(spend.estimate, price, model, len(str(sent)))
+    async with spend.billed(model, quote, max_tokens) as bill:
+        # With no meter, or a framework that `send` uses would charge the request again.
+        with engine.setting(_bill, bill, None), engine.setting(spend.meter, None, None):
+            reply = await send()
     if not isinstance(reply, Reply):
         raise Invalid(f"a model request must return a Reply, not {type(reply).__name__}")
-    bill.settle(spend.cost(price, model, reply))
+    bill.settle(spend.cost(price, model, reply), reply.usage.output_tokens if reply.usage else 0)
     return reply
+
+
+def cap() -> int | None:
+    return bill.cap() if (bill := _bill.get()) else None
 
 
 async def outcome_of(call: Awaitable[Any]) -> tuple[Any, Exception | None]:

@@ -43,9 +43,11 @@ def install() -> None:
             setattr(owner, name, wrapped(getattr(owner, name), hook))
 
 
-def wrapped(method: Callable[..., Any], hook: str) -> Callable[..., Any]:
+def wrapped(
+    method: Callable[..., Any], hook: str, find: Callable[[], object] = current.get
+) -> Callable[..., Any]:
     def start(args: Any, kwargs: Any) -> Around:
-        hooks = current.get()
+        hooks = find()
         return getattr(hooks, hook)(*args, **kwargs) if hooks else _unchanged()
 
     def blocking(*args: Any, **kwargs: Any) -> Any:

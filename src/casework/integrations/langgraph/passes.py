@@ -16,7 +16,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, ToolMessage, message_to_dict, messages_from_dict
+from langchain_core.messages import ToolMessage, message_to_dict, messages_from_dict
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
@@ -27,10 +27,10 @@ from langgraph.types import Interrupt, PregelExecutableTask
 
 from casework.codec import values
 from casework.errors import Denied, Invalid
-from casework.integrations.agents import Turn, effects, engine, functions, relay, spend
+from casework.integrations.agents import Turn, effects, engine, functions, relay
 from casework.integrations.agents.engine import CallDefinition
 from casework.integrations.agents.turns import fingerprint
-from casework.integrations.langgraph import answers, messages, nodes
+from casework.integrations.langgraph import answers, nodes
 from casework.integrations.langgraph.hooks import Around
 from casework.integrations.langgraph.permits import Permit
 
@@ -132,7 +132,6 @@ class Pass(BaseCallbackHandler):
         self._released_tasks: set[str] = set()
         self.responses: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         self._asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._bills: dict[UUID, tuple[str, spend.Bill]] = {}
 
     # Nodes
 
@@ -449,27 +448,6 @@ class Pass(BaseCallbackHandler):
             [message_to_dict(each.message) for each in one] for one in result.generations
         ]
         return result
-
-    def on_chat_model_start(
-        self, serialized: Any, messages: Any, *, run_id: UUID, **about: Any
-    ) -> None:
-        metadata, options = about.get("metadata") or {}, about.get("invocation_params") or {}
-        model = str(metadata.get("ls_model_name") or options.get("_type"))
-        sent = [[each.content for each in one] for one in messages], options.get("tools")
-        expected = spend.expected_usage(len(str(sent)), metadata.get("ls_max_tokens"))
-        estimate = spend.estimate(self._turn._options.price, model, expected)
-        self._bills[run_id] = model, spend.Bill(model, estimate)
-
-    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if run_id in self._bills:
-            model, bill = self._bills.pop(run_id)
-            message = getattr(response.generations[0][0], "message", None)
-            if isinstance(message, AIMessage):
-                bill.settle(spend.cost(self._turn._options.price, model, messages.reply(message)))
-
-    def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
-        if run_id in self._bills:
-            self._bills.pop(run_id)[1].fail(error)
 
 
 def _is_mcp(tool: BaseTool) -> bool:

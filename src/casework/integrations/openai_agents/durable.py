@@ -91,8 +91,7 @@ class Durable:
             [tool.name for each in reached for tool in each.tools],
             complete=not any(map(_hides_tools, reached)),
         )
-        if not isinstance(runner := get_default_agent_runner(), _Runner):
-            set_default_agent_runner(_Runner(runner))
+        meter_sub_agents()
         options["run_config"] = options.get("run_config") or self._config
         async with self._core.turn() as turn:
             with engine.setting(current_turn, turn, None), tools.unwrapping():
@@ -113,6 +112,11 @@ def _reached_from(first: Agent[Any]) -> list[Agent[Any]]:
 def _hides_tools(agent: Agent[Any]) -> bool:
     hands_off = any(isinstance(each, Handoff) for each in agent.handoffs)
     return bool(agent.mcp_servers) or hands_off or any(map(tools.is_agent, agent.tools))
+
+
+def meter_sub_agents() -> None:
+    if not isinstance(runner := get_default_agent_runner(), _Runner):
+        set_default_agent_runner(_Runner(runner))
 
 
 class _Runner(AgentRunner):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -63,9 +64,15 @@ class _Recorded(Model):
         turn = this_turn() if engine.in_workflow() else None
 
         async def send() -> Reply:
+            settings = replace(given["model_settings"], max_tokens=most or turns.cap())
+            sent = given | {"model_settings": settings}
+            by_place = (
+                *(sent.pop(name) for name in _PARAMETERS[: len(args)]),
+                *args[len(_PARAMETERS) :],
+            )
             if turn and turn._options.stream:
-                return self._reply(await self._streamed(turn, args, kwargs))
-            return self._reply(await self._inner.get_response(*args, **kwargs))
+                return self._reply(await self._streamed(turn, by_place, sent))
+            return self._reply(await self._inner.get_response(*by_place, **sent))
 
         if turn:
             reply = await turn.request(send, model=self._name, messages=messages, max_tokens=most)

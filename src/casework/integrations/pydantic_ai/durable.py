@@ -112,7 +112,6 @@ class Durable(BaseDurabilityCapability[Any]):
         self._app, self._listener = app, event_stream_handler
         handler = self._emit_chunks if self._options.stream else event_stream_handler
         super().__init__(name=name, models=models, event_stream_handler=handler)
-        prices.meter_sub_agents()
 
     @property
     def in_durable_context(self) -> bool:
@@ -166,10 +165,10 @@ class Durable(BaseDurabilityCapability[Any]):
             return await prices.metered(price, request_context, handler)
         if self.in_durable_context:
             tools.current_turn()._raise_doubt()
-        with engine.setting(steps.asked, request_context.model, None):
-            return await super().wrap_model_request(
-                ctx, request_context=request_context, handler=handler
-            )
+            steps.asked[tools.current_turn()] = request_context.model
+        return await super().wrap_model_request(
+            ctx, request_context=request_context, handler=handler
+        )
 
     async def after_output_validate(
         self, ctx: RunContext[Any], *, output_context: Any, output: Any

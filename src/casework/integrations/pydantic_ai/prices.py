@@ -4,7 +4,7 @@ import functools
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_ai import Agent, ModelResponse, RequestUsage, RunContext, ToolCallPart
 from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
@@ -16,6 +16,8 @@ from pydantic_ai.models.wrapper import WrapperModel
 from casework.integrations.agents import spend
 from casework.integrations.agents.spend import Bill, Price
 from casework.integrations.pydantic_ai import tools
+
+Request = TypeVar("Request", ModelRequestContext, ModelRequestParams)
 
 
 def billed(
@@ -29,17 +31,30 @@ def billed(
         (tool.description, tool.parameters_json_schema)
         for tool in request.model_request_parameters.function_tools
     ]
-    estimates = {"": Decimal()}
-    for each in _candidates(model):
-        settings = {**(each.settings or {}), **(request.model_settings or {})}
-        most: Any = settings.get("max_tokens")
-        expected = spend.expected_usage(sum(len(str(part)) for part in sent), most)
-        response = _from(each, ModelResponse([], usage=RequestUsage(**vars(expected))))
-        estimate = spend.guessed(price, response) if price else _list_price(response)
-        if estimate is None:
-            return spend.billed(each.model_name, None)
-        estimates[each.model_name] = estimate
-    return spend.billed("", max(estimates.values()))
+    characters, given = sum(len(str(part)) for part in sent), request.model_settings or {}
+    limits: list[tuple[Model, Any]] = [
+        (each, {**(each.settings or {}), **given}.get("max_tokens")) for each in _candidates(model)
+    ]
+
+    def quote(tokens: int) -> Decimal | None:
+        dearest = Decimal()
+        for each, most in limits:
+            usage = RequestUsage(**vars(spend.expected_usage(characters, most or tokens)))
+            response = _from(each, ModelResponse([], usage=usage))
+            estimate = spend.guessed(price, response) if price else _list_price(response)
+            if estimate is None:
+                return None
+            dearest = max(dearest, estimate)
+        return dearest
+
+    name = next(iter(unpriced(model)), "") if model and not price else ""
+    return spend.billed(name, quote, max((most or 0 for _, most in limits), default=0))
+
+
+def capped(request: Request, bill: Bill) -> Request:
+    if (most := bill.cap()) is None:
+        return request
+    return replace(request, model_settings={**(request.model_settings or {}), "max_tokens": most})
 
 
 def unpriced(model: Model) -> list[str]:
@@ -80,13 +95,17 @@ def cost(price: Price | None, response: ModelResponse, model: Model | None) -> D
     return sum(costs, Decimal()) if costs else None
 
 
+def settle(bill: Bill, price: Price | None, response: ModelResponse, model: Model | None) -> None:
+    bill.settle(cost(price, response, model), response.usage.output_tokens, response.finish_reason)
+
+
 async def metered(
     price: Price | None, request: ModelRequestContext, handler: WrapModelRequestHandler
 ) -> ModelResponse:
     model = request.model
     async with billed(price, model, request) as bill:
-        response = await handler(request)
-    bill.settle(cost(price, response, model))
+        response = await handler(capped(request, bill))
+    settle(bill, price, response, model)
     return response
 
 
@@ -112,7 +131,6 @@ class _Metered(AbstractCapability[Any]):
         return await handler(args)
 
 
-@functools.cache
 def meter_sub_agents() -> None:
     """An agent that a tool runs spends too, and Pydantic AI has no hook that all agents share."""
     original = Agent.iter

@@ -5,10 +5,10 @@ is known by the agent's prompt and turn, and keeps only what is new.
 """
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from pydantic_ai import ModelResponse, RunContext
 from pydantic_ai.durable_exec import (
@@ -38,15 +38,15 @@ from pydantic_ai.models import Model
 
 from casework.api.app import App
 from casework.integrations.agents import engine, spend
-from casework.integrations.agents.turns import LONGEST_WAIT_SECONDS
+from casework.integrations.agents.turns import LONGEST_WAIT_SECONDS, Turn
 from casework.integrations.pydantic_ai import messages, prices, tools
 
 Operation = DurableOperation[Any, Any, Any]
 
 _PASSING = (ModelConnectionError, ModelRateLimitError, ModelServerError, ModelUnavailableError)
 
-#: The model that the request under way is for.
-asked: ContextVar[Model | None] = ContextVar("model", default=None)
+#: The model that a turn's request is for. A stream is opened in another context than its hook's.
+asked: WeakKeyDictionary[Turn, Model] = WeakKeyDictionary()
 
 
 @dataclass
@@ -92,7 +92,8 @@ class Steps(DurableOperationBackend[object]):
             with durable_unit_scope():
                 result = await operation.handler(params)
             if isinstance(operation.operation_id, ModelCompactMessagesId):
-                spend.Bill("", Decimal()).settle(prices.cost(turn._options.price, result, None))
+                cost = prices.cost(turn._options.price, result, None)
+                spend.Bill("", lambda _: Decimal()).settle(cost)
             return operation.result_codec.dump(result)
 
         name = JournalOperationNamer(turn._name).operation_name(operation.operation_id)
@@ -103,15 +104,15 @@ class Steps(DurableOperationBackend[object]):
 
 
 async def _ask_model(operation: Operation, params: ModelRequestParams) -> Any:
-    turn, model = tools.current_turn(), asked.get()
-    price = turn._options.price
+    turn = tools.current_turn()
+    price, model = turn._options.price, asked.get(turn)
 
     async def work() -> object:
         with durable_unit_scope():
             async with prices.billed(price, model, params) as bill:
-                result = await operation.handler(params)
+                result = await operation.handler(prices.capped(params, bill))
         bare = isinstance(result, ModelResponse)  # a stream may come with more beside it
-        bill.settle(prices.cost(price, result if bare else result.response, model))
+        prices.settle(bill, price, result if bare else result.response, model)
         stored: Any = operation.result_codec.dump(result)
         prompt = messages.new_prompt(params.messages)
         return {"prompt": prompt, **({"response": stored} if bare else stored)}
