@@ -11,7 +11,7 @@ import trustme
 from casework import Actor, App
 from casework.http import SingleSignOn, asgi
 
-from support import chromium, until
+from support import PATIENCE, chromium, until
 from support.browsing import Browser, Page
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:get_jwt_config")]
@@ -121,7 +121,7 @@ async def test_a_stranger_a_denial_another_browsers_answer_and_another_issuer_ge
 ):
     async def answer(browser, **choice):
         begun = await browser.client.get("/console/login/sso", follow_redirects=False)
-        async with httpx.AsyncClient() as direct:
+        async with httpx.AsyncClient(timeout=PATIENCE) as direct:
             return (await direct.post(begun.headers["location"], data=choice)).headers["location"]
 
     origin = "http://localhost"

@@ -5,7 +5,7 @@ import pytest
 
 from casework import App
 
-from support import model_api
+from support import PATIENCE, model_api
 
 
 @pytest.fixture(autouse=True)
@@ -16,6 +16,16 @@ def no_provider_and_no_warning(monkeypatch, caplog):
     logged = [each for each in caplog.get_records("call") if each.levelno >= logging.WARNING]
     ours = [each for each in logged if each.filename in ("event_loop.py", "instance.py")]
     assert [each.message for each in ours] == []
+
+
+@pytest.fixture(autouse=True)
+def patient_waits(monkeypatch, request):
+    """These take a few seconds at most, which a busy machine can miss, and have no option."""
+    if not request.node.get_closest_marker("slow"):
+        return
+    monkeypatch.setattr("casework.integrations.agents.relay._PATIENCE_SECONDS", PATIENCE)
+    monkeypatch.setattr("casework.integrations.langgraph.permits._SECONDS_TO_BEGIN", PATIENCE)
+    monkeypatch.setattr("mcp.client.session.DISCOVER_TIMEOUT_SECONDS", PATIENCE)
 
 
 @pytest.fixture

@@ -392,15 +392,17 @@ async def test_an_effects_bare_function_is_refused_in_any_toolset(sqlite_app, to
 
 @pytest.mark.parametrize("toolset", ["its own", "dynamic"])
 async def test_a_tool_that_is_an_effect_may_say_no_but_its_timeout_is_doubt(sqlite_app, toolset):
-    async def refund(amount: int) -> None:
-        if amount == 1:
-            raise ToolFailed("The card has expired.")
+    async def refund() -> None:
+        raise ToolFailed("The card has expired.")
+
+    async def notify() -> None:
         await asyncio.Event().wait()
 
-    name, asked = "refund" if toolset == "its own" else "bank_refund", []
-    model = script(*([(name, {"amount": amount})] for amount in (1, 2)), asked=asked.append)
+    names, asked = [("bank_" * (toolset == "dynamic")) + x for x in ("refund", "notify")], []
+    model = script(*([(name, {})] for name in names), asked=asked.append)
     make = serve if toolset == "its own" else choosing
-    make(sqlite_app, model, Tool(refund, timeout=0.01), effects={name: {}})
+    tools = Tool(refund, timeout=PATIENCE), Tool(notify, timeout=0.01)
+    make(sqlite_app, model, *tools, effects={name: {} for name in names})
     async with sqlite_app.worker():
         run = await reaches(sqlite_app, await sqlite_app.start("chat"), "needs_repair")
     calls = await sqlite_app.runs.history(run.id)

@@ -156,10 +156,12 @@ def test_nothing_goes_through_a_warm_http_client(sqlite_db, tmp_path, scheme, lo
         sdk = stripe.StripeClient("sk_test_1", base_addresses={"api": url}, http_client=sender)
         async with (
             App(sqlite_db) as app,
-            httpx.AsyncClient(verify=trust.context, trust_env=False) as async_client,
+            httpx.AsyncClient(
+                verify=trust.context, trust_env=False, timeout=PATIENCE
+            ) as async_client,
             aiohttp.ClientSession() as other,
         ):
-            client = httpx.Client(verify=trust.context, trust_env=False)
+            client = httpx.Client(verify=trust.context, trust_env=False, timeout=PATIENCE)
 
             async def by_aiohttp():
                 async with other.post(url, ssl=trust.context) as response:
