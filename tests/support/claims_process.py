@@ -15,6 +15,7 @@ import threading
 from contextlib import suppress
 
 from casework import App, Context
+from casework.integrations.appdb import moves
 
 from support import is_postgres, shops, sql
 
@@ -52,14 +53,14 @@ async def live(kind, url, life):
     app = App()
     shop = shops.shop_of(kind, app, url)
     payout, outbox = declare(app, shop, reach), shop.database._outbox
-    move, move_committed = outbox._move, outbox.move_committed
+    move, move_committed = moves.move, outbox.move_committed
 
     async def moving(*row):
         moved = await move(*row)
         reach("moved")
         return moved
 
-    outbox._move = moving
+    moves.move = moving
     outbox.move_committed = lambda ids: (ids and reach("committed"), move_committed(ids))
 
     def file(tx, name):
