@@ -110,6 +110,13 @@ def gates():
         answer = interrupt("Pay?")
         return "decline" if answer and str(answer) == "no" else "pay"
 
+    def name_used_twice(state):
+        answer = state.get("approved")
+        if answer is False:
+            return "decline"
+        answer = interrupt("Pay?")
+        return "pay" if answer != "reject" else "decline"
+
     def ignored(state):
         interrupt("Pay?")
         return "pay"
@@ -137,6 +144,7 @@ def gates():
         "guarded word": guarded_word,
         "as text": as_text,
         "ignored": ignored,
+        "a name used twice": name_used_twice,
     }
     return take_false, do_not
 

@@ -93,17 +93,33 @@ def _uses(
             | ast.AnnAssign(target=ast.Name(id=name))
             | ast.NamedExpr(target=ast.Name(id=name))
         ) if name not in followed:
-            scope: ast.AST = user
-            while not isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
-                scope = parents[scope]
-            named = (x for x in ast.walk(scope) if isinstance(x, ast.Name) and x.id == name)
-            reads = [each for each in named if isinstance(each.ctx, ast.Load)]
-            for each in [*reads, *([user] if isinstance(user, ast.NamedExpr) else [])]:
-                yield from _uses(each, parents, flags, followed | {name})
+            for each, is_ours in _reads(name, user, parents):
+                uses = _uses(each, parents, flags, followed | {name})
+                yield from (use for use in uses if is_ours or use == "as something else")
         case ast.Attribute() | ast.Subscript() | ast.Compare():
             yield "as something else"
         case ast.Call(func=ast.Name(id="str")):
             yield from (x for x in _uses(user, parents, flags, followed) if x != "as a condition")
+
+
+def _reads(
+    name: str, assignment: ast.AST, parents: dict[ast.AST, ast.AST]
+) -> Iterator[tuple[ast.AST, bool]]:
+    """Each with whether it reads that assignment's value, and not another answer's of that name."""
+    scope = assignment
+    while not isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
+        scope = parents[scope]
+    if isinstance(assignment, ast.NamedExpr):
+        yield assignment, True
+    named = [each for each in ast.walk(scope) if isinstance(each, ast.Name) and each.id == name]
+    is_ours = was_read = False
+    for each in sorted(named, key=lambda each: (each.lineno, each.col_offset)):
+        if isinstance(each.ctx, ast.Load):
+            was_read = True
+            yield each, is_ours
+        else:  # with no read between two assignments, they are branches
+            is_ours = parents[each] is assignment or (is_ours and not was_read)
+            was_read = isinstance(parents[each], ast.NamedExpr)
 
 
 def _compared(others: list[Any]) -> _Use:
