@@ -14,7 +14,6 @@ from typing import (
     overload,
 )
 
-from casework.api.wrappers import noticed_effects as noticed_effects
 from casework.api.wrappers import wrap
 from casework.clock import LONGEST, SECOND, Duration, from_duration
 from casework.engine.context import Context

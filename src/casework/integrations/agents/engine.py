@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from casework import codec
 from casework.api import decorators
-from casework.api.decorators import noticed_effects
+from casework.api.wrappers import noticed_effects
 from casework.clock import SECOND, Duration
 from casework.db import Transaction
 from casework.engine.calls.data import DataRequest
