@@ -12,8 +12,9 @@ def cap(token: Token, wanted: Sensitivity = Sensitivity.SECRET) -> Sensitivity:
 
 
 async def is_withheld(token: Token, memories: Memories, memory: Memory) -> bool:
-    """A memory that has been made secret takes its earlier versions along."""
+    """A secret version takes the earlier ones along, whatever is written after it."""
     if TokenScope.SECRET in token.scopes:
         return False
-    current = await memories.get(memory.id) if memory.superseded_at else memory
-    return Sensitivity.SECRET in (memory.sensitivity, current.sensitivity)
+    if memory.sensitivity == Sensitivity.SECRET:
+        return True
+    return memory.superseded_at is not None and await memories._was_secret_after(memory)

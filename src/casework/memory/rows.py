@@ -143,6 +143,15 @@ def ids_of(tx: Transaction, tenant: str, subject: str) -> list[str]:
     return sorted(memory_id for (memory_id,) in found)
 
 
+def was_secret_after(tx: Transaction, tenant: str, memory_id: str, version: int) -> bool:
+    sql = (
+        "SELECT 1 FROM memory_versions WHERE tenant = ? AND id = ? AND version > ?"
+        " AND sensitivity = ? LIMIT 1"
+    )
+    secret = list(Sensitivity).index(Sensitivity.SECRET)
+    return tx.one(sql, tenant, memory_id, version, secret) is not None
+
+
 def is_held(tx: Transaction, tenant: str, memory_id: str) -> bool:
     sql = (
         "SELECT 1 FROM holds WHERE tenant = ? AND kind = 'memory' AND id = ?"

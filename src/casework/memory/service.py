@@ -353,6 +353,12 @@ class Memories:
 
         return await self._session.read(_on_memory("readers", id, work))
 
+    async def _was_secret_after(self, memory: Memory) -> bool:
+        def work(tx: Transaction, scope: Scope) -> bool:
+            return rows.was_secret_after(tx, scope.tenant, memory.id, memory.version)
+
+        return await self._session.read(_on_memory("was_secret_after", memory.id, work))
+
     async def touch(self, ids: Iterable[str], *, at: datetime | None = None) -> int:
         """Starts the `keep_for` windows of some memories anew.
 
