@@ -41,6 +41,9 @@ TOKEN = "AAq7Zk2otterX9w-Lm4Rt8vB"
         (f"with url: /with/key/{TOKEN} (Caused by", "with url: /with/key/*** (Caused by"),
         ("Cannot POST /services/T01/B02/otter", "Cannot POST /services/***"),
         (f"control characters. '/bot12:{TOKEN}\\n/send'", "control characters. '/***/send'"),
+        (f"Invalid URL 'api.a.invalid/v3/{TOKEN}'", "Invalid URL 'api.a.invalid/v3/***'"),
+        (f"found for 'htps://a.invalid/v3/{TOKEN}'", "found for 'htps://a.invalid/v3/***'"),
+        (f"control characters. '/v3/{TOKEN} ' (found", "control characters. '/v3/*** ' (found"),
         ("Invalid URL 'hooks.chat.invalid/otter'", "Invalid URL 'hooks.chat.invalid/***'"),
     ],
 )
@@ -59,6 +62,7 @@ def test_credentials_and_queries_are_masked(text, shown):
         "https://a.invalid/v1beta/models/gemini-2.5-flash:generateContent",
         "https://a.invalid/invoices/INV-2024-000123456/payment_method_configurations",
         "https://a.invalid/v1/webhooks/",
+        f"No such file: '/srv/shop.example/{TOKEN}'",
         f'File "/srv/{TOKEN}/hooks/webhooks.py", line 3',
     ],
 )

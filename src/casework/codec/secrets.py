@@ -48,9 +48,12 @@ _URL_MASK = "***"
 _USER = re.compile(r"(?<=://)(?:[^\s/?#]+|[^\s/:@]{0,256}:(?!\d+[/?#])[^\s@]{1,256})@")
 _WORD = re.compile(r'[^\s"<>]+')
 _QUERY = re.compile(r"[?#]")
-# A whole URL, the path that urllib3 gives, and well-known ones in whatever is left of a URL.
+# A whole URL, one whose scheme is missing or mistyped, the paths that urllib3 and http.client give,
+# and well-known ones in whatever is left of a URL.
 _PATH = re.compile(
-    r"((?i:https?|wss?)://[^\s/\"'<>?#]+|(?<=url: )|\bhooks?(?:\.[\w-]{1,63}){2,4}"
+    r"((?i:https?|wss?)://[^\s/\"'<>?#]+|\bhooks?(?:\.[\w-]{1,63}){2,4}"
+    r"|(?:(?<![^\s'\"(])|(?<=://))(?:[a-z\d-]{1,63}\.){1,8}[a-z]{2,24}(?::\d{1,5})?"
+    r"|(?<=url: )|(?<=control characters\. ')"
     r"|(?=/bot\d+[:%]|/services/T\w+/B|/api/webhooks/\d))(/[^\s\"'<>?#]*)"
 )
 # What follows is all that it takes to call a webhook, however short or plain it is.
