@@ -43,6 +43,8 @@ def test_a_last_row_of_totals_is_refused_until_it_is_skipped_or_kept(items, last
         "id,amount,note\nA1,5,x\nA2,5,y\nA3,5,z\nA4,15,\nA5,5,\n",
         "id,amount\nA1,12.34\nA2,-12.34\nA3,19.99\nA4,19.99\nA5,7\n",
         "id,amount\nA1,5\nA2,5\nBonus,10\nA3,7\n",
+        "id,amount\nA1,32.70\nA2,12.11\nA3,-12.11\nA4,32.70\nA5,5\n",
+        "id,amount\nA1,600\nA2,100\nA3,200\nA4,300\n",
     ],
 )
 def test_ordinary_rows_are_not_taken_for_totals(items, text):
@@ -63,6 +65,22 @@ def test_a_total_among_the_items_is_refused_where_it_cannot_well_be_chance(items
     with pytest.raises(Invalid, match=r"row 5: .*its amount is the sum"):
         items(f"id,amount,name\n{rows}\n")
     assert keys(items(totals="skip")) == kept
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1,12.10,x\n2,33.33,x\nNorth,45.43,\n3,1.11,x\n4,2.70,x\n5,30.01,x\nSouth,33.82,",
+        "1,12.10,x\n2,33.33,x\n3,32.70,x\nUnit 1,78.13,\n4,5,x\nUnit 2,5,\n5,7,x",
+        "1,12.10,\n2,33.33,\n3,32.70,\nUnit 1,78.13,\n4,5.10,\n5,7.27,\nUnit 2,12.37,",
+        "June,90.49,\n1,12.10,x\n2,33.33,x\n3,32.70,x\n4,5.10,x\n5,7.26,x",
+        "Total June,1500,\n1,100,x\n2,200,x\n3,300,x\n4,400,x\n5,500,x",
+    ],
+)
+def test_the_total_of_a_small_group_or_above_its_rows_is_no_item(items, rows):
+    with pytest.raises(Invalid, match="its amount is the sum of the rows"):
+        items(f"id,amount,name\n{rows}\n")
+    assert keys(items(totals="skip")) == "12345"
 
 
 def test_no_sum_by_chance_among_ordinary_amounts_refuses_a_file(items):

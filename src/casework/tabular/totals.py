@@ -71,20 +71,26 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
     net: tuple[tuple[int, str], _Sums] | None = None
     #: Whether a sum with an unknown label has been found among the items.
     has_subtotals = False
+    top = _Top(key)
     for row in rows:
         amounts, label = _amounts(row, columns), label_of(row, key)
         # Beside a key, the first cell is more often a name, so it takes more to believe it.
         first = [next(filter(None, row.cells.values()), "")]
         hint = _label_among(first, _LOOSE_LABEL)
-        is_odd = habits.has_odd_key(row)
+        has_gap = habits.has_gap(row)
+        is_odd = habits.has_odd_key(row) or (has_gap and has_subtotals)
         fewest = 1 if label or (is_odd and has_subtotals) else 2 if hint else _FEWEST_ROWS
         of_all = whole.made_by(amounts, fewest)
         summed = of_all or group.made_by(amounts, fewest)
         label = label or (hint if summed else _label_among(first, _LABEL))
-        if summed and not label:
-            needed = 0 if is_odd else _SHORT_ODDS if habits.has_gap(row) else _LONG_ODDS
-            if (whole if of_all else group).odds(amounts) >= needed:
-                label, has_subtotals = f"its {summed} is the sum of the rows above", True
+        if summed:
+            needed = 0 if is_odd else _SHORT_ODDS if has_gap else _LONG_ODDS
+            is_sure = (whole if of_all else group).odds(amounts) >= needed
+        else:  # taken for an item, the subtotal of two rows would hide all the later ones too
+            needed = _SHORT_ODDS if is_odd else _LONG_ODDS
+            is_sure = (is_odd or has_subtotals) and group.odds(amounts, 2) >= needed
+        if is_sure and not label and (summed := summed or group.made_by(amounts, 2)):
+            label, has_subtotals = f"its {summed} is the sum of the rows above", True
         if label and (summed or label_of(row, key, loosely=False)):
             yield from () if of_all else tail  # what a total counts is an item
             yield row.number, label
@@ -104,8 +110,10 @@ def find(rows: Iterable[Row], key: str, columns: Collection[str]) -> Iterator[tu
         group.add(amounts)
         if amounts:
             habits.add(row)
+            top.add(row, amounts)
         if net:
             net[1].add(amounts)
+    yield from top.as_total()
     yield from tail
 
 
@@ -136,6 +144,27 @@ class _Habits:
         return not all(row.cells[column] for column in self._filled or ())
 
 
+class _Top:
+    """The first item, which may prove to be the total of all the others."""
+
+    def __init__(self, key: str) -> None:
+        self._key, self._below = key, _Sums()
+        self._first: tuple[Row, _Amounts] | None = None
+
+    def add(self, row: Row, amounts: _Amounts) -> None:
+        if self._first:
+            self._below.add(amounts)
+        else:
+            self._first = row, amounts
+
+    def as_total(self) -> Iterator[tuple[int, str]]:
+        if self._first:
+            row, amounts = self._first
+            summed = self._below.made_by(amounts, _FEWEST_ROWS)
+            if summed and (label_of(row, self._key) or self._below.odds(amounts) >= _LONG_ODDS):
+                yield row.number, f"its {summed} is the sum of the rows below"
+
+
 class _Sums:
     def __init__(self) -> None:
         self.rows = 0
@@ -143,15 +172,20 @@ class _Sums:
         self._terms = Counter[tuple[str, str]]()
         #: What all the terms are multiples of, such as a price or a round hundred.
         self._steps = Counter[tuple[str, str]]()
-        #: The terms since the sum was last zero, as a ledger's is after each booking.
+        #: The terms since the sum was last zero, as a ledger's is after each booking, without
+        #: those that the next row has reversed.
         self._open_terms = Counter[tuple[str, str]]()
+        self._last: _Amounts = {}
 
     def add(self, amounts: _Amounts) -> None:
         self.rows += bool(amounts)
         for place, number in amounts.items():
             self._sums[place] += number
             self._terms[place] += bool(number)
-            self._open_terms[place] += bool(number)
+            is_reversal = number and self._last.pop(place, None) == -number
+            self._open_terms[place] += -1 if is_reversal else bool(number)
+            if number and not is_reversal:
+                self._last[place] = number
             if not self._sums[place]:
                 self._open_terms[place] = 0
             self._steps[place] = gcd(self._steps[place], int(number.scaleb(_PLACES)))
@@ -166,11 +200,11 @@ class _Sums:
         sure = (each for each in fitting if throughout or self._terms[each] >= fewest)
         return next((each[0] for each in sure if amounts[each]), None)
 
-    def odds(self, amounts: _Amounts) -> Decimal:
+    def odds(self, amounts: _Amounts, fewest: int = _FEWEST_ROWS) -> Decimal:
         """How many other numbers an item could have had in place of its most telling sum."""
         best = Decimal(0)
         for place, number in amounts.items():
-            if self._open_terms[place] >= _FEWEST_ROWS and self._is_sum(place, number):
+            if self._open_terms[place] >= fewest and self._is_sum(place, number):
                 step = Decimal(self._steps[place] or 1).scaleb(-_PLACES)
                 best = max(best, abs(number) / max(step, 4 * abs(self._sums[place] - number)))
         return best
