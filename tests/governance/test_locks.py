@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from casework import Invalid, Limits, RunFailed, Shared, current_call
+from casework.engine.worker import attempts
 
 from support import PATIENCE, reaches, sql, until
 from support.governed import locked_out, outcome, release
@@ -208,6 +209,39 @@ async def test_a_step_that_timed_out_is_not_tried_again_beside_its_own_thread(ro
     returning.set()
     await rooms.leave(waiter)
     await until(lambda: len(inside) > 1)
+
+
+async def test_a_step_that_raises_beside_its_own_thread_keeps_its_lock(rooms):
+    app, returning = rooms.app, threading.Event()
+
+    @app.step(locks="A")
+    async def work(invoice):
+        asyncio.get_running_loop().run_in_executor(None, returning.wait, PATIENCE)
+        raise Busy
+
+    run = await start_calling(app, work)
+    await call_reaches(app, run, "work", "failed")
+    waiter = await rooms.waiting("A")
+    returning.set()
+    await rooms.leave(waiter)
+
+
+async def test_a_streaming_step_that_times_out_ends_though_its_task_never_does(rooms, monkeypatch):
+    monkeypatch.setattr(attempts, "_LINGER_SECONDS", 0.1)
+    app, refreshers = rooms.app, []
+
+    @app.step(locks="A", timeout=0.05)
+    async def work(invoice):
+        refreshers.append(asyncio.create_task(asyncio.Event().wait()))
+        while True:
+            current_call().emit("more")
+            await asyncio.sleep(0)
+
+    with pytest.raises(RunFailed, match="took over"):
+        await outcome(await start_calling(app, work))
+    await rooms.leave(await rooms.holding("A"))
+    for task in refreshers:
+        task.cancel()
 
 
 async def test_a_cancel_by_force_frees_the_lock_of_a_thread_that_hangs(rooms):

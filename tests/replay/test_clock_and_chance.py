@@ -126,6 +126,15 @@ class Label(msgspec.Struct, kw_only=True):
     copies: int = 1
 
 
+class Dice:
+    def __init__(self):
+        self.generator = random.Random()
+
+    def seeded(self, number):
+        self.generator.seed(number)
+        return self.generator
+
+
 def seeded_later(seed):
     generator = random.Random()
     if seed:
@@ -275,6 +284,7 @@ async def test_other_reads_and_factories_are_refused_when_they_happen(app):
             "generator_for().random()",
             "random.Random(None).shuffle([1, 2])",
             "seeded_later(None)",
+            "Dice().generator.randint(1, 6)",
             "Label(text='fragile', copies=2)",
             "random.SystemRandom().random()",
             "Line.model_construct()",
@@ -307,6 +317,8 @@ async def test_sound_code_is_not_refused(app):
             "await asyncio.sleep(0)",
             "reference(time.gmtime(0)), generator_for(7), number([]), next(ids(1))",
             "seeded_later(7), Parcel('Oslo', invoice.due), Label(id=ctx.uuid(), text='fragile')",
+            "r = random.Random(); r.setstate(random.Random(7).getstate()); r.random()",
+            "Dice().seeded(7).randint(1, 6)",
             "Lines(invoice.lines)",
             "Invoice(due=invoice.due, lines=(each for each in invoice.lines))",
             "Invoice(due=invoice.due, lines=dict(enumerate(invoice.lines)).values())",

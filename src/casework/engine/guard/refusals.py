@@ -24,6 +24,7 @@ _BYSTANDERS = (
     "loguru._logger._log.",
     "structlog._base.",
     "structlog._output.",
+    "tempfile._get_default_tempdir.",  # the first `gettempdir()` tries the folder out
     "importlib._bootstrap.",
     "_frozen_importlib.",
     "opentelemetry.sdk.",

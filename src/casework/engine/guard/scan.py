@@ -191,7 +191,9 @@ class _Scan:
                     *code.co_names
                 }
                 self._code(use.value, names, free, sure=sure and is_own and is_plain, is_own=is_own)
-            elif use.value is random.Random and "seed" in code.co_names:
+            elif use.value is random.Random and (
+                code.co_name == "__init__" or {"seed", "setstate"} & {*code.co_names}
+            ):
                 continue  # it may be seeded later, so it is judged when it is drawn from
             elif use.is_called:
                 is_sure = sure and (is_own or not use.is_conditional)

@@ -40,6 +40,8 @@ from casework.tracing import Span
 S = TypeVar("S", bound=Setback)
 
 _SPEND_REPORT_SECONDS = 0.4
+# How long locks stay for a thread, task or process that a step started, which may never end.
+_LINGER_SECONDS = 60.0
 # Its own, since the application may have seeded the shared one alike in every worker.
 _chance = random.SystemRandom()
 
@@ -261,6 +263,7 @@ class Attempt(Invocation):
 
 class StepAttempt(Attempt):
     _is_given_up = False
+    _lingered = 0.0
 
     async def _run(self) -> None:
         try:
@@ -271,6 +274,8 @@ class StepAttempt(Attempt):
             self.stop()
             raise
         except BaseException as error:
+            # Its own `wait_for`, or a `gather` of which one part failed, leaves threads at work.
+            self._is_given_up |= self.holds_locks and not self.over and self._is_working
             self._end(self._failed(error))
         else:
             try:
@@ -294,19 +299,25 @@ class StepAttempt(Attempt):
             self.task.cancel()
             self._is_given_up = True
             self._end(record)
-            if self.holds_locks:
-                self._about._once_stored(self._unlock_when_idle)
 
     def _end(self, report: Report | None) -> None:
+        was_over = self.over
         if self.holds_locks:
             offspring.current.set(None)
             if not self._is_given_up:
                 self._unlock()
         super()._end(report)
+        if self.holds_locks and self.over and not was_over:
+            self._about._once_stored(self._unlock_when_idle)
 
     def _unlock_when_idle(self) -> None:
         self._about._reported = self._about._spent  # its end has told of that
-        if self._is_working or not self.task.done():
+        in_thread = self._thread is not None and not self._thread.done()
+        will_end = (
+            in_thread or not self.task.done() or (self._offspring and self._offspring.in_pool)
+        )
+        self._lingered = 0.0 if will_end else self._lingered + offspring.POLL_SECONDS
+        if will_end or (self._is_working and self._lingered < _LINGER_SECONDS):
             self._services.loop.call_later(offspring.POLL_SECONDS, self._unlock_when_idle)
         else:
             self._unlock()

@@ -29,11 +29,11 @@ class OutputBuffer:
     _link_due = False
     _sending = False
     _bytes_in = _bytes_out = 0
-    _when_empty: Callable[[], object] | None = None
 
     def __init__(self, services: WorkerServices, origin: Origin) -> None:
         self._services, self._origin = services, origin
         self._chunks: deque[tuple[int, bytes]] = deque()
+        self._when_empty: list[Callable[[], object]] = []
 
     def emit(self, body: bytes) -> None:
         if self._bytes_in - self._bytes_out > _MAX_UNSTORED_BYTES:
@@ -57,7 +57,7 @@ class OutputBuffer:
         return self._sending or self._link_due or bool(self._chunks)
 
     def when_empty(self, callback: Callable[[], object]) -> None:
-        self._when_empty = callback
+        self._when_empty.append(callback)
         self._start()
 
     def _start(self) -> None:
@@ -74,8 +74,8 @@ class OutputBuffer:
                 await self._send(Delivery(os.urandom(8).hex(), chunks, self._external_id, now))
             self._bytes_out += sum(len(body) for _, body in chunks)
         self._sending = False
-        callback, self._when_empty = self._when_empty, None
-        if callback:
+        callbacks, self._when_empty = self._when_empty, []
+        for callback in callbacks:
             callback()
 
     async def _send(self, delivery: Delivery) -> None:

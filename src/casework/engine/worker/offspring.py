@@ -35,8 +35,9 @@ class Offspring:
 
     def __init__(self, package: str, on_spawn: Callable[[], None]) -> None:
         self._package, self._on_spawn = package, on_spawn
-        self._work: dict[IsAlive, None] = {}
-        self._background: dict[IsAlive, None] = {}
+        #: With whether each may live on.
+        self._work: dict[IsAlive, bool] = {}
+        self._background: dict[IsAlive, bool] = {}
         self._prune_at = 64
         self.has_spawned = False
 
@@ -44,6 +45,11 @@ class Offspring:
     def is_working(self) -> bool:
         """Whether work that was handed to a pool, or that the application started, goes on."""
         return _any_alive(self._work)
+
+    @property
+    def in_pool(self) -> bool:
+        """Whether work that was handed to a pool goes on."""
+        return any(is_alive() for is_alive, lives_on in list(self._work.items()) if not lives_on)
 
     @property
     def may_linger(self) -> bool:
@@ -57,7 +63,7 @@ class Offspring:
         """If a library has started what `may_live_on`, it is not waited for."""
         starter = _starter() if may_live_on else None
         is_work = starter is None or refusals.is_application(starter.f_globals, self._package)
-        (self._work if is_work else self._background)[is_alive] = None
+        (self._work if is_work else self._background)[is_alive] = may_live_on
         if len(self._work) + len(self._background) > self._prune_at:
             for kept in (self._work, self._background):
                 for ended in [each for each in list(kept) if not each()]:
@@ -80,7 +86,7 @@ def _starter() -> FrameType | None:
     return None
 
 
-def _any_alive(kept: dict[IsAlive, None]) -> bool:
+def _any_alive(kept: dict[IsAlive, bool]) -> bool:
     return any(is_alive() for is_alive in list(kept))
 
 
