@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
+from pydantic import BaseModel
 
 from casework import Actor, Denied, Landed, RunFailed, current_call
 
@@ -27,6 +28,11 @@ class Claim(TypedDict, total=False):
 @dataclass
 class Decision:
     action: str
+
+
+class Form(BaseModel):
+    amount: int | None = None
+    outcome: str | None = None
 
 
 def serve(app, first, *others, edges=(), state=Claim, given=None, inside=False, **options):
@@ -121,7 +127,35 @@ def gates():
         interrupt("Pay?")
         return "pay"
 
+    def feedback(state):
+        if feedback := interrupt("Anything to change?"):
+            return {"decision": "reject", "outcome": f"Change this: {feedback}"}
+        return "pay"
+
+    def yes_no_or_an_edit(state):
+        if (answer := interrupt("Pay?")) is True:
+            return "pay"
+        return "decline" if answer == "reject" else {"amount": answer}
+
+    def captured(state):
+        match interrupt("Pay?"):
+            case True:
+                return "pay"
+            case amount:
+                return {"amount": amount}
+
+    def logs_and_returns():
+        if not (answer := interrupt("Pay?")):
+            print("no answer")
+        return answer
+
+    def kept_twice(state):
+        answer = interrupt("Pay?")
+        return {"approved": answer, "decision": f"it is {answer}"}
+
     take_false = {
+        "a bool field and a note": kept_twice,
+        "the last of two": lambda state: "pay" if not state or interrupt("Pay?") else "decline",
         "truth": truth,
         "logged": logged,
         "is True": lambda state: "pay" if interrupt("Pay?") is True else "decline",
@@ -132,6 +166,11 @@ def gates():
         "a schema": lambda state: ["decline", "pay"][interrupt("Pay?", response_schema=bool)],
     }
     do_not = {
+        "feedback": feedback,
+        "yes, no or an edit": yes_no_or_an_edit,
+        "captured": captured,
+        "a helper that tests": lambda state: "decline" if logs_and_returns() == "no" else "pay",
+        "yes by default": lambda state: "pay" if (interrupt("Y/n") or "y") == "y" else "decline",
         "a word for no": lambda state: "pay" if interrupt("Pay?") != "reject" else "decline",
         "words for no": lambda state: "decline" if interrupt("?") in ("no", "stop") else "pay",
         "not None": lambda state: "pay" if interrupt("Pay?") is not None else "decline",
@@ -425,11 +464,22 @@ async def test_the_tools_that_a_node_has_had_approved_are_effects(sqlite_app):
     assert await effects_made(sqlite_app) == ["support.effect.refund"]
 
 
+def serve_whole(app, graph, given=480):
+    from casework.integrations.langgraph import Durable
+
+    support = Durable(app, graph, name="support", approvers=["finance"])
+
+    @app.workflow
+    async def claim(ctx):
+        try:
+            return await support.ainvoke(given)
+        except Denied:
+            return "denied"
+
+
 async def test_an_entrypoint_that_asks_and_pays_is_an_effect_too(sqlite_app):
     from langgraph.func import entrypoint, task
     from langgraph.types import interrupt
-
-    from casework.integrations.langgraph import Durable
 
     app, paid = sqlite_app, []
 
@@ -440,13 +490,101 @@ async def test_an_entrypoint_that_asks_and_pays_is_an_effect_too(sqlite_app):
 
     @entrypoint()
     async def settle(amount):
-        return await pay(amount) if interrupt("Pay?") else "declined"
+        said = await pay(amount) if interrupt("Pay?") else "declined"
+        return entrypoint.final(value=said, save=amount)
 
-    support = Durable(app, settle, name="support", approvers=["finance"])
-
-    @app.workflow
-    async def claim(ctx):
-        return await support.ainvoke(480)
-
+    serve_whole(app, settle)
     assert (await outcome(app, YES), paid) == ("paid", [480])
     assert await effects_made(app) == ["support.effect.settle"]
+
+
+@pytest.mark.parametrize("begun", [[], [YES]], ids=["in a step", "in an effect"])
+async def test_each_interrupt_of_an_entrypoints_task_gets_its_own_answer(app, begun):
+    from langgraph.func import entrypoint, task
+    from langgraph.types import interrupt
+
+    paid = []
+
+    @task
+    def review():
+        return interrupt("Pay?") and interrupt("Sure?")
+
+    @entrypoint()
+    def settle(amount):
+        if begun:
+            interrupt("Begin?")
+        if review().result() != "reject":
+            paid.append(amount)
+
+    serve_whole(app, settle)
+    for _ in range(4):  # the order of a checkpoint's tasks is chance
+        assert (await outcome(app, *begun, YES, NO), paid) == ("denied", [])
+
+
+def asking_subgraph(**options):
+    from langgraph.graph import START, StateGraph
+    from langgraph.types import interrupt
+
+    builder = StateGraph(Claim).add_node("ask", lambda state: {"approved": interrupt("Pay?")})
+    return builder.add_edge(START, "ask").compile(**options)
+
+
+@pytest.mark.parametrize("payer", ["first", "pay"], ids=["its caller", "the next node"])
+async def test_an_approval_in_a_subgraph_makes_effects_of_the_nodes_around_it(app, payer):
+    asks, paid = asking_subgraph(), []
+
+    def pay(state):
+        paid.append(state["amount"])
+        return {"outcome": "paid"}
+
+    if payer == "first":
+        serve(app, lambda state: pay(asks.invoke(state)))
+    else:
+        serve(app, asks, pay, edges=[("first", "pay")])
+    assert (await outcome(app, YES), paid) == ("paid", [480])
+    assert await effects_made(app) == [f"support.effect.{payer}"]
+
+
+async def test_a_subgraph_without_checkpoints_fails_instead_of_asking_for_ever(sqlite_app):
+    serve(sqlite_app, asking_subgraph(checkpointer=False))
+    with pytest.raises(RunFailed, match="would start anew and ask again"):
+        await outcome(sqlite_app)
+
+
+async def test_a_node_that_is_an_effect_leaves_alone_the_fields_that_its_model_did_not_set(app):
+    from langgraph.types import interrupt
+
+    paid = []
+
+    def first(state: Form):
+        paid.append(interrupt("Pay?"))
+        return Form(outcome="paid")
+
+    def tell(state: Form):
+        return {"outcome": f"{state.outcome} {state.amount}"}
+
+    serve(app, first, tell, edges=[("first", "tell")], state=Form)
+    assert await outcome(app, YES) == "paid 480"
+
+
+async def test_a_repair_can_say_where_a_node_would_have_gone(app):
+    from langgraph.types import Command, interrupt
+
+    def pay():
+        raise ConnectionResetError
+
+    def first(state, config):
+        interrupt("Pay?")
+        return Command(update={"outcome": pay()}, goto="thank")
+
+    def thank(state):
+        return {"outcome": f"{state['outcome']}, thanks"}
+
+    serve(app, first, thank)
+    async with app.worker():
+        run = await app.start("claim")
+        await decide(app)
+        await reaches(app, run, "needs_repair", "first")
+        result = {"outcome": "paid", "__goto__": "thank"}
+        await app.runs.repair(run.id, "succeeded", result=result, reason="it is there")
+        assert await run.result(timeout=PATIENCE) == "paid, thanks"

@@ -16,6 +16,7 @@ from casework.errors import Denied
 
 #: A denial is none of these, whatever the graph's word for it is.
 _YES = {"accept", "accepted", "approve", "approved", "confirm", "confirmed", "ok", "y", "yes"}
+_LOGS = {"print", "debug", "info", "warning", "error", "log"}
 
 _Use = Literal["as a bool", "as a condition", "as something else"]
 
@@ -62,32 +63,33 @@ def _takes_false(interrupt: FrameType, flags: Collection[str]) -> bool:
 def _uses(
     value: ast.AST, parents: dict[ast.AST, ast.AST], flags: Collection[str], followed: set[str]
 ) -> Iterator[_Use]:
-    """To print the value or pass it on is no use of it."""
+    """To log the value is no use of it. Once it is passed on, anything may be made of it."""
     match user := parents[value]:
         case ast.If(test=test) | ast.IfExp(test=test) | ast.While(test=test) if test is value:
             yield "as a condition"
         case ast.UnaryOp(op=ast.Not()) | ast.Call(func=ast.Name(id="bool")):
             yield "as a condition"
-        case ast.BoolOp():
+        case ast.BoolOp(op=op, values=[*_, last]) if isinstance(op, ast.And) or last is value:
             yield from _uses(user, parents, flags, followed)
         case ast.Compare(left=left, comparators=[right]):
             other = right if left is value else left
             yield _compared(getattr(other, "elts", [other]))
         case ast.Match(cases=cases):
             patterns = (each for case in cases for each in ast.walk(case.pattern))
-            yield _compared(
-                [x for x in patterns if isinstance(x, ast.MatchSingleton | ast.Constant)]
-            )
-        case ast.Dict(keys=keys, values=values) if value in values:
-            if getattr(keys[values.index(value)], "value", None) in flags:
-                yield "as a condition"
+            joints = ast.MatchValue, ast.MatchOr, ast.MatchAs
+            yield _compared([x for x in patterns if type(x) not in joints or vars(x).get("name")])
+        case ast.Dict(keys=keys, values=values) if any(
+            each is value and getattr(key, "value", None) in flags
+            for key, each in zip(keys, values, strict=True)
+        ):
+            yield "as a bool"
         case (
             ast.keyword(arg=field)
             | ast.Assign(
                 targets=[ast.Subscript(slice=ast.Constant(value=field)) | ast.Attribute(attr=field)]
             )
         ) if field in flags:
-            yield "as a condition"
+            yield "as a bool"
         case (
             ast.Assign(targets=[ast.Name(id=name)])
             | ast.AnnAssign(target=ast.Name(id=name))
@@ -96,10 +98,12 @@ def _uses(
             for each, is_ours in _reads(name, user, parents):
                 uses = _uses(each, parents, flags, followed | {name})
                 yield from (use for use in uses if is_ours or use == "as something else")
-        case ast.Attribute() | ast.Subscript() | ast.Compare():
+        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _LOGS:
+            pass
+        case ast.FormattedValue() if not any(_uses(parents[user], parents, flags, followed)):
+            pass
+        case _:
             yield "as something else"
-        case ast.Call(func=ast.Name(id="str")):
-            yield from (x for x in _uses(user, parents, flags, followed) if x != "as a condition")
 
 
 def _reads(
@@ -124,7 +128,7 @@ def _reads(
 
 def _compared(others: list[Any]) -> _Use:
     values = [x.value if isinstance(x, ast.Constant | ast.MatchSingleton) else x for x in others]
-    if any(isinstance(each, bool) for each in values):
+    if any(each is False for each in values):
         return "as a bool"
-    is_yes = values and all(isinstance(each, str) and not is_a_reply(each) for each in values)
+    is_yes = values and all(x is True or (isinstance(x, str) and not is_a_reply(x)) for x in values)
     return "as a condition" if is_yes else "as something else"

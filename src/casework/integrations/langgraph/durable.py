@@ -153,7 +153,7 @@ class _Invocation:
             )
             known.outcomes |= zip((tuple(each["key"]) for each in kept["wants"]), made, strict=True)
             for each, (value, tools) in zip(kept["interrupts"], answered, strict=True):
-                known.note_answer(each["id"], Origin(*each["origin"]), value, tools)
+                known.note_answer(each["id"], [Origin(*x) for x in each["origins"]], value, tools)
             for _, error in made:
                 if isinstance(error, effects.Refused):
                     known.responses |= error.answer.get("responses", {})
@@ -214,13 +214,13 @@ class _Invocation:
         current.calls.refuse_changed(wants.__contains__)
         step = (state.metadata or {}).get("step", 0)
         first = await self._count_steps(step)
-        origins = await self._origins()
+        origins = await self._origins(current.askers)
         shown = [] if self._passes else [*earlier.values()][-_EARLIER_LINES:]
         return kept | {
             "first_step": first if len(ours) == len(stops) else step,
             "wants": list(wants.values()),
             "interrupts": [
-                {"id": id, "value": effects.restorable(each.value), "origin": origins.get(id)}
+                {"id": id, "value": effects.restorable(each.value), "origins": origins.get(id)}
                 for id, each in stops.items()
                 if not is_ours(each)
             ],
@@ -301,15 +301,17 @@ class _Invocation:
             raise GraphRecursionError(f"the graph has reached its recursion_limit of {limit}")
         return first
 
-    async def _origins(self) -> dict[str, list[Any]]:
-        """For each interrupt, its `Origin`."""
+    async def _origins(self, askers: dict[str, str]) -> dict[str, list[Any]]:
+        """For each interrupt, its `Origin`s. An entrypoint shares a checkpoint with its tasks."""
         found: dict[str, list[Any]] = {}
         async for saved in self._saver.alist(self._thread):
             place, step = saved.config["configurable"], saved.metadata.get("step", 0) + 1
             for task, channel, value in saved.pending_writes or ():
                 for each in value if channel == INTERRUPT else ():
                     origin = [place["checkpoint_ns"], place["checkpoint_id"], task]
-                    found.setdefault(each.id, [*origin, _answers(saved, task), step])
+                    chain = found.setdefault(each.id, [])
+                    at = 0 if task == askers.get(each.id) else len(chain)
+                    chain.insert(at, [*origin, _answers(saved, task), step])
             if not place["checkpoint_ns"]:  # those of its subgraphs are newer
                 break
         return found

@@ -15,8 +15,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.output_parsers import BaseOutputParser
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableSequence
+from langgraph.func import entrypoint
 from langgraph.pregel import Pregel
 from langgraph.types import Command, PregelExecutableTask, Send, interrupt
+from pydantic import BaseModel
 
 from casework.api.app import App
 from casework.integrations.agents import functions
@@ -25,7 +27,9 @@ from casework.integrations.langgraph import hooks
 #: Ends the name of a node's part, where a tool's has its call's id.
 BODY = "(node)"
 
-_TUPLE = "casework tuple"
+_TUPLE, _FINAL, _MODEL = "casework tuple", "casework final", "casework model"
+#: In the result of a check or a repair, which cannot be a `Command`.
+_GOTO = "__goto__"
 _DATA = str, int, float, Decimal, type(None)
 _READERS = BaseChatModel, BaseOutputParser, BasePromptTemplate, logging.Logger
 _MAKERS = BaseMessage, Command, Send, Decimal, Exception
@@ -57,13 +61,31 @@ def with_body(task: PregelExecutableTask) -> PregelExecutableTask:
 
 
 def packed(update: Any) -> Any:
-    """LangGraph stores a tuple as a list, and `("ai", "Paid.")` would become two messages."""
-    return {_TUPLE: [*map(packed, update)]} if type(update) is tuple else _each(packed, update)
+    """Marks what LangGraph would not give back as it was, since it never stores an update."""
+    if type(update) is tuple:  # as a list, `("ai", "Paid.")` is two messages
+        return {_TUPLE: [*map(packed, update)]}
+    if isinstance(update, entrypoint.final):
+        return {_FINAL: packed([update.value, update.save])}
+    if isinstance(update, BaseModel):  # a `None` that was not set leaves the state's field alone
+        return {_MODEL: [update, sorted(update.model_fields_set)]}
+    return _each(packed, update)
 
 
 def unpacked(update: Any) -> Any:
-    if isinstance(update, dict) and update.keys() == {_TUPLE}:
+    keys = [*update] if isinstance(update, dict) else []
+    if _GOTO in keys:
+        return Command(goto=update[_GOTO], update={x: update[x] for x in keys if x != _GOTO})
+    if keys == [_TUPLE]:
         return tuple(map(unpacked, update[_TUPLE]))
+    if keys == [_FINAL]:
+        value, save = unpacked(update[_FINAL])
+        return entrypoint.final(value=value, save=save)
+    if keys == [_MODEL]:
+        model, given = update[_MODEL]
+        if not isinstance(model, BaseModel):  # LangGraph could not import its class
+            return {key: each for key, each in model.items() if each is not None or key in given}
+        model.model_fields_set.intersection_update(given)
+        return model
     return _each(unpacked, update)
 
 

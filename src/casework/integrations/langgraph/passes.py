@@ -47,7 +47,7 @@ _tasks: ContextVar[tuple[str, ...]] = ContextVar("tasks", default=())
 
 
 class Origin(NamedTuple):
-    """The innermost task that has an interrupt."""
+    """A task that an interrupt has stopped."""
 
     namespace: str
     checkpoint: str
@@ -73,13 +73,16 @@ class Known:
     #: What a person has let go ahead: tasks by their ids, and whole steps of a graph.
     released: set[str | tuple[str, int]] = field(default_factory=set)
 
-    def note_answer(self, id: str, origin: Origin, value: Any, tools: list[str]) -> None:
+    def note_answer(self, id: str, origins: list[Origin], value: Any, tools: list[str]) -> None:
+        """`origins` has the task that asked, and then those around it."""
+        origin = origins[0]
         if isinstance(value, Denied):
             self.denials[origin.task, origin.answers], value = value, False
         elif not tools and not any(f":{origin.task} " in part for part in self.approved):
             self.released.add(origin.task)
             if not answers.is_a_reply(value):
-                self.released.add((origin.namespace, origin.step + 1))
+                for each in origins:
+                    self.released |= {each.task, (each.namespace, each.step + 1)}
         self.resumes[id] = origin, value
         self.approved.update(tools)
 
@@ -120,6 +123,8 @@ class Pass(BaseCallbackHandler):
         #: The programmer's mistake, which a `ToolNode` would have told the model.
         self.mistake: Invalid | None = None
         self.asking: set[str] = set()
+        #: By an interrupt's id, that of the task which called `interrupt`.
+        self.askers: dict[str, str] = {}
         #: By task, the first part within it that was stopped.
         self._stopped: dict[str, str] = {}
         #: Of subgraphs without checkpoints, whose tasks have new names in each pass.
@@ -159,7 +164,14 @@ class Pass(BaseCallbackHandler):
                 engine.setting(_tasks, (*_tasks.get(), name), ()),
             ):
                 result = yield self._prepared(task, name)
-        except GraphInterrupt:
+        except GraphInterrupt as stopped:
+            for each in stopped.args[0]:
+                self.askers.setdefault(each.id, task.id)
+            if name in self._unsaved_tasks and not all(map(is_ours, stopped.args[0])):
+                self.mistake = Invalid(
+                    f"the node {task.name} asks in a subgraph that would start anew and ask again:"
+                    " do not give that checkpointer=False"
+                )
             raise
         except (relay.Stopped, Exception, BaseExceptionGroup) as error:
             if isinstance(error, relay.Stopped) and error.__cause__:
@@ -294,6 +306,7 @@ class Pass(BaseCallbackHandler):
                     raise
                 asked = Interrupt(*refusal.answer["interrupt"])
                 if asked.id not in self._known.resumes:
+                    self.askers |= refusal.answer["askers"]
                     raise GraphInterrupt([asked]) from None
         task = _task_of(part)
         try:
@@ -301,8 +314,8 @@ class Pass(BaseCallbackHandler):
         except GraphInterrupt as stopped:
             asked = stopped.args[0][0]
             answer = {"interrupt": [effects.restorable(asked.value), asked.id]}
-            refused = effects.Refused(answer | {"responses": self.responses[task]})
-            permit.outcome.set_result((None, refused))
+            seen = {"responses": self.responses[task], "askers": {**self.askers}}
+            permit.outcome.set_result((None, effects.Refused(answer | seen)))
             raise
         except Exception as error:
             permit.outcome.set_result((None, error))
