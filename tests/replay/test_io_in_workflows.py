@@ -14,6 +14,7 @@ from contextlib import closing, suppress
 import pytest
 
 from casework import App, Invalid, NeedsRepair
+from casework.cli.service import stop_on_signal
 
 from support import PATIENCE, reaches, until
 from support.replay import as_format_1, finish, keep_nothing_cached, outcome
@@ -329,6 +330,21 @@ async def test_what_only_happens_beside_the_code_is_allowed(app, wire, tmp_path,
         signal.signal(signal.SIGUSR1, before)
         del sys.modules["writes_on_import"]
     assert received() == b"log print signal del returned collected metric"
+
+
+async def test_a_signal_that_cuts_into_workflow_code_stops_a_worker_and_harms_no_run(app):
+    @app.workflow
+    async def busy(ctx):
+        signal.raise_signal(signal.SIGTERM)
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        stop = stop_on_signal()
+        assert await finish(app, busy) is None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    assert stop.is_set()
 
 
 async def test_a_tracing_exporter_may_send(app, wire):

@@ -67,11 +67,15 @@ async def test_values_keep_their_type_and_meaning(app, witness, either_way):
     assert await altered_on_the_way(app, witness, VALUES) == {}
 
 
-@pytest.mark.parametrize("seeds", [4, pytest.param(100, marks=pytest.mark.slow)])
+# A few at a time: a hundred runs side by side would keep the first waiting for too long.
+MORE_SEEDS = [pytest.param(range(n, n + 12), marks=pytest.mark.slow) for n in range(4, 100, 12)]
+
+
+@pytest.mark.parametrize("seeds", [range(4), *MORE_SEEDS], ids=lambda seeds: seeds[0])
 async def test_random_values_come_back_exactly(app, witness, rebuilt, seeds):
     values = {
         f"seed {seed}": (Any, [random_value(chance) for _ in range(25)])
-        for seed, chance in enumerate(map(random.Random, range(seeds)))
+        for seed, chance in zip(seeds, map(random.Random, seeds), strict=True)
     }
     assert await altered_on_the_way(app, witness, values) == {}
 

@@ -151,7 +151,7 @@ def _is_bystander(frame: FrameType) -> bool:
     function = f"{frame.f_globals.get('__name__')}.{code.co_name}."
     if function.startswith(_BYSTANDERS) or code.co_name == "__del__":
         return True
-    if function.startswith("casework."):
+    if function.startswith("casework.engine."):  # which hands frames around too
         return False
     values = frame.f_locals
     arguments = [values.get(name) for name in code.co_varnames[: code.co_argcount + 1]]

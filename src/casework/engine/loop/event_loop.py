@@ -65,9 +65,9 @@ class RunLoop(asyncio.AbstractEventLoop):
         self._postponed.clear()
         self._repeats.clear()
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
-        asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self._keep_generator, _leave_generator)
-        try:
+        try:  # Ctrl-C can come just as either of these returns
+            asyncio._set_running_loop(self)
+            sys.set_asyncgen_hooks(self._keep_generator, _leave_generator)
             for _ in range(max_rounds):
                 if not ready:
                     return
