@@ -84,9 +84,10 @@ async def test_no_statement_of_an_erasure_reads_a_whole_tenant(sqlite_db, clock,
         await app.memory.forget("root")
         await app.memory.forget("root", cascade=True, runs=True)
         await app.erase_subject("ada")
-    # `erasure_waits` and `cancellations` hold only work that is under way.
-    small = r"reached|k\b|w\b|memory_words|.*(CONSTANT|VALUES|erasures_to_scrub)"
-    whole = rf"(?<!cancellations_by_origin )\(tenant=\?( AND kind=\?)?\)|^SCAN (?!{small})"
+    # `erasure_waits` and `cancellations` hold only work under way. A seed or secret is one row.
+    small = r"reached|k\b|w\b|memory_words|casework_seed|.*(CONSTANT|VALUES|erasures_to_scrub)"
+    few = "(?<!cancellations_by_origin )(?<!tenant_secrets_1 )"
+    whole = rf"{few}\(tenant=\?( AND kind=\?)?\)|^SCAN (?!{small})"
     assert any("memory_lineage_by_source" in step for step, _ in steps)
     assert [each for each in steps if re.search(whole, each[0])] == []
 
