@@ -18,7 +18,7 @@ from casework import (
 )
 
 from support import PATIENCE, reaches, until
-from support.scenes import Gate, scripted
+from support.scenes import Gate, register_waiter, scripted
 
 
 @pytest.fixture
@@ -265,6 +265,28 @@ async def test_an_outage_after_it_is_stored_still_gives_the_sender_its_id(app, p
             await app.runs.update(run.id, "change_account", "DE89", timeout=0.01)
     async with app.worker():
         assert await app.runs.update(run.id, "change_account", "DE89", id=stored.value.id)
+
+
+@pytest.mark.parametrize("ticks", range(3))
+async def test_a_sender_can_be_cancelled_just_as_news_comes(app, ticks, monkeypatch):
+    looks = []
+    register_waiter(app)
+    run = await app.start("waiter", {})
+
+    def fail(work):
+        looks.append(work)
+        raise Unavailable("the database is away")
+
+    monkeypatch.setattr(app._database, "read", fail)
+    sending = asyncio.create_task(app.runs.update(run.id, "add", 1, timeout=3600))
+    await until(lambda: looks)
+    for listener in app._database._resources.listeners:
+        listener(None)
+    for _ in range(ticks):
+        await asyncio.sleep(0)
+    sending.cancel()
+    await asyncio.wait([sending], timeout=PATIENCE)
+    assert sending.cancelled()
 
 
 async def test_adding_a_handler_strands_no_run_that_has_rejected_its_update(app, db, clock):

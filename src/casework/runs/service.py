@@ -404,7 +404,8 @@ class Looking:
                 chunks, ended = await self._read_payloads(id, look)
                 if not (chunks or ended):
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+                        async with asyncio.timeout(_POLL_SECONDS):
+                            await news.wait()
             for chunk in chunks:
                 yield chunk
                 after = chunk.position

@@ -141,8 +141,10 @@ async def settled(session: AppSession, update: Update) -> Update:
                     raise rows.missing(update.run_id)
                 update = found
             if update.state == _State.PENDING:
+                # Not `wait_for`, which on Python 3.11 can swallow the sender's own timeout.
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), _POLL_SECONDS)
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await news.wait()
     return update
 
 

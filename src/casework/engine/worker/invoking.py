@@ -150,7 +150,8 @@ class Threads:
         while sum(self.free) <= 0:
             self.when_free((freed := asyncio.Event()).set)
             with suppress(TimeoutError):
-                await asyncio.wait_for(freed.wait(), _RETRY_SECONDS)
+                async with asyncio.timeout(_RETRY_SECONDS):
+                    await freed.wait()
             self._waiters.pop(freed.set, None)
         self.take()
 
