@@ -1,16 +1,13 @@
 """Revisions and live runs that release 0.1.0 stored, when edges dropped classes."""
 
-import lzma
 from pathlib import Path
 
 import pytest
 
-from casework import App
-
-from support import PATIENCE, is_postgres, until
+from support import PATIENCE, until
 from support.graphs import BOB
 from support.stored_graphs import STOPPED_AT, Charge, Shop
-from support.upkeep import slow_on_postgres
+from support.upkeep import slow_on_postgres, upgraded
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("rebuilt"), slow_on_postgres]
 
@@ -19,13 +16,8 @@ STORE = Path(__file__).with_name("stored") / "0.1.0.sqlite.xz"
 
 @pytest.fixture
 async def shop(db, clock, tmp_path):
-    clock.now, path = STOPPED_AT, tmp_path / "stored.db"
-    path.write_bytes(lzma.decompress(STORE.read_bytes()))
-    async with App(path) as app:
-        await app.db.migrate()
-        if is_postgres(db):
-            await app.db.move(db)
-    shop = Shop(db if is_postgres(db) else path, clock)
+    clock.now = STOPPED_AT
+    shop = Shop(await upgraded(STORE, db, tmp_path), clock)
     async with shop.app as app:
         shop.runs = {run.workflow: run.id for run in await app.runs.list()}
         async with app.worker():

@@ -1,15 +1,14 @@
 """Live runs in which release 0.1.0 ran a nested model's validator twice: 5 euros, 50,000 cents."""
 
-import lzma
 from pathlib import Path
 
 import pytest
 
-from casework import App, Conflict, NeedsRepair
+from casework import Conflict, NeedsRepair
 
-from support import PATIENCE, is_postgres
+from support import PATIENCE
 from support.stored_cents import STOPPED_AT, Line, Till
-from support.upkeep import slow_on_postgres
+from support.upkeep import slow_on_postgres, upgraded
 
 pytestmark = [pytest.mark.anyio, slow_on_postgres]
 
@@ -19,13 +18,8 @@ PASSED_ON = ("from_event", "from_amendment", "to_child")
 
 @pytest.fixture
 async def store(db, clock, tmp_path):
-    clock.now, path = STOPPED_AT, tmp_path / "stored.db"
-    path.write_bytes(lzma.decompress(STORE.read_bytes()))
-    async with App(path) as app:
-        await app.db.migrate()
-        if is_postgres(db):
-            await app.db.move(db)
-    return db if is_postgres(db) else path
+    clock.now = STOPPED_AT
+    return await upgraded(STORE, db, tmp_path)
 
 
 async def test_a_run_that_passed_the_value_on_stops_and_goes_on_after_the_upgrade_step(

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import lzma
 import multiprocessing
 import os
 import shutil
@@ -126,3 +127,14 @@ async def deserted(db):
     ours = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'casework'"
     if is_postgres(db):
         await until(lambda: not sql(db, ours))
+
+
+async def upgraded(stored, db, folder):
+    """The address of an older release's packed store, migrated, on the same database as `db`."""
+    path = folder / "stored.db"
+    path.write_bytes(lzma.decompress(stored.read_bytes()))
+    async with App(path) as app:
+        await app.db.migrate()
+        if is_postgres(db):
+            await app.db.move(db)
+    return db if is_postgres(db) else path

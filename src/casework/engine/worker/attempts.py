@@ -105,9 +105,12 @@ class Invocation(ABC):
         return _chance.random() if self._services.steady_clock else None
 
     @property
+    def _in_thread(self) -> bool:
+        return self._thread is not None and not self._thread.done()
+
+    @property
     def _is_working(self) -> bool:
-        in_thread = self._thread is not None and not self._thread.done()
-        return in_thread or (self._offspring is not None and self._offspring.is_working)
+        return self._in_thread or (self._offspring is not None and self._offspring.is_working)
 
     def _give_back_thread(self) -> None:
         if self._holds_thread:
@@ -312,10 +315,8 @@ class StepAttempt(Attempt):
 
     def _unlock_when_idle(self) -> None:
         self._about._reported = self._about._spent  # its end has told of that
-        in_thread = self._thread is not None and not self._thread.done()
-        will_end = (
-            in_thread or not self.task.done() or (self._offspring and self._offspring.in_pool)
-        )
+        in_pool = self._offspring is not None and self._offspring.in_pool
+        will_end = self._in_thread or in_pool or not self.task.done()
         self._lingered = 0.0 if will_end else self._lingered + offspring.POLL_SECONDS
         if will_end or (self._is_working and self._lingered < _LINGER_SECONDS):
             self._services.loop.call_later(offspring.POLL_SECONDS, self._unlock_when_idle)

@@ -277,9 +277,8 @@ class RunDriver:
             origin = Origin(self.claim.tenant, self.claim.run_id, call.id, len(call.attempts))
             about = CurrentCall(call.key(request.key), origin, services)
             span = telemetry.attempt_span(state, call, is_check=cls.is_check)
-            self.in_flight.running[cls(services, call, request, about, self._on_report, span)] = (
-                None
-            )
+            started = cls(services, call, request, about, self._on_report, span)
+            self.in_flight.running[started] = None
 
     def _on_report(self, source: Invocation, report: Report | None) -> None:
         """Takes the report of an attempt or a check. A check that was given up has none."""
